@@ -6,7 +6,7 @@ TARGET = $(shell cargo metadata --no-deps --format-version 1 | sed 's/.*"target_
 # Hides XLA's start-up lines.
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-.PHONY: help setup install demo test test-build test-all test-long lint format bench bench-peers
+.PHONY: help setup install demo test test-build test-all test-long drill lint format bench bench-hosts bench-peers
 .NOTPARALLEL:
 
 help:
@@ -29,6 +29,7 @@ demo: setup ## train a small agent, first synchronously and then decoupled
 test-build: setup
 	cargo test $(CLI) --no-run
 	@scripts/setup.sh c
+	@scripts/setup.sh python
 	@"$(TARGET)/debug/keepfed" plugin install cpu >/dev/null
 
 test: test-build ## run the tests
@@ -36,13 +37,22 @@ test: test-build ## run the tests
 
 test-all: test ## also those that download a model or need outside programs, and loom
 	@scripts/setup.sh go
-	cargo test $(CLI) --tests -- --ignored outside_ $(if $(KEEPFED_SHARED_DIR),shared_)
+	@scripts/setup.sh server
 	RUSTFLAGS="--cfg loom" cargo test --locked --no-default-features \
 		--target-dir "$(TARGET)/loom" --test ring loom
+	cargo test $(CLI) --tests --no-fail-fast -- --ignored outside_ $(if $(KEEPFED_SHARED_DIR),shared_)
 
-test-long: test-build ## run the heavy tests, which use PyTorch
+test-long: test-build ## run the heavy tests, which use PyTorch and a browser
+	@scripts/setup.sh browser
+	@scripts/setup.sh server
 	KEEPFED_PYTHON="$${KEEPFED_PYTHON:-$$(scripts/python.sh torch)}" && export KEEPFED_PYTHON && \
-		cargo test $(CLI) --tests -- --ignored long_
+		cargo test $(CLI) --tests --no-fail-fast -- --ignored long_
+
+drill: setup ## inject the four faults into a run across hosts, into target/drill.json
+	@scripts/setup.sh server
+	cargo test $(CLI) --test drill --no-run
+	@"$(TARGET)/debug/keepfed" plugin install cpu >/dev/null
+	cargo test $(CLI) --test drill -- --ignored --nocapture
 
 lint: setup ## check format, lints, docs and the dependency budget
 	@scripts/lint.sh
@@ -51,8 +61,14 @@ format: ## format all Rust and Python
 	@scripts/lint.sh --format
 
 bench: setup ## run the benchmarks
-	cargo bench --locked --bench '*'
+	cargo bench --locked --bench ring --bench pack --bench search --bench kernels
 	benches/embedding/run.sh
 
+bench-hosts: setup ## measure the link and `keepfed size`; PARTS=soak runs 20 minutes of random kills
+	@scripts/setup.sh server
+	cargo build --release $(CLI)
+	@"$(TARGET)/release/keepfed" plugin install cpu >/dev/null
+	cargo bench $(CLI) --bench hosts -- $(PARTS)
+
 bench-peers: setup ## time keepfed against its peers, into target/peers.json
-	@scripts/bench-peers.sh
+	@benches/peers/run.sh $(PARTS)

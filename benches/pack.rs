@@ -9,7 +9,7 @@ use keepfed::pack::{
     Buckets, Histogram, Layout, MicroBatch, Options, Packer, Plan, Stream, Window,
 };
 
-#[path = "peers-pack/src/episodes.rs"]
+#[path = "pack/episodes.rs"]
 mod episodes;
 
 use episodes::{Columns, Episode};

@@ -136,7 +136,7 @@ pub extern "C" fn kf_actor_finish(
 ) -> kf_status {
     guard(|| {
         need!(actor);
-        Ok(actor.actor.reply(episode as usize, Reply::Done(Some(self::reward(reward)?)))?)
+        Ok(actor.actor.reply(episode as usize, Reply::done(Some(self::reward(reward)?)))?)
     })
 }
 
@@ -146,6 +146,6 @@ pub extern "C" fn kf_actor_finish(
 pub extern "C" fn kf_actor_abandon(actor: Option<&mut kf_actor>, episode: u32) -> kf_status {
     guard(|| {
         need!(actor);
-        Ok(actor.actor.reply(episode as usize, Reply::Done(None))?)
+        Ok(actor.actor.reply(episode as usize, Reply::done(None))?)
     })
 }

@@ -87,7 +87,8 @@ pub unsafe extern "C" fn kf_executable_execute(
             donated.iter().all(|&it| it < arguments.len()),
             "donated {donated:?} are not all arguments"
         );
-        let (made, _) = executable.0.launch(&arguments, |index| donated.contains(&index))?;
+        let (made, _) =
+            executable.0.launch(arguments.iter().copied(), |index| donated.contains(&index))?;
         let made = Vec::from_iter(made.into_iter().flatten()).into_iter();
         list(outputs, made.map(|buffer| Box::into_raw(Box::new(kf_buffer(buffer))))).map(drop)
     })

@@ -42,7 +42,7 @@ pub struct kf_learner_config {
     pub should_stop: Option<unsafe extern "C" fn(context: *mut c_void) -> i32>,
 }
 
-/// Trains by GRPO until a limit under "stop" is met, or it is asked to stop; both are KF_OK. It
+/// Trains until a limit under "stop" is met, or it is asked to stop; both are KF_OK. It
 /// starts the actors, each a process that calls kf_actor_attach, and they end with the call.
 /// Ownership: lends each event during its callback. Threads: any.
 #[unsafe(no_mangle)]
@@ -78,7 +78,7 @@ pub unsafe extern "C" fn kf_learner_run(config: *const kf_learner_config) -> kf_
                 tell(KF_EVENT_HELD_OUT, json(it).as_ref(), it.step, reward);
             }
             Event::Saved(path) => tell(KF_EVENT_SAVED, path.as_ref(), 0, f64::NAN),
-            Event::Download(_) | Event::Evaluating(_) => {}
+            Event::Download(_) | Event::Evaluating(_) | Event::WarmStart(_) => {}
         };
         let has_stopped = std::cell::Cell::new(false);
         let interrupted = || {

@@ -114,6 +114,7 @@ unsafe fn workload(config: &kf_workload) -> Result<Workload> {
         kv_heads,
         head_size,
         tied,
+        ..TransformerShape::default()
     };
     let mut workload = Workload::new(shape, config.row_length, config.batch);
     workload.mesh = given(arg!(text_or_empty(config.mesh))).map(str::parse).transpose()?;

@@ -62,6 +62,7 @@ unsafe fn record<'a>(trajectory: *const kf_trajectory) -> Result<EpisodeRecord<'
         spans: arg!(chunks(trajectory.spans, span_count)),
         tokens: arg!(chunks(trajectory.tokens, length)),
         log_probabilities: arg!(chunks(trajectory.log_probabilities, length)),
+        notes: &[],
     };
     record.fault().map_or(Ok(record), |fault| Err(Error::invalid(fault).at("trajectory").into()))
 }

@@ -33,6 +33,14 @@ ignored_tests_are_run() {
         END { exit bad }' "${files[@]}"
 }
 
+# With the kernels that only programs call. pjrt-sys reads C headers, so it needs that target's.
+compiles_for_aarch64() {
+    local target=aarch64-unknown-linux-gnu
+    scripts/setup.sh aarch64 && rustup target add $target &&
+        BINDGEN_EXTRA_CLANG_ARGS_aarch64_unknown_linux_gnu=-I/usr/aarch64-linux-gnu/include \
+            cargo clippy --locked --target $target -- -D warnings
+}
+
 cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
 cargo clippy --version >/dev/null 2>&1 || rustup component add clippy
 python=$(scripts/python.sh lint)
@@ -65,6 +73,7 @@ check dependencies_are "libc memmap2 pjrt-sys prost safetensors serde serde_json
 check cargo build --locked --no-default-features
 check cargo clippy --locked --all-targets --no-default-features -- -D warnings
 check cargo clippy --locked --all-targets -- -D warnings
+check compiles_for_aarch64
 check cargo clippy --locked --all-targets --features cli -- -D warnings
 check env RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --features cli
 check env RUSTFLAGS="--cfg loom" cargo clippy --locked --no-default-features \

@@ -7,7 +7,7 @@ case ${1:-} in
 jax) packages="jax cffi pytest hatchling" ;;
 lint) packages="ruff==0.17.8 mypy==2.5.0 numpy types-cffi hatchling" ;;
 protobuf) packages="protobuf>=5.28" ;;
-torch) packages="transformers jax" ;;
+torch) packages="transformers peft tensorboard jax" ;;
 *)
     echo "usage: $0 jax|lint|protobuf|torch" >&2
     exit 2

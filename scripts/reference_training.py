@@ -1,10 +1,11 @@
-"""Trains two tiny models with PyTorch and transformers, for the tests to compare with.
+"""Trains tiny models with PyTorch and transformers, for the tests to compare with.
 
 Usage: python scripts/reference_training.py tests/data/reference
 
 Each episode goes through the model alone and unpadded, so nothing here shares keepfed's packing.
 """
 
+import copy
 import json
 import random
 import sys
@@ -12,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import save_file
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 Episode = dict[str, Any]
 
@@ -37,21 +39,50 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 16,
 }
+QWEN2 = {"model_type": "qwen2", "num_key_value_heads": 2, "tie_word_embeddings": True}
+# What keepfed's presets should mean, written out.
+PRESETS: dict[str, dict[str, Any]] = {
+    "grpo": {"advantage": "normalized", "average": "sequences", "updates": 1},
+    "dr_grpo": {"advantage": "centered", "average": "fixed", "updates": 1},
+    "gspo": {"advantage": "normalized", "average": "sequences", "ratio": "sequence"},
+    "ppo": {"advantage": "gae", "average": "tokens", "updates": 2, "value_weight": 0.5},
+}
 MODELS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "untied": (
-        {"num_key_value_heads": 4, "tie_word_embeddings": False},
+        {"model_type": "llama", "num_key_value_heads": 4, "tie_word_embeddings": False},
         {"importance_cap": 1.5, "entropy_bonus": 0.05, "average": "sequences"},
     ),
     "tied": (
-        {"num_key_value_heads": 2, "tie_word_embeddings": True, "rope_parameters": LLAMA3_ROPE},
+        QWEN2 | {"model_type": "llama", "rope_parameters": LLAMA3_ROPE},
         {"importance_cap": 1.5, "entropy_bonus": 0.0, "average": "tokens"},
+    ),
+    "qwen2": (
+        QWEN2,
+        {"preset": "gspo", "updates": 3, "clip_low": 0.05, "clip_high": 0.08, "kl": 0.1},
+    ),
+    "qwen3": (
+        {"model_type": "qwen3", "num_key_value_heads": 2, "tie_word_embeddings": False},
+        {"preset": "ppo", "gamma": 0.9, "lambda": 0.8, "importance": "masked"},
+    ),
+    "adapter": (
+        QWEN2,
+        {"preset": "dr_grpo", "fixed_length": 4, "kl": 0.2, "importance": "none"},
     ),
 }
 TEMPERATURE = 0.7
 
 
+def scatter(weights: dict[str, Any], seed: int) -> None:
+    """Wide weights, so that attention and every scale matter to the result."""
+    draw = random.Random(seed)
+    for name, weight in sorted(weights.items()):
+        mean = 1.0 if name.endswith("norm.weight") else 0.0
+        values = [draw.gauss(mean, 0.25) for _ in range(weight.numel())]
+        weight.data = torch.tensor(values).reshape(weight.shape)
+
+
 def new_model(options: dict[str, Any]) -> Any:
-    config = LlamaConfig(
+    config = AutoConfig.for_model(
         vocab_size=VOCABULARY,
         hidden_size=16,
         intermediate_size=32,
@@ -61,14 +92,14 @@ def new_model(options: dict[str, Any]) -> Any:
         max_position_embeddings=64,
         **options,
     )
-    model = LlamaForCausalLM(config)
-    # Wide weights, so that attention and every scale matter to the result.
-    draw = random.Random(1)
-    for _, weight in sorted(model.named_parameters()):
-        mean = 1.0 if weight.dim() == 1 else 0.0
-        values = [draw.gauss(mean, 0.25) for _ in range(weight.numel())]
-        weight.data = torch.tensor(values).reshape(weight.shape)
+    model = AutoModelForCausalLM.from_config(config)
+    scatter(dict(model.named_parameters()), 1)
     return model
+
+
+def trained_weights(model: Any) -> dict[str, Any]:
+    weights = model.named_parameters()
+    return {name.replace(".default", ""): it for name, it in weights if it.requires_grad}
 
 
 def predict(model: Any, tokens: list[int], temperature: float) -> tuple[Any, Any]:
@@ -99,29 +130,96 @@ def new_groups(model: Any) -> list[list[Episode]]:
     return [[episode(reward) for reward in group] for group in rewards]
 
 
-def grpo_loss(model: Any, groups: list[list[Episode]], settings: dict[str, Any]) -> Any:
-    losses = []
-    for group in groups:
-        rewards = torch.tensor([episode["reward"] for episode in group])
-        advantages = (rewards - rewards.mean()) / (rewards.std() + 1e-6)
-        for episode, advantage in zip(group, advantages, strict=True):
-            now, entropy = predict(model, episode["tokens"], TEMPERATURE)
-            old, sampled = now.detach(), torch.tensor(episode["sampled"][1:])
-            ratio = (now - old).exp()
-            clipped = -torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
-            importance = (old - sampled).exp().clamp(max=settings["importance_cap"])
-            terms = importance * clipped - settings["entropy_bonus"] * entropy
-            losses.append(terms[torch.tensor(episode["mask"][1:]).bool()])
-    if settings["average"] == "tokens":
-        return torch.cat(losses).mean()
-    return torch.stack([terms.mean() for terms in losses]).mean()
+class Loss:
+    """A step's loss. What must stay fixed over its updates is taken in `begin`."""
+
+    def __init__(self, model: Any, groups: list[list[Episode]], given: dict[str, Any]) -> None:
+        self.model, self.reference, self.groups = model, copy.deepcopy(model), groups
+        self.settings = PRESETS[given.get("preset", "grpo")] | given
+        self.episodes = [episode for group in groups for episode in group]
+        self.head: dict[str, Any] = {}
+        if self.settings["advantage"] == "gae":
+            sizes = {"value_head.weight": 16, "value_head.bias": 1}
+            self.head = {name: torch.nn.Parameter(torch.zeros(it)) for name, it in sizes.items()}
+            scatter(self.head, 4)
+
+    def sampled_part(self, episode: Episode, values: Any) -> Any:
+        return values[torch.tensor(episode["mask"][1:]).bool()]
+
+    def scores(self, model: Any, episode: Episode) -> list[Any]:
+        found = predict(model, episode["tokens"], TEMPERATURE)
+        return [self.sampled_part(episode, it) for it in found]
+
+    def values(self, episode: Episode) -> Any:
+        hidden = self.model.model(torch.tensor([episode["tokens"]])).last_hidden_state[0, :-1]
+        values = hidden @ self.head["value_head.weight"] + self.head["value_head.bias"]
+        return self.sampled_part(episode, values)
+
+    def estimates(self, episode: Episode) -> Any:
+        gamma, decay = self.settings["gamma"], self.settings["lambda"]
+        found, following, estimate, reward = [], 0.0, 0.0, episode["reward"]
+        for value in reversed(self.values(episode).tolist()):
+            estimate = reward + gamma * following - value + gamma * decay * estimate
+            found.append(estimate)
+            following, reward = value, 0.0
+        return torch.tensor(found[::-1])
+
+    def begin(self) -> None:
+        with torch.no_grad():
+            self.old = [self.scores(self.model, it)[0] for it in self.episodes]
+            if self.head:
+                raw = [self.estimates(it) for it in self.episodes]
+                self.targets = [self.values(it) + raw[at] for at, it in enumerate(self.episodes)]
+                every = torch.cat(raw)
+                self.advantages = [(it - every.mean()) / every.std() for it in raw]
+                return
+        self.advantages = []
+        for group in self.groups:
+            rewards = torch.tensor([episode["reward"] for episode in group])
+            spread = rewards.std() + 1e-6 if self.settings["advantage"] == "normalized" else 1
+            self.advantages.extend((rewards - rewards.mean()) / spread)
+
+    def terms(self, at: int) -> Any:
+        episode, old, advantage = self.episodes[at], self.old[at], self.advantages[at]
+        get, (now, entropy) = self.settings.get, self.scores(self.model, episode)
+        ratio = (now - old).mean().exp() if get("ratio") == "sequence" else (now - old).exp()
+        limited = ratio.clamp(1 - get("clip_low", 0.2), 1 + get("clip_high", 0.2))
+        quotient = (old - self.sampled_part(episode, torch.tensor(episode["sampled"][1:]))).exp()
+        importance = {
+            "truncated": quotient.clamp(max=get("importance_cap", 2)),
+            "masked": quotient * (quotient >= 0.5) * (quotient <= 2),
+            "none": torch.ones_like(quotient),
+        }[get("importance", "truncated")]
+        terms = -importance * torch.minimum(ratio * advantage, limited * advantage)
+        distance = self.scores(self.reference, episode)[0].detach() - now
+        terms += get("kl", 0) * (distance.exp() - distance - 1) - get("entropy_bonus", 0) * entropy
+        if self.head:
+            terms += get("value_weight") * (self.values(episode) - self.targets[at]) ** 2 / 2
+        return terms
+
+    def total(self) -> Any:
+        losses = [self.terms(at) for at in range(len(self.episodes))]
+        if self.settings["average"] == "tokens":
+            return torch.cat(losses).mean()
+        if self.settings["average"] == "fixed":
+            return torch.cat(losses).sum() / (len(losses) * self.settings["fixed_length"])
+        return torch.stack([terms.mean() for terms in losses]).mean()
 
 
 def write(folder: Path, options: dict[str, Any], loss_settings: dict[str, Any]) -> None:
     model = new_model(options)
+    if folder.name == "adapter":
+        model = get_peft_model(model, LoraConfig(r=3, lora_alpha=2, target_modules="all-linear"))
+        scatter(trained_weights(model), 3)
+        model.peft_config["default"].base_model_name_or_path = "tests/data/reference/qwen2"
     model.save_pretrained(folder)
-    (folder / "generation_config.json").unlink()
-    groups, weights = new_groups(model), dict(model.named_parameters())
+    for name in ["generation_config.json", "README.md"]:
+        (folder / name).unlink(missing_ok=True)
+    groups = new_groups(model)
+    objective = Loss(model, groups, loss_settings)
+    weights, updates = trained_weights(model) | objective.head, objective.settings["updates"]
+    if objective.head:
+        save_file(objective.head, folder / "value_head.safetensors")
     optimizer = torch.optim.AdamW(
         [
             {"params": [weight for weight in weights.values() if weight.dim() == 2]},
@@ -137,15 +235,20 @@ def write(folder: Path, options: dict[str, Any], loss_settings: dict[str, Any]) 
     )
     tensors, steps = {}, []
     for step in range(STEPS):
-        optimizer.zero_grad()
-        loss = grpo_loss(model, groups, loss_settings)
-        loss.backward()
-        if step == 0:
-            tensors = {f"gradient.{name}": weight.grad.clone() for name, weight in weights.items()}
-        norm = torch.nn.utils.clip_grad_norm_(weights.values(), OPTIMIZER["max_gradient_norm"])
-        optimizer.step()
+        objective.begin()
+        means = {"loss": 0.0, "gradient_norm": 0.0}
+        for _ in range(updates):
+            optimizer.zero_grad()
+            loss = objective.total()
+            loss.backward()
+            if step == 0 and updates == 1:
+                tensors = {f"gradient.{name}": it.grad.clone() for name, it in weights.items()}
+            norm = torch.nn.utils.clip_grad_norm_(weights.values(), OPTIMIZER["max_gradient_norm"])
+            optimizer.step()
+            means["loss"] += loss.item() / updates
+            means["gradient_norm"] += norm.item() / updates
         schedule.step()
-        steps.append({"loss": loss.item(), "gradient_norm": norm.item()})
+        steps.append(means)
     tensors |= {f"trained.{name}": weight.detach() for name, weight in weights.items()}
     save_file(tensors, folder / "expected.safetensors")
     settings = {

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs the system packages that are missing, or prints the one line that does.
-# Usage: scripts/setup.sh [c|python|go]    Also C++ tools, what a virtual environment needs, or two Go engines.
+# Usage: scripts/setup.sh [c|python|go|server|browser|aarch64]
+# Also C++ tools, Python, two Go engines, a server for runs across hosts, Chromium, or Arm's C headers.
 set -eu
 
 has() { command -v "$1" >/dev/null 2>&1; }
@@ -35,6 +36,14 @@ missing_packages() {
         has c++ || printf ' g++'
         has cmake || printf ' cmake'
         has pkg-config || printf ' pkg-config'
+    elif [ "${1:-}" = aarch64 ]; then
+        [ -e /usr/aarch64-linux-gnu/include/stdlib.h ] || printf ' libc6-dev-arm64-cross'
+    elif [ "${1:-}" = browser ]; then
+        has chromium || printf ' chromium'
+    elif [ "${1:-}" = server ]; then
+        has valkey-server || has redis-server || printf ' redis-server'
+        has openssl || printf ' openssl'
+        has ip || any_exists /usr/sbin/ip /sbin/ip || printf ' iproute2'
     elif [ "${1:-}" = go ]; then
         has gnugo || [ -x /usr/games/gnugo ] || printf ' gnugo'
         has leelaz || [ -x /usr/games/leelaz ] || printf ' leela-zero'

@@ -1,8 +1,9 @@
-//! An episode as it lies in the ring. `docs/training.md` has the layout.
+//! An episode as it lies in the ring. `docs/runs.md` has the layout.
 
 use crate::error::{Error, ErrorKind, Result};
 
-const FORMAT: u16 = 1;
+/// Format 2 is format 1 followed by notes.
+const FORMATS: [u16; 2] = [1, 2];
 const HEADER_BYTES: usize = 32;
 
 /// A record's parts, where they lie. The arrays are little-endian.
@@ -16,6 +17,7 @@ pub(crate) struct EpisodeRecord<'a> {
     pub(crate) spans: &'a [[u8; 16]],
     pub(crate) tokens: &'a [[u8; 4]],
     pub(crate) log_probabilities: &'a [[u8; 4]],
+    pub(crate) notes: &'a [u8],
 }
 
 /// Consecutive tokens that one version of the policy sampled. Only these carry loss.
@@ -46,13 +48,13 @@ impl<'a> EpisodeRecord<'a> {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        Self::bytes_for(self.tokens.len(), self.spans.len())
+        Self::bytes_for(self.tokens.len(), self.spans.len()) + self.notes.len()
     }
 
     /// Fills `out`, which has [`Self::bytes`].
     pub(crate) fn write(&self, mut out: &mut [u8]) {
-        let parts: [&[u8]; 11] = [
-            &FORMAT.to_le_bytes(),
+        let parts: [&[u8]; 12] = [
+            &FORMATS[usize::from(!self.notes.is_empty())].to_le_bytes(),
             &[self.is_cut_short.into(), self.reward.is_some().into()],
             &self.restart.to_le_bytes(),
             &self.group.to_le_bytes(),
@@ -63,6 +65,7 @@ impl<'a> EpisodeRecord<'a> {
             self.spans.as_flattened(),
             self.tokens.as_flattened(),
             self.log_probabilities.as_flattened(),
+            self.notes,
         ];
         for part in parts {
             out.split_off_mut(..part.len()).expect("room for the record").copy_from_slice(part);
@@ -71,7 +74,8 @@ impl<'a> EpisodeRecord<'a> {
 
     pub(crate) fn parse(mut record: &'a [u8]) -> Result<Self> {
         let rest = &mut record;
-        if u16::from_le_bytes(take(rest)?) != FORMAT {
+        let format = u16::from_le_bytes(take(rest)?);
+        if !FORMATS.contains(&format) {
             return Err(malformed("it has another format"));
         }
         let [is_cut_short @ 0..=1, is_scored @ 0..=1] = take(rest)? else {
@@ -81,9 +85,11 @@ impl<'a> EpisodeRecord<'a> {
         let (member, reward) = (u32::from_le_bytes(take(rest)?), f32::from_le_bytes(take(rest)?));
         let [tokens, spans] =
             [take(rest)?, take(rest)?].map(|count| u32::from_le_bytes(count) as usize);
-        if HEADER_BYTES + rest.len() != Self::bytes_for(tokens, spans) {
+        let halves = rest.split_at_checked(Self::bytes_for(tokens, spans) - HEADER_BYTES);
+        let Some((rest, notes)) = halves.filter(|it| it.1.is_empty() == (format == FORMATS[0]))
+        else {
             return Err(malformed("its size does not match its counts"));
-        }
+        };
         let (spans, columns) = rest.split_at(16 * spans);
         let (tokens, log_probabilities) = columns.as_chunks().0.split_at(tokens);
         let parsed = Self {
@@ -95,6 +101,7 @@ impl<'a> EpisodeRecord<'a> {
             spans: spans.as_chunks().0,
             tokens,
             log_probabilities,
+            notes,
         };
         parsed.fault().map_or(Ok(parsed), |fault| Err(malformed(fault)))
     }

@@ -1429,7 +1429,7 @@ enum kf_status kf_engine_evaluate(const struct kf_engine *engine,
                                   size_t capacity,
                                   float *value);
 
-// Trains by GRPO until a limit under "stop" is met, or it is asked to stop; both are KF_OK. It
+// Trains until a limit under "stop" is met, or it is asked to stop; both are KF_OK. It
 // starts the actors, each a process that calls kf_actor_attach, and they end with the call.
 // Ownership: lends each event during its callback. Threads: any.
 enum kf_status kf_learner_run(const struct kf_learner_config *config);

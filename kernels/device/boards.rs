@@ -17,8 +17,12 @@ impl BoardKernels {
 
     /// The fastest for a tower of `filters` channels.
     pub(crate) fn choose(has_host_kernels: bool, filters: usize, dtype: DType) -> Self {
-        let fits = has_host_kernels && filters.is_multiple_of(PANEL) && dtype == DType::F32;
-        if fits { Self::Host } else { Self::Compiler(dtype) }
+        let fits = filters.is_multiple_of(PANEL) && dtype == DType::F32;
+        if fits && has_host_kernels && winograd::calls().is_some() {
+            Self::Host
+        } else {
+            Self::Compiler(dtype)
+        }
     }
 
     /// `filters` is `[3, 3, inputs, outputs]`.
@@ -102,17 +106,16 @@ fn filter_transform(like: Tensor<'_>, size: usize) -> Tensor<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pjrt::as_bytes;
-    use crate::random::Random;
+    use crate::device_kernels::testing::assert_twins_agree;
     use crate::shard::Spec;
     use crate::spmd::{DeviceSettings, Layout, ShardMap};
 
     /// Both tile sides, whole and cut tiles, short chunks, and each height of a block of rows.
     #[test]
     fn the_hosts_kernels_agree_with_xlas_convolution() {
-        let (devices, mut random) = (DeviceSettings::default().open().unwrap(), Random::new(1));
+        let devices = DeviceSettings::default().open().unwrap();
         let has_host_kernels = devices.client().has_host_kernels();
-        assert_eq!(has_host_kernels, winograd::calls().is_some());
+        assert_eq!(has_host_kernels, !crate::host_kernels::Path::fastest().is_scalar());
         let fastest = BoardKernels::choose(has_host_kernels, PANEL, DType::F32);
         for (count, size, inputs, outputs) in
             [(1, 2, 16, 16), (5, 9, 48, 32), (7, 5, 32, 16), (2, 19, 16, 48)]
@@ -139,20 +142,7 @@ mod tests {
                     map.output(tensor, Spec::default());
                 }
             }
-            let arrays = layouts.map(|layout| {
-                let values: Vec<_> =
-                    (0..layout.shape().elements()).map(|_| random.normal() as f32).collect();
-                devices.scatter(&layout, as_bytes(&values)).unwrap()
-            });
-            let program = devices.compile(&map.program()).unwrap();
-            let results = program.run(arrays.iter().map(|it| it.lend()).collect()).unwrap().0;
-            for (at, pair) in results.iter().zip(&results[5..]).enumerate() {
-                let [found, expected] = [pair.0, pair.1].map(|it| it.to_vec::<f32>().unwrap());
-                let limit = 2e-5 * expected.iter().fold(0f32, |most, it| most.max(it.abs()));
-                let is_near =
-                    found.iter().zip(&expected).all(|(one, other)| (one - other).abs() < limit);
-                assert!(is_near, "result {at} on {size}x{size}");
-            }
+            assert_twins_agree(&devices, map, &layouts, &format!("{size}x{size}"));
         }
     }
 }

@@ -1,11 +1,18 @@
-//! Kernels that run on the device, written in StableHLO.
+//! Kernels that run on the device: StableHLO, calls of the host's kernels, and Mosaic for TPUs.
 
 mod attention;
 mod boards;
+mod likelihood;
+mod mosaic;
 mod sampling;
+mod segments;
+#[cfg(test)]
+mod testing;
 mod vocabulary;
 
-pub(crate) use attention::{attention, packed_attention};
+pub(crate) use attention::{Attention, cached_attention};
 pub(crate) use boards::BoardKernels;
+pub(crate) use likelihood::Likelihood;
 pub(crate) use sampling::sample;
+pub(crate) use segments::{advantage_estimates, segment_sums};
 pub(crate) use vocabulary::{Distribution, embed};

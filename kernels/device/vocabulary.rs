@@ -27,7 +27,7 @@ pub(crate) struct Distribution<'g> {
 }
 
 impl<'g> Distribution<'g> {
-    /// The softmax of `logits / temperature`. Sampler and learner both come through here.
+    /// The softmax of `logits / temperature`.
     pub(crate) fn new(map: &'g ShardMap, logits: Tensor<'g>, temperature: f64) -> Self {
         let scaled = logits.convert(DType::F32) * (1.0 / temperature);
         let shifted = scaled - map.all_max(scaled.stop_gradient().row_max(), &[TP]);
@@ -40,15 +40,7 @@ impl<'g> Distribution<'g> {
     /// The log-probability of the token that `targets` names at each position.
     pub(crate) fn log_probability(&self, targets: Tensor<'g>) -> Tensor<'g> {
         let is_target = targets.unsqueeze(targets.dims().len()).equals(self.tokens);
-        self.sum(is_target.select(self.log_probabilities, self.log_probabilities.constant(0.0)))
-    }
-
-    /// The entropy at each position, in nats.
-    pub(crate) fn entropy(&self) -> Tensor<'g> {
-        -self.sum(self.log_probabilities.exp() * self.log_probabilities)
-    }
-
-    fn sum(&self, terms: Tensor<'g>) -> Tensor<'g> {
+        let terms = is_target.select(self.log_probabilities, self.log_probabilities.constant(0.0));
         self.map.all_sum(terms.sum(&[terms.dims().len() - 1]), &[TP])
     }
 }

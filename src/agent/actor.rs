@@ -2,18 +2,16 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
-use super::environment::{Mail, Reply, Turn};
+use super::job::Job;
 use super::order::Order;
 use super::player::Player;
-use super::{Settings, Task, environment, planning};
+use super::tasks::{self, Mail, Reply, Turn};
+use super::{Task, planning};
 use crate::error::{At, Error, Result, ensure};
-use crate::model::Architecture;
+use crate::model::{Architecture, Weights};
 use crate::run::Worker;
 use crate::shard::Parameter;
 use crate::spmd::Devices;
@@ -21,23 +19,36 @@ use crate::spmd::Devices;
 /// An idle actor looks this often whether its learner is gone. An order wakes it at once.
 const IDLE_WAIT: Duration = Duration::from_millis(100);
 
-/// What the learner tells an actor at its start.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Job {
-    pub(super) settings: Settings,
-    pub(super) config: serde_json::Value,
-    /// The folder with the tokenizer.
-    pub(super) model: Option<PathBuf>,
-    pub(super) restart: u32,
-}
+/// The environment that the actor's own program brings, if it brings one.
+#[cfg(feature = "text")]
+pub(super) type Given = Option<Box<dyn super::environment::Environment>>;
+#[cfg(not(feature = "text"))]
+pub(super) type Given = Option<std::convert::Infallible>;
 
 /// Runs this process as an actor of the learner that started it. It returns only with an error,
 /// which the learner has been told. When the learner is gone, it calls `orphaned` to end the process.
 pub fn act(orphaned: fn() -> !) -> Result<()> {
+    serve(None, orphaned)
+}
+
+/// As [`act`], in an environment of your own. The run's task must be `environment`.
+#[cfg(feature = "text")]
+pub fn act_in(
+    environment: impl super::environment::Environment + 'static,
+    orphaned: fn() -> !,
+) -> Result<()> {
+    serve(Some(Box::new(environment)), orphaned)
+}
+
+fn serve(given: Given, orphaned: fn() -> !) -> Result<()> {
     Worker::serve(|worker, job: Job| {
+        ensure!(
+            given.is_none() || job.settings.task == Task::Environment,
+            "this actor has an environment of its own: set task = \"environment\""
+        );
         job.settings.actors.device.apply_environment()?;
         Worker::watch_parent(orphaned)?;
-        Actor::new(worker, job)?.play(Duration::MAX)?;
+        Actor::new(worker, job, given)?.play(Duration::MAX)?;
         Err(Error::invalid("the task `own` needs an actor of your own: set actors.command"))
     })
 }
@@ -54,11 +65,13 @@ pub(crate) struct Actor {
     worker: Worker,
     devices: Devices,
     architecture: Architecture,
+    /// Those that the learner publishes.
     parameters: Vec<Parameter>,
+    /// The model under an adapter.
+    base: Weights,
     player: Player,
     orders: VecDeque<Order>,
     is_own: bool,
-    max_tokens: usize,
     mail: Rc<RefCell<Mail>>,
     /// The order whose prompt has been asked for.
     unprompted: Option<Order>,
@@ -69,20 +82,27 @@ pub(crate) struct Actor {
 impl Actor {
     /// Joins the learner that started this process, and compiles the sampler.
     pub(crate) fn attach() -> Result<Self> {
-        Worker::serve(Self::new)
+        Worker::serve(|worker, job| Self::new(worker, job, None))
     }
 
-    fn new(worker: Worker, Job { settings, config, model, restart }: Job) -> Result<Self> {
-        let architecture = Architecture::from_config(config)?;
+    fn new(worker: Worker, job: Job, given: Given) -> Result<Self> {
+        let Job { mut settings, config, model, adapted, restart } = job;
+        worker.avoid_failures(&mut settings.actors.device)?;
+        let (mut architecture, (lora, base)) =
+            (Architecture::from_config(config)?, adapted.unzip());
+        (architecture.lora, architecture.has_value_head) =
+            (lora, settings.loss.method().has_value_head());
         let devices = planning::open_actor(&settings, &architecture).at("actors.device")?;
         let mail = Rc::default();
-        let environment = environment::open(&settings, model.as_deref(), &mail)?;
+        let counterpart = tasks::open(&settings, &architecture, model.as_deref(), &mail, given)?;
+        let base =
+            base.map(|folder| Weights::load(&devices, &architecture, &folder)).transpose()?;
         Ok(Self {
-            parameters: architecture.shape().parameters(devices.mesh())?,
-            player: Player::new(&devices, &architecture, &settings, environment, restart)?,
+            parameters: architecture.parameters(devices.mesh())?.trained,
+            base: base.unwrap_or_else(|| Weights::new(Vec::new())),
+            player: Player::new(&devices, &architecture, &settings, counterpart, restart)?,
             orders: VecDeque::new(),
             is_own: settings.task == Task::Own,
-            max_tokens: settings.max_tokens(),
             unprompted: None,
             awaits_reply: vec![false; settings.actors.sampler.slots],
             worker,
@@ -109,12 +129,12 @@ impl Actor {
 
     /// The longest episode.
     pub(crate) fn max_tokens(&self) -> usize {
-        self.max_tokens
+        self.player.max_tokens
     }
 
     /// Answers a [`Request::Prompt`].
     pub(crate) fn begin(&mut self, tokens: &[u32]) -> Result<()> {
-        let (length, limit) = (tokens.len(), self.max_tokens);
+        let (length, limit) = (tokens.len(), self.max_tokens());
         ensure!(
             (1..limit).contains(&length),
             "the prompt has {length} tokens: it needs one, and a whole episode has at most {limit}"
@@ -133,8 +153,7 @@ impl Actor {
             "episode {episode} has no turn that waits for a reply"
         );
         if let Reply::Observation(tokens) = &reply {
-            let (length, limit) =
-                (self.player.turn(episode).tokens.len() + tokens.len(), self.max_tokens);
+            let (length, limit) = (self.player.length_with(episode, tokens), self.max_tokens());
             ensure!(
                 length < limit,
                 "the episode would have {length} tokens of at most {limit}, and no room for a turn"
@@ -165,7 +184,8 @@ impl Actor {
             }
             if self.player.can_step() {
                 let (version, weights) = self.worker.weights(&self.devices, &self.parameters)?;
-                self.player.step(*version, weights)?;
+                let (frozen, trained) = (self.base.trained.clone(), weights.trained.clone());
+                self.player.step(*version, &Weights { frozen, trained })?;
             }
             let left = timeout.saturating_sub(started.elapsed());
             let spare = self.player.spare_time().unwrap_or(IDLE_WAIT).min(IDLE_WAIT).min(left);

@@ -5,15 +5,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::ledger::{Ledger, Reason};
-use super::trajectory::Trajectory;
+use super::ledger::{Ledger, Reason, Verdicts};
+use super::metrics::Rewards;
+use super::settings::Method;
+use super::trajectory::{Fault, Trajectory};
 use super::{Late, Settings};
+use crate::run::sizing::EpisodeTiming;
 
 /// A group that is fit to train on.
 #[derive(Debug)]
 pub(super) struct Scored {
     pub(super) staleness: u64,
-    /// At least two, each with a reward and a sampled token.
+    /// Each with a reward and a sampled token.
     pub(super) episodes: Vec<Trajectory>,
 }
 
@@ -22,6 +25,14 @@ pub(super) struct Admission {
     bound: u64,
     late: Late,
     max_tokens: usize,
+    method: Method,
+    /// Of the groups that dynamic sampling has dropped since the last step. They still tell how
+    /// well the model does.
+    uniform: Rewards,
+    /// Of the groups that have left since the last step. Without the stale ones, the slow would be missing.
+    timings: Vec<EpisodeTiming>,
+    /// The groups that have been dropped since the last step, stale ones aside.
+    useless: usize,
     /// No step starts from this version or a later one.
     last_version: u64,
     /// No prompt from this number on is admitted.
@@ -29,8 +40,11 @@ pub(super) struct Admission {
     ledger: Ledger,
     /// The version that the next step starts from.
     version: u64,
-    /// Pending prompts of the run before, which go first.
+    /// Pending prompts that are to be played again. They go first.
     again: BTreeSet<u64>,
+    /// Pending prompts that were played on another host, where the network may be what makes them
+    /// stale; and whether that has earned them their second turn.
+    remote: BTreeMap<u64, bool>,
     /// Prompts being played, with the version that was published when they were admitted.
     playing: BTreeMap<u64, u64>,
     /// By oldest version, then by prompt.
@@ -47,11 +61,16 @@ impl Admission {
             bound: settings.staleness.bound,
             late: settings.staleness.late,
             max_tokens: settings.max_tokens(),
+            method: settings.loss.method(),
+            uniform: Rewards::default(),
+            timings: Vec::new(),
+            useless: 0,
             last_version: or_endless(stop.steps),
             last_prompt: or_endless(
                 stop.epochs.max(has_no_limit.into()).saturating_mul(prompts as u64),
             ),
             again: ledger.pending.clone(),
+            remote: BTreeMap::new(),
             ledger,
             version,
             playing: BTreeMap::new(),
@@ -61,6 +80,10 @@ impl Admission {
 
     pub(super) fn ledger(&self) -> &Ledger {
         &self.ledger
+    }
+
+    pub(super) fn waiting_groups(&self) -> usize {
+        self.ready.len()
     }
 
     /// The version that the ledger accounts for.
@@ -106,24 +129,72 @@ impl Admission {
         self.playing.insert(prompt, published);
     }
 
+    /// Gives a prompt a second turn, should its group go stale.
+    pub(super) fn mark_remote(&mut self, prompt: u64) {
+        self.remote.entry(prompt).or_default();
+    }
+
+    /// Admits a prompt again whose group has come to nothing, through no fault of its own.
+    pub(super) fn replay(&mut self, prompt: u64, reason: Reason, records: usize) {
+        self.playing.remove(&prompt);
+        self.ledger.replay(reason, records);
+        self.again.insert(prompt);
+    }
+
+    /// Counts records that belong to no prompt of the ledger.
+    pub(super) fn count_records(&mut self, verdict: &str, records: usize) {
+        self.ledger.count_records(verdict, records);
+    }
+
+    /// The records of the groups that wait.
+    pub(super) fn waiting_records(&self) -> usize {
+        self.ready.values().map(Vec::len).sum()
+    }
+
     /// Takes what came back of `prompt`'s group. It returns whether that can be trained on.
     pub(super) fn settle(&mut self, prompt: u64, mut episodes: Vec<Trajectory>) -> bool {
         self.playing.remove(&prompt).expect("a prompt that is being played");
         let (arrived, longest) = (episodes.len(), longest(&episodes));
         episodes.retain(|episode| episode.reward.is_some() && !episode.spans.is_empty());
         let oldest = episodes.iter().filter_map(Trajectory::oldest_version).min();
+        let is_uniform = episodes.windows(2).all(|pair| pair[0].reward == pair[1].reward);
+        let least = self.method.least_episodes();
         let reason = match oldest {
-            _ if arrived < 2 => Reason::Lost,
+            _ if arrived < least => Reason::Lost,
             _ if longest > self.max_tokens => Reason::TooLong,
-            Some(oldest) if episodes.len() >= 2 => {
+            Some(_) if episodes.len() >= least && is_uniform && self.method.dynamic_sampling => {
+                self.uniform.extend(&episodes);
+                Reason::Uniform
+            }
+            Some(oldest) if episodes.len() >= least => {
+                self.ledger.count_records("unscored", arrived - episodes.len());
                 self.ready.insert((oldest, prompt), episodes);
                 self.drop_stale();
                 return true;
             }
             _ => Reason::Unscored,
         };
-        self.ledger.drop(prompt, reason, longest);
+        self.remote.remove(&prompt);
+        self.ledger.drop(prompt, reason, arrived, longest);
+        self.useless += 1;
         false
+    }
+
+    /// Counts an episode that its environment lost, and returns how many have had that `fault`.
+    pub(super) fn count_failure(&mut self, fault: Fault) -> u64 {
+        let count = self.ledger.failed_episodes.entry(fault.name()).or_default();
+        *count += 1;
+        *count
+    }
+
+    /// What has become of prompts since the last call, and the rewards of the uniform ones.
+    pub(super) fn take_news(&mut self) -> (Verdicts, Rewards) {
+        (std::mem::take(&mut self.ledger.unlisted), std::mem::take(&mut self.uniform))
+    }
+
+    /// With the number of groups that were of no use.
+    pub(super) fn take_timings(&mut self) -> (Vec<EpisodeTiming>, usize) {
+        (std::mem::take(&mut self.timings), std::mem::take(&mut self.useless))
     }
 
     /// The groups of the next step, if it can start. Only the run's last may have fewer.
@@ -135,7 +206,9 @@ impl Admission {
         }
         let mut take = |_| {
             let ((oldest, prompt), episodes) = self.ready.pop_first().expect("counted above");
-            self.ledger.train(prompt);
+            self.remote.remove(&prompt);
+            self.ledger.train(prompt, episodes.len());
+            self.timings.extend(episodes.iter().filter_map(Trajectory::timing));
             Scored { staleness: self.version.saturating_sub(oldest), episodes }
         };
         let batch = (0..size).map(&mut take).collect();
@@ -160,7 +233,13 @@ impl Admission {
             .filter(|first| first.key().0 < self.version.saturating_sub(self.bound))
         {
             let ((_, prompt), episodes) = first.remove_entry();
-            self.ledger.drop(prompt, Reason::Stale, longest(&episodes));
+            self.timings.extend(episodes.iter().filter_map(Trajectory::timing));
+            if self.remote.remove(&prompt) == Some(false) {
+                self.remote.insert(prompt, true);
+                self.replay(prompt, Reason::Stale, episodes.len());
+            } else {
+                self.ledger.drop(prompt, Reason::Stale, episodes.len(), longest(&episodes));
+            }
         }
     }
 

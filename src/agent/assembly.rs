@@ -5,11 +5,15 @@ use std::time::{Duration, Instant};
 
 use super::trajectory::Trajectory;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A group that may have lost a record gets twice the slowest group's time, and at least this.
+const LEAST_DOUBT: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Purpose {
     /// This prompt of the ledger.
     Train(u64),
-    HeldOut,
+    /// This held-out prompt, and the group's number in its evaluation.
+    HeldOut(usize, u64),
 }
 
 #[derive(Debug)]
@@ -27,12 +31,17 @@ pub(super) struct Assembly {
     next: u64,
     timeout: Duration,
     /// For each actor: its open episodes, and when it last sent one.
-    actors: Vec<(usize, Option<Instant>)>,
+    actors: BTreeMap<usize, (usize, Option<Instant>)>,
+    /// The groups that may have lost a record, and until when they are waited for.
+    doubted: BTreeMap<u64, Instant>,
+    /// The longest that a recent group took.
+    slowest: Duration,
 }
 
 impl Assembly {
-    pub(super) fn new(actors: usize, timeout: Duration) -> Self {
-        Self { open: BTreeMap::new(), next: 0, timeout, actors: vec![(0, None); actors] }
+    pub(super) fn new(timeout: Duration) -> Self {
+        let (open, next, actors, doubted, slowest) = Default::default();
+        Self { open, next, timeout, actors, doubted, slowest }
     }
 
     /// The number that the next group will have.
@@ -46,13 +55,18 @@ impl Assembly {
 
     /// The episodes in `actor`'s open groups.
     pub(super) fn load(&self, actor: usize) -> usize {
-        self.actors[actor].0
+        self.actors.get(&actor).map_or(0, |it| it.0)
+    }
+
+    /// The episodes that have come for open groups.
+    pub(super) fn records(&self) -> usize {
+        self.open.values().map(|group| group.episodes.len()).sum()
     }
 
     pub(super) fn open(&mut self, purpose: Purpose, actor: usize, size: usize, now: Instant) {
         self.open
             .insert(self.next, Group { purpose, actor, size, episodes: Vec::new(), ordered: now });
-        self.actors[actor].0 += size;
+        self.actors.entry(actor).or_default().0 += size;
         self.next += 1;
     }
 
@@ -60,7 +74,7 @@ impl Assembly {
     /// back as the error.
     pub(super) fn add(
         &mut self,
-        episode: Trajectory,
+        mut episode: Trajectory,
         now: Instant,
     ) -> Result<Option<Group>, Box<Trajectory>> {
         let (number, member) = (episode.group, episode.member);
@@ -71,8 +85,15 @@ impl Assembly {
         let Some(group) = self.open.get_mut(&number).filter(waits) else {
             return Err(episode.into());
         };
+        if let Some(timing) = &mut episode.notes.timing {
+            // What the actor did not see of its time, so the hosts' clocks need not agree.
+            let seen = timing.queue + timing.sampling + timing.environment;
+            timing.transit = ((now - group.ordered).as_secs_f32() - seen).max(0.0);
+            episode.notes.arrived = Some(now);
+        }
         group.episodes.push(episode);
-        self.actors[group.actor].1 = Some(now);
+        self.actors.entry(group.actor).or_default().1 = Some(now);
+        self.slowest = self.slowest.mul_f32(0.999).max(now - group.ordered);
         Ok((group.episodes.len() == group.size).then(|| self.close(number)))
     }
 
@@ -80,19 +101,35 @@ impl Assembly {
     pub(super) fn abandon(&mut self, actor: usize) -> Vec<Group> {
         let numbers: Vec<_> =
             self.open.iter().filter(|(_, group)| group.actor == actor).map(|it| *it.0).collect();
-        numbers.into_iter().map(|number| self.close(number)).collect()
+        let groups = numbers.into_iter().map(|number| self.close(number)).collect();
+        self.actors.remove(&actor);
+        groups
+    }
+
+    /// One of `actor`'s groups has lost a record. Which one shows when the others are complete.
+    pub(super) fn doubt(&mut self, actor: usize, now: Instant) {
+        for (&number, _) in self.open.iter().filter(|(_, group)| group.actor == actor) {
+            self.doubted.entry(number).or_insert(now + LEAST_DOUBT.max(2 * self.slowest));
+        }
+    }
+
+    /// A doubted group that has had its time.
+    pub(super) fn incomplete(&mut self, now: Instant) -> Option<Group> {
+        let (&number, _) = self.doubted.iter().find(|(_, deadline)| **deadline <= now)?;
+        Some(self.close(number))
     }
 
     /// A group whose deadline has passed, and whether its actor sent nothing in all that time.
     pub(super) fn overdue(&mut self, now: Instant) -> Option<(Group, bool)> {
         let (&number, oldest) = self.open.first_key_value()?;
-        let is_silent = self.actors[oldest.actor].1 < Some(oldest.ordered);
+        let is_silent = self.actors[&oldest.actor].1 < Some(oldest.ordered);
         (now >= oldest.ordered + self.timeout).then(|| (self.close(number), is_silent))
     }
 
     fn close(&mut self, number: u64) -> Group {
         let mut group = self.open.remove(&number).expect("an open group");
-        self.actors[group.actor].0 -= group.size;
+        self.actors.entry(group.actor).or_default().0 -= group.size;
+        self.doubted.remove(&number);
         // The order of arrival must not reach the batch, or a synchronous run would not repeat.
         group.episodes.sort_by_key(|episode| episode.member);
         group

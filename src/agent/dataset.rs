@@ -8,20 +8,25 @@ use crate::random::Random;
 pub(super) struct Dataset {
     pub(super) train: Vec<Example>,
     pub(super) held_out: Vec<Example>,
+    shuffle: Shuffle,
+}
+
+/// Passes over so many items, each pass in its own order.
+pub(super) struct Shuffle {
+    count: usize,
     seed: u64,
-    /// An epoch, and the order of its prompts.
+    /// An epoch, and its order.
     shuffled: Option<(u64, Vec<usize>)>,
 }
 
-impl Dataset {
-    pub(super) fn new([train, held_out]: [Vec<Example>; 2], seed: u64) -> Self {
-        Self { train, held_out, seed, shuffled: None }
+impl Shuffle {
+    pub(super) fn new(count: usize, seed: u64) -> Self {
+        Self { count, seed, shuffled: None }
     }
 
-    /// The example of `prompt`, which counts on through the epochs. Each epoch has its own order.
-    pub(super) fn example(&mut self, prompt: u64) -> &Example {
-        let count = self.train.len();
-        let epoch = prompt / count as u64;
+    /// The item of `number`, which counts on through the epochs.
+    pub(super) fn place(&mut self, number: u64) -> usize {
+        let (count, epoch) = (self.count, number / self.count as u64);
         self.shuffled.take_if(|(shuffled, _)| *shuffled != epoch);
         let (_, order) = self.shuffled.get_or_insert_with(|| {
             let (mut order, mut random) =
@@ -29,23 +34,37 @@ impl Dataset {
             (1..count).rev().for_each(|last| order.swap(last, random.below(last + 1)));
             (epoch, order)
         });
-        &self.train[order[(prompt % count as u64) as usize]]
+        order[(number % count as u64) as usize]
+    }
+}
+
+pub(super) fn fingerprint<'a>(parts: impl Iterator<Item = &'a [u8]>) -> u32 {
+    crc32c(as_bytes(&parts.map(crc32c).collect::<Vec<_>>()))
+}
+
+impl Dataset {
+    pub(super) fn new([train, held_out]: [Vec<Example>; 2], seed: u64) -> Self {
+        Self { shuffle: Shuffle::new(train.len(), seed), train, held_out }
+    }
+
+    pub(super) fn example(&mut self, prompt: u64) -> &Example {
+        &self.train[self.shuffle.place(prompt)]
     }
 
     /// Tells these training prompts from others.
     pub(super) fn fingerprint(&self) -> u32 {
-        let parts = self.train.iter().flat_map(|it| {
+        fingerprint(self.train.iter().flat_map(|it| {
             let data = (!it.data.is_empty()).then_some(it.data.as_bytes());
             [as_bytes(&it.tokens), it.answer.as_bytes()].into_iter().chain(data)
-        });
-        crc32c(as_bytes(&parts.map(crc32c).collect::<Vec<_>>()))
+        }))
     }
 
     /// The size of the largest order's example.
     pub(super) fn largest_bytes(&self) -> usize {
         // At worst JSON spends 11 bytes on a token and 6 on a byte of text.
         let bytes = |it: &Example| {
-            11 * it.tokens.len() + 6 * (it.question.len() + it.answer.len() + it.data.len())
+            let messages: usize = it.messages.iter().map(|it| 16 + it.content.len()).sum();
+            11 * it.tokens.len() + 6 * (messages + it.answer.len() + it.data.len())
         };
         self.train.iter().chain(&self.held_out).map(bytes).max().unwrap_or(0)
     }

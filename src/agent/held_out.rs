@@ -1,17 +1,17 @@
 //! One evaluation on the held-out prompts.
 
 use super::assembly::Group;
-use super::metrics::HeldOutMetrics;
+use super::metrics::{HeldOutMetrics, Rewards};
 use super::trajectory::Finish;
 
 pub(super) struct Evaluation {
     /// The version that was published when it began.
-    step: u64,
-    /// The prompt and size of each group that is yet to be ordered, last first.
-    unordered: Vec<(usize, usize)>,
+    pub(super) step: u64,
+    /// The prompt, size and number of each group that is yet to be ordered, last first.
+    unordered: Vec<(usize, usize, u64)>,
     open: usize,
     ordered_episodes: usize,
-    rewards: Vec<f32>,
+    rewards: Rewards,
     cut_short: usize,
 }
 
@@ -19,14 +19,22 @@ impl Evaluation {
     /// `samples` episodes for each of `prompts`, in groups of at most `group_size`.
     pub(super) fn new(step: u64, prompts: usize, samples: usize, group_size: usize) -> Self {
         let sizes = || (0..samples).step_by(group_size).map(|done| group_size.min(samples - done));
+        let groups = (0..prompts).rev().flat_map(|prompt| sizes().map(move |size| (prompt, size)));
         let unordered =
-            (0..prompts).rev().flat_map(|prompt| sizes().map(move |size| (prompt, size))).collect();
-        Self { step, unordered, open: 0, ordered_episodes: 0, rewards: Vec::new(), cut_short: 0 }
+            groups.zip(1..).map(|((prompt, size), number)| (prompt, size, number)).collect();
+        Self {
+            step,
+            unordered,
+            open: 0,
+            ordered_episodes: 0,
+            rewards: Rewards::default(),
+            cut_short: 0,
+        }
     }
 
     /// The next group's prompt, size, and a number that is the same in every evaluation.
     pub(super) fn next_group(&self) -> Option<(usize, usize, u64)> {
-        self.unordered.last().map(|&(prompt, size)| (prompt, size, self.unordered.len() as u64))
+        self.unordered.last().copied()
     }
 
     /// Notes that the next group has gone to an actor.
@@ -35,9 +43,15 @@ impl Evaluation {
         self.open += 1;
     }
 
+    /// Takes back a group that was ordered and has come to nothing.
+    pub(super) fn replay(&mut self, group: (usize, usize, u64)) {
+        (self.open, self.ordered_episodes) = (self.open - 1, self.ordered_episodes - group.1);
+        self.unordered.push(group);
+    }
+
     pub(super) fn settle(&mut self, group: &Group) {
         self.open -= 1;
-        self.rewards.extend(group.episodes.iter().filter_map(|episode| episode.reward));
+        self.rewards.extend(&group.episodes);
         self.cut_short +=
             group.episodes.iter().filter(|episode| episode.finish == Finish::Length).count();
     }
@@ -48,11 +62,11 @@ impl Evaluation {
     }
 
     pub(super) fn metrics(&self) -> HeldOutMetrics {
-        let episodes = self.rewards.len();
-        let sum: f64 = self.rewards.iter().map(|&reward| f64::from(reward)).sum();
+        let episodes = self.rewards.total.1;
         HeldOutMetrics {
             step: self.step,
-            held_out_reward: (episodes > 0).then(|| sum / episodes as f64),
+            held_out_reward: (episodes > 0).then(|| self.rewards.mean()),
+            rewards: self.rewards.named_means(),
             episodes,
             missing: self.ordered_episodes - episodes,
             cut_short_share: self.cut_short as f64 / self.ordered_episodes as f64,

@@ -9,12 +9,32 @@ use serde::{Deserialize, Serialize};
 pub(super) enum Reason {
     /// It passed the staleness bound.
     Stale,
-    /// Fewer than two of its episodes arrived.
+    /// Too few of its episodes arrived.
     Lost,
-    /// Fewer than two could be scored, so there is nothing to compare.
+    /// Too few could be scored, so there is nothing to compare.
     Unscored,
     /// An episode is longer than the largest bucket.
     TooLong,
+    /// Its rewards are all equal, under dynamic sampling.
+    Uniform,
+    /// Its actor's host left, or was cut off.
+    HostLost,
+    /// One of its records, or its order, was damaged.
+    Incomplete,
+}
+
+impl Reason {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Stale => "stale",
+            Self::Lost => "lost",
+            Self::Unscored => "unscored",
+            Self::TooLong => "too_long",
+            Self::Uniform => "uniform",
+            Self::HostLost => "host_lost",
+            Self::Incomplete => "incomplete",
+        }
+    }
 }
 
 /// Prompts are numbered on through the epochs.
@@ -29,26 +49,55 @@ pub(super) struct Ledger {
     /// Stale groups by their longest episode, rounded up to a power of two. A lean against long
     /// episodes shows here.
     pub(super) stale_by_length: BTreeMap<usize, u64>,
+    /// Episodes that an environment lost, by reason.
+    #[serde(default)]
+    pub(super) failed_episodes: BTreeMap<String, u64>,
+    /// Groups whose prompt was admitted again, by reason.
+    #[serde(default)]
+    pub(super) replayed: BTreeMap<String, u64>,
+    /// Episodes' records, by what became of them.
+    #[serde(default)]
+    pub(super) records: BTreeMap<String, u64>,
+    /// The prompts that no step's metrics have listed yet.
+    #[serde(default)]
+    pub(super) unlisted: Verdicts,
 }
 
+/// Prompts by what became of them: `trained`, or the reason for their drop.
+pub(super) type Verdicts = BTreeMap<String, Vec<u64>>;
+
 impl Ledger {
-    pub(super) fn train(&mut self, prompt: u64) {
-        assert!(self.pending.remove(&prompt), "prompt {prompt} is settled once");
+    pub(super) fn train(&mut self, prompt: u64, records: usize) {
+        self.settle(prompt, "trained");
+        self.count_records("trained", records);
         self.trained += 1;
     }
 
-    pub(super) fn drop(&mut self, prompt: u64, reason: Reason, longest: usize) {
-        assert!(self.pending.remove(&prompt), "prompt {prompt} is settled once");
-        let name = match reason {
-            Reason::Stale => "stale",
-            Reason::Lost => "lost",
-            Reason::Unscored => "unscored",
-            Reason::TooLong => "too_long",
-        };
+    pub(super) fn drop(&mut self, prompt: u64, reason: Reason, records: usize, longest: usize) {
+        let name = reason.name();
+        self.count_records(name, records);
+        self.settle(prompt, name);
         *self.dropped.entry(name.to_owned()).or_default() += 1;
         if reason == Reason::Stale {
             *self.stale_by_length.entry(longest.next_power_of_two()).or_default() += 1;
         }
+    }
+
+    /// The prompt stays pending.
+    pub(super) fn replay(&mut self, reason: Reason, records: usize) {
+        *self.replayed.entry(reason.name().to_owned()).or_default() += 1;
+        self.count_records(reason.name(), records);
+    }
+
+    pub(super) fn count_records(&mut self, verdict: &str, records: usize) {
+        if records > 0 {
+            *self.records.entry(verdict.to_owned()).or_default() += records as u64;
+        }
+    }
+
+    fn settle(&mut self, prompt: u64, verdict: &str) {
+        assert!(self.pending.remove(&prompt), "prompt {prompt} is settled once");
+        self.unlisted.entry(verdict.to_owned()).or_default().push(prompt);
     }
 
     /// The share of the settled prompts that were dropped.

@@ -1,32 +1,51 @@
-//! The agent recipe: actors play episodes with a language model, and a learner trains it by GRPO.
+//! The agent recipe: actors play episodes with a language model, and a learner trains it on them.
 //!
 //! [`train`] is the learner. It starts the actors as processes that call [`act`].
 
 mod actor;
 mod admission;
+mod ailing;
 mod assembly;
+mod backlog;
+#[cfg(feature = "unstable-bench")]
+mod bench;
 mod dataset;
-mod environment;
-mod grpo;
+#[cfg(feature = "text")]
+pub mod environment;
 mod held_out;
+mod job;
 mod ledger;
 mod metrics;
+mod objective;
 mod order;
+mod parts;
 mod planning;
 mod player;
+mod progress;
 mod rollouts;
+mod samples;
 mod settings;
 mod setup;
+mod tasks;
 #[cfg(test)]
 mod testing;
+#[cfg_attr(not(feature = "text"), path = "no_text.rs")]
+mod text;
 mod trainer;
 mod trajectory;
+mod warm_start;
 
 pub use crate::run::Stop;
 pub use actor::act;
+#[cfg(feature = "text")]
+pub use actor::act_in;
 pub(crate) use actor::{Actor, Request};
-pub(crate) use environment::Reply;
-pub use metrics::{Event, HeldOutMetrics, StepMetrics, Summary};
+#[cfg(feature = "unstable-bench")]
+#[doc(hidden)]
+pub use bench::StepBench;
+pub use job::role;
+pub use metrics::{Event, HeldOutMetrics, StepMetrics, Summary, WarmStartMetrics};
 pub use planning::planned_programs;
 pub use settings::*;
-pub use setup::{Host, train};
+pub use setup::{Host, follow, train};
+pub(crate) use tasks::Reply;

@@ -1,11 +1,13 @@
 //! From a plan to the recipe's programs, and from a run's settings to a plan.
 
-use super::{Settings, grpo};
+use super::Settings;
+use super::objective::{self, Goal};
+use crate::device_kernels::Attention;
 use crate::error::Result;
 use crate::model::packed::ROW_AXES;
 use crate::model::{Architecture, Precision, Sampler, SamplerSettings};
-use crate::shard::{Job, Plan, Workload};
-use crate::spmd::{Devices, Program};
+use crate::shard::{Job, Plan, TP, Workload};
+use crate::spmd::{Devices, Program, ShardMap};
 
 /// The programs that the learner, or an actor, runs under `plan`.
 pub fn planned_programs(
@@ -21,8 +23,15 @@ pub fn planned_programs(
     }
     let mut settings = Settings::default();
     (settings.learner.precision, settings.learner.recompute) = (precision, plan.recompute);
+    settings.learner.mosaic = workload.mosaic;
     let dims = [plan.micro_batches, micro_batch_rows(plan), workload.row_length];
-    Ok(vec![grpo::program(&plan.mesh, architecture, &settings, dims)?])
+    Ok(vec![objective::program(
+        &ShardMap::new(&plan.mesh),
+        architecture,
+        &settings,
+        Goal::Reward,
+        dims,
+    )?])
 }
 
 fn micro_batch_rows(plan: &Plan) -> usize {
@@ -45,7 +54,7 @@ pub(super) fn open_learner(
     let mut workload = Workload::new(architecture.shape().clone(), row_length, rows);
     workload.bfloat16 = settings.learner.precision == Precision::Bfloat16;
     workload.recompute = settings.learner.recompute.then_some(true);
-    workload.snapshot = settings.checkpoint.background && !settings.run_dir.as_os_str().is_empty();
+    workload.snapshot = settings.checkpoint.background && settings.saves();
     let (devices, plan) = device.open_planned(&workload)?;
     let tokens = micro_batch_rows(&plan) * row_length;
     (settings.batch.micro_batch_tokens, settings.learner.recompute) = (tokens, plan.recompute);
@@ -54,6 +63,33 @@ pub(super) fn open_learner(
         plan.mesh, plan.recompute
     ));
     Ok((devices, settings))
+}
+
+/// Turns `learner.mosaic` off, with a warning, unless the kernel agrees with its twin in every bucket.
+pub(super) fn check_mosaic(
+    devices: &Devices,
+    architecture: &Architecture,
+    settings: &mut Settings,
+    note: impl FnOnce(&str),
+) {
+    if !settings.learner.mosaic {
+        return;
+    }
+    let (shape, tp) = (architecture.shape(), devices.mesh().size(&[TP]));
+    let (kv_heads, dtype) = (shape.kv_heads.div_ceil(tp), settings.learner.precision.dtype());
+    let checked = settings.batch.buckets.iter().try_for_each(|&tokens| {
+        let dims = [2, tokens, kv_heads, shape.heads / tp / kv_heads, shape.head_size];
+        Attention::Mosaic.check(devices, dtype, dims)
+    });
+    if let Err(error) = checked {
+        let (platform, error) = (devices.client().platform(), error.to_string());
+        let cause = error.lines().next().unwrap_or_default();
+        note(&format!(
+            "warning: learner.mosaic is ignored, and attention stays in StableHLO: \
+             on these {platform} devices the Mosaic kernel failed its check: {cause}"
+        ));
+        settings.learner.mosaic = false;
+    }
 }
 
 pub(super) fn open_actor(settings: &Settings, architecture: &Architecture) -> Result<Devices> {

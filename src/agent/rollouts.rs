@@ -1,21 +1,28 @@
 //! The learner's dealings with its actors: orders go out, and episodes come back as groups.
 
+use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::Settings;
 use super::admission::Admission;
+use super::ailing::Ailing;
 use super::assembly::{Assembly, Group, Purpose};
+use super::backlog::Backlog;
 use super::dataset::Dataset;
 use super::held_out::Evaluation;
+use super::ledger::Reason;
 use super::order::Order;
 use super::trajectory::Trajectory;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Architecture;
 use crate::random::Random;
-use crate::run::{Death, Supervisor};
+use crate::run::Supervisor;
 
 /// Sets the seeds of evaluations apart from those of training.
 const HELD_OUT_STREAMS: u64 = 1 << 62;
+/// After so many lost groups in a row, the user hears of an actor.
+const AILING_NOTED_AT: u32 = 3;
 
 pub(super) struct Rollouts<'a> {
     settings: &'a Settings,
@@ -27,8 +34,16 @@ pub(super) struct Rollouts<'a> {
     pub(super) evaluation: Option<Evaluation>,
     restart: u32,
     pub(super) discarded_records: u64,
-    /// Groups in a row that could not be trained on.
-    useless: usize,
+    /// The records that have come, over all of this process's attempts at the run.
+    seen: &'a Cell<u64>,
+    /// Groups in a row that could not be trained on, and how many of those the environment lost.
+    useless: (usize, usize),
+    ailing: Ailing,
+    /// What is being played again after a failure that may have been its own.
+    second_turns: BTreeSet<Purpose>,
+    backlog: Option<Backlog>,
+    /// What the user should hear of.
+    pub(super) notes: Vec<String>,
 }
 
 impl<'a> Rollouts<'a> {
@@ -39,10 +54,11 @@ impl<'a> Rollouts<'a> {
         supervisor: Supervisor<'a>,
         admission: Admission,
         restart: u32,
+        seen: &'a Cell<u64>,
     ) -> Self {
         let timeout = Duration::from_secs_f64(settings.actors.group_timeout_seconds);
-        let assembly = Assembly::new(settings.actors.count, timeout);
-        let (evaluation, discarded_records, useless) = Default::default();
+        let assembly = Assembly::new(timeout);
+        let (evaluation, discarded_records, useless, backlog, notes) = Default::default();
         Self {
             settings,
             architecture,
@@ -54,7 +70,58 @@ impl<'a> Rollouts<'a> {
             restart,
             discarded_records,
             useless,
+            ailing: Ailing::default(),
+            second_turns: BTreeSet::new(),
+            backlog,
+            notes,
+            seen,
         }
+    }
+
+    /// The records that have come and have no verdict yet.
+    pub(super) fn unused_records(&self) -> usize {
+        self.assembly.records() + self.admission.waiting_records()
+    }
+
+    /// Counts the records that an attempt before this one had, and that its checkpoint and log lack.
+    pub(super) fn count_rolled_back(&mut self) {
+        let known =
+            self.admission.ledger().records.values().sum::<u64>() + self.unused_records() as u64;
+        self.admission.count_records("rolled_back", self.seen.get().saturating_sub(known) as usize);
+        self.seen.set(self.seen.get().max(known));
+    }
+
+    /// Logs groups from now on. First it takes in those that the restart `saved` logged from
+    /// `position` on, unless they came from weights that were rolled back, and returns their number.
+    pub(super) fn keep_log(
+        &mut self,
+        backlog: Backlog,
+        position: Option<u64>,
+        saved: u32,
+    ) -> Result<usize> {
+        let (version, pending) = (self.admission.version(), &self.admission.ledger().pending);
+        let usable = version.saturating_sub(self.settings.staleness.bound)..=version;
+        let is_wanted = |prompt, episodes: &[Trajectory]| {
+            let is_usable = |it: &Trajectory| {
+                it.restart == saved && it.spans.iter().all(|span| usable.contains(&span.version))
+            };
+            pending.contains(&prompt) && episodes.iter().all(is_usable)
+        };
+        let groups =
+            position.map(|it| backlog.read(it, is_wanted)).transpose()?.unwrap_or_default();
+        let count = groups.len();
+        self.backlog = Some(backlog);
+        for (prompt, mut episodes) in groups {
+            episodes.iter_mut().for_each(|episode| episode.restart = self.restart);
+            self.admission.admit(prompt, version);
+            self.offer(prompt, episodes)?;
+        }
+        Ok(count)
+    }
+
+    /// Where a run that resumes with the present ledger must read the log from.
+    pub(super) fn log_position(&mut self) -> Option<u64> {
+        self.backlog.as_mut().map(|backlog| backlog.position(self.admission.ledger()))
     }
 
     /// Whether any episode is on its way.
@@ -75,14 +142,12 @@ impl<'a> Rollouts<'a> {
     pub(super) fn order(&mut self, published: Option<u64>) -> Result<()> {
         // Enough to refill an actor's slots as they free up. More would only wait there.
         let capacity = 2 * self.settings.actors.sampler.slots;
-        while let Some(actor) =
-            self.supervisor.ready().min_by_key(|&actor| self.assembly.load(actor))
-        {
+        while let Some((actor, published)) = self.next_actor(published) {
             let next_prompt = published.and_then(|published| self.admission.next_prompt(published));
             let (purpose, example, size, stream) =
                 match (next_prompt, self.evaluation.as_ref().and_then(Evaluation::next_group)) {
                     (_, Some((prompt, size, number))) => (
-                        Purpose::HeldOut,
+                        Purpose::HeldOut(prompt, number),
                         &self.dataset.held_out[prompt],
                         size,
                         HELD_OUT_STREAMS + number,
@@ -96,17 +161,21 @@ impl<'a> Rollouts<'a> {
                     (None, None) => break,
                 };
             let seed = Random::stream(self.settings.seed, stream).next_u64();
-            let order =
-                Order { group: self.assembly.next_group(), size, seed, example: example.clone() };
+            let (group, is_held_out) =
+                (self.assembly.next_group(), matches!(purpose, Purpose::HeldOut(..)));
+            let order = Order { group, size, seed, is_held_out, example, received: Instant::now() };
             if self.assembly.load(actor) + size > capacity
-                || !self.supervisor.order(actor, &order)?
+                || !self.supervisor.order(actor, &order, &[])?
             {
                 break;
             }
             self.assembly.open(purpose, actor, size, Instant::now());
             match (purpose, published, &mut self.evaluation) {
                 (Purpose::Train(prompt), Some(published), _) => {
-                    self.admission.admit(prompt, published)
+                    self.admission.admit(prompt, published);
+                    if self.supervisor.is_remote(actor) {
+                        self.admission.mark_remote(prompt);
+                    }
                 }
                 (.., evaluation) => evaluation.as_mut().expect("an evaluation's group").ordered(),
             }
@@ -114,68 +183,195 @@ impl<'a> Rollouts<'a> {
         Ok(())
     }
 
+    /// The least loaded actor that there is work for, and the newest version that it has.
+    fn next_actor(&self, published: Option<u64>) -> Option<(usize, Option<u64>)> {
+        let evaluation = self.evaluation.as_ref().filter(|it| it.next_group().is_some());
+        let with_work = |actor| {
+            // Weights take time to reach another host, and it is admitted on those that have.
+            let own = self.supervisor.remote_version(actor).unwrap_or(u64::MAX);
+            let version = published.map(|published| published.min(own));
+            let has_work = match evaluation {
+                Some(evaluation) => own >= evaluation.step,
+                None => version.is_some_and(|it| self.admission.next_prompt(it).is_some()),
+            };
+            has_work.then_some((actor, version))
+        };
+        let has_choice = self.has_sound_actor();
+        (self.supervisor.ready())
+            .filter(|&actor| !has_choice || self.ailing.may_play(actor, self.assembly.load(actor)))
+            .filter_map(with_work)
+            .min_by_key(|it| self.assembly.load(it.0))
+    }
+
+    fn has_sound_actor(&self) -> bool {
+        self.supervisor.ready().any(|actor| !self.ailing.has(actor))
+    }
+
     /// Takes in the episodes that have come, or that come within `timeout`, and settles the groups
-    /// that can get no more. It returns the actors that have died.
-    pub(super) fn collect(&mut self, timeout: Duration) -> Result<Vec<Death>> {
+    /// that can get no more.
+    pub(super) fn collect(&mut self, timeout: Duration) -> Result<()> {
         // Deaths first: what a dead actor committed is then sure to be read below.
-        let deaths = self.supervisor.poll()?;
+        let news = self.supervisor.poll()?;
+        self.notes.extend(news.notes);
         let mut wait = timeout;
         while self.read(std::mem::take(&mut wait))? {}
-        for death in &deaths {
+        for death in news.deaths {
             for group in self.assembly.abandon(death.worker) {
-                self.settle(group)?;
+                let least = match group.purpose {
+                    Purpose::Train(_) => self.settings.loss.method().least_episodes(),
+                    Purpose::HeldOut(..) => group.size,
+                };
+                if death.cause.is_none() {
+                    self.replay(group, Reason::HostLost);
+                } else if group.episodes.len() < least && self.second_turns.insert(group.purpose) {
+                    self.replay(group, Reason::Lost);
+                } else {
+                    self.settle(group)?;
+                }
             }
+            self.ailing.forget(death.worker);
         }
-        while let Some((group, is_silent)) = self.assembly.overdue(Instant::now()) {
-            if is_silent {
+        let now = Instant::now();
+        news.suspects.into_iter().for_each(|actor| self.assembly.doubt(actor, now));
+        while let Some(group) = self.assembly.incomplete(now) {
+            self.replay(group, Reason::Incomplete);
+        }
+        while let Some((group, is_silent)) = self.assembly.overdue(now) {
+            if self.supervisor.is_remote(group.actor)
+                && self.supervisor.remote_version(group.actor).is_none()
+            {
+                self.replay(group, Reason::HostLost);
+                continue;
+            } else if is_silent {
                 self.supervisor
                     .kill(group.actor, "it sent nothing for actors.group_timeout_seconds");
             }
             self.settle(group)?;
         }
-        Ok(deaths)
+        Ok(())
+    }
+
+    fn replay(&mut self, Group { purpose, size, episodes, .. }: Group, reason: Reason) {
+        match (purpose, &mut self.evaluation) {
+            (Purpose::Train(prompt), _) => self.admission.replay(prompt, reason, episodes.len()),
+            (Purpose::HeldOut(prompt, number), evaluation) => {
+                evaluation
+                    .as_mut()
+                    .expect("an evaluation outlives its groups")
+                    .replay((prompt, size, number));
+                self.admission.count_records(reason.name(), episodes.len());
+            }
+        }
     }
 
     /// Reads one batch of records, and returns whether there was one.
     fn read(&mut self, timeout: Duration) -> Result<bool> {
-        let results = self.supervisor.results();
-        let records = results.read(timeout)?;
-        let episodes: Vec<_> =
-            records.map(|record| Trajectory::decode(record.ok()?.bytes()).ok()).collect();
-        results.acknowledge()?;
+        let episodes =
+            self.supervisor.receive(timeout, |record| Trajectory::decode(record).ok())?;
         let (now, any) = (Instant::now(), !episodes.is_empty());
+        self.seen.set(self.seen.get() + episodes.len() as u64);
         for episode in episodes {
-            let episode = episode.filter(|it| {
-                it.restart == self.restart && self.architecture.check_tokens(&it.tokens).is_ok()
-            });
-            match episode.map(|episode| self.assembly.add(episode, now)) {
-                Some(Ok(Some(group))) => self.settle(group)?,
-                Some(Ok(None)) => {}
-                Some(Err(_)) | None => self.discarded_records += 1,
-            }
+            let verdict =
+                match episode.filter(|it| self.architecture.check_tokens(&it.tokens).is_ok()) {
+                    None => "corrupt",
+                    Some(episode) if episode.restart != self.restart => "rolled_back",
+                    Some(episode) => match self.assembly.add(episode, now) {
+                        Ok(group) => {
+                            group.map(|group| self.settle(group)).transpose()?;
+                            continue;
+                        }
+                        Err(_) => "late",
+                    },
+                };
+            self.admission.count_records(verdict, 1);
+            self.discarded_records += 1;
         }
         Ok(any)
     }
 
+    /// Counts the episodes that the environment has lost, and returns the last one's cause.
+    fn count_failures(&mut self, group: &Group) -> Option<String> {
+        let mut last_failure = None;
+        for failure in group.episodes.iter().filter_map(|episode| episode.notes.failure.as_ref()) {
+            let (count, reason) =
+                (self.admission.count_failure(failure.reason), failure.reason.name());
+            if count == 10u64.pow(count.ilog10()) {
+                let (cause, host) = (&failure.cause, self.supervisor.host_name(group.actor));
+                let place = host.map(|name| format!(" on {name}")).unwrap_or_default();
+                self.notes.push(format!(
+                    "warning: the environment{place} lost an episode ({reason}, {count} so far): {cause}"
+                ));
+            }
+            last_failure = Some(failure.cause.clone());
+        }
+        last_failure
+    }
+
+    /// Whether the environment on another host has lost all of `group`, and another actor should try.
+    fn is_for_another(&mut self, group: &Group, last_failure: Option<&str>) -> bool {
+        let is_lost = group.episodes.iter().all(|episode| episode.notes.failure.is_some());
+        let host = self.supervisor.host_name(group.actor);
+        let (Some(host), Some(cause), true) = (host, last_failure, is_lost) else {
+            self.ailing.forget(group.actor);
+            return false;
+        };
+        let losses = self.ailing.add_loss(group.actor, Instant::now());
+        let has_choice = self.has_sound_actor();
+        if has_choice && losses == AILING_NOTED_AT {
+            self.notes.push(format!(
+                "warning: the environment on {host} loses every group, so others get its work: {cause}"
+            ));
+        }
+        // Only a loss at an actor that was sound speaks against the prompt.
+        has_choice && (losses > 1 || self.second_turns.insert(group.purpose))
+    }
+
     fn settle(&mut self, group: Group) -> Result<()> {
+        let last_failure = self.count_failures(&group);
+        if self.is_for_another(&group, last_failure.as_deref()) {
+            self.replay(group, Reason::Unscored);
+            return Ok(());
+        }
+        self.second_turns.remove(&group.purpose);
         let Purpose::Train(prompt) = group.purpose else {
+            self.admission.count_records("held_out", group.episodes.len());
             self.evaluation.as_mut().expect("an evaluation outlives its groups").settle(&group);
             return Ok(());
         };
         // A death loses many groups at once, and has a limit of its own.
         let is_complete = group.episodes.len() == group.size;
-        self.useless = if self.admission.settle(prompt, group.episodes) {
-            0
-        } else {
-            self.useless + usize::from(is_complete)
+        let (all, failed) = self.useless;
+        self.useless = match self.offer(prompt, group.episodes)? {
+            true => (0, 0),
+            false if last_failure.is_some() => (all + 1, failed + 1),
+            false => (all + usize::from(is_complete), failed),
         };
-        if self.useless > 1000 {
-            let dropped = &self.admission.ledger().dropped;
-            let message = format!(
-                "1,000 groups in a row could not be trained on; dropped so far: {dropped:?}"
-            );
-            return Err(Error::new(ErrorKind::Training, message));
+        // One crash can cost all that is in flight.
+        let Settings { actors, batch, .. } = self.settings;
+        let in_flight = self.supervisor.ready().count().max(actors.count) * actors.sampler.slots
+            / batch.group_size;
+        let message = match (self.useless, last_failure) {
+            ((_, failed), Some(cause)) if failed > 50 + 3 * in_flight => {
+                format!(
+                    "the environment lost {failed} groups, and none between them could be trained on: {cause}"
+                )
+            }
+            ((all, _), _) if all > 1000 + 3 * in_flight => {
+                let dropped = &self.admission.ledger().dropped;
+                format!(
+                    "{all} groups in a row could not be trained on; dropped so far: {dropped:?}"
+                )
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::Training, message))
+    }
+
+    /// Logs a group and hands it to the admission. It returns whether it can be trained on.
+    fn offer(&mut self, prompt: u64, episodes: Vec<Trajectory>) -> Result<bool> {
+        if let Some(backlog) = &mut self.backlog {
+            backlog.add(prompt, &episodes, self.admission.ledger())?;
         }
-        Ok(())
+        Ok(self.admission.settle(prompt, episodes))
     }
 }

@@ -1,25 +1,26 @@
 //! From settings to a running learner.
 
-use std::path::{Path, PathBuf};
+use std::cell::Cell;
 use std::process::Command;
 use std::time::Instant;
 
-use serde::{Deserialize, Serialize};
-
-use super::actor::Job;
 use super::admission::Admission;
+use super::backlog::Backlog;
 use super::dataset::Dataset;
-use super::grpo::Grpo;
-use super::ledger::Ledger;
+use super::job::{self, Job};
+use super::objective::{Goal, Objective};
+use super::parts::{Parts, architecture, find_model};
+use super::progress::{self, Progress};
 use super::rollouts::Rollouts;
+use super::samples::Samples;
 use super::trainer::{self, Trainer};
 use super::trajectory::Trajectory;
-use super::{Event, HeldOutMetrics, Settings, Summary, environment, planning};
+use super::{Event, Late, Settings, Summary, tasks, text};
 use crate::error::{At, Result, ensure};
-use crate::model::step::State;
-use crate::model::{Architecture, Weights, pretrained};
-use crate::run::{self, Checkpoint, Checkpoints, Learner, RunFolder, Supervisor, Team, Training};
-use crate::shard::TransformerShape;
+use crate::files;
+use crate::model::pretrained::Source;
+use crate::run::sizing::{Line, Pool};
+use crate::run::{self, Checkpoint, Learner, Pod, RunFolder, Supervisor, Team, Training};
 
 /// What a run needs from the program that it is in.
 pub type Host<'a> = run::Host<'a, dyn FnMut(Event<'_>) + 'a>;
@@ -41,189 +42,160 @@ impl<'a> Host<'a> {
     }
 }
 
-/// The recipe's part of a checkpoint.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Progress {
-    pub(super) restart: u32,
-    /// The ledger numbers prompts in an order that these two decide.
-    seed: u64,
-    prompts_crc32c: u32,
-    pub(super) ledger: Ledger,
-    pub(super) held_out: Vec<HeldOutMetrics>,
-}
-
 /// Trains until a limit in `settings.stop` is met. Actors and shared memory go with the call.
+///
+/// When a device fails, it goes on from the last checkpoint on the others.
 pub fn train<'a>(settings: &'a Settings, mut host: Host<'a>) -> Result<Summary> {
-    let started = Instant::now();
     settings.check()?;
     settings.learner.device.apply_environment().at("learner.device")?;
-    if let [program, arguments @ ..] = &settings.actors.command[..] {
-        host = host.with_worker(move || {
-            let mut command = Command::new(program);
-            command.args(arguments);
-            command
-        });
+    if !settings.actors.command.is_empty() {
+        host = host.with_worker(|| run::command_of(&settings.actors.command));
     }
-    let saves = !settings.run_dir.as_os_str().is_empty();
-    ensure!(saves || !host.resume, "there is no run_dir to resume");
-    let folder = saves.then(|| RunFolder::open(&settings.run_dir, host.resume)).transpose()?;
+    ensure!(settings.saves() || !host.resume, "there is no run_dir to resume");
+    let (mut settings, seen) = (settings.clone(), Cell::new(0));
+    loop {
+        match attempt(&settings, &mut host, &seen) {
+            Err(error) if settings.saves() && !settings.pod.is_on() => {
+                let warning = host.recover(error, &mut settings.learner.device)?;
+                host.note(&warning);
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn attempt(settings: &Settings, host: &mut Host<'_>, seen: &Cell<u64>) -> Result<Summary> {
+    let (started, mut dated) = (Instant::now(), settings.clone());
+    let mut host: Host<'_> = host.lend(|observe| Box::new(observe) as _);
+    let folder = settings.saves().then(|| RunFolder::open(&settings.run_dir, host.resume));
+    let mut folder = folder.transpose()?;
     let checkpoint = if host.resume {
         Checkpoint::newest(&settings.run_dir, |text| host.note(&text))?
     } else {
         None
     };
 
+    // Llama 3.2 writes the date into every prompt, and a resumed run must find the same ones.
+    let day = RunFolder::kept(folder.as_ref(), "day", files::today())?;
+    dated.data.template.entry(files::DAY_VARIABLE.into()).or_insert(day.into());
+    let settings = &dated;
+
     let model = find_model(settings, &mut host)?;
-    let architecture = match checkpoint.as_ref().map(|it| &it.path).or(model.as_ref()) {
-        Some(folder) => Architecture::read(folder)?,
-        None => Architecture::new(&TransformerShape::default())?,
-    };
-    let dataset = Dataset::new(
-        environment::examples(settings, &architecture, model.as_deref())?,
-        settings.seed,
-    );
+    let architecture = architecture(settings, model.as_ref(), checkpoint.as_ref())?;
+    let text_folder = model.as_ref().map(Source::text_folder);
+    let dataset =
+        Dataset::new(tasks::examples(settings, &architecture, text_folder)?, settings.seed);
     if let leaked @ 1.. = dataset.leaked() {
         host.note(&format!("warning: {leaked} of the held-out prompts are in data.train too"));
     }
-    let mut progress = progress(settings, &dataset, checkpoint.as_ref())?;
-    if let Some(folder) = folder.as_ref().filter(|_| host.resume) {
-        progress.restart = folder.count_restart(progress.restart)?;
-        if checkpoint.is_none() {
-            host.note("warning: the run has no checkpoint, so it starts again from step 0");
+    let demonstrations = match settings.warm_start.data.as_os_str().is_empty() {
+        true => Vec::new(),
+        false => {
+            text::demonstrations(settings, &architecture, text_folder).at("warm_start.data")?
         }
-    }
-    let jobs = jobs(settings, &architecture, model.as_deref(), progress.restart)?;
-
-    let (devices, step_settings) =
-        planning::open_learner(settings, &architecture, |text| host.note(text))
-            .at("learner.device")?;
-    let parameters = architecture.shape().parameters(devices.mesh()).at("learner.device.mesh")?;
-    let checkpoints = folder.as_ref().map(|folder| {
-        let extras = model_files(&architecture, model.as_deref())?;
-        Checkpoints::new(folder.path(), &settings.checkpoint, parameters.clone(), extras)
-    });
-    let checkpoints = checkpoints.transpose()?;
-    let state = match (&checkpoint, model.as_ref().filter(|_| !settings.from_scratch)) {
-        (Some(checkpoint), _) => {
-            host.note(&format!("resuming from {}", checkpoint.path.display()));
-            checkpoint.load(&devices, &parameters)?
-        }
-        (None, Some(model)) => {
-            State::new(&devices, &parameters, Weights::load(&devices, &architecture, model)?)?
-        }
-        (None, None) => State::new(
-            &devices,
-            &parameters,
-            Weights::random(&devices, &architecture, settings.seed)?,
-        )?,
     };
+    let pinned = progress::pin(settings, &architecture, model.as_ref(), &demonstrations)?;
+    let mut progress = Progress::open(settings, &pinned, &dataset, checkpoint.as_ref())?;
+    let saved_restart = progress.restart;
+    if let Some(folder) = folder.as_mut().filter(|_| host.resume) {
+        progress.restart = folder.count_restart(saved_restart, checkpoint.as_ref())?;
+        host.note(&match &checkpoint {
+            Some(checkpoint) => format!("resuming from {}", checkpoint.path.display()),
+            None => "warning: the run has no checkpoint, so it starts again from step 0".into(),
+        });
+    }
+    let job = Job::new(settings, &architecture, model.as_ref(), progress.restart);
+    let jobs = job.local(&architecture)?;
+    let offer = settings
+        .remote
+        .is_on()
+        .then(|| job.offer(settings, RunFolder::id(folder.as_ref())?))
+        .transpose()?;
+    let samples = Samples::new(text_folder.filter(|_| settings.saves()).and_then(text::speller));
+
+    let pod = Pod::lead(
+        (&settings.pod, &settings.remote, &settings.run_dir),
+        checkpoint.as_ref(),
+        |text| host.note(text),
+    )?;
+    let parts = Parts::open(settings, (model, architecture, pinned), pod.as_ref(), &mut host)?;
+    let checkpoints = folder.as_ref().map(|folder| parts.checkpoints(folder)).transpose()?;
+    let (state, reference) = parts.start(&mut host, checkpoint.as_ref(), &demonstrations)?;
     let admission =
         Admission::new(settings, dataset.train.len(), state.version, progress.ledger.clone());
-    let spill = if saves { settings.run_dir.clone() } else { std::env::temp_dir() };
-    let learner = Learner::new(state, &spill)?;
+    let learner = Learner::new(state, &parts.spill(), pod)?;
 
-    let (count, platform) = (architecture.shape().parameter_count(), devices.client().platform());
-    host.note(&format!("compiling for {count} parameters on {platform}, mesh {}", devices.mesh()));
+    let Parts { devices, architecture, step_settings, parameters, .. } = &parts;
+    let count: usize = parameters.iter().map(|it| it.dims.iter().product::<usize>()).sum();
+    let (platform, mesh) = (devices.client().platform(), devices.mesh());
+    host.note(&format!("compiling for {count} trained parameters on {platform}, mesh {mesh}"));
     let supervisor = Supervisor::start(Team {
-        role: "actor",
+        role: job::ROLE,
         restarts: settings.actors.restarts,
+        // An actor's groups have a time-out.
+        silence_seconds: None,
         command: host.worker(&settings.learner.device, &settings.actors.device),
         jobs,
-        weights: learner.slots().path().to_owned(),
-        folder: spill,
+        weights: learner.slots().clone(),
+        folder: parts.spill(),
         record_bytes: Trajectory::max_record_bytes(settings.max_tokens())
             .max(256 + dataset.largest_bytes()),
+        timeline: folder.as_ref().map(RunFolder::timeline).unwrap_or_default(),
+        offer,
     })?;
-    let grpo = Grpo::new(&devices, &architecture, &step_settings)?;
-    let rollouts =
-        Rollouts::new(settings, architecture, dataset, supervisor, admission, progress.restart);
-    let recipe = Trainer::new(settings, host, grpo, rollouts, progress, folder);
+    let start = Line::start(pool(settings, platform), settings.batch.group_size, 4 * count);
+    folder.iter().try_for_each(|folder| folder.add_timing(&start))?;
+    let objective = Objective::new(devices, architecture, step_settings, Goal::Reward, reference)?;
+    let mut rollouts = Rollouts::new(
+        settings,
+        architecture.clone(),
+        dataset,
+        supervisor,
+        admission,
+        progress.restart,
+        seen,
+    );
+    if settings.saves() && settings.log.megabytes > 0 {
+        let backlog =
+            Backlog::open(&settings.run_dir, settings.log.megabytes, |text| host.note(text))?;
+        if let count @ 1.. = rollouts.keep_log(backlog, progress.log_position, saved_restart)? {
+            host.note(&format!("took {count} groups that had been played from the log"));
+        }
+    }
+    rollouts.count_rolled_back();
+    let recipe = Trainer::new(settings, host, objective, rollouts, progress, folder, samples);
     trainer::run(Training::new(recipe, learner, checkpoints, checkpoint), started)
 }
 
-fn find_model(settings: &Settings, host: &mut Host<'_>) -> Result<Option<PathBuf>> {
-    if settings.model.is_empty() {
-        return Ok(None);
-    }
-    let check = |folder: &Path| Architecture::read(folder).map(drop);
-    pretrained::locate(&settings.model, check, |progress| (host.observe)(Event::Download(progress)))
-        .map(Some)
+/// Runs a process of a pod other than the first, which [`train`]s, and returns the last version.
+pub fn follow(settings: &Settings, mut host: Host<'_>) -> Result<u64> {
+    settings.check()?;
+    settings.learner.device.apply_environment().at("learner.device")?;
+    let model = find_model(settings, &mut host)?;
+    let (pod, checkpoint) =
+        Pod::join((&settings.pod, &settings.remote, &settings.run_dir), |text| host.note(text))?;
+    let architecture = architecture(settings, model.as_ref(), checkpoint.as_ref())?;
+    let pinned = progress::pin(settings, &architecture, model.as_ref(), &[])?;
+    let parts = Parts::open(settings, (model, architecture, pinned), Some(&pod), &mut host)?;
+    let (state, reference) = parts.start(&mut host, checkpoint.as_ref(), &[])?;
+    pod.follow(state, &parts.parameters, &host.interrupted, || {
+        let Parts { devices, architecture, step_settings, .. } = &parts;
+        Ok(Objective::new(devices, architecture, step_settings, Goal::Reward, reference)?
+            .programs())
+    })
 }
 
-fn progress(
-    settings: &Settings,
-    dataset: &Dataset,
-    checkpoint: Option<&Checkpoint>,
-) -> Result<Progress> {
-    let (seed, prompts_crc32c) = (settings.seed, dataset.fingerprint());
-    let Some(checkpoint) = checkpoint else {
-        return Ok(Progress {
-            restart: 0,
-            seed,
-            prompts_crc32c,
-            ledger: Ledger::default(),
-            held_out: Vec::new(),
-        });
-    };
-    let saved: Progress = checkpoint.progress()?;
-    ensure!(
-        saved.seed == seed,
-        "seed was {} in the run to resume, and decides the order of its prompts",
-        saved.seed
-    );
-    ensure!(
-        saved.prompts_crc32c == prompts_crc32c,
-        "the prompts differ from those of the run to resume: restore task, data.train, data.system and own.prompts, \
-         or start a new run with model = {:?}",
-        checkpoint.path
-    );
-    Ok(saved)
-}
-
-fn jobs(
-    settings: &Settings,
-    architecture: &Architecture,
-    model: Option<&Path>,
-    restart: u32,
-) -> Result<Vec<serde_json::Value>> {
-    let actors = &settings.actors;
-    let devices_each = if actors.device.is_auto() {
-        actors.device.ids.len() / actors.count
-    } else {
-        let mesh = actors.device.model_mesh().at("actors.device")?;
-        architecture.shape().parameters(&mesh).at("actors.device.mesh")?;
-        mesh.devices()
-    };
-    let job = |actor: usize| {
-        let mut settings = settings.clone();
-        // An actor needs no paths, and one that is not UTF-8 could not be sent.
-        (settings.run_dir, settings.data.train, settings.data.held_out) = Default::default();
-        settings.actors.device.take_share(actor, actors.count, devices_each);
-        let job = Job {
-            settings,
-            config: architecture.config().clone(),
-            model: model.map(Path::to_owned),
-            restart,
-        };
-        serde_json::to_value(job).map_err(|error| crate::Error::invalid(error.to_string()))
-    };
-    (0..actors.count).map(job).collect()
-}
-
-fn model_files(
-    architecture: &Architecture,
-    model: Option<&Path>,
-) -> Result<Vec<(String, Vec<u8>)>> {
-    // transformers would round the weights to the type that the config names.
-    let mut config = architecture.config().clone();
-    for key in ["dtype", "torch_dtype"] {
-        config[key] = "float32".into();
+fn pool(settings: &Settings, platform: &str) -> Pool {
+    let Settings { actors, staleness, learner, .. } = settings;
+    Pool {
+        actors: actors.count,
+        slots: actors.sampler.slots,
+        bound: Some(staleness.bound),
+        waits: staleness.late == Late::Wait,
+        cores: crate::os::cores(),
+        learner_cores: learner.device.cores(platform),
+        actor_cores: actors.device.cores(platform),
+        local_actors: actors.count,
+        is_remote: settings.remote.is_on(),
     }
-    let mut files = vec![("config.json".to_owned(), format!("{config:#}\n").into_bytes())];
-    for name in pretrained::TEXT_FILES {
-        if let Some(path) = model.map(|folder| folder.join(name)).filter(|path| path.exists()) {
-            files.push((name.to_owned(), std::fs::read(&path).at(path.display())?));
-        }
-    }
-    Ok(files)
 }

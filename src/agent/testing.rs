@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::trajectory::Trajectory;
+use crate::model::pretrained::Source;
 use crate::model::{Architecture, Weights};
 use crate::spmd::{DeviceSettings, Devices};
 
@@ -21,8 +22,11 @@ impl Tiny {
 
     pub(super) fn from_folder(folder: PathBuf, mesh: &str) -> Self {
         let devices = DeviceSettings { mesh: mesh.into(), ..Default::default() }.open().unwrap();
-        let architecture = Architecture::read(&folder).unwrap();
-        let weights = Weights::load(&devices, &architecture, &folder).unwrap();
+        let source = Source::open(folder.to_str().unwrap(), |_| Ok(()), |_| {}).unwrap();
+        let mut architecture = source.architecture().clone();
+        architecture.has_value_head = folder.join("value_head.safetensors").exists();
+        let base = Weights::load(&devices, &architecture, &source.base).unwrap();
+        let weights = base.extended(&devices, &architecture, Some(&folder), 0).unwrap();
         Self { devices, architecture, weights, folder }
     }
 }

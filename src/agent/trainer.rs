@@ -3,27 +3,35 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::grpo::{Grpo, Statistics};
 use super::metrics::Tally;
+use super::objective::{Objective, Statistics};
+use super::progress::Progress;
 use super::rollouts::Rollouts;
-use super::setup::Progress;
-use super::trajectory::Finish;
+use super::samples::Samples;
+use super::trajectory::{Finish, Trajectory};
 use super::{Event, Host, Settings, StepMetrics, Stop, Summary};
-use crate::error::{Result, ensure};
-use crate::model::step::Input;
+use crate::error::{Error, ErrorKind, Result, ensure};
+use crate::model::feed::Feed;
+use crate::random::Random;
+use crate::run::sizing::{EPISODES_IN_A_LINE, EpisodeTiming, Line, StepTiming};
 use crate::run::{Busy, DOZE, Learner, Recipe, RecipeFiles, RunFolder, Step, Training};
+
+const WEIGHTS_SEEN_BY: u64 = 3;
 
 pub(super) struct Trainer<'a> {
     settings: &'a Settings,
     host: Host<'a>,
-    grpo: Grpo,
+    objective: Objective,
     rollouts: Rollouts<'a>,
     progress: Progress,
     folder: Option<RunFolder>,
+    samples: Samples,
     tally: Tally,
     /// When warm-up ended.
     origin: Instant,
     seconds_to_reward: Option<f64>,
+    /// A misspelt one would silently leave its reward the weight 1.
+    unseen_weights: Vec<&'a str>,
 }
 
 pub(super) fn run(mut training: Training<Trainer<'_>>, started: Instant) -> Result<Summary> {
@@ -38,19 +46,30 @@ pub(super) fn run(mut training: Training<Trainer<'_>>, started: Instant) -> Resu
             "actors.command did not ask for work within actors.group_timeout_seconds"
         );
     }
-    let warm_compiles = trainer.grpo.compiles();
+    let warm_compiles = trainer.objective.compiles();
     trainer.origin = Instant::now();
     trainer.evaluate(training.learner.published())?;
     let stop = training.run()?;
     let steps = training.learner.published();
     training.recipe.evaluate(steps)?;
     let checkpoint = training.prune()?;
+    let trainer = &mut training.recipe;
+    let stop = if trainer.is_interrupted() { Stop::Interrupted } else { stop };
+    if stop != Stop::Interrupted {
+        trainer.rollouts.supervisor.conclude();
+    }
+    let unused = trainer.rollouts.unused_records();
+    trainer.rollouts.admission.count_records("unused", unused);
 
     let Training { recipe: trainer, busy, .. } = &training;
     let Trainer { rollouts, tally, .. } = trainer;
-    let (ledger, compiles) = (rollouts.admission.ledger(), trainer.grpo.compiles());
+    let (ledger, compiles) = (rollouts.admission.ledger(), trainer.objective.compiles());
+    if stop == Stop::Limit && ledger.trained == 0 {
+        let message = format!("no group could be trained on; dropped: {:?}", ledger.dropped);
+        return Err(Error::new(ErrorKind::Training, message));
+    }
     Ok(Summary {
-        stop: if trainer.is_interrupted() { Stop::Interrupted } else { stop },
+        stop,
         learner_busy: busy.share(),
         seconds_to_reward: trainer.seconds_to_reward,
         final_reward: tally.recent_reward(),
@@ -63,6 +82,9 @@ pub(super) fn run(mut training: Training<Trainer<'_>>, started: Instant) -> Resu
         warm_up_seconds: (trainer.origin - started).as_secs_f64(),
         trained_groups: ledger.trained,
         dropped: ledger.dropped.clone(),
+        failed_episodes: ledger.failed_episodes.clone(),
+        replayed: ledger.replayed.clone(),
+        records: ledger.records.clone(),
         stale_by_length: ledger.stale_by_length.clone(),
         discarded_records: rollouts.discarded_records,
         held_out: trainer.progress.held_out.clone(),
@@ -74,22 +96,25 @@ impl<'a> Trainer<'a> {
     pub(super) fn new(
         settings: &'a Settings,
         host: Host<'a>,
-        grpo: Grpo,
+        objective: Objective,
         rollouts: Rollouts<'a>,
         progress: Progress,
         folder: Option<RunFolder>,
+        samples: Samples,
     ) -> Self {
         let (tally, origin) = (Tally::default(), Instant::now());
         Self {
             settings,
             host,
-            grpo,
+            objective,
             rollouts,
             progress,
             folder,
+            samples,
             tally,
             origin,
             seconds_to_reward: None,
+            unseen_weights: settings.environment.weights.keys().map(String::as_str).collect(),
         }
     }
 
@@ -109,7 +134,8 @@ impl<'a> Trainer<'a> {
 }
 
 impl Recipe for Trainer<'_> {
-    type Notes = StepMetrics;
+    /// With the sum and the count of the rewards, some episodes' timings, and the useless groups.
+    type Notes = (StepMetrics, (f64, usize), Vec<EpisodeTiming>, usize);
 
     fn is_interrupted(&self) -> bool {
         (self.host.interrupted)()
@@ -123,14 +149,23 @@ impl Recipe for Trainer<'_> {
         self.rollouts.admission.is_done().then_some(Stop::Limit)
     }
 
-    fn next_step(&mut self, version: u64) -> Result<Option<(Input, StepMetrics)>> {
+    fn next_step(&mut self, version: u64) -> Result<Option<(Feed, Self::Notes)>> {
         let Some(groups) = self.rollouts.admission.take_batch() else { return Ok(None) };
-        let batch = self.grpo.upload(&groups, version)?;
+        let batch = self.objective.pack(&groups, version)?;
         let episodes = || groups.iter().flat_map(|group| &group.episodes);
         let (count, staleness) =
             (episodes().count(), || groups.iter().map(|group| group.staleness));
+        let (prompts, mut rewards) = self.rollouts.admission.take_news();
+        rewards.extend(episodes());
+        if let Some(folder) = &self.folder {
+            self.samples.offer(folder, version + 1, episodes())?;
+        }
         let metrics = StepMetrics {
-            reward: episodes().filter_map(|episode| episode.reward).map(f64::from).sum::<f64>()
+            reward: rewards.mean(),
+            rewards: rewards.named_means(),
+            prompts,
+            waiting_groups: self.rollouts.admission.waiting_groups(),
+            sampled_tokens: episodes().map(Trajectory::sampled_tokens).sum::<usize>() as f64
                 / count as f64,
             learning_rate: self.settings.optimizer.rate(version),
             episodes: count,
@@ -142,7 +177,12 @@ impl Recipe for Trainer<'_> {
             max_staleness: staleness().max().unwrap_or(0),
             ..StepMetrics::default()
         };
-        Ok(Some((batch.input, metrics)))
+        let ((all, useless), mut random) =
+            (self.rollouts.admission.take_timings(), Random::new(version));
+        // One share for every step, or a step with many drops would have its slow ones thinned out.
+        let share = EPISODES_IN_A_LINE as f64 / self.settings.batch.groups as f64;
+        let timings = all.into_iter().filter(|_| random.uniform() < share).collect();
+        Ok(Some((batch.feed, (metrics, rewards.total, timings, useless))))
     }
 
     fn order(&mut self, learner: &Learner) -> Result<()> {
@@ -154,21 +194,33 @@ impl Recipe for Trainer<'_> {
     }
 
     fn collect(&mut self, timeout: Duration) -> Result<()> {
-        for death in self.rollouts.collect(timeout)? {
-            self.host.note(&format!("warning: actor {} died: {}", death.worker, death.cause));
-        }
+        let collected = self.rollouts.collect(timeout);
+        self.rollouts.notes.drain(..).for_each(|text| self.host.note(&text));
+        collected?;
         if let Some(evaluation) = self.rollouts.evaluation.take_if(|it| it.groups_left() == 0) {
             let metrics = evaluation.metrics();
             (self.host.observe)(Event::HeldOut(&metrics));
-            self.folder.as_mut().map(|folder| folder.record(&metrics)).transpose()?;
+            self.folder.iter_mut().try_for_each(|folder| folder.record("held_out", &metrics))?;
             self.progress.held_out.push(metrics);
         }
         Ok(())
     }
 
-    fn report(&mut self, step: &Step, metrics: StepMetrics, busy: &Busy) -> Result<()> {
-        self.tally.add(&metrics);
-        let Statistics { loss, entropy, mismatch, capped_share } = Statistics::new(&step.sums);
+    fn report(
+        &mut self,
+        step: &Step,
+        (metrics, rewards, episodes, useless): Self::Notes,
+        busy: &Busy,
+    ) -> Result<()> {
+        self.tally.add(rewards, metrics.max_staleness);
+        let Statistics { loss, entropy, mismatch, capped_share, clip_share, kl, value_loss } =
+            Statistics::new(&step.sums);
+        let (flow, timing) = self.rollouts.supervisor.flow(busy);
+        let [used, useless] =
+            [metrics.episodes, useless * self.settings.batch.group_size].map(|it| it as f32);
+        let timing = Line::Step(StepTiming { used, useless, episodes, ..timing });
+        self.folder.iter().try_for_each(|folder| folder.add_timing(&timing))?;
+        let ledger = self.rollouts.admission.ledger();
         let metrics = StepMetrics {
             step: step.version,
             planned_steps: self.rollouts.admission.planned_steps(),
@@ -180,14 +232,26 @@ impl Recipe for Trainer<'_> {
             entropy,
             mismatch,
             capped_share,
+            clip_share,
+            kl: (self.settings.loss.kl > 0.0).then_some(kl),
+            value_loss: self.settings.loss.method().has_value_head().then_some(value_loss),
+            flow,
+            replayed: ledger.replayed.clone(),
             step_seconds: (step.ended - step.started).as_secs_f64(),
             learner_busy: busy.share(),
-            dropped: self.rollouts.admission.ledger().dropped.clone(),
-            compiles: self.grpo.compiles(),
+            dropped: ledger.dropped.clone(),
+            failed_episodes: ledger.failed_episodes.clone(),
+            compiles: self.objective.compiles(),
             ..metrics
         };
+        self.unseen_weights.retain(|name| !metrics.rewards.contains_key(*name));
+        if step.version >= WEIGHTS_SEEN_BY || Some(step.version) == metrics.planned_steps {
+            for name in self.unseen_weights.drain(..) {
+                self.host.note(&format!("warning: environment.weights has `{name}`, and no episode has had that reward yet"));
+            }
+        }
         (self.host.observe)(Event::Step(&metrics));
-        self.folder.as_mut().map(|folder| folder.record(&metrics)).transpose()?;
+        self.folder.iter_mut().try_for_each(|folder| folder.record("train", &metrics))?;
         if step.version.is_multiple_of(self.settings.held_out.every_steps) {
             self.rollouts.evaluate(step.version);
         }
@@ -200,6 +264,7 @@ impl Recipe for Trainer<'_> {
             return Ok(None);
         }
         self.progress.ledger = self.rollouts.admission.ledger().clone();
+        self.progress.log_position = self.rollouts.log_position();
         Ok(Some(RecipeFiles::new(&self.progress)))
     }
 

@@ -1,8 +1,14 @@
 //! One episode.
 
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
 use crate::episode_record::{EpisodeRecord, Span};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::pjrt::as_bytes;
+use crate::run::sizing::EpisodeTiming;
 
 /// How an episode ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -12,6 +18,62 @@ pub(super) enum Finish {
     Complete,
     /// It ran into a limit of length.
     Length,
+}
+
+/// Why an environment lost an episode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Fault {
+    /// It said so, or its reply could not be used.
+    Error,
+    Timeout,
+    Crashed,
+    /// It printed something that is no reply.
+    Garbled,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Failure {
+    pub(super) reason: Fault,
+    pub(super) cause: String,
+}
+
+/// What an environment says of an episode beside its reward.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Notes {
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) rewards: BTreeMap<String, f32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) failure: Option<Failure>,
+    /// Only a group's first episode is timed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) timing: Option<EpisodeTiming>,
+    /// When a timed one reached the learner.
+    #[serde(skip)]
+    pub(super) arrived: Option<Instant>,
+}
+
+impl Fault {
+    pub(super) fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+impl Failure {
+    /// The cause ends up on a terminal, so it is kept short and free of control characters.
+    #[cfg(feature = "text")]
+    pub(super) fn new(reason: Fault, cause: &str) -> Self {
+        let cause = cause.chars().take(500).map(|it| if it.is_control() { ' ' } else { it });
+        Self { reason, cause: cause.collect() }
+    }
+}
+
+impl Notes {
+    pub(super) const MAX_REWARDS: usize = 32;
+    pub(super) const MAX_NAME_BYTES: usize = 64;
+    /// At worst JSON spends 6 bytes on one.
+    const MAX_BYTES: usize = Self::MAX_REWARDS * (6 * Self::MAX_NAME_BYTES + 32) + 256;
 }
 
 /// The tokens are kept as they were sampled; history is never tokenised again.
@@ -28,6 +90,7 @@ pub(super) struct Trajectory {
     pub(super) spans: Vec<Span>,
     /// The sampler's, for each token; zero outside the spans.
     pub(super) log_probabilities: Vec<f32>,
+    pub(super) notes: Notes,
 }
 
 impl Trajectory {
@@ -60,18 +123,34 @@ impl Trajectory {
         self.spans.iter().map(|span| span.length as usize).sum()
     }
 
+    /// The place after the last sampled token.
+    pub(super) fn sampled_end(&self) -> usize {
+        self.spans.last().map_or(0, |span| (span.start + span.length) as usize)
+    }
+
     pub(super) fn oldest_version(&self) -> Option<u64> {
         self.spans.iter().map(|span| span.version).min()
     }
 
+    /// Its way until now, if it was timed.
+    pub(super) fn timing(&self) -> Option<EpisodeTiming> {
+        Some(EpisodeTiming {
+            waiting: self.notes.arrived?.elapsed().as_secs_f32(),
+            ..self.notes.timing?
+        })
+    }
+
     /// The most bytes in the record of an episode of `tokens`.
     pub(super) fn max_record_bytes(tokens: usize) -> usize {
-        EpisodeRecord::bytes_for(tokens, tokens)
+        EpisodeRecord::bytes_for(tokens, tokens) + Notes::MAX_BYTES
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
         let Self { restart, group, member, reward, .. } = *self;
+        let has_notes = self.notes != Notes::default();
+        let notes = has_notes.then(|| serde_json::to_vec(&self.notes).expect("text and numbers"));
         let record = EpisodeRecord {
+            notes: &notes.unwrap_or_default(),
             restart,
             group,
             member,
@@ -89,7 +168,10 @@ impl Trajectory {
     pub(super) fn decode(bytes: &[u8]) -> Result<Self> {
         let record = EpisodeRecord::parse(bytes)?;
         let EpisodeRecord { restart, group, member, reward, log_probabilities, .. } = record;
+        let notes = (!record.notes.is_empty()).then(|| serde_json::from_slice(record.notes));
+        let unreadable = |_| Error::new(ErrorKind::Corrupt, "an episode's notes are not readable");
         Ok(Self {
+            notes: notes.transpose().map_err(unreadable)?.unwrap_or_default(),
             restart,
             group,
             member,

@@ -17,6 +17,8 @@ mod prompts;
 mod replace;
 #[cfg(feature = "toml")]
 mod settings;
+#[cfg(feature = "text")]
+mod table;
 mod text;
 
 #[cfg(feature = "pjrt")]
@@ -31,11 +33,13 @@ pub use paths::{cache_dir, expand_home};
 #[cfg(feature = "pjrt")]
 pub use progress::Progress;
 #[cfg(feature = "pjrt")]
+pub(crate) use prompts::{Columns, DAY_VARIABLE, today};
+#[cfg(feature = "pjrt")]
 pub use prompts::{Message, Prompt, read_prompts};
 #[cfg(feature = "pjrt")]
 pub(crate) use replace::{publish, replace};
 #[cfg(feature = "toml")]
 pub use settings::{read_settings, read_settings_over};
-#[cfg(feature = "text")]
+#[cfg(feature = "pjrt")]
 pub(crate) use text::place;
 pub use text::{Line, Lines, read_text};

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{JsonRecord, JsonRecords};
+use super::{JsonRecord, JsonRecords, place};
 use crate::error::{At, ensure};
 use crate::{Error, Result};
 
@@ -41,41 +41,110 @@ pub struct Prompt {
     pub answer: String,
 }
 
-/// Reads prompts from JSON Lines, or from one JSON array.
+/// Reads prompts from JSON Lines or one JSON array, and with the feature `text` from CSV.
 ///
 /// Each record has `prompt` (text, or chat messages) or `messages`, and `answer` (text or a
 /// number). Other fields are ignored.
 pub fn read_prompts(path: impl AsRef<Path>) -> Result<Vec<Prompt>> {
-    let mut records = JsonRecords::open(path)?;
-    let mut prompts = Vec::new();
-    while let Some(record) = records.next().transpose()? {
-        prompts.push(prompt(&record).map_err(|error| error.at(records.place(record.line)))?);
-    }
-    ensure!(
-        !prompts.is_empty(),
-        r#"{}: there are no prompts; write one a line, like {{"prompt": "2+3?", "answer": "5"}}"#,
-        records.name()
-    );
-    Ok(prompts)
+    let columns = Columns { prompt: "prompt", answer: "answer" };
+    columns.read(path.as_ref(), |record| {
+        let (messages, answer) = (columns.prompt(&record)?, columns.answer(&record)?);
+        Ok(Prompt { line: record.line, messages, answer })
+    })
 }
 
-fn prompt(record: &JsonRecord) -> Result<Prompt> {
-    // Tables exported as JSON write null for the columns that a row does not use.
-    let field = |name| record.fields.get(name).filter(|value| !value.is_null());
-    let absent = |name: &str, wanted| match record.fields.get(name) {
-        Some(_) => Error::invalid(format!("`{name}` is null; give it a value, or drop the record")),
-        None => record.missing(wanted),
-    };
-    let messages = match (field("prompt"), field("messages")) {
-        (Some(prompt), None) => messages(prompt).at("`prompt`")?,
-        (None, Some(chat)) => messages(chat).at("`messages`")?,
-        (Some(_), Some(_)) => {
-            return Err(Error::invalid("both `prompt` and `messages` are given; keep one"));
+/// The names of the fields that keepfed itself reads.
+#[derive(Clone, Copy)]
+pub(crate) struct Columns<'a> {
+    pub(crate) prompt: &'a str,
+    pub(crate) answer: &'a str,
+}
+
+impl Columns<'_> {
+    /// What `take` makes of each record of a file. Its errors get the record's line.
+    pub(crate) fn read<T>(
+        self,
+        path: &Path,
+        mut take: impl FnMut(JsonRecord) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let name = if path == "-" { "standard input".into() } else { path.to_string_lossy() };
+        let taken = self.records(path)?.map(|record| {
+            let record = record?;
+            let line = record.line;
+            take(record).at(place(&name, line))
+        });
+        let taken = taken.collect::<Result<Vec<_>>>()?;
+        ensure!(
+            !taken.is_empty(),
+            r#"{name}: there are no prompts; write one a line, like {{"prompt": "2+3?", "answer": "5"}}"#
+        );
+        Ok(taken)
+    }
+
+    /// A chat that the model is to go on with.
+    pub(crate) fn prompt(self, record: &JsonRecord) -> Result<Vec<Message>> {
+        let messages = self.chat(record)?;
+        ensure!(
+            messages.last().is_some_and(|last| last.role != "assistant"),
+            "the last message is the assistant's; remove it, since that turn is the model's to write"
+        );
+        Ok(messages)
+    }
+
+    pub(crate) fn chat(self, record: &JsonRecord) -> Result<Vec<Message>> {
+        let prompt = self.prompt;
+        match (field(record, prompt), field(record, "messages").filter(|_| prompt != "messages")) {
+            (Some(chat), None) => messages(chat).at(format_args!("`{prompt}`")),
+            (None, Some(chat)) => messages(chat).at("`messages`"),
+            (Some(chat), Some(_)) if prompt != "prompt" => {
+                messages(chat).at(format_args!("`{prompt}`"))
+            }
+            (Some(_), Some(_)) => {
+                Err(Error::invalid("both `prompt` and `messages` are given; keep one"))
+            }
+            (None, None) => Err(absent(record, prompt, &format!("`{prompt}` or `messages`"))),
         }
-        (None, None) => return Err(absent("prompt", "`prompt` or `messages`")),
-    };
-    let given = field("answer").ok_or_else(|| absent("answer", "`answer`"))?;
-    Ok(Prompt { line: record.line, messages, answer: answer(given).at("`answer`")? })
+    }
+
+    pub(crate) fn answer(self, record: &JsonRecord) -> Result<String> {
+        let name = format!("`{}`", self.answer);
+        answer(field(record, self.answer).ok_or_else(|| absent(record, self.answer, &name))?)
+            .at(name)
+    }
+
+    fn records(self, path: &Path) -> Result<Box<dyn Iterator<Item = Result<JsonRecord>>>> {
+        #[cfg(feature = "text")]
+        if is_table(path)? {
+            let known = [self.prompt, self.answer, "messages", "completion"];
+            return Ok(Box::new(super::table::read(path, &known)?.into_iter().map(Ok)));
+        }
+        Ok(Box::new(JsonRecords::open(path)?))
+    }
+}
+
+/// A name that ends in `json` says what it is. Any other file does by its first line.
+#[cfg(feature = "text")]
+fn is_table(path: &Path) -> Result<bool> {
+    let ending = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    if ending.contains("json") || !path.is_file() {
+        return Ok(false);
+    }
+    let first = super::Lines::open(path)?.next().transpose()?;
+    Ok(first.is_some_and(|line| !line.text.trim_start().starts_with(['{', '['])))
+}
+
+/// Tables have null for the columns that a row does not use.
+fn field<'a>(record: &'a JsonRecord, name: &str) -> Option<&'a Value> {
+    record.fields.get(name).filter(|value| !value.is_null())
+}
+
+fn absent(record: &JsonRecord, name: &str, wanted: &str) -> Error {
+    match record.fields.get(name) {
+        Some(_) => Error::invalid(format!(
+            "`{name}` is null or empty; give it a value, or drop the record"
+        )),
+        None => record.missing(wanted),
+    }
 }
 
 fn messages(value: &Value) -> Result<Vec<Message>> {
@@ -87,10 +156,6 @@ fn messages(value: &Value) -> Result<Vec<Message>> {
         other => return Err(wrong_type("text or a list of messages", other)),
     };
     ensure!(messages.iter().any(|message| !message.content.trim().is_empty()), "it is empty");
-    ensure!(
-        messages.last().is_some_and(|last| last.role != "assistant"),
-        "the last message is the assistant's; remove it, since that turn is the model's to write"
-    );
     Ok(messages)
 }
 
@@ -100,6 +165,10 @@ fn message(value: &Value) -> Result<Message> {
     };
     let role = role.trim().to_lowercase();
     ensure!(ROLES.contains(&&*role), "there is no role `{role:.40}`; use {}", ROLES.join(", "));
+    ensure!(
+        value["tool_calls"].as_array().is_none_or(Vec::is_empty),
+        "it has `tool_calls`; write them into `content`, as the model would"
+    );
     let content = match content {
         Value::String(text) => text.clone(),
         // OpenAI's form: a list of parts, each with a type.
@@ -138,4 +207,11 @@ fn wrong_type(expected: &str, found: &Value) -> Error {
         Value::Object(_) => "an object",
     };
     Error::invalid(format!("expected {expected}, and found {found}"))
+}
+
+/// The variable that fixes the date in a chat template.
+pub(crate) const DAY_VARIABLE: &str = "days_since_1970";
+
+pub(crate) fn today() -> u64 {
+    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / 86_400
 }

@@ -1,6 +1,7 @@
 //! A network's view of a game.
 
 use super::{Color, Game, Symmetry};
+use crate::host_kernels::{Path, bits_to_planes};
 
 pub(super) const HISTORY: usize = 8;
 
@@ -66,11 +67,6 @@ impl View {
         let (size, mut words) = (self.size, [0; 19 * 19]);
         assert_eq!(planes.len(), PLANES * size * size, "the planes of a {size}x{size} board");
         self.write_words(symmetry, &mut words);
-        for (bit, plane) in planes.chunks_mut(size * size).enumerate() {
-            plane
-                .iter_mut()
-                .zip(&words)
-                .for_each(|(value, word)| *value = (word >> bit & 1) as f32);
-        }
+        bits_to_planes(Path::fastest(), &words[..size * size], planes);
     }
 }

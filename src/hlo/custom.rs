@@ -1,23 +1,43 @@
 //! Kernels from outside the compiler, and gradients that are given by hand.
 
-use super::Pullback;
-use super::graph::{Gradient, Tensor};
+use std::rc::Rc;
+
+use super::graph::{Gradient, Kind, Node, Tensor};
+use super::{JointPullback, Pullback, list};
 use crate::Shape;
 
 /// Only its first input is printed, so the others can stand for what a gradient depends on.
 pub(super) const RESHAPE: &str = "reshape";
+pub(super) const CUSTOM_CALL: &str = "custom_call";
 
 impl<'g> Tensor<'g> {
-    /// Calls the kernel that is registered as `target`, on row-major arrays. It has no gradient.
+    /// Calls the host's kernel that is registered as `target`. It has no gradient.
     pub(crate) fn call(target: &str, operands: &[Self], dims: &[usize]) -> Self {
+        let result = Shape::new(operands[0].dtype(), dims);
+        Self::call_with(
+            target,
+            "api_version = 4 : i32, backend_config = {}",
+            operands,
+            vec![result],
+        )[0]
+    }
+
+    /// Calls `target` on row-major arrays, with more `attributes`. It has no gradient.
+    pub(crate) fn call_with(
+        target: &str,
+        attributes: &str,
+        operands: &[Self],
+        results: Vec<Shape>,
+    ) -> Vec<Self> {
         let details = format!(
-            "{{call_target_name = \"{target}\", api_version = 4 : i32, backend_config = {{}}, \
-             operand_layouts = [{}], result_layouts = [{}]}}",
-            super::list(operands.iter().map(|operand| row_major(operand.rank()))),
-            row_major(dims.len()),
+            "{{call_target_name = \"{target}\", {attributes}, operand_layouts = [{}], \
+             result_layouts = [{}]}}",
+            list(operands.iter().map(|operand| row_major(operand.rank()))),
+            list(results.iter().map(|result| row_major(result.dims().len()))),
         );
-        let shape = Shape::new(operands[0].dtype(), dims);
-        operands[0].graph.op("custom_call", operands, details, shape, Gradient::Undefined)
+        let kind = Kind::Op { name: CUSTOM_CALL, details, gradient: Gradient::Undefined };
+        let graph = operands[0].graph;
+        graph.push(Node { inputs: graph.values(operands), results, kind })
     }
 
     /// The same value, as a function of `inputs` whose gradient `rule` gives.
@@ -29,11 +49,29 @@ impl<'g> Tensor<'g> {
         let gradient = Gradient::rule(move |at| {
             rule(&Pullback { inputs: at.inputs[1..].to_vec(), wanted: at.wanted - 1, ..*at })
         });
+        self.as_function_of(inputs, gradient)
+    }
+
+    /// As [`Tensor::with_gradient`], with one call of `rule` for all `inputs`. Those that it only
+    /// needs to know go last, and get no cotangent.
+    pub(crate) fn with_gradients(
+        self,
+        inputs: &[Self],
+        rule: impl for<'a> Fn(&JointPullback<'a>) -> Vec<Option<Tensor<'a>>> + 'static,
+    ) -> Self {
+        let gradient = Gradient::Joint(Rc::new(move |at| {
+            let (inputs, wanted) = (at.inputs[1..].to_vec(), at.wanted[1..].to_vec());
+            [vec![None], rule(&JointPullback { inputs, wanted, cotangent: at.cotangent })].concat()
+        }));
+        self.as_function_of(inputs, gradient)
+    }
+
+    fn as_function_of(self, inputs: &[Self], gradient: Gradient) -> Self {
         let inputs = [&[self.stop_gradient()], inputs].concat();
         self.graph.op(RESHAPE, &inputs, String::new(), self.shape(), gradient)
     }
 }
 
 fn row_major(rank: usize) -> String {
-    format!("dense<[{}]> : tensor<{rank}xindex>", super::list((0..rank).rev()))
+    format!("dense<[{}]> : tensor<{rank}xindex>", list((0..rank).rev()))
 }

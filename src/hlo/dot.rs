@@ -1,7 +1,8 @@
 //! Matrix products.
 
 use super::graph::{Gradient, Tensor};
-use super::list;
+use super::host::host_dot;
+use super::{Pullback, list};
 use crate::{DType, Shape};
 
 pub(super) const DOT: &str = "dot_general";
@@ -16,19 +17,30 @@ impl<'g> Tensor<'g> {
     /// A product in einsum notation, such as `"ti,oi->to"`. Each letter stands in at least two
     /// of the three terms, and at most once in each.
     pub fn dot(self, other: Self, formula: &str) -> Self {
+        self.dot_as(self.dtype(), other, formula)
+    }
+
+    /// [`Tensor::dot`] with a result of `dtype`, which keeps the float32 sums of bfloat16 products.
+    pub(crate) fn dot_as(self, dtype: DType, other: Self, formula: &str) -> Self {
         let terms =
             formula.split_once("->").and_then(|(from, to)| Some((from.split_once(',')?, to)));
         let ((left, right), result) = terms.expect("a formula like ti,oi->to");
         // The product lists the left operand's own dimensions first; swapping may save a transpose.
         let right_leads = result.chars().find(|&it| left.contains(it) != right.contains(it));
         if right_leads.is_some_and(|letter| right.contains(letter)) {
-            other.ordered_dot(right, self, left, result)
+            other.ordered_dot(right, self, left, (result, dtype))
         } else {
-            self.ordered_dot(left, other, right, result)
+            self.ordered_dot(left, other, right, (result, dtype))
         }
     }
 
-    fn ordered_dot(self, left: &str, other: Self, right: &str, result: &str) -> Self {
+    fn ordered_dot(
+        self,
+        left: &str,
+        other: Self,
+        right: &str,
+        (result, dtype): (&str, DType),
+    ) -> Self {
         assert_eq!(self.dtype(), other.dtype(), "the operands of a product");
         assert_eq!((self.rank(), other.rank()), (left.len(), right.len()), "{left},{right}");
         let letters = |term: &str, keep: &dyn Fn(char) -> bool| -> String {
@@ -59,12 +71,25 @@ impl<'g> Tensor<'g> {
             precision(self.dtype()),
         );
         let formulas = [format!("{natural},{right}->{left}"), format!("{natural},{left}->{right}")];
-        let gradient = Gradient::rule(move |at| {
-            at.cotangent.dot(at.inputs[1 - at.wanted], &formulas[at.wanted])
-        });
-        let shape = Shape::new(self.dtype(), &dims);
-        self.graph
-            .op(DOT, &[self, other], details, shape, gradient)
-            .transpose(&places(result, &natural))
+        let rule = rule(formulas);
+        let product = match host_dot([self, other], [left, right], [&batch, &summed], &dims) {
+            Some(product) => product.with_gradient(&[self, other], rule),
+            None => self.graph.op(
+                DOT,
+                &[self, other],
+                details,
+                Shape::new(dtype, &dims),
+                Gradient::rule(rule),
+            ),
+        };
+        product.transpose(&places(result, &natural))
+    }
+}
+
+/// `formulas` take the cotangent and the other operand to each operand's gradient.
+fn rule(formulas: [String; 2]) -> impl for<'g> Fn(&Pullback<'g>) -> Tensor<'g> {
+    move |at| {
+        let other = at.inputs[1 - at.wanted];
+        at.cotangent.convert(other.dtype()).dot(other, &formulas[at.wanted])
     }
 }

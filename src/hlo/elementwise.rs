@@ -63,12 +63,12 @@ impl<'g> Tensor<'g> {
 
     /// The smaller of the two. At a tie the gradient goes to `self`.
     pub fn minimum(self, other: Self) -> Self {
-        let gradient = Gradient::rule(|at| {
-            let (first, zero) = (at.inputs[0].at_most(at.inputs[1]), at.cotangent.constant(0.0));
-            let choices = [at.cotangent, zero];
-            first.select(choices[at.wanted], choices[1 - at.wanted])
-        });
-        self.binary("minimum", other, gradient)
+        self.binary("minimum", other, choice_rule(0))
+    }
+
+    /// The larger of the two. At a tie the gradient goes to `self`.
+    pub fn maximum(self, other: Self) -> Self {
+        self.binary("maximum", other, choice_rule(1))
     }
 
     /// The same values as `dtype`.
@@ -157,6 +157,15 @@ operator!(Div, div, "divide", division_rule());
 operator!(BitAnd, bitand, "and", Gradient::Stop);
 operator!(BitXor, bitxor, "xor", Gradient::Stop);
 operator!(Shr, shr, "shift_right_logical", Gradient::Stop);
+
+/// The first input is chosen when `inputs[lesser]` is at most the other.
+fn choice_rule(lesser: usize) -> Gradient {
+    Gradient::rule(move |at| {
+        let choices = [at.cotangent, at.cotangent.constant(0.0)];
+        let is_first = at.inputs[lesser].at_most(at.inputs[1 - lesser]);
+        is_first.select(choices[at.wanted], choices[1 - at.wanted])
+    })
+}
 
 fn subtraction_rule() -> Gradient {
     Gradient::rule(|at| if at.wanted == 0 { at.cotangent } else { -at.cotangent })

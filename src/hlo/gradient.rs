@@ -12,6 +12,13 @@ pub(crate) struct Pullback<'g> {
     pub(crate) wanted: usize,
 }
 
+/// What a joint rule is given. It returns the cotangents of the `inputs`, at least those `wanted`.
+pub(crate) struct JointPullback<'g> {
+    pub(crate) inputs: Vec<Tensor<'g>>,
+    pub(crate) cotangent: Tensor<'g>,
+    pub(crate) wanted: Vec<bool>,
+}
+
 impl<'g> Tensor<'g> {
     /// The gradient of this scalar with respect to each of `variables`.
     ///
@@ -66,6 +73,11 @@ impl Graph {
                     };
                     (0..wanted.len()).map(|index| wanted[index].then(|| pull(index))).collect()
                 }
+                Kind::Op { gradient: Gradient::Joint(rule), .. } => rule(&JointPullback {
+                    inputs: self.tensors(&node.inputs),
+                    cotangent: given[0].expect("the only result's cotangent"),
+                    wanted,
+                }),
                 Kind::Scan(scan) => self.pull_back_scan(id, scan, &given, &wanted),
             };
             for (&input, cotangent) in node.inputs.iter().zip(pulled) {

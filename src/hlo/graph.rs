@@ -1,9 +1,11 @@
 //! The graph of operations, and handles to its values.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::gradient::Pullback;
+use super::gradient::{JointPullback, Pullback};
+use super::host::Origin;
 use super::scan::Scan;
 use crate::{DType, Shape};
 
@@ -15,6 +17,7 @@ pub(super) struct Value {
 }
 
 type Rule = dyn for<'g> Fn(&Pullback<'g>) -> Tensor<'g>;
+type JointRule = dyn for<'g> Fn(&JointPullback<'g>) -> Vec<Option<Tensor<'g>>>;
 
 /// What a gradient does when it reaches an operation.
 #[derive(Clone)]
@@ -24,6 +27,8 @@ pub(super) enum Gradient {
     /// Reaching it is a bug; a silent zero would hide that.
     Undefined,
     Rule(Rc<Rule>),
+    /// For inputs whose gradients share most of their work.
+    Joint(Rc<JointRule>),
 }
 
 impl Gradient {
@@ -58,6 +63,9 @@ pub struct Graph {
     /// The nodes of the program, then of each loop body that is being built.
     blocks: RefCell<Vec<Vec<usize>>>,
     pub(super) results: RefCell<Vec<Value>>,
+    pub(super) has_host_kernels: Cell<bool>,
+    /// By slice, and only with the host's kernels.
+    pub(super) origins: RefCell<BTreeMap<Value, Origin>>,
 }
 
 /// A value in a [`Graph`].
@@ -69,8 +77,8 @@ pub struct Tensor<'g> {
 
 impl Graph {
     pub(crate) fn new() -> Self {
-        let (nodes, results) = Default::default();
-        Self { nodes, blocks: RefCell::new(vec![Vec::new()]), results }
+        let (nodes, results, has_host_kernels, origins) = Default::default();
+        Self { nodes, blocks: RefCell::new(vec![Vec::new()]), results, has_host_kernels, origins }
     }
 
     /// Only what a result needs is printed.

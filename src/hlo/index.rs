@@ -48,6 +48,36 @@ impl<'g> Tensor<'g> {
         self.scatter(indices, entries, &replace)
     }
 
+    /// So many entries along the first dimension, from the scalar `start` on. A window that would
+    /// pass the end is moved back. It has no gradient.
+    pub(crate) fn window(self, start: Self, size: usize) -> Self {
+        let shape = Shape::new(self.dtype(), &[&[size], &self.dims()[1..]].concat());
+        let details = format!("{{slice_sizes = {}}}", integers(shape.dims().iter().copied()));
+        let inputs = [vec![self], self.corner(start)].concat();
+        self.graph.op("dynamic_slice", &inputs, details, shape, Gradient::Undefined)
+    }
+
+    /// This array with `part` in the place of [`Tensor::window`].
+    pub(crate) fn with_window(self, start: Self, part: Self) -> Self {
+        let inputs = [vec![self, part], self.corner(start)].concat();
+        self.graph.op(
+            "dynamic_update_slice",
+            &inputs,
+            String::new(),
+            self.shape(),
+            Gradient::Undefined,
+        )
+    }
+
+    /// This array with `term` added to a [`Tensor::window`].
+    pub(crate) fn add_to_window(self, start: Self, term: Self) -> Self {
+        self.with_window(start, self.window(start, term.dims()[0]) + term)
+    }
+
+    fn corner(self, start: Self) -> Vec<Self> {
+        [vec![start], vec![start.constant(0.0); self.rank() - 1]].concat()
+    }
+
     fn scatter(self, indices: Self, entries: Self, region: &str) -> Self {
         let (places, depth) = indices.places_and_depth();
         assert_eq!(entries.dims(), [&places, &self.dims()[depth..]].concat(), "scattered entries");

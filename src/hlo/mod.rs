@@ -11,13 +11,14 @@ mod dot;
 mod elementwise;
 mod gradient;
 mod graph;
+mod host;
 mod index;
 mod layout;
 mod print;
 mod reduce;
 mod scan;
 
-use gradient::Pullback;
+use gradient::{JointPullback, Pullback};
 pub use graph::{Graph, Tensor};
 pub(crate) use print::list;
 pub use scan::Keep;

@@ -64,11 +64,11 @@ impl Graph {
                 Kind::Op { name, details, .. } => {
                     let operands = if *name == RESHAPE { &node.inputs[..1] } else { &node.inputs };
                     lines.push(format!(
-                        "{} = \"stablehlo.{name}\"({}) {details} : ({}) -> {}",
-                        Value { node: id, result: 0 },
+                        "{} = \"stablehlo.{name}\"({}) {details} : ({}) -> ({})",
+                        list((0..node.results.len()).map(|result| Value { node: id, result })),
                         list(operands),
                         list(operands.iter().map(|&input| self.tensor(input).shape())),
-                        node.results[0],
+                        list(&node.results),
                     ));
                 }
                 Kind::Scan(scan) => self.print_scan(lines, id, &node, scan),

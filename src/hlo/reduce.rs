@@ -1,12 +1,23 @@
 //! Reductions.
 
 use super::graph::{Gradient, Tensor};
+use super::host::host_reduce;
 use super::print::{combiner, integers};
+use crate::host_kernels::reduction::{MAXIMUM, SUM};
 use crate::{DType, Shape};
 
 impl<'g> Tensor<'g> {
     /// The sum over the dimensions `over`, which are removed.
     pub fn sum(self, over: &[usize]) -> Self {
+        if let Some((&last, others)) = over.split_last()
+            && last + 1 == self.rank()
+            && let Some(sums) = host_reduce(self, SUM)
+        {
+            let sums = sums.with_gradient(&[self], move |at| {
+                at.cotangent.unsqueeze(last).broadcast(&at.inputs[0].dims())
+            });
+            return sums.sum(others);
+        }
         let summed = over.to_vec();
         let gradient = Gradient::rule(move |at| {
             let dims = at.inputs[0].dims();
@@ -32,7 +43,11 @@ impl<'g> Tensor<'g> {
     /// stop the gradient first.
     pub fn row_max(self) -> Self {
         let last = self.rank() - 1;
-        self.reduce("maximum", f64::NEG_INFINITY, &[last], Gradient::Undefined).unsqueeze(last)
+        host_reduce(self, MAXIMUM)
+            .unwrap_or_else(|| {
+                self.reduce("maximum", f64::NEG_INFINITY, &[last], Gradient::Undefined)
+            })
+            .unsqueeze(last)
     }
 
     /// The softmax over the last dimension.

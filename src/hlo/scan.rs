@@ -3,16 +3,18 @@
 use std::collections::BTreeSet;
 
 use super::collective::REDUCE_SCATTER;
+use super::custom::CUSTOM_CALL;
 use super::dot::DOT;
 use super::graph::{Graph, Kind, Node, Tensor, Value};
+use super::host::Origin;
 use crate::{DType, Shape};
 
 /// What a loop stores in each turn for its gradient, beside the carried values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Keep {
-    /// The results of matrix products, of their sums over devices, and of inner loops. The rest
-    /// is cheap to redo.
+    /// The results of matrix products, of their sums over devices, and of kernels and inner loops.
+    /// The rest is cheap to redo.
     Products,
     /// Nothing: the gradient runs the whole body again.
     Nothing,
@@ -56,25 +58,19 @@ impl Graph {
         keep: Keep,
         body: impl FnOnce(&[Tensor<'g>], &[Tensor<'g>]) -> Vec<Tensor<'g>>,
     ) -> Vec<Tensor<'g>> {
-        let scan = self.build_scan(first, stacks, Some(keep), body);
-        let turns = self.scalar(DType::I32, scan.length as f64);
-        self.push_scan(scan, first, stacks, turns)
-    }
-
-    /// Calls `body` on each slice of `stacks`, and stacks what it returns. The gradient runs the
-    /// body again, so only one slice's intermediate values exist at a time.
-    pub fn map<'g>(
-        &'g self,
-        stacks: &[Tensor<'g>],
-        body: impl FnOnce(&[Tensor<'g>]) -> Tensor<'g>,
-    ) -> Tensor<'g> {
-        let mut outputs = Vec::new();
-        let scan = self.build_scan(&[], stacks, Some(Keep::Nothing), |_, slices| {
-            outputs = self.values(&[body(slices)]);
-            Vec::new()
+        let length = stacks[0].dims()[0];
+        let (counter, turns) =
+            (self.iota(DType::U32, &[length], 0), self.scalar(DType::I32, length as f64));
+        let wholes = Vec::from_iter(stacks.iter().map(|stack| stack.stop_gradient().value));
+        let stacks = [stacks, &[counter][..usize::from(self.has_host_kernels())]].concat();
+        let scan = self.build_scan(first, &stacks, Some(keep), |carried, slices| {
+            let (slices, index) = slices.split_at(wholes.len());
+            for ((slice, &stack), index) in slices.iter().zip(&wholes).zip(index.iter().cycle()) {
+                self.origins.borrow_mut().insert(slice.value, Origin { stack, index: index.value });
+            }
+            body(carried, slices)
         });
-        let turns = self.scalar(DType::I32, scan.length as f64);
-        self.push_scan(Scan { outputs, ..scan }, &[], stacks, turns)[0]
+        self.push_scan(scan, first, &stacks, turns)
     }
 
     /// As [`Graph::scan`], over only the first `turns` slices. The loop itself has no gradient,
@@ -87,6 +83,31 @@ impl Graph {
         body: impl FnOnce(&[Tensor<'g>], &[Tensor<'g>]) -> Vec<Tensor<'g>>,
     ) -> Vec<Tensor<'g>> {
         self.push_scan(self.build_scan(first, stacks, None, body), first, stacks, turns)
+    }
+
+    /// Calls `body(turn, carried)` for each `turn` below `turns`, an unsigned scalar of at most
+    /// `most`. It has no gradient.
+    pub(crate) fn repeat<'g, const N: usize>(
+        &'g self,
+        (turns, most): (Tensor<'g>, usize),
+        first: [Tensor<'g>; N],
+        body: impl FnOnce(Tensor<'g>, [Tensor<'g>; N]) -> [Tensor<'g>; N],
+    ) -> [Tensor<'g>; N] {
+        let (turns, counter) = (turns.convert(DType::I32), self.iota(DType::U32, &[most], 0));
+        let last = self.scan_first(turns, &first, &[counter], |carried, turn| {
+            body(turn[0], std::array::from_fn(|at| carried[at])).into()
+        });
+        std::array::from_fn(|at| last[at])
+    }
+
+    /// [`Graph::repeat`] for a number of turns that is known.
+    pub(crate) fn count_to<'g, const N: usize>(
+        &'g self,
+        turns: usize,
+        first: [Tensor<'g>; N],
+        body: impl FnOnce(Tensor<'g>, [Tensor<'g>; N]) -> [Tensor<'g>; N],
+    ) -> [Tensor<'g>; N] {
+        self.repeat((self.scalar(DType::U32, turns as f64), turns), first, body)
     }
 
     fn build_scan<'g>(
@@ -167,6 +188,7 @@ impl Graph {
         wanted: &[bool],
     ) -> Vec<Option<Tensor<'g>>> {
         let keep = forward.keep.expect("this loop has no gradient");
+        assert!(given[forward.carried.len()..].iter().all(Option::is_none), "a second derivative");
         let inputs = self.node(id).inputs.clone();
         let (carries, slices) = (forward.carried.len(), forward.slices.len());
         let is_float = |&index: &usize| self.tensor(inputs[index]).dtype().is_float();
@@ -182,25 +204,19 @@ impl Graph {
         let mut first: Vec<_> =
             flowing.iter().map(|&index| given[index].unwrap_or_else(|| zeros(index))).collect();
         first.extend(summed.iter().map(|&index| zeros(index)));
-        let (seeded, seed_stacks): (Vec<Value>, Vec<_>) =
-            (forward.outputs.iter().zip(&given[carries..]))
-                .filter_map(|(&output, &stack)| Some((output, stack?)))
-                .unzip();
-        let (pullback, (carried, seed_slices, mut next)) = self.in_block(|| {
+        let (pullback, (carried, mut next)) = self.in_block(|| {
             let carried: Vec<_> = first.iter().map(|it| self.parameter(it.shape())).collect();
-            let seed_slices: Vec<_> = seed_stacks.iter().map(|&it| self.slice_of(it)).collect();
             let seeds: Vec<_> = flowing
                 .iter()
                 .zip(&carried)
                 .map(|(&index, &seed)| (forward.next[index], seed))
-                .chain(seeded.into_iter().zip(seed_slices.iter().copied()))
                 .collect();
             let variables: Vec<_> = places.iter().map(|&index| inside[index]).collect();
             let mut pulled = self.pull_back(&forward.body, &seeds, &variables);
             for (term, &sum) in pulled.iter_mut().zip(&carried).skip(flowing.len()) {
                 *term = sum + *term;
             }
-            (self.values(&carried), self.values(&seed_slices), self.values(&pulled))
+            (self.values(&carried), self.values(&pulled))
         });
 
         let body = [&forward.body[..], &pullback].concat();
@@ -208,7 +224,7 @@ impl Graph {
         let from_forward = |value: Value| {
             let costly = matches!(
                 self.node(value.node).kind,
-                Kind::Op { name: DOT | REDUCE_SCATTER, .. } | Kind::Scan(_)
+                Kind::Op { name: DOT | REDUCE_SCATTER | CUSTOM_CALL, .. } | Kind::Scan(_)
             );
             bound.contains(&value)
                 || keep == Keep::Products && costly && forward.body.contains(&value.node)
@@ -221,8 +237,7 @@ impl Graph {
                 Some(index) => self.tensor(inputs[carries + index]),
                 None => self.add_output(id, value, forward.length),
             };
-        let stacks: Vec<_> = residuals.iter().map(stack_of).chain(seed_stacks).collect();
-        let residuals = [residuals, seed_slices].concat();
+        let stacks: Vec<_> = residuals.iter().map(stack_of).collect();
         let outputs = next.split_off(carried.len());
         let (length, reverse) = (forward.length, !forward.reverse);
         let backward =

@@ -26,7 +26,6 @@ mod node;
 mod root;
 mod select;
 mod settings;
-mod softmax;
 mod tree;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::arena::Arena;
-use super::softmax::softmax;
+use crate::host_kernels::{Path, masked_softmax};
 
 /// `N` in the low half, and the simulations in flight in the high one.
 const COUNTS: usize = 0;
@@ -168,13 +168,21 @@ impl<'a> Node<'a> {
     /// Gives the moves the softmax of their `logits`, which are not NaN.
     pub(super) fn set_priors(self, logits: &[f32], odds: &mut Vec<f32>) {
         let moves = self.moves();
-        odds.clear();
-        odds.extend(moves.iter().map(|word| logits[Move::of(word).action()]));
-        softmax(odds);
+        masked_softmax(
+            Path::fastest(),
+            logits,
+            moves.iter().map(|word| Move::of(word).action()),
+            odds,
+        );
         for (word, &prior) in moves.iter().zip(&*odds) {
             word.store(Move::of(word).with_prior(prior).0, Relaxed);
         }
         best_first(moves);
+    }
+
+    /// How many children it has. Another thread may be adding one.
+    pub(super) fn child_count(self) -> usize {
+        ((self.words[CHILDREN].load(Relaxed) & !BUSY) >> 32) as usize
     }
 
     /// The children, newest first, and the best untried move unless one is just being tried.

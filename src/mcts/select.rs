@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::node::{Move, Node, State};
 use super::{Batch, Exploration, FirstPlay, Game, Settings, Tree};
 use crate::error::{Error, ErrorKind, Result, ensure};
+use crate::host_kernels::Path;
+use crate::host_kernels::puct::{Child, Rule};
 
 /// Where a descent ended.
 enum End {
@@ -179,7 +181,7 @@ impl<G: Game> Tree<G> {
         cached.inspect(|&value| self.open(node, value)).map_or(End::Leaf, End::Known)
     }
 
-    fn best_child<'a>(&self, node: Node<'a>) -> Result<Node<'a>, End> {
+    fn best_child<'a>(&'a self, node: Node<'a>) -> Result<Node<'a>, End> {
         let Settings { c_puct, virtual_loss, first_play, .. } = self.settings;
         let reach = c_puct * (node.counts().0.max(1) as f32).sqrt();
         let first_play = match first_play {
@@ -187,24 +189,21 @@ impl<G: Game> Tree<G> {
             FirstPlay::Reduction(reduction) => -node.mean().unwrap_or(0.0) - reduction,
         };
         let (children, untried) = node.children();
-        let mut best = (untried.map_or(f32::MIN, |edge| first_play + reach * edge.prior()), None);
-        for child in children {
+        let floor = untried.map_or(f32::MIN, |edge| first_play + reach * edge.prior());
+        let children = children.map(|child| {
             let (visits, in_flight) = child.counts();
-            let (loss, in_flight) =
-                virtual_loss.map_or((0.0, 0.0), |loss| (loss, in_flight as f32));
-            let count = visits as f32 + in_flight;
-            let mean = if count > 0.0 {
-                (child.value_sum() - loss * in_flight) / count
-            } else {
-                first_play
-            };
-            let score = mean + reach * child.edge().prior() / (1.0 + count);
-            // At a tie the older child wins, which has the higher prior.
-            if score >= best.0 {
-                best = (score, Some(child));
+            Child {
+                visits: visits as f32,
+                in_flight: if virtual_loss.is_some() { in_flight as f32 } else { 0.0 },
+                value_sum: child.value_sum(),
+                prior: child.edge().prior(),
+                id: child.address,
             }
-        }
-        best.1.map_or_else(|| node.add_child(), Ok).map_err(|is_full| {
+        });
+        // At a tie the older child wins, which has the higher prior.
+        let rule = Rule { reach, first_play, loss: virtual_loss.unwrap_or(0.0) };
+        let best = rule.best(Path::fastest(), floor, node.child_count(), children);
+        best.map_or_else(|| node.add_child(), |address| Ok(self.node(address))).map_err(|is_full| {
             self.is_full.fetch_or(is_full, Relaxed);
             if is_full { End::Stop } else { End::Collision }
         })

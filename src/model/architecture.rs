@@ -5,9 +5,10 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::Lora;
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
-use crate::shard::{Mesh, TransformerShape};
+use crate::shard::{Mesh, Parameter, Spec, TransformerShape};
 
 /// What a transformer computes, apart from its weights.
 #[derive(Clone, Debug)]
@@ -17,14 +18,35 @@ pub struct Architecture {
     /// Radians per position, for each pair of a head's elements.
     pub(super) frequencies: Vec<f64>,
     config: Value,
+    pub(crate) lora: Option<Lora>,
+    /// Whether it also estimates the reward that is to come.
+    pub(crate) has_value_head: bool,
+}
+
+/// An architecture's parameters on a mesh. Programs take the frozen ones first.
+pub(crate) struct Parameters {
+    pub(crate) frozen: Vec<Parameter>,
+    pub(crate) trained: Vec<Parameter>,
+}
+
+impl Parameters {
+    pub(crate) fn all(self) -> Vec<Parameter> {
+        [self.frozen, self.trained].concat()
+    }
 }
 
 impl Architecture {
-    /// A Llama model of `shape`, with rotary base 10,000.
+    /// A model of `shape`, with rotary base 10,000.
     pub fn new(shape: &TransformerShape) -> Result<Self> {
+        let family = match (shape.head_biases, shape.head_norms) {
+            (false, false) => "Llama",
+            (true, false) => "Qwen2",
+            (false, true) => "Qwen3",
+            (true, true) => return Err(Error::invalid("no family has head biases and head norms")),
+        };
         Self::from_config(json!({
-            "architectures": ["LlamaForCausalLM"],
-            "model_type": "llama",
+            "architectures": [format!("{family}ForCausalLM")],
+            "model_type": family.to_lowercase(),
             "vocab_size": shape.vocabulary,
             "hidden_size": shape.hidden,
             "intermediate_size": shape.intermediate,
@@ -59,14 +81,39 @@ impl Architecture {
         })
     }
 
+    pub(crate) fn parameters(&self, mesh: &Mesh) -> Result<Parameters> {
+        let (mut frozen, mut trained) = (Vec::new(), self.shape.parameters(mesh)?);
+        if let Some(lora) = &self.lora {
+            let pairs = trained.iter().filter_map(|it| lora.pair(it)).flatten().collect();
+            frozen = std::mem::replace(&mut trained, pairs);
+        }
+        if self.has_value_head {
+            let head = [("value_head.weight", self.shape.hidden), ("value_head.bias", 1)];
+            trained.extend(head.map(|(name, size)| Parameter {
+                name: name.into(),
+                dims: vec![size],
+                spec: Spec::default(),
+            }));
+        }
+        Ok(Parameters { frozen, trained })
+    }
+
     pub(crate) fn config(&self) -> &Value {
         &self.config
     }
 
     pub(crate) fn from_config(config: Value) -> Result<Self> {
-        ensure!(config["model_type"].is_string(), "there is no model_type");
+        let family = config["model_type"].as_str();
+        let family = family.ok_or_else(|| Error::invalid("there is no model_type"))?;
+        if !["llama", "qwen2", "qwen3"].contains(&family) {
+            return Err(unsupported("model_type", &config["model_type"], "llama, qwen2 and qwen3"));
+        }
+        let mut layer_types = config["layer_types"].as_array().into_iter().flatten();
+        if let Some(kind) = layer_types.find(|&kind| kind != "full_attention") {
+            return Err(unsupported("layer type", kind, "full attention"));
+        }
         for (key, supported) in [
-            ("model_type", json!("llama")),
+            ("use_sliding_window", json!(false)),
             ("hidden_act", json!("silu")),
             ("attention_bias", json!(false)),
             ("mlp_bias", json!(false)),
@@ -83,6 +130,7 @@ impl Architecture {
             field(&config, key, default, |value| usize::try_from(value.as_u64()?).ok())
         };
         let (hidden, heads) = (size("hidden_size", None)?, size("num_attention_heads", None)?);
+        let usual_head_size = if family == "qwen3" { 128 } else { hidden / heads.max(1) };
         let shape = TransformerShape {
             vocabulary: size("vocab_size", None)?,
             hidden,
@@ -90,15 +138,22 @@ impl Architecture {
             layers: size("num_hidden_layers", None)?,
             heads,
             kv_heads: size("num_key_value_heads", Some(heads))?,
-            head_size: size("head_dim", Some(hidden / heads.max(1)))?,
+            head_size: size("head_dim", Some(usual_head_size))?,
             tied: field(&config, "tie_word_embeddings", Some(false), Value::as_bool)?,
+            head_biases: family == "qwen2",
+            head_norms: family == "qwen3",
         };
         shape.parameters(&Mesh::default())?;
+        // Padding is zero, and its gradient goes through this to the power -1.5, in float32.
+        let norm_epsilon = positive(&config, "rms_norm_eps", Some(1e-6))?;
+        ensure!(norm_epsilon >= 1e-20, "rms_norm_eps is {norm_epsilon:e}; give at least 1e-20");
         Ok(Self {
-            norm_epsilon: positive(&config, "rms_norm_eps", Some(1e-6))?,
+            norm_epsilon,
             frequencies: frequencies(&config, shape.head_size)?,
             shape,
             config,
+            lora: None,
+            has_value_head: false,
         })
     }
 }

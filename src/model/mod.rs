@@ -1,6 +1,9 @@
-//! The Llama-family transformer with its sampler and scorer, the Go network, and their optimisers.
+//! The transformer of the Llama and Qwen families with its sampler and scorer, the Go network, and their optimisers.
 
+pub(crate) mod adapter;
 mod architecture;
+pub(crate) mod export;
+pub(crate) mod feed;
 mod optimizer;
 pub(crate) mod packed;
 pub mod pretrained;
@@ -12,7 +15,9 @@ pub(crate) mod tower;
 pub(crate) mod transformer;
 pub(crate) mod weights;
 
+pub use adapter::Lora;
 pub use architecture::Architecture;
+pub(crate) use architecture::Parameters;
 pub use optimizer::AdamW;
 pub(crate) use optimizer::Optimizer;
 pub use sampler::{Sampled, Sampler, SamplerSettings, Slot};

@@ -47,9 +47,13 @@ impl AdamW {
     }
 
     /// What changes from step to step goes in as data, so that nothing compiles again.
-    pub(crate) fn schedule(&self, version: u64) -> [f32; 3] {
-        let unbias = |beta: f64| 1.0 / (1.0 - beta.powf((version + 1) as f64));
-        [self.rate(version), unbias(self.beta1), unbias(self.beta2)].map(|value| value as f32)
+    pub(crate) fn schedule(&self, version: u64, updates: usize) -> Vec<[f32; 3]> {
+        let entry = |update: u64| {
+            let count = version * updates as u64 + update;
+            let unbias = |beta: f64| 1.0 / (1.0 - beta.powf(count as f64));
+            [self.rate(version), unbias(self.beta1), unbias(self.beta2)].map(|value| value as f32)
+        };
+        (1..=updates as u64).map(entry).collect()
     }
 
     pub(crate) fn check(&self) -> Result<()> {

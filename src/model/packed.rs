@@ -2,13 +2,13 @@
 
 use super::transformer::Transformer;
 use crate::DType;
-use crate::device_kernels::Distribution;
+use crate::device_kernels::{Attention, Likelihood};
 use crate::error::Result;
 use crate::hlo::{Keep, Tensor};
 use crate::pack::{Buckets, Options, Rows};
 use crate::pjrt::as_bytes;
 use crate::shard::{DATA, FSDP, Mesh, Spec, TransformerShape};
-use crate::spmd::{Array, Devices, Layout};
+use crate::spmd::Layout;
 
 /// The axes that share out a batch's rows.
 pub(crate) const ROW_AXES: [&str; 2] = [DATA, FSDP];
@@ -34,38 +34,115 @@ pub(crate) fn column(dtype: DType, dims: &[usize]) -> Layout {
     Layout::new(dtype, dims, Spec::new(&spec))
 }
 
-/// Uploads the token columns of `rows`, as arrays of `dims` with padding after them.
-pub(crate) fn upload<'e>(
-    devices: &Devices,
+/// Hands `take` each token column of `rows`, as an array of `dims` with padding after them.
+pub(crate) fn token_columns<'e, T>(
     rows: &Rows<'_>,
     dims: &[usize],
     episode: impl Fn(usize) -> &'e [u32] + Copy,
-) -> Result<Vec<Array>> {
-    let layout = column(DType::U32, dims);
-    let mut ids = vec![0; layout.shape().elements()];
-    let mut upload = |write: &dyn Fn(&mut [u32]) -> Result<()>| {
+    take: impl Fn(&[u8]) -> Result<T>,
+) -> Result<Vec<T>> {
+    let mut ids = vec![0; dims.iter().product()];
+    let mut column = |write: &dyn Fn(&mut [u32]) -> Result<()>| {
         write(&mut ids[..rows.elements()])?;
-        devices.scatter(&layout, as_bytes(&ids))
+        take(as_bytes(&ids))
     };
     Ok(vec![
-        upload(&|ids| rows.write_tokens(ids, 0, episode))?,
-        upload(&|ids| rows.write_targets(ids, 0, episode))?,
-        upload(&|ids| rows.write_segments(ids))?,
-        upload(&|ids| rows.write_positions(ids))?,
+        column(&|ids| rows.write_tokens(ids, 0, episode))?,
+        column(&|ids| rows.write_targets(ids, 0, episode))?,
+        column(&|ids| rows.write_segments(ids))?,
+        column(&|ids| rows.write_positions(ids))?,
     ])
 }
 
-/// The distribution at each position of the token `columns`, and its target's log-probability.
-pub(crate) fn predict<'g>(
-    model: &Transformer<'_, 'g>,
-    columns: &[Tensor<'g>],
-    temperature: f64,
-    keep: Keep,
-) -> (Distribution<'g>, Tensor<'g>) {
-    let [tokens, targets, segments, positions] =
-        columns[..TOKEN_COLUMNS].try_into().expect("the token columns");
-    let logits = model.packed_logits(tokens, segments, positions, keep);
-    let distribution = Distribution::new(model.map, logits, temperature);
-    let log_probabilities = distribution.log_probability(targets);
-    (distribution, log_probabilities)
+/// How the model goes over packed rows.
+#[derive(Clone, Copy)]
+pub(crate) struct Pass {
+    pub(crate) temperature: f64,
+    pub(crate) keep: Keep,
+    pub(crate) attention: Attention,
+}
+
+impl Pass {
+    /// The last layer's output, and the targets' likelihood wherever `counts` is true.
+    pub(crate) fn predict<'g>(
+        self,
+        model: &Transformer<'_, 'g>,
+        columns: &[Tensor<'g>],
+        counts: Tensor<'g>,
+    ) -> (Tensor<'g>, Likelihood<'g>) {
+        let [tokens, targets, _, positions] =
+            columns[..TOKEN_COLUMNS].try_into().expect("the token columns");
+        let stream =
+            model.packed_stream([tokens, is_real(columns), positions], self.attention, self.keep);
+        let [hidden, table] = model.logit_factors(stream);
+        (stream, Likelihood::new(model.map, [hidden, table, targets, counts], self.temperature))
+    }
+}
+
+/// Which tokens are not padding.
+pub(super) fn is_real<'g>(columns: &[Tensor<'g>]) -> Tensor<'g> {
+    columns[2].constant(1.0).at_most(columns[2])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::weights::layouts;
+    use crate::model::{Architecture, Precision, Weights};
+    use crate::spmd::{Array, DeviceSettings, ShardMap};
+
+    /// Through the loop over layers, whose matrices the kernel reads in their stacks, and padding.
+    #[test]
+    fn the_hosts_products_give_the_gradients_that_xlas_do() {
+        let shape = TransformerShape {
+            hidden: 256,
+            head_size: 32,
+            heads: 8,
+            kv_heads: 4,
+            ..Default::default()
+        };
+        let (architecture, devices) =
+            (Architecture::new(&shape).unwrap(), DeviceSettings::default().open().unwrap());
+        let (weights, parameters) = (
+            Weights::random(&devices, &architecture, 1).unwrap(),
+            shape.parameters(devices.mesh()).unwrap(),
+        );
+        let gradients = |map: ShardMap, keep| {
+            let inputs = map.inputs(&layouts(&parameters)).unwrap();
+            let entries: [fn(usize) -> usize; 4] = [
+                |at| at * 7 % 13,
+                |at| at * 5 % 11,
+                |at| (1 + at / 170) % 3,
+                |at| if at < 340 { at % 170 } else { 0 },
+            ];
+            let columns = entries.map(|entry| {
+                map.graph()
+                    .vector(DType::U32, &Vec::from_iter((0..384).map(|at| entry(at) as f64)))
+                    .unsqueeze(0)
+            });
+            let model = Transformer::new(&map, &architecture, Precision::Float32, &inputs);
+            let pass = Pass { temperature: 1.0, keep, attention: Attention::StableHlo };
+            let loss = pass.predict(&model, &columns, is_real(&columns)).1.log_probability.total();
+            loss.gradients(&inputs).into_iter().for_each(|it| map.output(it, Spec::default()));
+            assert_eq!(
+                map.program().text().contains("keepfed_product"),
+                map.graph().has_host_kernels()
+            );
+            let program = devices.compile(&map.program()).unwrap();
+            let outputs = program.run(weights.arrays().map(Array::lend).collect()).unwrap().0;
+            Vec::from_iter(outputs.iter().map(|it| it.to_vec::<f32>().unwrap()))
+        };
+        let expected = gradients(ShardMap::new(devices.mesh()), Keep::Products);
+        for keep in [Keep::Products, Keep::Nothing] {
+            let found = gradients(ShardMap::for_devices(&devices), keep);
+            for ((found, expected), parameter) in found.iter().zip(&expected).zip(&parameters) {
+                let limit = 1e-4 * expected.iter().fold(0f32, |most, it| most.max(it.abs()));
+                assert!(
+                    found.iter().zip(expected).all(|(one, other)| (one - other).abs() < limit),
+                    "{}",
+                    parameter.name
+                );
+            }
+        }
+    }
 }

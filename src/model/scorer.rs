@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use super::packed::{self, TOKEN_COLUMNS};
+use super::packed::{self, Pass, TOKEN_COLUMNS};
 use super::transformer::Transformer;
 use super::{Architecture, Precision, Weights, weights};
 use crate::DType;
+use crate::device_kernels::Attention;
 use crate::error::{Result, ensure};
 use crate::hlo::Keep;
 use crate::pack::{Buckets, Layout, Packer, Plan};
@@ -60,8 +61,10 @@ impl Scorer {
                     entry.insert(compile(&self.devices, &self.architecture, rows.shape())?)
                 }
             };
-            let columns = packed::upload(&self.devices, &rows, &rows.shape(), |at| sequences[at])?;
-            let arguments = self.weights.0.iter().chain(&columns).map(Array::lend).collect();
+            let upload =
+                |ids: &[u8]| self.devices.scatter(&packed::column(DType::U32, &rows.shape()), ids);
+            let columns = packed::token_columns(&rows, &rows.shape(), |at| sequences[at], upload)?;
+            let arguments = self.weights.arrays().chain(&columns).map(Array::lend).collect();
             let values = program.run(arguments)?.0[0].to_vec::<f32>()?;
             for (segments, mut row) in rows.iter().zip(values.chunks(row_length)) {
                 for segment in segments {
@@ -75,11 +78,13 @@ impl Scorer {
 }
 
 fn compile(devices: &Devices, architecture: &Architecture, dims: [usize; 2]) -> Result<Compiled> {
-    let map = &ShardMap::new(devices.mesh());
-    let weights = &map.inputs(&weights::layouts(&architecture.shape().parameters(map.mesh())?))?;
+    let map = &ShardMap::for_devices(devices);
+    let weights = &map.inputs(&weights::layouts(&architecture.parameters(map.mesh())?.all()))?;
     let column = packed::column(DType::U32, &dims);
     let columns = map.inputs(&vec![column.clone(); TOKEN_COLUMNS])?;
-    let model = Transformer { map, architecture, precision: Precision::Float32, weights };
-    map.output(packed::predict(&model, &columns, 1.0, Keep::Nothing).1, column.spec().clone());
+    let model = Transformer::new(map, architecture, Precision::Float32, weights);
+    let pass = Pass { temperature: 1.0, keep: Keep::Nothing, attention: Attention::StableHlo };
+    let (_, found) = pass.predict(&model, &columns, packed::is_real(&columns));
+    map.output(found.log_probability, column.spec().clone());
     devices.compile(&map.program())
 }

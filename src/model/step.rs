@@ -1,4 +1,4 @@
-//! One optimiser step as one program, whatever the loss.
+//! One step of the learner as one program, whatever the loss.
 //!
 //! The program loops over the micro-batches that hold data, and is told their number as an
 //! argument. So a short batch needs no other program, and the host has nothing to do in between.
@@ -6,101 +6,189 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::feed::Input;
 use super::weights::layouts;
-use super::{Optimizer, Precision, Weights};
+use super::{Optimizer, Parameters, Precision, Weights};
 use crate::DType;
 use crate::error::Result;
-use crate::hlo::Tensor;
-use crate::pjrt::{Completion, as_bytes};
+use crate::hlo::{Keep, Tensor};
+use crate::pjrt::Completion;
 use crate::shard::{Parameter, Spec};
-use crate::spmd::{Array, Compiled, Devices, Layout, Program, ShardMap};
+use crate::spmd::{Array, Devices, Layout, Program, ShardMap};
 
 /// How far a running statistic moves toward each batch's, as in PyTorch.
 const STATISTICS_RATE: f64 = 0.1;
 
-/// Builds the step. `batch` has micro-batches as its first dimension. `loss(weights, micro_batch)`
-/// returns this device's share of the loss and then of `SUMS - 1` statistics; all are summed over
-/// micro-batches and devices. It also returns, by name, the value of each running statistic.
-pub(crate) fn program<'g, const SUMS: usize>(
-    map: &'g ShardMap,
-    parameters: &[Parameter],
-    optimizer: &Optimizer,
-    precision: Precision,
-    batch: &[Layout],
-    loss: impl FnOnce(
-        &[Tensor<'g>],
-        &[Tensor<'g>],
-    ) -> ([Tensor<'g>; SUMS], BTreeMap<String, Tensor<'g>>),
-) -> Result<Program> {
-    let (graph, mesh, layouts) = (map.graph(), map.mesh(), layouts(parameters));
-    let (weights, means, squares) =
-        (map.inputs(&layouts)?, map.inputs(&layouts)?, map.inputs(&layouts)?);
-    let [schedule, micro_batches] = control_layouts();
-    let (schedule, micro_batches) = (map.input(&schedule)?, map.input(&micro_batches)?);
-    let batch = map.inputs(batch)?;
+/// This device's share of the loss and then of `SUMS - 1` statistics, which are summed over
+/// micro-batches and devices. Beside them, by name, the value of each running statistic.
+pub(crate) type Sums<'g, const SUMS: usize> = ([Tensor<'g>; SUMS], BTreeMap<String, Tensor<'g>>);
 
-    // Rounded once a step, and each micro-batch's gradient is as narrow as they are.
+/// A step's program while it is built.
+pub(crate) struct Builder<'a, 'g> {
+    map: &'g ShardMap,
+    parameters: &'a [Parameter],
+    precision: Precision,
+    /// Already rounded.
+    frozen: Vec<Tensor<'g>>,
+    /// The weights, their mean gradients, and their mean squares.
+    state: Vec<Tensor<'g>>,
+    schedule: Tensor<'g>,
+    micro_batches: Tensor<'g>,
+    /// What the loss is given. Micro-batches are the first dimension.
+    pub(crate) batch: Vec<Tensor<'g>>,
+}
+
+impl<'a, 'g> Builder<'a, 'g> {
+    /// A step that makes so many `updates`, each with the gradient of the whole `batch`.
+    pub(crate) fn new(
+        map: &'g ShardMap,
+        Parameters { frozen, trained }: &'a Parameters,
+        precision: Precision,
+        updates: usize,
+        batch: &[Layout],
+    ) -> Result<Self> {
+        let frozen = round(&map.inputs(&layouts(frozen))?, frozen, precision);
+        let state = map.inputs(&vec![layouts(trained); 3].concat())?;
+        let [schedule, micro_batches] = control_layouts(updates);
+        let (schedule, micro_batches) = (map.input(&schedule)?, map.input(&micro_batches)?);
+        let (parameters, batch) = (trained, map.inputs(batch)?);
+        Ok(Self { map, parameters, precision, frozen, state, schedule, micro_batches, batch })
+    }
+
+    /// The whole model as the step finds it.
+    pub(crate) fn first_weights(&self) -> Vec<Tensor<'g>> {
+        self.working(&self.state[..self.parameters.len()])
+    }
+
+    /// The whole model with the trained weights of [`StepProgram::new`](super::feed::StepProgram::new)'s reference.
+    pub(crate) fn reference_weights(&self) -> Result<Vec<Tensor<'g>>> {
+        Ok(self.working(&self.map.inputs(&layouts(self.parameters))?))
+    }
+
+    /// Runs `body` on each micro-batch before any update. It returns `count` arrays of floats with
+    /// the dimensions of the batch's first, and these come back stacked.
+    pub(crate) fn survey(
+        &self,
+        count: usize,
+        body: impl FnOnce(&[Tensor<'g>]) -> Vec<Tensor<'g>>,
+    ) -> Vec<Tensor<'g>> {
+        let (graph, dims) = (self.map.graph(), self.batch[0].dims());
+        let zeros = vec![graph.scalar(DType::F32, 0.0).broadcast(&dims); count];
+        let stacks = [&[graph.iota(DType::U32, &[dims[0], 1], 0)], &self.batch[..]].concat();
+        graph.scan_first(self.micro_batches, &zeros, &stacks, |found, slices| {
+            let pairs = found.iter().zip(body(&slices[1..]));
+            pairs.map(|(stack, new)| stack.put(slices[0], new)).collect()
+        })
+    }
+
+    /// The program that lowers `loss(weights, micro_batch)`. It reports means over its updates.
+    pub(crate) fn finish<const SUMS: usize>(
+        self,
+        optimizer: &Optimizer,
+        loss: impl FnOnce(&[Tensor<'g>], &[Tensor<'g>]) -> Sums<'g, SUMS>,
+    ) -> Program {
+        let (map, count, [updates, _]) = (self.map, self.parameters.len(), self.schedule.sizes());
+        let mut next = if updates == 1 {
+            self.update(&self.state, self.schedule.reshape(&[3]), optimizer, loss)
+        } else {
+            let zeros = map.graph().scalar(DType::F32, 0.0).broadcast(&[1 + SUMS]);
+            let first = [&self.state[..], &[zeros]].concat();
+            map.graph().scan(&first, &[self.schedule], Keep::Nothing, |carried, schedule| {
+                let mut next = self.update(carried, schedule[0], optimizer, loss);
+                next[3 * count] = carried[3 * count] + next[3 * count] / updates as f64;
+                next
+            })
+        };
+        let figures = next.pop().expect("the figures");
+
+        // New weights get new memory, so the old ones can be published while this step runs.
+        for (&weight, parameter) in next.iter().zip(self.parameters) {
+            map.output(weight, parameter.spec.clone());
+        }
+        self.state.iter().zip(&next).skip(count).for_each(|(&old, &new)| map.update(old, new));
+        let weight_norm = self.norm(&next[..count], |_| true).reshape(&[1]);
+        map.output(Tensor::concatenate(&[weight_norm, figures], 0), Spec::default());
+        map.program()
+    }
+
+    /// The next state, followed by a vector of the gradient's norm and the sums.
+    fn update<const SUMS: usize>(
+        &self,
+        state: &[Tensor<'g>],
+        schedule: Tensor<'g>,
+        optimizer: &Optimizer,
+        loss: impl FnOnce(&[Tensor<'g>], &[Tensor<'g>]) -> Sums<'g, SUMS>,
+    ) -> Vec<Tensor<'g>> {
+        let Self { map, parameters, micro_batches, .. } = *self;
+        let (graph, mesh, count) = (map.graph(), map.mesh(), parameters.len());
+        let (weights, working) = (&state[..count], self.working(&state[..count]));
+        let mut zeros: Vec<_> = weights.iter().map(|weight| weight.full_like(0.0)).collect();
+        zeros.push(graph.vector(DType::F32, &[0.0; SUMS]));
+        let mut totals = graph.scan_first(micro_batches, &zeros, &self.batch, |totals, batch| {
+            let (sums, measured) = loss(&working, batch);
+            let gradients = sums[0].gradients(&working[self.frozen.len()..]);
+            // Or the TPU compiler moves a table's reduce-scatter out of the loop, and sums it whole.
+            let gradients = gradients.into_iter().zip(parameters).map(|(term, it)| match measured
+                .get(&it.name)
+            {
+                Some(&value) => value,
+                None if it.is_stacked() => term,
+                None => term.barrier(),
+            });
+            let terms = gradients.chain([Tensor::stack(sums)]);
+            totals.iter().zip(terms).map(|(&total, it)| total + it.convert(DType::F32)).collect()
+        });
+        let sums = self.sum_everywhere(totals.pop().expect("the sums"));
+
+        let copies = |at: usize| parameters[at].spec.replicated_axes(mesh);
+        let gradients: Vec<_> = (0..count).map(|at| map.all_sum(totals[at], &copies(at))).collect();
+        let gradient_norm = self.norm(&gradients, |it| !it.is_statistic());
+        let clip = optimizer.clip(gradient_norm);
+        let update = |at: usize| {
+            let own @ [weight, mean, square] = [0, 1, 2].map(|kind| state[kind * count + at]);
+            if parameters[at].is_statistic() {
+                let terms = micro_batches.convert(DType::F32) * mesh.size(&copies(at)) as f64;
+                return [weight + (gradients[at] / terms - weight) * STATISTICS_RATE, mean, square];
+            }
+            optimizer.update(own, gradients[at] * clip, schedule, parameters[at].is_matrix())
+        };
+        let updated: Vec<_> = (0..count).map(update).collect();
+        let figures = Tensor::concatenate(&[gradient_norm.reshape(&[1]), sums], 0);
+        (0..3).flat_map(|kind| updated.iter().map(move |it| it[kind])).chain([figures]).collect()
+    }
+
+    fn working(&self, trained: &[Tensor<'g>]) -> Vec<Tensor<'g>> {
+        [self.frozen.clone(), round(trained, self.parameters, self.precision)].concat()
+    }
+
+    fn norm(&self, shards: &[Tensor<'g>], counts: fn(&Parameter) -> bool) -> Tensor<'g> {
+        let mesh = self.map.mesh();
+        let squares =
+            shards.iter().zip(self.parameters).filter(|it| counts(it.1)).map(|(&shard, it)| {
+                (shard * shard).total() / mesh.size(&it.spec.replicated_axes(mesh)) as f64
+            });
+        self.sum_everywhere(squares.reduce(|sum, square| sum + square).expect("a parameter")).sqrt()
+    }
+
+    fn sum_everywhere(&self, term: Tensor<'g>) -> Tensor<'g> {
+        self.map.all_sum(term, &Vec::from_iter(self.map.mesh().axes().map(|(name, _)| name)))
+    }
+}
+
+/// Once an update, so each micro-batch's gradient is as narrow as they are.
+fn round<'g>(
+    weights: &[Tensor<'g>],
+    parameters: &[Parameter],
+    precision: Precision,
+) -> Vec<Tensor<'g>> {
     let round = |(&weight, it): (&Tensor<'g>, &Parameter)| {
         if it.is_stacked() && it.is_matrix() { weight.convert(precision.dtype()) } else { weight }
     };
-    let working: Vec<_> = weights.iter().zip(parameters).map(round).collect();
-    let mut zeros: Vec<_> = weights.iter().map(|weight| weight.full_like(0.0)).collect();
-    zeros.push(graph.vector(DType::F32, &[0.0; SUMS]));
-    let mut totals = graph.scan_first(micro_batches, &zeros, &batch, |totals, micro_batch| {
-        let (sums, measured) = loss(&working, micro_batch);
-        let gradients = sums[0].gradients(&working).into_iter().zip(parameters);
-        // Or the TPU compiler moves a table's reduce-scatter out of the loop, and sums it whole.
-        let gradients = gradients.map(|(term, it)| match measured.get(&it.name) {
-            Some(&value) => value,
-            None if it.is_stacked() => term,
-            None => term.barrier(),
-        });
-        let terms = gradients.chain([Tensor::stack(sums)]);
-        totals.iter().zip(terms).map(|(&total, term)| total + term.convert(DType::F32)).collect()
-    });
-    let every_axis: Vec<_> = mesh.axes().map(|(name, _)| name).collect();
-    let sums = map.all_sum(totals.pop().expect("the sums"), &every_axis);
-
-    let copies: Vec<_> = parameters.iter().map(|it| it.spec.replicated_axes(mesh)).collect();
-    let gradients: Vec<_> =
-        totals.iter().zip(&copies).map(|(&it, axes)| map.all_sum(it, axes)).collect();
-    let norm = |shards: &[Tensor<'g>], counts: fn(&Parameter) -> bool| {
-        let squares = (0..shards.len())
-            .filter(|&at| counts(&parameters[at]))
-            .map(|at| (shards[at] * shards[at]).total() / mesh.size(&copies[at]) as f64);
-        map.all_sum(squares.reduce(|sum, square| sum + square).expect("a parameter"), &every_axis)
-            .sqrt()
-    };
-    let gradient_norm = norm(&gradients, |it| !it.is_statistic());
-    let clip = optimizer.clip(gradient_norm);
-    let update = |at: usize| {
-        let state = [weights[at], means[at], squares[at]];
-        if parameters[at].is_statistic() {
-            let count = micro_batches.convert(DType::F32) * mesh.size(&copies[at]) as f64;
-            let change = (gradients[at] / count - weights[at]) * STATISTICS_RATE;
-            return [weights[at] + change, means[at], squares[at]];
-        }
-        optimizer.update(state, gradients[at] * clip, schedule, parameters[at].is_matrix())
-    };
-    let updated: Vec<_> = (0..parameters.len()).map(update).collect();
-
-    // New weights get new memory, so the old ones can be published while this step runs.
-    for (next, parameter) in updated.iter().zip(parameters) {
-        map.output(next[0], parameter.spec.clone());
-    }
-    for (moments, kind) in [(means, 1), (squares, 2)] {
-        moments.iter().zip(&updated).for_each(|(&moment, next)| map.update(moment, next[kind]));
-    }
-    let weight_norm = norm(&updated.iter().map(|next| next[0]).collect::<Vec<_>>(), |_| true);
-    map.output(
-        Tensor::concatenate(&[Tensor::stack([gradient_norm, weight_norm]), sums], 0),
-        Spec::default(),
-    );
-    Ok(map.program())
+    weights.iter().zip(parameters).map(round).collect()
 }
 
-fn control_layouts() -> [Layout; 2] {
-    [Layout::replicated(DType::F32, &[3]), Layout::replicated(DType::I32, &[])]
+pub(super) fn control_layouts(updates: usize) -> [Layout; 2] {
+    [Layout::replicated(DType::F32, &[updates, 3]), Layout::replicated(DType::I32, &[])]
 }
 
 /// All that training changes. A clone is a snapshot: later steps leave it whole.
@@ -113,32 +201,10 @@ pub(crate) struct State {
     pub(crate) moments: Arc<Vec<Array>>,
 }
 
-/// What one step needs beside the state, all on the devices.
-pub(crate) struct Input {
-    program: Arc<Compiled>,
-    arrays: Vec<Array>,
-}
-
-impl Input {
-    /// For a step with an [`AdamW::schedule`](super::AdamW::schedule), on the first `micro_batches` of `batch`.
-    pub(crate) fn new(
-        devices: &Devices,
-        program: Arc<Compiled>,
-        schedule: [f32; 3],
-        batch: Vec<Array>,
-        micro_batches: usize,
-    ) -> Result<Self> {
-        let [layout, count] = control_layouts();
-        let schedule = devices.scatter(&layout, as_bytes(&schedule))?;
-        let count = devices.scatter(&count, as_bytes(&[micro_batches as i32]))?;
-        Ok(Self { program, arrays: [schedule, count].into_iter().chain(batch).collect() })
-    }
-}
-
 /// A step that has been queued.
 pub(crate) struct Queued {
     pub(crate) completion: Completion,
-    /// The gradient's norm before clipping, the new weights' norm, the loss, and the loss's statistics.
+    /// The new weights' norm, the gradient's norm before clipping, the loss, and the loss's statistics.
     pub(crate) sums: Array,
 }
 
@@ -155,16 +221,17 @@ impl State {
 
     /// Queues a step, and becomes its result.
     pub(crate) fn advance(&mut self, input: &Input) -> Result<Queued> {
-        let mut arguments: Vec<_> = self.weights.0.iter().map(Array::lend).collect();
+        let mut arguments: Vec<_> = self.weights.arrays().map(Array::lend).collect();
         match Arc::get_mut(&mut self.moments).map(std::mem::take) {
             Some(moments) => arguments.extend(moments.into_iter().map(Array::donate)),
             None => arguments.extend(self.moments.iter().map(Array::lend)),
         }
-        arguments.extend(input.arrays.iter().map(Array::lend));
-        let (mut outputs, completion) = input.program.run(arguments)?;
+        arguments
+            .extend(input.arrays.iter().chain(input.program.reference.iter()).map(Array::lend));
+        let (mut outputs, completion) = input.program.compiled.run(arguments)?;
         let sums = outputs.pop().expect("the sums");
-        self.moments = Arc::new(outputs.split_off(self.weights.0.len()));
-        self.weights = Weights(Arc::new(outputs));
+        self.moments = Arc::new(outputs.split_off(self.weights.trained.len()));
+        self.weights.trained = Arc::new(outputs);
         self.version += 1;
         Ok(Queued { completion, sums })
     }

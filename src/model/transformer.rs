@@ -4,17 +4,18 @@
 //! along its width; inside a layer heads and feed-forward width are. A matrix is gathered over
 //! `fsdp` where it is used, so a device holds one layer's at a time.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::Architecture;
+use super::{Architecture, adapter};
 use crate::DType;
-use crate::device_kernels::{embed, packed_attention};
+use crate::device_kernels::{Attention, embed};
 use crate::hlo::{Keep, Tensor};
 use crate::shard::{FSDP, TP};
 use crate::spmd::ShardMap;
 
-/// The parameters of one layer, which come first in [`crate::shard::TransformerShape::parameters`].
-const LAYER_PARAMETERS: usize = 9;
+const EMBEDDING: &str = "model.embed_tokens.weight";
 
 /// The type of activations and products. Weights, optimiser, normalisation and softmax always
 /// stay in float32.
@@ -40,10 +41,15 @@ impl Precision {
 
 pub(crate) struct Transformer<'a, 'g> {
     pub(crate) map: &'g ShardMap,
-    pub(crate) architecture: &'a Architecture,
-    pub(crate) precision: Precision,
-    pub(crate) weights: &'a [Tensor<'g>],
+    architecture: &'a Architecture,
+    precision: Precision,
+    /// The parameters that are stacked over the layers, and their names within a layer.
+    layers: Vec<Tensor<'g>>,
+    layer_names: Vec<String>,
+    others: Named<'g>,
 }
+
+type Named<'g> = BTreeMap<String, Tensor<'g>>;
 
 /// What a layer hands to its attention.
 pub(super) struct Heads<'g> {
@@ -58,34 +64,55 @@ pub(super) struct Heads<'g> {
 #[derive(Clone, Copy)]
 pub(super) struct Rotation<'g>(Tensor<'g>, Tensor<'g>);
 
-impl<'g> Transformer<'_, 'g> {
-    /// The logits `[rows, tokens, vocabulary / tp]` of packed rows.
-    pub(crate) fn packed_logits(
+impl<'a, 'g> Transformer<'a, 'g> {
+    /// `weights` are all the parameters of `architecture`, which must divide over the mesh.
+    pub(crate) fn new(
+        map: &'g ShardMap,
+        architecture: &'a Architecture,
+        precision: Precision,
+        weights: &[Tensor<'g>],
+    ) -> Self {
+        let (layers, layer_names, others) = Default::default();
+        let mut model = Self { map, architecture, precision, layers, layer_names, others };
+        let parameters = architecture.parameters(map.mesh()).expect("a mesh that divides").all();
+        assert_eq!(parameters.len(), weights.len(), "a tensor for each parameter");
+        for (parameter, &weight) in parameters.into_iter().zip(weights) {
+            match parameter.name.trim_start_matches(adapter::PREFIX).split_once("*.") {
+                Some((_, name)) => {
+                    model.layer_names.push(name.to_owned());
+                    model.layers.push(weight);
+                }
+                None => drop(model.others.insert(parameter.name, weight)),
+            }
+        }
+        model
+    }
+
+    /// The last layer's output for packed rows, of which the `is_real` tokens are not padding.
+    pub(crate) fn packed_stream(
         &self,
-        tokens: Tensor<'g>,
-        segments: Tensor<'g>,
-        positions: Tensor<'g>,
+        [tokens, is_real, positions]: [Tensor<'g>; 3],
+        attention: Attention,
         keep: Keep,
     ) -> Tensor<'g> {
-        let rotation = self.rotation(positions);
-        let stream =
-            self.map.graph().scan(&[self.embed(tokens)], self.layers(), keep, |carried, layer| {
-                vec![self.layer(carried[0], layer, rotation, |Heads { queries, keys, values }| {
-                    let by_head = |entries: Tensor<'g>| entries.transpose(&[0, 2, 1, 3]);
-                    packed_attention(queries, by_head(keys), by_head(values), segments)
-                })]
-            });
-        self.logits(stream[0])
+        let (rotation, first) = (self.rotation(positions), self.embed(tokens, is_real));
+        self.map.graph().scan(&[first], self.layers(), keep, |carried, layer| {
+            vec![self.layer(carried[0], layer, rotation, |Heads { queries, keys, values }| {
+                attention.packed([queries, keys, values], positions)
+            })]
+        })[0]
     }
 
     /// The stacked parameters of the layers.
     pub(super) fn layers(&self) -> &[Tensor<'g>] {
-        &self.weights[..LAYER_PARAMETERS]
+        &self.layers
     }
 
-    pub(super) fn embed(&self, tokens: Tensor<'g>) -> Tensor<'g> {
+    /// Padding gets zeros, and most models keep it so. The host's product skips such rows.
+    pub(super) fn embed(&self, tokens: Tensor<'g>, is_real: Tensor<'g>) -> Tensor<'g> {
         // In float32, so that the gradients of a frequent token add up without loss.
-        embed(self.map, self.weights[LAYER_PARAMETERS + 1], tokens).convert(self.precision.dtype())
+        let found = embed(self.map, self.others[EMBEDDING], tokens).convert(self.precision.dtype());
+        is_real.unsqueeze(2).select(found, found.constant(0.0))
     }
 
     pub(super) fn rotation(&self, positions: Tensor<'g>) -> Rotation<'g> {
@@ -103,64 +130,104 @@ impl<'g> Transformer<'_, 'g> {
         rotation: Rotation<'g>,
         attend: impl FnOnce(Heads<'g>) -> Tensor<'g>,
     ) -> Tensor<'g> {
-        let [attention_scale, query, key, value, output, mlp_scale, gate, up, down] =
-            weights[..LAYER_PARAMETERS].try_into().expect("a layer's parameters");
+        let layer: &Named<'g> = &self.layer_names.iter().cloned().zip(weights.to_vec()).collect();
         let ([rows, tokens, _], size) = (stream.sizes(), self.architecture.shape().head_size);
 
-        let normal = self.normalize(stream, attention_scale);
-        let heads = |matrix: Tensor<'g>| {
-            self.widen(normal, matrix).reshape(&[rows, tokens, matrix.dims()[0] / size, size])
+        let normal = self.normalize(stream, layer["input_layernorm.weight"]);
+        let heads = |kind: &str| {
+            let own = |outputs| if kind == "q" { outputs } else { self.own_kv_heads(outputs) };
+            let flat = self.widen(normal, layer, &format!("self_attn.{kind}_proj"), own);
+            let heads = flat.reshape(&[rows, tokens, flat.dims()[2] / size, size]);
+            let scale = layer.get(&format!("self_attn.{kind}_norm.weight"));
+            scale.map_or(heads, |&scale| self.rms_norm(heads, scale))
         };
-        let queries = rotation.apply(heads(query));
-        let keys = rotation.apply(heads(self.own_kv_heads(key)));
-        let values = heads(self.own_kv_heads(value));
+        let (queries, keys, values) =
+            (rotation.apply(heads("q")), rotation.apply(heads("k")), heads("v"));
         let (query_heads, kv_heads) = (queries.dims()[2], keys.dims()[2]);
         let queries = queries.reshape(&[rows, tokens, kv_heads, query_heads / kv_heads, size]);
         let attended = attend(Heads { queries, keys, values });
-        let stream =
-            stream + self.narrow(attended.reshape(&[rows, tokens, query_heads * size]), output);
+        let attended = attended.reshape(&[rows, tokens, query_heads * size]);
+        let stream = stream + self.narrow(attended, layer, "self_attn.o_proj");
 
-        let normal = self.normalize(stream, mlp_scale);
-        let gate = self.widen(normal, gate);
-        stream + self.narrow(gate * gate.sigmoid() * self.widen(normal, up), down)
+        let normal = self.normalize(stream, layer["post_attention_layernorm.weight"]);
+        let [gate, up] =
+            ["mlp.gate_proj", "mlp.up_proj"].map(|name| self.widen(normal, layer, name, |it| it));
+        stream + self.narrow(gate * gate.sigmoid() * up, layer, "mlp.down_proj")
     }
 
-    /// The logits `[rows, tokens, vocabulary / tp]` of the last layer's output.
-    pub(super) fn logits(&self, stream: Tensor<'g>) -> Tensor<'g> {
-        let table = *self.weights.last().expect("the embedding or the output matrix");
-        self.widen(self.normalize(stream, self.weights[LAYER_PARAMETERS]), table)
+    /// The two factors of the logits: the last layer's output `[rows, tokens, hidden]`, normalised,
+    /// and a table `[vocabulary / tp, hidden]`.
+    pub(super) fn logit_factors(&self, stream: Tensor<'g>) -> [Tensor<'g>; 2] {
+        let name = if self.architecture.shape().tied { EMBEDDING } else { "lm_head.weight" };
+        let table = self.map.all_gather(self.others[name].convert(stream.dtype()), &[FSDP], 1);
+        [self.normalize(stream, self.others["model.norm.weight"]), table]
+    }
+
+    /// The value head's estimates `[rows, tokens]` from the last layer's output.
+    pub(crate) fn values(&self, stream: Tensor<'g>) -> Tensor<'g> {
+        let normal = self.normalize(stream, self.others["model.norm.weight"]).convert(DType::F32);
+        (normal * self.others["value_head.weight"]).sum(&[2]) + self.others["value_head.bias"]
     }
 
     /// RMSNorm of the whole width.
     fn normalize(&self, stream: Tensor<'g>, scale: Tensor<'g>) -> Tensor<'g> {
-        let whole = self.map.all_gather(stream, &[TP], 2).convert(DType::F32);
-        let mean_square =
-            (whole * whole).row_sum() * (1.0 / self.architecture.shape().hidden as f64);
-        (whole * (mean_square + self.architecture.norm_epsilon).rsqrt() * scale)
-            .convert(stream.dtype())
+        self.rms_norm(self.map.all_gather(stream, &[TP], 2), scale)
     }
 
-    /// From the whole residual width to this device's outputs.
-    fn widen(&self, normal: Tensor<'g>, matrix: Tensor<'g>) -> Tensor<'g> {
-        normal.dot(self.map.all_gather(matrix.convert(normal.dtype()), &[FSDP], 1), "rti,oi->rto")
+    fn rms_norm(&self, values: Tensor<'g>, scale: Tensor<'g>) -> Tensor<'g> {
+        let (wide, [size]) = (values.convert(DType::F32), scale.sizes());
+        let mean_square = (wide * wide).row_sum() * (1.0 / size as f64);
+        (wide * (mean_square + self.architecture.norm_epsilon).rsqrt() * scale)
+            .convert(values.dtype())
+    }
+
+    /// From the whole residual width to this device's outputs, which `own` picks from those it holds.
+    fn widen(
+        &self,
+        normal: Tensor<'g>,
+        weights: &Named<'g>,
+        module: &str,
+        own: impl Fn(Tensor<'g>) -> Tensor<'g>,
+    ) -> Tensor<'g> {
+        let part = |name| Some(weights.get(&format!("{module}.{name}"))?.convert(normal.dtype()));
+        let matrix = self.map.all_gather(own(part("weight").expect("a matrix")), &[FSDP], 1);
+        let pair = part("lora_A.weight").zip(part("lora_B.weight").map(&own));
+        let product = self.product(normal, matrix, pair);
+        part("bias").map_or(product, |bias| product + own(bias))
     }
 
     /// From this device's inputs to its part of the residual width.
-    fn narrow(&self, inner: Tensor<'g>, matrix: Tensor<'g>) -> Tensor<'g> {
-        let matrix = self.map.all_gather(matrix.convert(inner.dtype()), &[FSDP], 0);
-        self.map.reduce_scatter(inner.dot(matrix, "rti,oi->rto"), &[TP], 2)
+    fn narrow(&self, inner: Tensor<'g>, weights: &Named<'g>, module: &str) -> Tensor<'g> {
+        let part = |name| Some(weights.get(&format!("{module}.{name}"))?.convert(inner.dtype()));
+        let matrix = self.map.all_gather(part("weight").expect("a matrix"), &[FSDP], 0);
+        let pair = part("lora_A.weight").zip(part("lora_B.weight"));
+        self.map.reduce_scatter(self.product(inner, matrix, pair), &[TP], 2)
+    }
+
+    /// `inputs` through `matrix`, and through the adapter's `pair` beside it.
+    fn product(
+        &self,
+        inputs: Tensor<'g>,
+        matrix: Tensor<'g>,
+        pair: Option<(Tensor<'g>, Tensor<'g>)>,
+    ) -> Tensor<'g> {
+        let through = |inputs: Tensor<'g>, matrix| inputs.dot(matrix, "rti,oi->rto");
+        let plain = through(inputs, matrix);
+        match pair.zip(self.architecture.lora.as_ref()) {
+            Some(((down, up), lora)) => plain + through(through(inputs, down) * lora.scale(), up),
+            None => plain,
+        }
     }
 
     /// With more `tp` devices than key-value heads each holds all of them, and uses only one.
-    fn own_kv_heads(&self, matrix: Tensor<'g>) -> Tensor<'g> {
+    fn own_kv_heads(&self, outputs: Tensor<'g>) -> Tensor<'g> {
         let (shape, tp) = (self.architecture.shape(), self.map.mesh().size(&[TP]));
         if tp <= shape.kv_heads {
-            return matrix;
+            return outputs;
         }
         let head = self.map.axis_index(TP) / (tp / shape.kv_heads) as f64;
-        matrix
-            .reshape(&[shape.kv_heads, shape.head_size, matrix.dims()[1]])
-            .take(head.reshape(&[1]))
+        let by_head = [&[shape.kv_heads, shape.head_size], &outputs.dims()[1..]].concat();
+        outputs.reshape(&by_head).take(head.reshape(&[1]))
     }
 }
 

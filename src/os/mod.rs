@@ -22,6 +22,6 @@ fn check(status: libc::c_int) -> std::io::Result<()> {
     if status == -1 { Err(std::io::Error::last_os_error()) } else { Ok(()) }
 }
 #[cfg(feature = "pjrt")]
-pub(crate) use memory::memory_limit;
+pub(crate) use memory::{cores, memory_limit};
 #[cfg(feature = "pjrt")]
 pub(crate) use process::Family;

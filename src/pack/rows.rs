@@ -129,7 +129,7 @@ impl<'a> Rows<'a> {
                     *out = value(segment.episode(), token);
                 }
             });
-            out.append(1, |_, last| last.fill(T::default()));
+            out.repeat(T::default(), 1);
             Ok(())
         })
     }
@@ -137,7 +137,7 @@ impl<'a> Rows<'a> {
     /// Writes segment ids: 1, 2, ... within each row, and 0 for padding.
     pub fn write_segments(&self, out: &mut [u32]) -> Result<()> {
         self.write(out, 0, |index, segment, out| {
-            out.append(segment.length(), |_, piece| piece.fill(index as u32 + 1));
+            out.repeat(index as u32 + 1, segment.length());
             Ok(())
         })
     }
@@ -145,10 +145,7 @@ impl<'a> Rows<'a> {
     /// Writes each token's position in its episode, from 0, and 0 for padding.
     pub fn write_positions(&self, out: &mut [u32]) -> Result<()> {
         self.write(out, 0, |_, segment, out| {
-            out.append(segment.length(), |before, piece| {
-                let positions = before as u32..segment.length;
-                piece.iter_mut().zip(positions).for_each(|(out, position)| *out = position);
-            });
+            out.count_to(segment.length);
             Ok(())
         })
     }
@@ -212,9 +209,9 @@ impl<'a> Rows<'a> {
                         if let Some(Values::PerToken(next)) = newest { next } else { &[] };
                     out.copy(&as_planned(segment, values)?[shift..], upcoming);
                 }
-                Values::Constant(value) => out.append(len, |_, piece| piece.fill(value)),
+                Values::Constant(value) => out.repeat(value, len),
             }
-            out.append(shift, |_, last| last.fill(padding));
+            out.repeat(padding, shift);
             Ok(())
         })
     }
@@ -240,7 +237,7 @@ impl<'a> Rows<'a> {
                     write(index, segment, out)?;
                     unused -= segment.length();
                 }
-                out.append(unused, |_, piece| piece.fill(padding));
+                out.repeat(padding, unused);
             }
             Ok(())
         })

@@ -1,6 +1,8 @@
 //! The one wrapper that every PJRT call goes through.
 
 use std::ffi::c_char;
+use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use pjrt_sys::{PJRT_Error, PJRT_Error_Destroy_Args, PJRT_Error_Message_Args};
 
@@ -39,6 +41,26 @@ macro_rules! call {
         let plugin: $crate::pjrt::Plugin = $plugin;
         plugin.call(stringify!($function), plugin.api.$function, padded!($type $fields))
     }};
+    ($plugin:expr, $function:ident, $type:ident $fields:tt, on: $devices:expr) => {
+        $crate::pjrt::call::refuse_failed(stringify!($function), $devices)
+            .and_then(|()| call!($plugin, $function, $type $fields))
+    };
+}
+
+/// For drills: a call fails on the devices whose ids are in the file that `KEEPFED_FAILED_DEVICES` names.
+pub(super) fn refuse_failed(name: &str, devices: &[i32]) -> Result<()> {
+    static LIST: LazyLock<Option<PathBuf>> =
+        LazyLock::new(|| crate::files::path_variable("KEEPFED_FAILED_DEVICES"));
+    let listed =
+        LIST.as_ref().and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default();
+    match listed.split_whitespace().filter_map(|id| id.parse().ok()).find(|id| devices.contains(id))
+    {
+        Some(id) => Err(Error::new(
+            ErrorKind::Device,
+            format!("{name}: device {id} is listed in KEEPFED_FAILED_DEVICES"),
+        )),
+        None => Ok(()),
+    }
 }
 
 impl Plugin {

@@ -1,12 +1,12 @@
 //! A client, and the options that it starts with.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use pjrt_sys as sys;
 
 use super::call::{array, text};
-use super::{Device, Plugin};
+use super::{Device, KeyValues, Plugin};
 use crate::error::{Error, Result};
 
 /// A plugin's devices in this process. Clones share it, and every buffer and executable keeps it
@@ -18,8 +18,11 @@ pub(super) struct Shared {
     pub(super) plugin: Plugin,
     pub(super) raw: *mut sys::PJRT_Client,
     pub(super) compiles: AtomicU64,
+    pub(super) has_host_kernels: OnceLock<bool>,
     platform: String,
     devices: Vec<Device>,
+    /// The plugin may call it until the client is destroyed.
+    _key_values: Option<Arc<KeyValues>>,
 }
 
 // SAFETY: PJRT clients may be used from any thread, at the same time.
@@ -45,23 +48,32 @@ pub enum ClientOption {
 impl Client {
     /// Starts `plugin`'s client with `options`.
     pub fn new(plugin: Plugin, options: &[(&str, ClientOption)]) -> Result<Self> {
+        Self::create(plugin, options, None)
+    }
+
+    /// With `key_values`, the plugin can find its processes on other hosts.
+    pub(crate) fn create(
+        plugin: Plugin,
+        options: &[(&str, ClientOption)],
+        key_values: Option<Arc<KeyValues>>,
+    ) -> Result<Self> {
         let options: Vec<_> = options.iter().map(|(name, value)| value.named(name)).collect();
         let (create_options, num_options) = (options.as_ptr(), options.len());
-        // SAFETY: the options and the strings that they point to outlive the call.
-        let created = unsafe {
-            call!(
-                plugin,
-                PJRT_Client_Create,
-                PJRT_Client_Create_Args { create_options, num_options }
-            )
-        };
+        let mut arguments = padded!(PJRT_Client_Create_Args { create_options, num_options });
+        key_values.iter().for_each(|store| store.offer(&mut arguments));
+        // SAFETY: the options and the strings that they point to outlive the call, and the store
+        // outlives the client.
+        let created =
+            unsafe { plugin.call("PJRT_Client_Create", plugin.api.PJRT_Client_Create, arguments) };
         let client = created?.client;
         let mut shared = Shared {
             plugin,
             raw: client,
             compiles: AtomicU64::new(0),
+            has_host_kernels: OnceLock::new(),
             platform: String::new(),
             devices: Vec::new(),
+            _key_values: key_values,
         };
         // SAFETY: the client is alive, and owns the name, the list and the devices.
         unsafe {
@@ -88,6 +100,17 @@ impl Client {
     /// The devices of this process. Other calls name a device by its index here.
     pub fn devices(&self) -> &[Device] {
         &self.0.devices
+    }
+
+    /// The devices of all the processes that the plugin spans.
+    pub(crate) fn all_devices(&self) -> Result<Vec<Device>> {
+        let (plugin, client) = (self.0.plugin, self.0.raw);
+        // SAFETY: the client is alive, and owns the list and the devices.
+        unsafe {
+            let listed = call!(plugin, PJRT_Client_Devices, PJRT_Client_Devices_Args { client })?;
+            let devices = array(listed.devices, listed.num_devices).iter();
+            devices.map(|&device| Device::of_client(plugin, device)).collect()
+        }
     }
 
     /// How many programs this client has compiled.

@@ -12,6 +12,7 @@ pub struct Device {
     /// Null for a device that is only compiled for.
     pub(super) raw: *mut sys::PJRT_Device,
     id: i32,
+    process: i32,
     kind: String,
     /// A TPU's chip on the torus, and then its core on that chip. Empty for other devices.
     pub(crate) place: Vec<usize>,
@@ -21,6 +22,11 @@ impl Device {
     /// The id that is unique among all processes of a job.
     pub fn id(&self) -> i32 {
         self.id
+    }
+
+    /// The process that it is attached to, by the plugin's own numbering.
+    pub fn process(&self) -> i32 {
+        self.process
     }
 
     /// The kind of hardware, such as `TPU v5`.
@@ -55,6 +61,12 @@ impl Device {
                 PJRT_DeviceDescription_Id,
                 PJRT_DeviceDescription_Id_Args { device_description }
             )?;
+            let process = call!(
+                plugin,
+                PJRT_DeviceDescription_ProcessIndex,
+                PJRT_DeviceDescription_ProcessIndex_Args { device_description }
+            )?
+            .process_index;
             let kind = call!(
                 plugin,
                 PJRT_DeviceDescription_Kind,
@@ -72,7 +84,7 @@ impl Device {
                 _ => Vec::new(),
             };
             let kind = text(kind.device_kind, kind.device_kind_size);
-            Ok(Self { raw: std::ptr::null_mut(), id: id.id, kind, place })
+            Ok(Self { raw: std::ptr::null_mut(), id: id.id, process, kind, place })
         }
     }
 }

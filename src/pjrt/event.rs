@@ -32,6 +32,13 @@ impl Event {
         unsafe { call!(plugin, PJRT_Event_Await, PJRT_Event_Await_Args { event }) }.map(drop)
     }
 
+    fn is_ready(&self) -> bool {
+        let (plugin, event) = (self.client.0.plugin, self.raw);
+        // SAFETY: the event is alive.
+        unsafe { call!(plugin, PJRT_Event_IsReady, PJRT_Event_IsReady_Args { event }) }
+            .is_ok_and(|it| it.is_ready)
+    }
+
     fn notify(&self, sender: SyncSender<Result<Instant>>) -> Result<()> {
         unsafe extern "C" fn ready(error: *mut PJRT_Error, listener: *mut c_void) {
             let now = Instant::now();
@@ -69,23 +76,36 @@ impl Drop for Event {
 /// The end of a queued execution on all of its devices. Dropping it cancels nothing.
 pub struct Completion {
     events: Vec<Event>,
-    ends: Receiver<Result<Instant>>,
+    ends: Ends,
+}
+
+enum Ends {
+    /// It was over when the plugin returned, and a listener would cost much of a small call.
+    Past(Instant),
+    Coming(Receiver<Result<Instant>>),
 }
 
 impl Completion {
     pub(super) fn new(events: Vec<Event>) -> Result<Self> {
+        if events.iter().all(Event::is_ready) {
+            return Ok(Self { events, ends: Ends::Past(Instant::now()) });
+        }
         let (sender, ends) = sync_channel(events.len());
         events.iter().try_for_each(|event| event.notify(sender.clone()))?;
-        Ok(Self { events, ends })
+        Ok(Self { events, ends: Ends::Coming(ends) })
     }
 
     /// Waits, and returns when the last device finished. The plugin's own thread notes that
     /// time, so it does not depend on when the caller gets to ask.
     pub fn wait(self) -> Result<Instant> {
+        let ends = match self.ends {
+            Ends::Past(end) => return self.events.iter().try_for_each(Event::wait).map(|()| end),
+            Ends::Coming(ends) => ends,
+        };
         let lost = || Error::new(ErrorKind::Device, "the plugin dropped an execution");
         let mut last = None;
         for _ in &self.events {
-            last = last.max(Some(self.ends.recv().map_err(|_| lost())??));
+            last = last.max(Some(ends.recv().map_err(|_| lost())??));
         }
         last.ok_or_else(lost)
     }

@@ -1,6 +1,7 @@
 //! Compiling programs, and queueing their execution.
 
 use std::borrow::Borrow;
+use std::cell::Cell;
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
@@ -17,6 +18,8 @@ use crate::error::{Result, ensure};
 pub struct Executable {
     client: Client,
     raw: *mut sys::PJRT_LoadedExecutable,
+    /// Those of all processes.
+    device_ids: Vec<i32>,
     devices: usize,
     outputs: usize,
 }
@@ -35,6 +38,27 @@ pub enum Argument<'a> {
     Donated(Vec<Buffer>),
 }
 
+/// An execution's lists. Each thread keeps them, since allocating is half the cost of a small call.
+#[derive(Default)]
+struct Lists {
+    kept: Vec<i64>,
+    /// `[device][argument]`, and likewise the outputs.
+    inputs: Vec<*mut sys::PJRT_Buffer>,
+    outputs: Vec<*mut sys::PJRT_Buffer>,
+    events: Vec<*mut sys::PJRT_Event>,
+    input_lists: Vec<*const *mut sys::PJRT_Buffer>,
+    output_lists: Vec<*mut *mut sys::PJRT_Buffer>,
+}
+
+thread_local! {
+    static LISTS: Cell<Lists> = Cell::default();
+}
+
+fn refill<T>(list: &mut Vec<T>, items: impl Iterator<Item = T>) {
+    list.clear();
+    list.extend(items);
+}
+
 impl Argument<'_> {
     fn buffers(&self) -> &[Buffer] {
         match self {
@@ -49,7 +73,12 @@ impl Client {
     pub fn compile(&self, stablehlo: &str, devices: &[usize]) -> Result<Executable> {
         ensure!(!devices.is_empty(), "a program needs at least one device");
         let ids = devices.iter().map(|&index| Ok(self.device(index)?.id()));
-        let options = compile_options(&ids.collect::<Result<Vec<_>>>()?);
+        self.compile_for(stablehlo, &ids.collect::<Result<Vec<_>>>()?)
+    }
+
+    /// As [`Client::compile`], for devices by their ids. Some may be other processes'.
+    pub(crate) fn compile_for(&self, stablehlo: &str, ids: &[i32]) -> Result<Executable> {
+        let options = compile_options(ids);
         let program = program(stablehlo);
         let plugin = self.0.plugin;
         // SAFETY: the program and the options outlive the call, which only reads them.
@@ -67,7 +96,13 @@ impl Client {
         };
         let raw = compiled?.executable;
         self.0.compiles.fetch_add(1, Ordering::Relaxed);
-        let mut loaded = Executable { client: self.clone(), raw, devices: 0, outputs: 0 };
+        let mut loaded = Executable {
+            client: self.clone(),
+            raw,
+            device_ids: ids.into(),
+            devices: 0,
+            outputs: 0,
+        };
         // SAFETY: the loaded executable is alive, and the plain one is ours to destroy.
         unsafe {
             loaded.devices = call!(
@@ -98,8 +133,8 @@ impl Executable {
     /// Queues the program and returns without waiting for it. The buffers, `[output][device]`,
     /// can be arguments of the next execution at once.
     pub fn execute(&self, arguments: Vec<Argument<'_>>) -> Result<(Vec<Vec<Buffer>>, Completion)> {
-        let lists: Vec<_> = arguments.iter().map(Argument::buffers).collect();
-        self.launch(&lists, |index| matches!(arguments[index], Argument::Donated(_)))
+        let is_donated = |index: usize| matches!(arguments[index], Argument::Donated(_));
+        self.launch(arguments.iter().map(Argument::buffers), is_donated)
     }
 
     /// How many devices it runs on, and how many outputs it has on each.
@@ -109,14 +144,16 @@ impl Executable {
 
     /// [`Self::execute`], for buffers that may lie anywhere. The plugin refuses one that it has
     /// taken as a donation before.
-    pub(crate) fn launch(
+    pub(crate) fn launch<'a>(
         &self,
-        arguments: &[&[impl Borrow<Buffer>]],
+        arguments: impl ExactSizeIterator<Item = &'a [impl Borrow<Buffer> + 'a]> + Clone,
         is_donated: impl Fn(usize) -> bool,
     ) -> Result<(Vec<Vec<Buffer>>, Completion)> {
         let (client, devices) = (&self.client, self.devices);
-        let mut kept = Vec::new();
-        for (index, buffers) in arguments.iter().enumerate() {
+        let mut lists = LISTS.try_with(Cell::take).unwrap_or_default();
+        let Lists { kept, inputs, outputs, events, input_lists, output_lists } = &mut lists;
+        kept.clear();
+        for (index, buffers) in arguments.clone().enumerate() {
             ensure!(
                 buffers.len() == devices
                     && buffers
@@ -126,13 +163,13 @@ impl Executable {
             );
             kept.extend((!is_donated(index)).then_some(index as i64));
         }
-        let inputs: Vec<Vec<_>> = (0..devices)
-            .map(|device| arguments.iter().map(|buffers| buffers[device].borrow().raw).collect())
-            .collect();
-        let mut outputs = vec![vec![null_mut(); self.outputs]; devices];
-        let mut events = vec![null_mut(); devices];
-        let input_lists: Vec<_> = inputs.iter().map(|list| list.as_ptr()).collect();
-        let output_lists: Vec<_> = outputs.iter_mut().map(|list| list.as_mut_ptr()).collect();
+        let of_device = |device: usize| arguments.clone().map(move |it| it[device].borrow().raw);
+        refill(inputs, (0..devices).flat_map(of_device));
+        outputs.resize(devices * self.outputs, null_mut());
+        events.resize(devices, null_mut());
+        let (first_input, first_output) = (inputs.as_ptr(), outputs.as_mut_ptr());
+        refill(input_lists, (0..devices).map(|it| first_input.wrapping_add(it * arguments.len())));
+        refill(output_lists, (0..devices).map(|it| first_output.wrapping_add(it * self.outputs)));
         let mut options = padded!(PJRT_ExecuteOptions {
             launch_id: next_launch_id(),
             non_donatable_input_indices: kept.as_ptr(),
@@ -152,14 +189,18 @@ impl Executable {
                     num_args: arguments.len(),
                     output_lists: output_lists.as_ptr(),
                     device_complete_events: events.as_mut_ptr(),
-                }
+                },
+                on: &self.device_ids
             )?;
-            events.into_iter().map(|event| Event::new(client, event)).collect()
+            events.iter().map(|&event| Event::new(client, event)).collect()
         };
         let output = |index: usize| {
-            outputs.iter().map(|list| Buffer { client: client.clone(), raw: list[index] }).collect()
+            let shards = outputs[index..].iter().step_by(self.outputs);
+            shards.map(|&raw| Buffer { client: client.clone(), raw }).collect()
         };
-        Ok(((0..self.outputs).map(output).collect(), Completion::new(events)?))
+        let outputs = (0..self.outputs).map(output).collect();
+        let _ = LISTS.try_with(|kept| kept.set(lists));
+        Ok((outputs, Completion::new(events)?))
     }
 }
 

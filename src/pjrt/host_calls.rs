@@ -11,10 +11,12 @@ use pjrt_sys::PJRT_Error;
 
 use super::Client;
 use super::call::{Padded, array};
-use crate::host_kernels::{Operand, winograd};
+use super::sharing::share;
+use crate::host_kernels::{MOST_CALLS, Operand, Threads, calls};
 
 const PJRT_FFI_EXTENSION: c_int = 5;
 const METADATA_EXTENSION: c_int = 1;
+const UNSIGNED32: c_int = 8;
 const FLOAT32: c_int = 11;
 const INVALID_ARGUMENT: c_int = 3;
 
@@ -33,6 +35,10 @@ struct FfiExtension {
 }
 
 type Handler = unsafe extern "C" fn(*const Frame) -> *mut c_void;
+
+/// XLA gives a handler no data of ours, so each kernel needs its own.
+const HANDLERS: [Handler; MOST_CALLS] =
+    [handle::<0>, handle::<1>, handle::<2>, handle::<3>, handle::<4>, handle::<5>, handle::<6>];
 
 #[repr(C)]
 struct Text(*const u8, usize);
@@ -91,6 +97,22 @@ struct Api {
     version: Version,
     internal: *const c_void,
     create_error: unsafe extern "C" fn(*mut Failure) -> *mut c_void,
+    error_message: *const c_void,
+    destroy_error: unsafe extern "C" fn(*mut Request<1>),
+    unused: [*const c_void; 8],
+    /// It takes the context, a task and its data.
+    schedule: unsafe extern "C" fn(*mut Request<3>) -> *mut c_void,
+    /// It takes the context, and a place for the answer.
+    count_threads: unsafe extern "C" fn(*mut Request<2>) -> *mut c_void,
+}
+
+#[repr(C)]
+struct Request<const POINTERS: usize>(Head, [*const c_void; POINTERS]);
+
+impl<const POINTERS: usize> Request<POINTERS> {
+    fn new(pointers: [*const c_void; POINTERS]) -> Self {
+        Self(Head { struct_size: size_of::<Self>(), extension: null() }, pointers)
+    }
 }
 
 #[repr(C)]
@@ -121,14 +143,17 @@ struct Frame {
 }
 
 impl Client {
-    /// Whether this client's programs can call the kernels in [`winograd`]. It registers them,
-    /// which XLA lets a process do any number of times.
+    /// Whether this client's programs can call the kernels in [`calls`].
     pub(crate) fn has_host_kernels(&self) -> bool {
-        let Some(calls) = winograd::calls().filter(|_| self.platform() == "cpu") else {
+        *self.0.has_host_kernels.get_or_init(|| self.register_host_kernels())
+    }
+
+    /// XLA lets a process do this any number of times.
+    fn register_host_kernels(&self) -> bool {
+        if calls().is_empty() || self.platform() != "cpu" {
             return false;
-        };
-        let (plugin, handlers) =
-            (self.0.plugin, [handle::<0> as Handler, handle::<1>, handle::<2>]);
+        }
+        let plugin = self.0.plugin;
         // SAFETY: the chain belongs to a plugin that stays loaded, and an extension is read only
         // as far as its own size says. The names are copied during the call.
         unsafe {
@@ -139,11 +164,11 @@ impl Client {
             }) else {
                 return false;
             };
-            calls.iter().zip(handlers).all(|((name, _), handler)| {
+            calls().iter().enumerate().all(|(number, (name, _))| {
                 let fields = Registration {
                     struct_size: size_of::<Padded<Registration>>(),
                     name: Text::new(name),
-                    handler,
+                    handler: HANDLERS[number],
                     platform: Text::new("Host"),
                 };
                 let register = (*found.cast::<FfiExtension>()).register;
@@ -183,7 +208,7 @@ unsafe fn execute(kernel: usize, frame: &Frame) {
     unsafe {
         let describe = |&buffer: &*const Buffer| {
             let Buffer { dtype, data, rank, dims, .. } = *buffer;
-            assert_eq!(dtype, FLOAT32);
+            assert!(dtype == FLOAT32 || dtype == UNSIGNED32);
             let dims = array(dims, rank);
             (dims, data, dims.iter().product::<i64>() as usize)
         };
@@ -192,7 +217,29 @@ unsafe fn execute(kernel: usize, frame: &Frame) {
             .map(|(dims, data, length)| Operand { dims, values: array(data, length) })
             .collect();
         let (_, data, length) = list(&frame.results).find(|it| it.2 > 0).expect("a result");
-        let call = winograd::calls().expect("a registered kernel")[kernel].1;
-        call(&operands, std::slice::from_raw_parts_mut(data, length));
+        let (api, mut count) = (frame.api, 1i64);
+        let succeeds = |error: *mut c_void| {
+            error.is_null() || {
+                ((*api).destroy_error)(&mut Request::new([error.cast_const()]));
+                false
+            }
+        };
+        if (*api).head.struct_size >= size_of::<Api>() {
+            succeeds(((*api).count_threads)(&mut Request::new([
+                frame.context,
+                (&raw mut count).cast(),
+            ])));
+        }
+        let count = count.max(1) as usize;
+        let run = &|tasks, task: &(dyn Fn(usize) + Sync)| {
+            share(count, tasks, task, |start, data| {
+                succeeds(((*api).schedule)(&mut Request::new([frame.context, start as _, data])))
+            });
+        };
+        calls()[kernel].1(
+            &operands,
+            std::slice::from_raw_parts_mut(data, length),
+            Threads { count, run },
+        );
     }
 }

@@ -30,8 +30,10 @@ mod environment;
 mod event;
 mod executable;
 mod host_calls;
+mod key_values;
 mod plugin;
 pub mod plugins;
+mod sharing;
 mod target;
 mod tpu;
 
@@ -42,5 +44,8 @@ pub use element::{Element, as_bytes, as_bytes_mut};
 pub(crate) use environment::set_variable;
 pub use event::Completion;
 pub use executable::{Argument, Executable};
+pub(crate) use key_values::KeyValues;
 pub use plugin::Plugin;
 pub(crate) use target::Target;
+#[cfg(all(test, feature = "cli"))]
+pub(crate) use tpu::compiler_variables;

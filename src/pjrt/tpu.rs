@@ -15,10 +15,13 @@ const WITHOUT_HARDWARE: [(&str, &str); 5] = [
     ("ALLOW_MULTIPLE_LIBTPU_LOAD", "1"),
 ];
 
-/// Loads libtpu only to compile. The process must still have one thread.
+pub(crate) fn compiler_variables() -> impl Iterator<Item = (&'static str, &'static str)> {
+    WITHOUT_HARDWARE.into_iter().chain([("TPU_LOG_DIR", "disabled")])
+}
+
+/// Loads libtpu only to compile. The process must have one thread, or those variables already.
 pub(super) fn load_compiler() -> Result<Plugin> {
-    WITHOUT_HARDWARE.iter().try_for_each(|(name, value)| set_variable(name, value))?;
-    set_variable("TPU_LOG_DIR", "disabled")?;
+    compiler_variables().try_for_each(|(name, value)| set_variable(name, value))?;
     Plugin::load(&plugins::locate(Some("tpu"))?)
 }
 

@@ -10,24 +10,25 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::timeline::Stretch;
+use super::{Pod, RunFolder, Timeline};
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
 use crate::host_kernels::{Crc32c, crc32c};
 use crate::model::Weights;
 use crate::model::step::State;
-use crate::model::tensor_file::{self, TensorFiles};
+use crate::model::tensor_file::{self, ADAPTER, MODEL, TensorFiles};
 use crate::shard::Parameter;
 use crate::spmd::Devices;
 
 pub(super) const FOLDER: &str = "checkpoints";
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "checkpoint.json";
-const WEIGHTS: &str = "model.safetensors";
 const MOMENTS: &str = "optimizer.safetensors";
 const MOMENT_PREFIXES: [&str; 2] = ["mean.", "square."];
 /// The recipe's own state.
 const PROGRESS: &str = "progress.json";
-const UNFINISHED: &str = ".unfinished";
+pub(super) const UNFINISHED: &str = ".unfinished";
 
 /// When checkpoints are written. There is always one at the end, and after an interrupt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,11 +93,12 @@ struct Saver {
     parameters: Vec<Parameter>,
     /// Files that make each checkpoint a model folder of its own.
     extras: Vec<(String, Vec<u8>)>,
+    timeline: Timeline,
 }
 
 impl Checkpoints {
     pub(crate) fn new(
-        run: &Path,
+        run: &RunFolder,
         settings: &CheckpointSettings,
         parameters: Vec<Parameter>,
         extras: Vec<(String, Vec<u8>)>,
@@ -105,10 +107,14 @@ impl Checkpoints {
         let every = Duration::try_from_secs_f64(settings.every_seconds).map_err(|_| {
             Error::invalid(format!("checkpoint.every_seconds cannot be {}", settings.every_seconds))
         })?;
-        let saver =
-            Arc::new(Saver { folder: run.join(FOLDER), keep: settings.keep, parameters, extras });
+        let (folder, timeline) = (run.path().join(FOLDER), run.timeline());
+        let saver = Arc::new(Saver { folder, keep: settings.keep, parameters, extras, timeline });
         let in_background = settings.background;
         Ok(Self { saver, every, in_background, last: Instant::now(), writing: None })
+    }
+
+    pub(super) fn timeline(&self) -> Timeline {
+        self.saver.timeline.clone()
     }
 
     pub(crate) fn is_due(&self) -> bool {
@@ -116,11 +122,21 @@ impl Checkpoints {
     }
 
     /// Starts to save `state`, whose steps have all come back finite. None may be under way.
-    pub(crate) fn start(&mut self, state: State, files: RecipeFiles) -> Result<()> {
+    pub(crate) fn start(
+        &mut self,
+        state: State,
+        files: RecipeFiles,
+        pod: Option<&Pod>,
+    ) -> Result<()> {
         assert!(self.writing.is_none(), "one checkpoint at a time");
-        let saver = Arc::clone(&self.saver);
+        let (saver, pod) = (Arc::clone(&self.saver), pod.cloned());
+        // Here, since a pod's other processes write into it as soon as they are told.
+        let draft = saver.folder.join(UNFINISHED);
+        let _ = fs::remove_dir_all(&draft);
+        fs::create_dir_all(&draft).at(format_args!("saving in {}", saver.folder.display()))?;
+        pod.iter().try_for_each(|pod| pod.order_save(state.version))?;
         let thread = std::thread::Builder::new().name("checkpoint".into());
-        self.writing = Some(thread.spawn(move || saver.save(&state, &files))?);
+        self.writing = Some(thread.spawn(move || saver.save(&state, &files, pod.as_ref()))?);
         Ok(())
     }
 
@@ -151,15 +167,16 @@ impl Drop for Checkpoints {
 }
 
 impl Saver {
-    fn save(&self, state: &State, recipe: &RecipeFiles) -> Result<Checkpoint> {
+    fn save(&self, state: &State, recipe: &RecipeFiles, pod: Option<&Pod>) -> Result<Checkpoint> {
+        let started = Instant::now();
         // Data can come while no step is made, so one step may be saved several times.
         let newest = newest_first(&self.folder).first().and_then(|path| place(path));
         let repeat = newest.filter(|it| it.0 == state.version).map(|it| format!("-{}", it.1 + 1));
         let name = format!("step-{:08}{}", state.version, repeat.unwrap_or_default());
         let (draft, path) = (self.folder.join(UNFINISHED), self.folder.join(name));
-        let _ = fs::remove_dir_all(&draft);
-        let written = self
-            .write(&draft, state, recipe)
+        let written = write_shards(&draft, state, &self.parameters)
+            .and_then(|()| pod.map_or(Ok(()), |pod| pod.await_saves(state.version)))
+            .and_then(|()| self.complete(&draft, state, recipe))
             .and_then(|()| files::publish(&File::open(&draft)?, &draft, &path));
         if written.is_err() {
             let _ = fs::remove_dir_all(&draft);
@@ -167,6 +184,7 @@ impl Saver {
         written.at(format_args!("saving {}", path.display()))?;
         // Weights can be finite and yet compute nothing finite, so the one before always stays.
         self.prune(self.keep.max(2))?;
+        self.timeline.add("saving", Stretch::new(started, Instant::now(), Duration::ZERO));
         Ok(Checkpoint { path, step: state.version })
     }
 
@@ -178,18 +196,11 @@ impl Saver {
         })
     }
 
-    fn write(&self, draft: &Path, state: &State, recipe: &RecipeFiles) -> Result<()> {
-        fs::create_dir_all(draft)?;
-        tensor_file::write(&draft.join(WEIGHTS), &self.parameters, &[""], &state.weights.0)?;
-        tensor_file::write(
-            &draft.join(MOMENTS),
-            &self.parameters,
-            &MOMENT_PREFIXES,
-            &state.moments,
-        )?;
+    /// Adds the small files, and the checksums of all.
+    fn complete(&self, draft: &Path, state: &State, recipe: &RecipeFiles) -> Result<()> {
         let mut manifest =
             Manifest { format: FORMAT, step: state.version, crc32c: BTreeMap::new() };
-        for name in [WEIGHTS, MOMENTS] {
+        for name in tensor_file::by_file(&self.parameters).map(|it| it.0).chain([MOMENTS]) {
             manifest.crc32c.insert(name.to_owned(), checksum(&draft.join(name))?);
         }
         let extras = self.extras.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice()));
@@ -201,6 +212,16 @@ impl Saver {
         fs::write(draft.join(MANIFEST), format!("{:#}\n", serde_json::json!(manifest)))?;
         Ok(fs::read_dir(draft)?.try_for_each(|entry| File::open(entry?.path())?.sync_all())?)
     }
+}
+
+/// Writes this process's shards of the weights and the moments.
+pub(super) fn write_shards(draft: &Path, state: &State, all: &[Parameter]) -> Result<()> {
+    let mut arrays = &state.weights.trained[..];
+    for (name, parameters) in tensor_file::by_file(all) {
+        let own = arrays.split_off(..parameters.len()).expect("an array for each parameter");
+        tensor_file::write(&draft.join(name), parameters, &[""], own)?;
+    }
+    tensor_file::write(&draft.join(MOMENTS), all, &MOMENT_PREFIXES, &state.moments)
 }
 
 impl Checkpoint {
@@ -233,16 +254,24 @@ impl Checkpoint {
             .map_or(Ok(None), |(_, error)| Err(error.at("no checkpoint is sound")))
     }
 
-    /// The checkpoint at `path`, or the newest sound one of the run there. It changes nothing.
-    pub(crate) fn find(path: &Path) -> Option<Result<Self>> {
+    /// The checkpoint at `path`, or the newest sound one of the run there. It changes nothing, and
+    /// tells `skipped` of the newer ones.
+    pub(crate) fn find(path: &Path, skipped: impl FnMut(Error)) -> Option<Result<Self>> {
         let open = |path: PathBuf| Ok(Self { step: verify(&path)?, path });
         if path.join(MANIFEST).exists() {
             return Some(open(path.to_owned()));
         }
-        let mut found = newest_first(&path.join(FOLDER)).into_iter().map(open);
-        found
-            .next()
-            .map(|newest| newest.or_else(|error| found.find(Result::is_ok).unwrap_or(Err(error))))
+        let mut damaged = Vec::new();
+        for found in newest_first(&path.join(FOLDER)).into_iter().map(open) {
+            match found {
+                Ok(sound) => {
+                    damaged.into_iter().for_each(skipped);
+                    return Some(Ok(sound));
+                }
+                Err(error) => damaged.push(error),
+            }
+        }
+        damaged.into_iter().next().map(Err)
     }
 
     pub(crate) fn progress<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
@@ -251,16 +280,16 @@ impl Checkpoint {
 
     /// Loads the state onto `devices`, whatever mesh saved it.
     pub(crate) fn load(&self, devices: &Devices, parameters: &[Parameter]) -> Result<State> {
-        let weights = TensorFiles::open(&self.path.join(WEIGHTS))?.load(devices, parameters, "")?;
+        let mut weights = Vec::new();
+        for (name, parameters) in tensor_file::by_file(parameters) {
+            weights
+                .extend(TensorFiles::open(&self.path.join(name))?.load(devices, parameters, "")?);
+        }
         let (file, mut moments) = (TensorFiles::open(&self.path.join(MOMENTS))?, Vec::new());
         for prefix in MOMENT_PREFIXES {
             moments.extend(file.load(devices, parameters, prefix)?);
         }
-        Ok(State {
-            version: self.step,
-            weights: Weights(Arc::new(weights)),
-            moments: Arc::new(moments),
-        })
+        Ok(State { version: self.step, weights: Weights::new(weights), moments: Arc::new(moments) })
     }
 }
 
@@ -293,7 +322,10 @@ fn verify(path: &Path) -> Result<u64> {
         Error::new(ErrorKind::Corrupt, format!("{} is damaged", path.join(what).display()))
     };
     let manifest: Manifest = serde_json::from_value(manifest).map_err(|_| damaged(MANIFEST))?;
-    if [WEIGHTS, MOMENTS, PROGRESS].iter().any(|name| !manifest.crc32c.contains_key(*name)) {
+    let has = |name| manifest.crc32c.contains_key(name);
+    // The manifest has no checksum of its own, and the folder's name repeats its step.
+    let is_misnamed = place(path).is_some_and(|(step, _)| step != manifest.step);
+    if is_misnamed || !(has(MOMENTS) && has(PROGRESS) && (has(MODEL) || has(ADAPTER))) {
         return Err(damaged(MANIFEST));
     }
     for (name, &expected) in &manifest.crc32c {

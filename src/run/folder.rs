@@ -1,75 +1,210 @@
 //! A run's folder, and the metrics in it.
 
 use std::fs::{self, File, TryLockError};
-use std::io::Write;
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-use crate::error::{At, Error, Result, ensure};
+use super::events::{self, Events};
+use super::sizing;
+use super::timeline::{self, Timeline};
+use super::{Checkpoint, checkpoint};
+use crate::error::{At, Result, ensure};
+use crate::files;
 
-const METRICS: &str = "metrics.jsonl";
+pub(super) const METRICS: &str = "metrics.jsonl";
+pub(super) const SAMPLES: &str = "samples.jsonl";
+/// Where a run keeps its supervised start, which is a run of its own.
+pub(crate) const WARM_START: &str = "warm_start";
+/// Where self-play keeps its games.
+pub(crate) const GAMES: &str = "games";
 const RESTARTS: &str = "restarts";
+const ID: &str = "id";
+/// A killed run keeps its lock until the kernel has freed its memory.
+const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+
+/// An episode for people to read, as a line of `samples.jsonl`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Sample {
+    pub(crate) step: u64,
+    pub(crate) restart: u32,
+    pub(crate) reward: Option<f32>,
+    pub(crate) rewards: std::collections::BTreeMap<String, f32>,
+    /// What the model was given and what it wrote, in turns.
+    pub(crate) parts: Vec<String>,
+}
 
 /// A folder that only this process trains in.
 pub(crate) struct RunFolder {
     path: PathBuf,
     /// Holds the lock too.
     metrics: File,
+    timeline: Timeline,
+    timings: File,
+    /// Begun with the first line, so that a start that fails leaves none.
+    events: Option<Events>,
+    /// The number of this restart, and the step that it goes on from.
+    origin: (u32, u64),
 }
 
 impl RunFolder {
     /// Opens the folder at `path`. One that holds a run is refused unless the caller resumes it.
     pub(crate) fn open(path: &Path, resume: bool) -> Result<Self> {
         let shown = path.display();
-        ensure!(!resume || path.join(METRICS).exists(), "{shown} holds no run to resume");
+        ensure!(!resume || Self::exists(path), "{shown} holds no run to resume");
         fs::create_dir_all(path).at(&shown)?;
-        let mut options = File::options();
-        let mut metrics =
-            options.create(true).read(true).append(true).open(path.join(METRICS)).at(&shown)?;
-        match metrics.try_lock() {
-            Err(TryLockError::WouldBlock) => {
-                return Err(Error::invalid(format!("another run is using {shown}")));
-            }
-            // Some network file systems have no locks, which is no reason not to train.
-            Err(TryLockError::Error(_)) | Ok(()) => {}
-        }
-        let (length, mut last) = (metrics.metadata()?.len(), [b'\n']);
+        let metrics = open_lines(&path.join(METRICS)).at(&shown)?;
+        ensure!(lock(&metrics), "another run is using {shown}");
         ensure!(
-            resume || length == 0 && !path.join(super::checkpoint::FOLDER).exists(),
+            resume || metrics.metadata()?.len() == 0 && !path.join(checkpoint::FOLDER).exists(),
             "{shown} already holds a run: go on with --resume, or choose another run_dir"
         );
-        if length > 0 {
-            metrics.read_exact_at(&mut last, length - 1)?;
-        }
-        if last != [b'\n'] {
-            // A crash cut the last line; the next must not run into it.
-            writeln!(metrics)?;
-        }
-        Ok(Self { path: path.to_owned(), metrics })
+        let timeline = open_lines(&path.join(timeline::FILE)).at(&shown)?;
+        let timings = open_lines(&path.join(sizing::FILE)).at(&shown)?;
+        [&metrics, &timeline, &timings].into_iter().try_for_each(end_line).at(&shown)?;
+        let timeline = Timeline(Some(timeline.into()));
+        Ok(Self { path: path.to_owned(), metrics, timeline, timings, events: None, origin: (0, 0) })
+    }
+
+    /// Whether a run has been begun at `path`.
+    pub(crate) fn exists(path: &Path) -> bool {
+        path.join(METRICS).exists()
     }
 
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Counts a resume, of a checkpoint that had seen `saved` before it, and returns its number.
-    pub(crate) fn count_restart(&self, saved: u32) -> Result<u32> {
+    pub(crate) fn timeline(&self) -> Timeline {
+        self.timeline.clone()
+    }
+
+    /// What tells the run in `folder`, over all its resumes, from any other.
+    pub(crate) fn id(folder: Option<&Self>) -> Result<u64> {
+        Self::kept(folder, ID, super::link::unique())
+    }
+
+    /// The number that the run in `folder` began with, or else `new`.
+    pub(crate) fn kept(folder: Option<&Self>, name: &str, new: u64) -> Result<u64> {
+        let Some(path) = folder.map(|it| it.path.join(name)) else { return Ok(new) };
+        match fs::read_to_string(&path).ok().and_then(|text| text.trim().parse().ok()) {
+            Some(number) => Ok(number),
+            None => files::replace(&path, |out| Ok(writeln!(out, "{new}")?)).map(|()| new),
+        }
+    }
+
+    pub(crate) fn add_timing(&self, line: &sizing::Line) -> Result<()> {
+        write_line(&self.timings, line).at(self.path.join(sizing::FILE).display())
+    }
+
+    /// Counts a resume, of a `checkpoint` that had seen `saved` before it, and returns its number.
+    pub(crate) fn count_restart(
+        &mut self,
+        saved: u32,
+        checkpoint: Option<&Checkpoint>,
+    ) -> Result<u32> {
         // Not in the checkpoint alone, since several resumes may start from the same one.
         let path = self.path.join(RESTARTS);
         let counted = fs::read_to_string(&path).ok().and_then(|text| text.trim().parse().ok());
         let restart = saved.max(counted.unwrap_or(0)).saturating_add(1);
-        fs::write(&path, format!("{restart}\n")).at(path.display())?;
+        files::replace(&path, |out| Ok(writeln!(out, "{restart}")?))?;
+        self.origin = (restart, checkpoint.map_or(0, |it| it.step));
         Ok(restart)
     }
 
-    /// Appends one line of metrics.
-    pub(crate) fn record(&mut self, metrics: &impl Serialize) -> Result<()> {
-        // Not through a `Value`, which would sort the fields and print floats at double width.
-        let mut line =
-            serde_json::to_vec(metrics).map_err(|error| Error::invalid(error.to_string()))?;
-        line.push(b'\n');
-        self.metrics.write_all(&line).at(self.path.join(METRICS).display())
+    /// Appends one line of metrics. TensorBoard gets its numbers under `section`.
+    pub(crate) fn record(&mut self, section: &str, metrics: &impl Serialize) -> Result<()> {
+        write_line(&self.metrics, metrics).at(self.path.join(METRICS).display())?;
+        let (restart, step) = self.origin;
+        let mut add = || {
+            let events = match &mut self.events {
+                Some(events) => events,
+                none => none.insert(Events::create(&self.path, restart, step)?),
+            };
+            events.add(section, &serde_json::to_value(metrics)?)
+        };
+        add().at(self.path.join(events::FOLDER).display())
+    }
+
+    pub(crate) fn add_sample(&self, sample: &Sample) -> Result<()> {
+        let path = self.path.join(SAMPLES);
+        let file = open_lines(&path).at(path.display())?;
+        end_line(&file).and_then(|()| write_line(&file, sample)).at(path.display())
+    }
+}
+
+fn open_lines(path: &Path) -> io::Result<File> {
+    File::options().create(true).read(true).append(true).open(path)
+}
+
+/// Returns false if another process keeps the lock. Some network file systems have no locks,
+/// which is no reason not to train.
+fn lock(file: &File) -> bool {
+    let started = Instant::now();
+    while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+        if started.elapsed() > LOCK_PATIENCE {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    true
+}
+
+/// A crash may have cut the last line, and the next must not run into it.
+fn end_line(mut file: &File) -> io::Result<()> {
+    let mut last = [b'\n'];
+    if let Some(end) = file.metadata()?.len().checked_sub(1) {
+        file.read_exact_at(&mut last, end)?;
+    }
+    if last == [b'\n'] { Ok(()) } else { writeln!(file) }
+}
+
+fn write_line(mut file: &File, value: &impl Serialize) -> io::Result<()> {
+    // Not through a `Value`, which would sort the fields and print floats at double width.
+    let mut line = serde_json::to_vec(value)?;
+    line.push(b'\n');
+    file.write_all(&line)
+}
+
+/// Visits the lines of a file that may be absent, and returns how many it could not read. A crash
+/// leaves such lines.
+pub(super) fn read_lines<T: DeserializeOwned>(
+    path: &Path,
+    mut visit: impl FnMut(T),
+) -> Result<usize> {
+    let file = match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
+        file => file.at(path.display())?,
+    };
+    let mut unreadable = 0;
+    for line in BufReader::new(file).split(b'\n') {
+        let line = line.at(path.display())?;
+        match serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line)) {
+            Ok(value) => visit(value),
+            Err(_) => unreadable += usize::from(!line.trim_ascii().is_empty()),
+        }
+    }
+    Ok(unreadable)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_opens_once_a_dying_run_lets_go_of_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let dying = RunFolder::open(folder.path(), false).unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                std::thread::sleep(Duration::from_millis(100));
+                drop(dying);
+            });
+            assert_eq!(RunFolder::open(folder.path(), false).err().map(|it| it.to_string()), None);
+        });
     }
 }

@@ -3,6 +3,7 @@
 use std::process::Command;
 use std::rc::Rc;
 
+use crate::error::{Error, ErrorKind, Result};
 use crate::spmd::DeviceSettings;
 
 /// The program that a run is in. Each recipe has its own kind, which observes its own events.
@@ -30,6 +31,31 @@ impl<'a, Observer: ?Sized> Host<'a, Observer> {
 
     pub(crate) fn with_worker(self, worker: impl Fn() -> Command + 'a) -> Self {
         Self { worker: Rc::new(worker), ..self }
+    }
+
+    /// This host for one attempt at the run. `observer` boxes the observer that it is given.
+    pub(crate) fn lend<'b, Lent: ?Sized>(
+        &'b mut self,
+        observer: impl FnOnce(&'b mut Observer) -> Box<Lent>,
+    ) -> Host<'b, Lent> {
+        let Self { worker, observe, interrupted, resume } = self;
+        Host {
+            worker: Rc::clone(worker),
+            observe: observer(observe),
+            interrupted: Box::new(&**interrupted),
+            resume: *resume,
+        }
+    }
+
+    /// Gives `error` back unless it came from a failed device that `device` can do without. Then
+    /// the next attempt resumes on the others, and this returns the warning for the user.
+    pub(crate) fn recover(&mut self, error: Error, device: &mut DeviceSettings) -> Result<String> {
+        if error.kind() != ErrorKind::Device {
+            return Err(error);
+        }
+        let Ok(Some((moved, change))) = device.around_failures() else { return Err(error) };
+        (*device, self.resume) = (moved, true);
+        Ok(format!("warning: {error}; {change}"))
     }
 
     /// The command of a worker, with the variables of its `own` plugin in place of the `learner`'s.

@@ -10,14 +10,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::shared;
+use super::{Pod, shared};
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::model::Weights;
-use crate::model::step::{Input, Queued, State};
-use crate::ring::{Publisher, SlotOptions, WeightSlots};
+use crate::model::feed::{Feed, Input};
+use crate::model::step::{Queued, State};
+use crate::ring::WeightSlots;
 
 /// One step runs and the others wait behind it.
-const QUEUE_DEPTH: u64 = 3;
+pub(super) const QUEUE_DEPTH: u64 = 3;
 
 /// A step that has ended, and whose weights are published.
 pub(crate) struct Step {
@@ -43,7 +44,9 @@ struct Dispatched {
 
 pub(crate) struct Learner {
     state: Arc<Mutex<State>>,
-    slots: WeightSlots,
+    /// A pod's followers have none.
+    slots: Option<WeightSlots>,
+    pod: Option<Pod>,
     submitted: u64,
     published: u64,
     /// Each input, and whether to take a snapshot after it.
@@ -54,16 +57,29 @@ pub(crate) struct Learner {
 
 impl Learner {
     /// Publishes the weights of `state`. They go to `folder` if shared memory is too small.
-    pub(crate) fn new(state: State, folder: &Path) -> Result<Self> {
-        // With two slots, an actor that loads more slowly than the learner steps would never finish.
-        let (version, bytes) = (state.version, state.weights.bytes());
-        let options = SlotOptions::new(bytes).slots(3);
-        let slots = shared::create(folder, 3 * bytes, |folder| {
-            WeightSlots::create_unnamed(folder, &options)
+    pub(crate) fn new(state: State, folder: &Path, pod: Option<Pod>) -> Result<Self> {
+        let slots = shared::slots(folder, state.weights.bytes())?;
+        let (mut publisher, others) = (slots.publisher()?, pod.clone());
+        let mut learner = Self::publishing(state, move |version, weights| {
+            let mut draft = publisher.reserve(version, weights.bytes())?;
+            match &others {
+                Some(pod) => pod.gather(version, weights, &mut draft)?,
+                None => weights.gather(&mut draft)?,
+            }
+            draft.commit();
+            Ok(())
         })?;
-        let mut publisher = slots.publisher()?;
-        publish(&mut publisher, version, &state.weights)?;
+        (learner.slots, learner.pod) = (Some(slots), pod);
+        Ok(learner)
+    }
 
+    /// It hands each version to `publish`, from that of `state` on.
+    pub(super) fn publishing(
+        state: State,
+        mut publish: impl FnMut(u64, &Weights) -> Result<()> + Send + 'static,
+    ) -> Result<Self> {
+        let version = state.version;
+        publish(version, &state.weights)?;
         let state = Arc::new(Mutex::new(state));
         let (inputs, waiting) = channel::<(Input, bool)>();
         // A dispatched step takes the memory for its weights at once. With no room in this channel,
@@ -84,7 +100,7 @@ impl Learner {
         let publisher = std::thread::Builder::new().name("publisher".into()).spawn(move || {
             let mut last_end = None;
             for step in running {
-                let step = step.and_then(|step| finish(step, last_end, &mut publisher));
+                let step = step.and_then(|step| finish(step, last_end, &mut publish));
                 last_end = step.as_ref().ok().map(|step| step.ended);
                 // Nothing that follows a failed step is published.
                 if finished.send(step).is_err() || last_end.is_none() {
@@ -93,7 +109,16 @@ impl Learner {
             }
         })?;
         let (inputs, threads) = (Some(inputs), vec![dispatcher, publisher]);
-        Ok(Self { state, slots, submitted: version, published: version, inputs, steps, threads })
+        Ok(Self {
+            state,
+            slots: None,
+            pod: None,
+            submitted: version,
+            published: version,
+            inputs,
+            steps,
+            threads,
+        })
     }
 
     /// The state of the published version. No step may be queued.
@@ -102,13 +127,17 @@ impl Learner {
         self.state.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
+    pub(super) fn pod(&self) -> Option<&Pod> {
+        self.pod.as_ref()
+    }
+
     pub(crate) fn slots(&self) -> &WeightSlots {
-        &self.slots
+        self.slots.as_ref().expect("the learner that publishes")
     }
 
     /// Copies the newest published weights into `bytes`, and returns their version.
     pub(crate) fn read_published(&self, bytes: &mut [u8]) -> Result<u64> {
-        let version = self.slots.read_newer(None, bytes, Duration::from_secs(60))?;
+        let version = self.slots().read_newer(None, bytes, Duration::from_secs(60))?;
         let late = || Error::new(ErrorKind::Training, "the weights change faster than they copy");
         version.map(|version| version.number).ok_or_else(late)
     }
@@ -132,7 +161,13 @@ impl Learner {
     }
 
     /// Queues a step. With `snapshot`, it comes back with the state that it made.
-    pub(crate) fn submit(&mut self, input: Input, snapshot: bool) {
+    pub(crate) fn submit(&mut self, feed: &Feed, snapshot: bool) -> Result<()> {
+        self.pod.iter().try_for_each(|pod| pod.order_step(self.submitted, feed, snapshot))?;
+        self.queue(feed.upload()?, snapshot);
+        Ok(())
+    }
+
+    pub(super) fn queue(&mut self, input: Input, snapshot: bool) {
         self.submitted += 1;
         // If the other threads have stopped, `finished` says why.
         let _ = self.inputs.as_ref().expect("open until the drop").send((input, snapshot));
@@ -171,11 +206,15 @@ fn dispatch(state: &mut State, input: &Input, snapshot: bool) -> Result<Dispatch
     Ok(Dispatched { queued, at, version, weights, snapshot })
 }
 
-fn finish(step: Dispatched, last_end: Option<Instant>, publisher: &mut Publisher) -> Result<Step> {
+fn finish(
+    step: Dispatched,
+    last_end: Option<Instant>,
+    publish: impl FnOnce(u64, &Weights) -> Result<()>,
+) -> Result<Step> {
     let Dispatched { queued, at, version, weights, snapshot } = step;
     let ended = queued.completion.wait().at(format_args!("step {version}"))?;
     let mut sums = queued.sums.to_vec::<f32>()?;
-    let [gradient_norm, weight_norm] = [sums.remove(0), sums.remove(0)];
+    let [weight_norm, gradient_norm] = [sums.remove(0), sums.remove(0)];
     let loss = sums[0];
     if ![loss, gradient_norm, weight_norm].iter().all(|value| value.is_finite()) {
         let message = format!(
@@ -184,14 +223,7 @@ fn finish(step: Dispatched, last_end: Option<Instant>, publisher: &mut Publisher
         );
         return Err(Error::new(ErrorKind::NotFinite, message));
     }
-    publish(publisher, version, &weights)?;
+    publish(version, &weights)?;
     let started = last_end.map_or(at, |last| last.max(at)).min(ended);
     Ok(Step { version, started, ended, gradient_norm, sums, snapshot })
-}
-
-fn publish(publisher: &mut Publisher, version: u64, weights: &Weights) -> Result<()> {
-    let mut draft = publisher.reserve(version, weights.bytes())?;
-    weights.gather(&mut draft)?;
-    draft.commit();
-    Ok(())
 }

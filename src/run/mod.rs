@@ -1,25 +1,48 @@
 //! What every recipe's run is made of: the learner's loop and its queue of steps, supervised worker
-//! processes, checkpoints and metrics; and the TPU compiler, which proves a plan before the run.
+//! processes here and on other hosts, checkpoints and metrics; and the TPU compiler, which proves a plan before the run.
 
 mod checkpoint;
 mod compiler;
+mod events;
+mod export;
 mod folder;
 mod host;
 mod learner;
+mod link;
+mod pinned;
+mod pod;
+mod process;
+mod report;
 mod settings;
 mod shared;
+pub mod sizing;
 mod supervisor;
+mod timeline;
 mod training;
 mod worker;
 
 pub use checkpoint::CheckpointSettings;
 pub(crate) use checkpoint::{Checkpoint, Checkpoints, RecipeFiles};
 pub use compiler::TpuCompiler;
-pub(crate) use folder::RunFolder;
+pub use export::{ExportOptions, Exported, export};
+pub(crate) use folder::{GAMES, RunFolder, Sample, WARM_START};
 pub use host::Host;
 pub(crate) use learner::{Learner, Step};
+pub use link::{
+    Contribution, JoinHost, JoinSettings, RemoteSettings, Role, ServerUrl, hide_passwords, join,
+};
+pub(crate) use link::{Offer, unique};
+pub(crate) use pinned::Pinned;
+pub(crate) use pod::Pod;
+pub use pod::PodSettings;
+pub(crate) use process::command_of;
+pub use report::report;
 pub(crate) use settings::{check_ranges, choice, section};
-pub(crate) use supervisor::{Death, Supervisor, Team};
+pub(crate) use shared::slots;
+pub(crate) use supervisor::back_off;
+pub(crate) use supervisor::{Supervisor, Team};
+pub use timeline::Flow;
+pub(crate) use timeline::Timeline;
 pub use training::Stop;
 pub(crate) use training::{Busy, DOZE, Recipe, Training};
 pub(crate) use worker::Worker;

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::error::Result;
+use crate::ring::{SlotOptions, WeightSlots};
 use crate::{os, ring};
 
 /// Makes a shared file of about `bytes` in memory, or in `fallback` when it does not fit there or
@@ -16,4 +17,13 @@ pub(super) fn create<T>(
         return Ok(make(fallback)?);
     }
     Ok(make(Path::new("/dev/shm")).or_else(|_| make(fallback))?)
+}
+
+/// Slots for weights of `bytes`.
+pub(crate) fn slots(fallback: &Path, bytes: usize) -> Result<WeightSlots> {
+    // With two slots, an actor that loads more slowly than the learner steps would never finish.
+    let options = SlotOptions::new(bytes).slots(3);
+    create(fallback, bytes.saturating_mul(3), |folder| {
+        WeightSlots::create_unnamed(folder, &options)
+    })
 }

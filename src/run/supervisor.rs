@@ -1,62 +1,74 @@
-//! Starts worker processes, hands them orders, and restarts those that die.
+//! Starts worker processes, hands them orders, and restarts those that die. Workers on other hosts
+//! are numbered after this one's, and their results come through one more lane of the same ring.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::Shutdown;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::shared;
-use super::worker::{Briefing, Notice, RELEASE};
-use crate::error::{At, Error, ErrorKind, Result};
+use super::link::{Hub, Offer};
+use super::process::Process;
+use super::sizing::StepTiming;
+use super::worker::{Briefing, RELEASE};
+use super::{Busy, Flow, Timeline, shared};
+use crate::error::{Error, ErrorKind, Result};
 use crate::os::Family;
-use crate::ring::{self, Reader, Ring, RingOptions, Writer};
+use crate::ring::{self, Reader, Ring, RingOptions, WeightSlots};
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
+/// A worker that has lived for this long starts its count of deaths anew.
+const PROVEN: Duration = Duration::from_secs(600);
 /// How long workers have to end by themselves. A user's may have something to put away.
 const GRACE: Duration = Duration::from_secs(5);
+
+/// The wait before the restart that follows so many `failures`.
+pub(crate) fn back_off(failures: u32) -> Duration {
+    (FIRST_BACK_OFF * 2u32.pow(failures.clamp(1, 10) - 1)).min(LONGEST_BACK_OFF)
+}
+
+/// The size of a lane for records of up to `record_bytes`.
+pub(super) fn lane_bytes(record_bytes: usize) -> usize {
+    (4 * (record_bytes + Hub::ENVELOPE_BYTES)).max(1 << 19)
+}
 
 /// What a run's workers have in common.
 pub(crate) struct Team<'a> {
     /// What messages and settings call one.
     pub(crate) role: &'static str,
-    /// How often each may be restarted.
+    /// How often each may be restarted in a row.
     pub(crate) restarts: u32,
+    /// For workers that call [`super::Worker::beat`]: how long a silence means that one hangs.
+    pub(crate) silence_seconds: Option<f64>,
     /// The command of a worker, which calls [`super::Worker::serve`].
     pub(crate) command: Box<dyn Fn() -> Command + 'a>,
     /// The job of each worker.
     pub(crate) jobs: Vec<serde_json::Value>,
-    pub(crate) weights: PathBuf,
-    /// Where rings go that do not fit in shared memory.
+    pub(crate) weights: WeightSlots,
+    /// Where the files lie that orders name, and the rings that do not fit in shared memory.
     pub(crate) folder: PathBuf,
     /// The size of the largest order or result.
     pub(crate) record_bytes: usize,
+    pub(crate) timeline: Timeline,
+    /// For workers on other hosts.
+    pub(crate) offer: Option<Offer>,
 }
 
-/// A worker died. Its orders will not be finished.
+/// A worker is gone. Its orders will not be finished.
 pub(crate) struct Death {
     pub(crate) worker: usize,
-    pub(crate) cause: String,
+    /// Unless it went with its host, which says nothing against its work.
+    pub(crate) cause: Option<String>,
 }
 
-/// Dropping it hangs up, whoever else has inherited an end.
-struct Link(UnixStream);
-
-/// A running worker.
-struct Process {
-    child: Family,
-    link: Link,
-    orders: Writer,
-    notices: Receiver<Notice>,
-    /// Its count of compiles, once it is ready.
-    compiles: Option<u64>,
-    failure: Option<String>,
+#[derive(Default)]
+pub(crate) struct News {
+    pub(crate) deaths: Vec<Death>,
+    /// Workers that may have lost a result or an order to damage.
+    pub(crate) suspects: Vec<usize>,
+    /// For the user.
+    pub(crate) notes: Vec<String>,
 }
 
 #[derive(Default)]
@@ -69,38 +81,130 @@ struct Place {
 pub(crate) struct Supervisor<'a> {
     team: Team<'a>,
     places: Vec<Place>,
+    hub: Option<Hub>,
     results: Reader,
+    news: News,
     was_ready: bool,
     late_compiles: u64,
+    /// The most that has lain in the ring since [`Supervisor::flow`].
+    ring_bytes: u64,
+    /// The results so far, and their bytes.
+    received: (u64, u64),
 }
 
 impl<'a> Supervisor<'a> {
-    pub(crate) fn start(team: Team<'a>) -> Result<Self> {
-        let results = team.ring(team.jobs.len())?.reader()?;
-        let mut supervisor =
-            Self { team, places: Vec::new(), results, was_ready: false, late_compiles: 0 };
-        for worker in 0..supervisor.team.jobs.len() {
-            let process = Some(supervisor.spawn(worker)?);
+    pub(crate) fn start(mut team: Team<'a>) -> Result<Self> {
+        let (local, offer) = (team.jobs.len(), team.offer.take());
+        let results = team.ring(local + usize::from(offer.is_some()))?.reader()?;
+        let (mut news, role) = (News::default(), team.role);
+        let hub = offer.map(|offer| {
+            news.notes.push(format!(
+                "other hosts can join with: keepfed actor --join '{}'",
+                offer.settings.url
+            ));
+            let (lane, timeline) = (results.ring().writer_on(local)?, team.timeline.clone());
+            Hub::open(offer, (role, team.record_bytes), team.weights.clone(), lane, local, timeline)
+        });
+        let (hub, (places, was_ready, late_compiles, ring_bytes, received)) =
+            (hub.transpose()?, Default::default());
+        let mut supervisor = Self {
+            team,
+            places,
+            hub,
+            results,
+            news,
+            was_ready,
+            late_compiles,
+            ring_bytes,
+            received,
+        };
+        for worker in 0..local {
+            let process = Some(supervisor.spawn(worker, false)?);
             supervisor.places.push(Place { process, ..Place::default() });
         }
         Ok(supervisor)
     }
 
-    /// The ring that the workers write to, each on the lane of its number.
-    pub(crate) fn results(&mut self) -> &mut Reader {
-        &mut self.results
+    /// What `decode` makes of the next results, if any come within `timeout`. A damaged one is `None`.
+    pub(crate) fn receive<T>(
+        &mut self,
+        timeout: Duration,
+        decode: impl Fn(&[u8]) -> Option<T>,
+    ) -> Result<Vec<Option<T>>> {
+        let (mut decoded, local) = (Vec::new(), self.team.jobs.len());
+        for record in self.results.read(timeout)? {
+            let (lane, bytes) =
+                record.map_or_else(|it| (it.lane, None), |it| (it.lane(), Some(it.bytes())));
+            let result = match (self.hub.as_mut().filter(|_| lane == local), bytes) {
+                (Some(hub), Some(bytes)) => hub.take(bytes, &mut self.news),
+                (Some(hub), None) => {
+                    self.news.suspects.extend(hub.workers());
+                    Some(None)
+                }
+                (None, bytes) => Some(bytes),
+            };
+            let Some(bytes) = result else { continue };
+            self.received =
+                (self.received.0 + 1, self.received.1 + bytes.map_or(0, |it| it.len() as u64));
+            let found = bytes.and_then(&decode);
+            self.news.suspects.extend((found.is_none() && lane < local).then_some(lane));
+            decoded.push(found);
+        }
+        self.ring_bytes = self.ring_bytes.max(self.results.ring().queued_bytes());
+        self.results.acknowledge()?;
+        Ok(decoded)
     }
 
-    /// The workers that can take orders.
-    pub(crate) fn ready(&self) -> impl Iterator<Item = usize> {
+    /// The share of their time in which the workers computed, as they last told it.
+    pub(crate) fn busy(&self) -> Option<f32> {
+        let local = self.places.iter().filter_map(|place| place.process.as_ref()?.busy);
+        let shares = Vec::from_iter(local.chain(self.hub.iter().flat_map(Hub::shares)));
+        (!shares.is_empty()).then(|| shares.iter().sum::<f32>() / shares.len() as f32)
+    }
+
+    /// The figures for the step that `busy` has just counted.
+    pub(crate) fn flow(&mut self, busy: &Busy) -> (Flow, StepTiming) {
+        let flow = Flow {
+            learner_idle_seconds: busy.last.idle.into(),
+            actor_idle: self.busy().map_or(f64::NAN, |it| 1.0 - f64::from(it)),
+            actors: self.ready().count(),
+            ring_bytes: std::mem::take(&mut self.ring_bytes),
+        };
+        let record_bytes = self.received.1.checked_div(self.received.0).unwrap_or(0);
+        let timing = StepTiming { actors: flow.actors, record_bytes, ..busy.last.clone() };
+        (flow, timing)
+    }
+
+    fn ready_here(&self) -> impl Iterator<Item = usize> {
         let is_ready =
             |place: &Place| place.process.as_ref().is_some_and(|it| it.compiles.is_some());
         (0..self.places.len()).filter(move |&worker| is_ready(&self.places[worker]))
     }
 
-    /// Whether no worker is still warming up.
+    /// The workers that can take orders.
+    pub(crate) fn ready(&self) -> impl Iterator<Item = usize> {
+        let remote = self.hub.iter().flat_map(Hub::workers);
+        self.ready_here().chain(remote.filter(|&worker| self.remote_version(worker).is_some()))
+    }
+
+    pub(crate) fn is_remote(&self, worker: usize) -> bool {
+        worker >= self.team.jobs.len()
+    }
+
+    /// The name of a worker's host, if that is another.
+    pub(crate) fn host_name(&self, worker: usize) -> Option<&str> {
+        self.hub.as_ref()?.host_name(worker)
+    }
+
+    /// The newest weights that have reached a worker on another host, unless that is cut off.
+    pub(crate) fn remote_version(&self, worker: usize) -> Option<u64> {
+        self.hub.as_ref()?.version(worker)
+    }
+
+    /// Whether no worker of this host is still warming up.
     pub(crate) fn has_started(&self) -> bool {
-        self.ready().count() == self.places.iter().filter(|place| place.process.is_some()).count()
+        self.ready_here().count()
+            == self.places.iter().filter(|place| place.process.is_some()).count()
     }
 
     /// Programs that workers compiled after they had reported ready.
@@ -108,12 +212,32 @@ impl<'a> Supervisor<'a> {
         self.late_compiles
     }
 
-    /// Whether `worker` had room for the order.
-    pub(crate) fn order(&mut self, worker: usize, order: &impl Serialize) -> Result<bool> {
-        let Some(process) = &mut self.places[worker].process else { return Ok(false) };
+    /// Whether `worker` had room for the order. It will find `files` in its folder.
+    pub(crate) fn order(
+        &mut self,
+        worker: usize,
+        order: &impl Serialize,
+        files: &[String],
+    ) -> Result<bool> {
         let record =
             serde_json::to_vec(order).map_err(|error| Error::invalid(error.to_string()))?;
-        match process.orders.try_write(&record) {
+        self.order_bytes(worker, &record, files)
+    }
+
+    pub(crate) fn order_bytes(
+        &mut self,
+        worker: usize,
+        order: &[u8],
+        files: &[String],
+    ) -> Result<bool> {
+        let Some(place) = self.places.get_mut(worker) else {
+            return Ok(self
+                .hub
+                .as_ref()
+                .is_some_and(|hub| hub.order(worker, order, &self.team.folder, files)));
+        };
+        let Some(process) = &mut place.process else { return Ok(false) };
+        match process.orders.try_write(order) {
             Err(ring::Error::Full) => Ok(false),
             written => Ok(written.map(|()| true)?),
         }
@@ -121,48 +245,58 @@ impl<'a> Supervisor<'a> {
 
     /// Ends a worker that no longer answers. It is restarted like any that dies.
     pub(crate) fn kill(&mut self, worker: usize, cause: &str) {
-        if let Some(process) = &mut self.places[worker].process {
-            process.failure = Some(cause.to_owned());
-            process.child.kill();
+        self.hub.iter().for_each(|hub| hub.kill(worker, cause));
+        if let Some(process) = self.places.get_mut(worker).and_then(|it| it.process.as_mut()) {
+            process.kill(cause.to_owned());
         }
     }
 
-    /// Looks after the workers. It fails when none is left and none will come back, or when one
-    /// dies before any was ever ready, since a restart would not cure that.
-    pub(crate) fn poll(&mut self) -> Result<Vec<Death>> {
-        let (role, mut deaths) = (self.team.role, Vec::new());
+    /// Looks after the workers. It fails when none is left and none can come, or when one dies
+    /// before any was ever ready, since a restart would not cure that.
+    pub(crate) fn poll(&mut self) -> Result<News> {
+        let role = self.team.role;
         for worker in 0..self.places.len() {
             if self.places[worker].restart_at.take_if(|at| *at <= Instant::now()).is_some() {
-                self.places[worker].process = Some(self.spawn(worker)?);
+                self.places[worker].process = Some(self.spawn(worker, true)?);
             }
             let place = &mut self.places[worker];
             let Some(process) = &mut place.process else { continue };
             self.late_compiles += process.listen(Duration::ZERO)?;
             self.was_ready |= process.compiles.is_some();
+            self.team.silence_seconds.into_iter().for_each(|it| process.kill_if_silent(it));
             let Some(cause) = process.death()? else { continue };
-            (place.process, place.deaths) = (None, place.deaths + 1);
+            let earlier = if process.born.elapsed() < PROVEN { place.deaths } else { 0 };
+            (place.process, place.deaths) = (None, earlier + 1);
             if !self.was_ready {
                 return Err(Error::new(
                     ErrorKind::Training,
                     format!("{role} {worker} could not start: {cause}"),
                 ));
             }
-            let back_off = FIRST_BACK_OFF * 2u32.pow(place.deaths.min(10) - 1);
             place.restart_at = (place.deaths <= self.team.restarts)
-                .then(|| Instant::now() + back_off.min(LONGEST_BACK_OFF));
-            if self.places.iter().all(|place| place.process.is_none() && place.restart_at.is_none())
-            {
+                .then(|| Instant::now() + back_off(place.deaths));
+            let is_gone = |place: &Place| place.process.is_none() && place.restart_at.is_none();
+            if self.hub.is_none() && self.places.iter().all(is_gone) {
                 let message = format!(
                     "no {role} is left, and {role}s.restarts is used up; the last one: {cause}"
                 );
                 return Err(Error::new(ErrorKind::Training, message));
             }
-            deaths.push(Death { worker, cause });
+            self.news.deaths.push(Death { worker, cause: Some(cause) });
         }
-        Ok(deaths)
+        self.hub.iter().try_for_each(Hub::check)?;
+        let has_local_workers = self.ready_here().next().is_some();
+        self.hub.iter_mut().try_for_each(|hub| hub.poll(has_local_workers, &mut self.news))?;
+        let mut news = std::mem::take(&mut self.news);
+        for Death { worker, cause } in &news.deaths {
+            news.notes.extend(
+                cause.as_ref().map(|cause| format!("warning: {role} {worker} died: {cause}")),
+            );
+        }
+        Ok(news)
     }
 
-    fn spawn(&self, worker: usize) -> Result<Process> {
+    fn spawn(&self, worker: usize, is_restart: bool) -> Result<Process> {
         // A new ring each time, so that a successor never acts on orders that were given up.
         let orders = self.team.ring(1)?.writer()?;
         let briefing = Briefing {
@@ -170,79 +304,23 @@ impl<'a> Supervisor<'a> {
             orders: orders.ring().path().to_owned(),
             results: self.results.ring().path().to_owned(),
             lane: worker,
-            weights: self.team.weights.clone(),
+            weights: self.team.weights.path().to_owned(),
+            is_restart,
             job: &self.team.jobs[worker],
         };
-        let mut command = (self.team.command)();
-        let (link, other_end) = UnixStream::pair()?;
-        // The learner's standard output is for its results.
-        command.stdin(OwnedFd::from(other_end)).stdout(std::io::stderr());
-        let child = Family::spawn(&mut command).at(command.get_program().display())?;
-        drop(command);
-        let (output, link) = (link.try_clone()?, Link(link));
-        let (sender, notices) = channel();
-        let mut process = Process { child, link, orders, notices, compiles: None, failure: None };
-        std::thread::Builder::new().name(format!("{} {worker}", self.team.role)).spawn(
-            move || {
-                let lines = BufReader::new(output).split(b'\n').map_while(Result::ok);
-                lines
-                    .filter_map(|line| serde_json::from_slice(&line).ok())
-                    .try_for_each(|notice| sender.send(notice))
-            },
-        )?;
-        // A worker that is already dead shows up in `poll`.
-        let _ = process.link.0.write_all(format!("{}\n", serde_json::json!(briefing)).as_bytes());
-        Ok(process)
-    }
-}
-
-impl Team<'_> {
-    fn ring(&self, lanes: usize) -> Result<Ring> {
-        let lane_bytes = (4 * self.record_bytes).max(1 << 19);
-        let options = RingOptions::new().lanes(lanes).lane_bytes(lane_bytes);
-        shared::create(&self.folder, lanes * lane_bytes, |folder| {
-            Ring::create_unnamed(folder, &options)
-        })
-    }
-}
-
-impl Process {
-    /// Takes in the notices that come within `patience` of each other, and returns how many
-    /// compiles they tell of after the first.
-    fn listen(&mut self, patience: Duration) -> Result<u64> {
-        let mut late = 0;
-        while let Ok(notice) = self.notices.recv_timeout(patience) {
-            match notice {
-                Notice::Ready(count) => {
-                    late += count.saturating_sub(self.compiles.replace(count).unwrap_or(count))
-                }
-                Notice::Failed(cause) => self.failure = Some(cause),
-                Notice::NotFinite(cause) => {
-                    let advice =
-                        "so the newest weights were not saved; lower optimizer.learning_rate";
-                    return Err(Error::new(ErrorKind::NotFinite, format!("{cause}, {advice}")));
-                }
-            }
-        }
-        Ok(late)
+        let lane = (self.team.timeline.clone(), format!("{} {worker}", self.team.role));
+        Process::spawn((self.team.command)(), &briefing, orders, lane)
     }
 
-    /// Why the process ended, if it has.
-    fn death(&mut self) -> Result<Option<String>> {
-        if !self.child.has_ended() {
-            return Ok(None);
-        }
-        let status = self.child.end().map_or("an unknown status".into(), |it| it.to_string());
-        // Its last words may still be on their way.
-        self.listen(FIRST_BACK_OFF)?;
-        Ok(Some(self.failure.take().unwrap_or_else(|| format!("it ended with {status}"))))
+    /// Lets the other hosts go home. Otherwise they wait for a resume.
+    pub(crate) fn conclude(&mut self) {
+        self.hub.iter_mut().for_each(|hub| hub.has_ended = true);
     }
-}
 
-impl Drop for Supervisor<'_> {
-    fn drop(&mut self) {
+    /// Ends this host's workers. What they have committed can still be received.
+    pub(crate) fn dismiss(&mut self) {
         // Without its orders and its link, a worker knows that the run is over.
-        let processes = self.places.drain(..).filter_map(|place| place.process);
+        let processes = self.places.iter_mut().filter_map(|place| std::mem::take(place).process);
         let running: Vec<_> = processes.map(|process| process.child).collect();
         let started = Instant::now();
         while !running.iter().all(Family::has_ended) && started.elapsed() < GRACE {
@@ -251,8 +329,18 @@ impl Drop for Supervisor<'_> {
     }
 }
 
-impl Drop for Link {
+impl Team<'_> {
+    fn ring(&self, lanes: usize) -> Result<Ring> {
+        let lane_bytes = lane_bytes(self.record_bytes);
+        let options = RingOptions::new().lanes(lanes).lane_bytes(lane_bytes);
+        shared::create(&self.folder, lanes * lane_bytes, |folder| {
+            Ring::create_unnamed(folder, &options)
+        })
+    }
+}
+
+impl Drop for Supervisor<'_> {
     fn drop(&mut self) {
-        let _ = self.0.shutdown(Shutdown::Both);
+        self.dismiss();
     }
 }

@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::checkpoint::RecipeFiles;
-use super::{Checkpoint, Checkpoints, Learner, Step};
+use super::sizing::StepTiming;
+use super::timeline::Meter;
+use super::{Checkpoint, Checkpoints, Learner, Step, Timeline};
 use crate::error::{ErrorKind, Result};
-use crate::model::step::Input;
+use crate::model::feed::Feed;
 
 /// The longest wait for one thing while another may need attention.
 const GLANCE: Duration = Duration::from_millis(2);
@@ -40,7 +42,7 @@ pub(crate) trait Recipe {
     fn stop(&mut self, learner: &Learner) -> Option<Stop>;
 
     /// The step that starts from `version`, if its data has come.
-    fn next_step(&mut self, version: u64) -> Result<Option<(Input, Self::Notes)>>;
+    fn next_step(&mut self, version: u64) -> Result<Option<(Feed, Self::Notes)>>;
 
     /// Gives the workers their orders.
     fn order(&mut self, learner: &Learner) -> Result<()>;
@@ -66,10 +68,20 @@ pub(crate) struct Busy {
     span: Option<(Instant, Instant)>,
     total: Duration,
     steps: u32,
+    /// The learner's own part of the last step's timing.
+    pub(super) last: StepTiming,
+    meter: Option<Meter>,
+    timeline: Timeline,
 }
 
 impl Busy {
     fn add(&mut self, started: Instant, ended: Instant) {
+        let waited = self.span.map_or(Duration::ZERO, |(_, last)| started - last);
+        (self.last.idle, self.last.step) = (waited.as_secs_f32(), (ended - started).as_secs_f32());
+        let meter = self.meter.get_or_insert(Meter::new(started));
+        for (idle, now) in [(waited, started), (Duration::ZERO, ended)] {
+            meter.advance(idle, now).into_iter().for_each(|it| self.timeline.add("learner", it));
+        }
         self.span = Some((self.span.map_or(started, |span| span.0), ended));
         self.total += ended - started;
         self.steps = self.steps.saturating_add(1);
@@ -91,8 +103,9 @@ pub(crate) struct Training<R: Recipe> {
     checkpoints: Option<Checkpoints>,
     /// The last checkpoint on disk.
     newest: Option<Checkpoint>,
-    /// With each step, what to save once it has proved finite.
-    queued: VecDeque<(R::Notes, Option<RecipeFiles>)>,
+    /// With each step, what to save once it has proved finite, and when its packing began, its
+    /// upload began, and that ended.
+    queued: VecDeque<(R::Notes, Option<RecipeFiles>, [Instant; 3])>,
 }
 
 impl<R: Recipe> Training<R> {
@@ -102,10 +115,11 @@ impl<R: Recipe> Training<R> {
         checkpoints: Option<Checkpoints>,
         newest: Option<Checkpoint>,
     ) -> Self {
+        let timeline = checkpoints.as_ref().map(Checkpoints::timeline);
         Self {
             recipe,
             learner,
-            busy: Busy::default(),
+            busy: Busy { timeline: timeline.unwrap_or_default(), ..Busy::default() },
             checkpoints,
             newest,
             queued: VecDeque::new(),
@@ -120,7 +134,8 @@ impl<R: Recipe> Training<R> {
             Err(error) if error.kind() == ErrorKind::NotFinite => Ok(()),
             _ => self.drain().and_then(|()| self.save_and_wait()),
         };
-        trained.and_then(|stop| saved.map(|()| stop))
+        let stop = trained.and_then(|stop| saved.map(|()| stop))?;
+        self.learner.pod().map(super::Pod::dismiss).transpose().map(|_| stop)
     }
 
     /// Once the run has ended well: leaves only as many checkpoints as were asked for, and
@@ -142,13 +157,15 @@ impl<R: Recipe> Training<R> {
                 }
             }
             while self.has_room()
-                && let Some((input, notes)) = self.recipe.next_step(self.learner.submitted())?
+                && let packing = Instant::now()
+                && let Some((feed, notes)) = self.recipe.next_step(self.learner.submitted())?
             {
                 let is_due = self.is_due() && !self.holds_snapshot();
                 let version = self.learner.submitted() + 1;
                 let files = if is_due { self.recipe.files(version, false)? } else { None };
-                self.learner.submit(input, files.is_some());
-                self.queued.push_back((notes, files));
+                let uploading = Instant::now();
+                self.learner.submit(&feed, files.is_some())?;
+                self.queued.push_back((notes, files, [packing, uploading, Instant::now()]));
             }
             self.recipe.order(&self.learner)?;
 
@@ -191,13 +208,22 @@ impl<R: Recipe> Training<R> {
     /// Reports the oldest queued step, if it ends within `timeout`.
     fn report(&mut self, timeout: Duration) -> Result<()> {
         let Some(step) = self.learner.finished(timeout)? else { return Ok(()) };
-        let (notes, files) = self.queued.pop_front().expect("a step that was queued");
+        let (notes, files, [packing, uploading, queued]) =
+            self.queued.pop_front().expect("a step that was queued");
+        let last = &mut self.busy.last;
+        [last.packing, last.upload, last.behind] = [
+            uploading - packing,
+            queued - uploading,
+            step.started.saturating_duration_since(queued),
+        ]
+        .map(|it| it.as_secs_f32());
+        last.publishing = step.ended.elapsed().as_secs_f32();
         self.busy.add(step.started, step.ended);
         self.recipe.report(&step, notes, &self.busy)?;
         if let (Some(checkpoints), Some(state), Some(files)) =
             (&mut self.checkpoints, step.snapshot, files)
         {
-            checkpoints.start(state, files)?;
+            checkpoints.start(state, files, self.learner.pod())?;
             self.note_checkpoint(!self.saves_in_background())?;
         }
         Ok(())
@@ -216,7 +242,7 @@ impl<R: Recipe> Training<R> {
         if let Some(checkpoints) = &mut self.checkpoints
             && let Some(files) = self.recipe.files(version, is_repeat)?
         {
-            checkpoints.start(self.learner.snapshot(), files)?;
+            checkpoints.start(self.learner.snapshot(), files, self.learner.pod())?;
             self.note_checkpoint(!self.saves_in_background())?;
         }
         Ok(())
@@ -250,5 +276,6 @@ mod tests {
             busy.add(started, started + Duration::from_secs(1));
         }
         assert_eq!((busy.share(), busy.step_seconds()), (21.0 / 81.0, 1.0));
+        assert_eq!(busy.last.idle, 3.0);
     }
 }

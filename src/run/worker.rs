@@ -11,19 +11,23 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::timeline::{Meter, Stretch};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::model::Weights;
 use crate::ring::{self, Reader, Ring, WeightSlots, Writer};
 use crate::shard::Parameter;
-use crate::spmd::Devices;
+use crate::spmd::{DeviceSettings, Devices};
 
 /// How long one wait on the learner lasts before it is tried again.
 const PATIENCE: Duration = Duration::from_secs(1);
+
+/// The least time between two signs of life.
+const BEAT: Duration = Duration::from_millis(250);
 
 /// A learner sends the briefing at once, so a socket that is silent for this long is not its.
 const BRIEFING_WAIT: Duration = Duration::from_secs(30);
@@ -43,6 +47,7 @@ pub(super) struct Briefing<T> {
     pub(super) results: PathBuf,
     pub(super) lane: usize,
     pub(super) weights: PathBuf,
+    pub(super) is_restart: bool,
     pub(super) job: T,
 }
 
@@ -50,6 +55,10 @@ pub(super) struct Briefing<T> {
 pub(super) enum Notice {
     /// The worker has warmed up, and has compiled this many programs so far.
     Ready(u64),
+    /// How it has spent the time since the last of these.
+    Spent(Stretch),
+    /// It has nothing else to say, and is not stuck.
+    Alive,
     Failed(String),
     /// The weights are at fault, so a restart would not help.
     NotFinite(String),
@@ -76,6 +85,11 @@ pub(crate) struct Worker {
     slots: WeightSlots,
     weights: Option<(u64, Weights)>,
     compiles: Option<u64>,
+    meter: Option<Meter>,
+    /// When the learner was last seen alive.
+    checked: Instant,
+    last_beat: Instant,
+    is_restart: bool,
 }
 
 impl Worker {
@@ -105,6 +119,10 @@ impl Worker {
                 slots: WeightSlots::open(&briefing.weights)?,
                 weights: None,
                 compiles: None,
+                meter: None,
+                checked: Instant::now(),
+                last_beat: Instant::now(),
+                is_restart: briefing.is_restart,
             };
             work(worker, briefing.job)
         };
@@ -125,6 +143,16 @@ impl Worker {
         Ok(())
     }
 
+    /// A device may have been the death of this worker's forerunner. If so, it moves to others.
+    pub(crate) fn avoid_failures(&self, device: &mut DeviceSettings) -> Result<()> {
+        if self.is_restart
+            && let Some((moved, _)) = device.around_failures()?
+        {
+            *device = moved;
+        }
+        Ok(())
+    }
+
     /// Tells the learner that this worker is ready, and later of any program compiled since.
     pub(crate) fn report(&mut self, devices: &Devices) {
         let compiles = devices.client().compiles();
@@ -133,15 +161,41 @@ impl Worker {
         }
     }
 
+    /// Gives a sign of life. It comes from the working thread, so that it stops when that hangs.
+    pub(crate) fn beat(&mut self) {
+        if self.last_beat.elapsed() >= BEAT {
+            Notice::Alive.send(&self.link);
+            self.last_beat = Instant::now();
+        }
+    }
+
     /// The orders that have come, or that come within `timeout`.
     pub(crate) fn orders<T: DeserializeOwned>(&mut self, timeout: Duration) -> Result<Vec<T>> {
-        check_learner(&self.orders)?;
-        // A damaged order is skipped; the learner settles it by its deadline.
-        let records = self.orders.read(timeout)?.flatten();
-        let orders =
-            records.filter_map(|record| serde_json::from_slice(record.bytes()).ok()).collect();
+        self.orders_with(timeout, |order| serde_json::from_slice(order).ok())
+    }
+
+    pub(crate) fn orders_with<T>(
+        &mut self,
+        timeout: Duration,
+        decode: impl Fn(&[u8]) -> Option<T>,
+    ) -> Result<Vec<T>> {
+        let asked = Instant::now();
+        let records = self.orders.read(timeout)?;
+        let now = Instant::now();
+        let orders: Vec<_> = records.map(|record| decode(record.ok()?.bytes())).collect();
         self.orders.acknowledge()?;
-        Ok(orders)
+        if orders.iter().any(Option::is_none) {
+            // No result is empty, so the learner counts this as damage, and orders the work again.
+            self.send(&[])?;
+        }
+        let stretch = self.meter.get_or_insert(Meter::new(asked)).advance(now - asked, now);
+        // Asking is a system call, and this runs between any two calls of the device.
+        if now - self.checked >= Duration::from_millis(20) {
+            check_learner(&self.orders)?;
+            self.checked = now;
+        }
+        stretch.into_iter().for_each(|stretch| Notice::Spent(stretch).send(&self.link));
+        Ok(orders.into_iter().flatten().collect())
     }
 
     /// Commits a result, waiting while the lane is full.
@@ -151,10 +205,11 @@ impl Worker {
                 Err(ring::Error::Full) => check_learner(&self.orders)?,
                 written => return Ok(written?),
             }
+            self.beat();
         }
     }
 
-    /// The newest published weights and their version.
+    /// The newest published `parameters` and their version.
     pub(crate) fn weights(
         &mut self,
         devices: &Devices,
@@ -165,6 +220,7 @@ impl Worker {
         self.weights.take_if(|(version, _)| Some(*version) < newest);
         while self.weights.is_none() {
             check_learner(&self.orders)?;
+            self.beat();
             let Some(held) = self.slots.hold(None, PATIENCE)? else { continue };
             let (version, mut is_whole) = (held.version(), true);
             let weights = Weights::scatter(devices, parameters, version.len, |offset, run| {

@@ -4,7 +4,7 @@
 //! depends on the chip.
 
 use super::planner::{Candidate, Part};
-use super::transformer::query_blocks;
+use super::transformer::{attention_tile, logits_tile};
 use super::{FSDP, Job, Parameter};
 
 /// The compiler's schedule and padding are its own, so a plan must fit with this much to spare.
@@ -78,28 +78,31 @@ impl Candidate<'_> {
             self.part();
         let (width, length) = (self.width(), self.workload.row_length as f64);
         let (tokens, copy) = (self.rows as f64 * length, FLOAT32 * self.stored(|_| true));
-        let (blocks, block) = query_blocks(self.workload.row_length);
-        let scores = self.rows as f64 * heads * block as f64 * length;
+        let side = attention_tile(self.workload.row_length);
+        let scores = heads * side.map_or(length * tokens, |side| (side * side) as f64);
 
         // Each layer's input. Without recomputation also its products: queries, keys, values, the
         // attention's result before and after its matrix, gate, up, and a short row's scores.
         let mut kept = tokens * stream;
         if !self.recompute {
             kept += tokens * (2.0 * queries + 2.0 * keys + stream + 2.0 * inner);
-            kept += if blocks == 1 { scores } else { 0.0 };
+            kept += if side.is_none() { scores } else { 0.0 };
         }
 
         // In a layer's backward pass its two normalisations each have an input, a result and a
         // gradient, and so do the heads. Then comes the larger of its halves: gate, up, their
-        // product and two gradients, with two unscattered matrix gradients; or a block's scores,
+        // product and two gradients, with two unscattered matrix gradients; or a tile's scores,
         // their softmax and two gradients.
         let around = width * tokens * (6.0 * hidden + 3.0 * (queries + 2.0 * keys));
         let feed_forward = width * 5.0 * tokens * inner + self.gathered(2.0 * hidden * inner);
         let layer = self.gathered(matrices) + around + feed_forward.max(4.0 * FLOAT32 * scores);
         let layer_gradients = width * self.stored(Parameter::is_stacked);
-        // Before that: the output matrix or its gradient, and the logits. Their softmax and its
-        // gradient are fused into the products that read them.
-        let logits = width * (hidden * vocabulary + tokens * (vocabulary + 2.0 * hidden));
+        // Before that: the output matrix and its gradient, the last layer's output with its gradient,
+        // and a tile of logits.
+        let tile = logits_tile(tokens as usize, vocabulary as usize);
+        let logits = width * hidden * vocabulary * 2.0
+            + tokens * hidden * (2.0 * width + FLOAT32)
+            + FLOAT32 * tile.1 as f64 * (hidden + tile.0 as f64);
         let (workspace, fresh_gradients) =
             if logits > layer + layer_gradients { (logits, 0.0) } else { (layer, layer_gradients) };
         Memory {

@@ -26,6 +26,6 @@ pub use planner::{Job, Plan, Workload};
 pub use spec::Spec;
 pub use time::{Collective, Limit, Time};
 pub use topology::Topology;
-#[cfg(feature = "pjrt")]
-pub(crate) use transformer::query_blocks;
 pub use transformer::{Parameter, TransformerShape};
+#[cfg(feature = "pjrt")]
+pub(crate) use transformer::{attention_tile, logits_tile};

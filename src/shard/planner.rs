@@ -44,6 +44,8 @@ pub struct Workload {
     pub job: Job,
     /// Whether activations and products are bfloat16, as they are unless changed, or float32.
     pub bfloat16: bool,
+    /// Whether attention is the Mosaic kernel. It changes the program, and not the plan.
+    pub mosaic: bool,
     /// Whether a checkpoint holds a copy of the state while training goes on.
     pub snapshot: bool,
     /// The mesh.
@@ -86,8 +88,19 @@ impl Workload {
     /// Training in bfloat16, with every choice left open.
     pub fn new(shape: TransformerShape, row_length: usize, batch: usize) -> Self {
         let (job, (mesh, rows_per_device, recompute)) = (Job::Train, Default::default());
-        let (bfloat16, snapshot) = (true, false);
-        Self { shape, row_length, batch, job, bfloat16, snapshot, mesh, rows_per_device, recompute }
+        let (bfloat16, mosaic, snapshot) = (true, false, false);
+        Self {
+            shape,
+            row_length,
+            batch,
+            job,
+            bfloat16,
+            mosaic,
+            snapshot,
+            mesh,
+            rows_per_device,
+            recompute,
+        }
     }
 
     /// The plans that fit on `topology`, fastest first. If there is none, the error says by how

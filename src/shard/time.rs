@@ -8,7 +8,7 @@ use std::fmt;
 
 use super::planner::{Candidate, Part};
 use super::topology::Links;
-use super::transformer::query_blocks;
+use super::transformer::attention_tile;
 use super::{DATA, FSDP, Job, Parameter, TP, Topology};
 
 /// The share of its peak that a chip keeps up in large products. Assumed, not measured.
@@ -115,17 +115,20 @@ impl Candidate<'_> {
         let (tokens, table) = (self.rows as f64 * length * turns, hidden * vocabulary);
         // The backward pass costs two forward ones.
         let forwards = if self.recompute { 2.0 } else { 1.0 };
-        let layer_flops = 2.0 * matrices + 4.0 * length * queries;
-        let is_blockwise = query_blocks(self.workload.row_length).0 > 1;
-        let scores_again = if is_blockwise { 2.0 * length * queries } else { 0.0 };
+        // At worst a row is one episode, and then only the tiles in the future are skipped.
+        let side = attention_tile(self.workload.row_length);
+        let context = side.map_or(length, |side| (length + side as f64) / 2.0);
+        let layer_flops = 2.0 * matrices + 4.0 * context * queries;
+        // Tiles of scores and of logits are computed again for their gradients.
+        let scores_again = if side.is_some() { 2.0 * context * queries } else { 0.0 };
         let flops =
-            tokens * (layers * (layer_flops * (forwards + 2.0) + scores_again) + 6.0 * table);
+            tokens * (layers * (layer_flops * (forwards + 2.0) + scores_again) + 8.0 * table);
 
         // In each pass the scores and every activation are written once and read twice.
         let activations = 4.0 * hidden + 2.0 * queries + 2.0 * keys + 3.0 * inner;
         let token_bytes = 3.0
             * width
-            * (layers * (heads * length + activations) * (forwards + 1.0) + 2.0 * vocabulary);
+            * (layers * (heads * context + activations) * (forwards + 1.0) + 2.0 * vocabulary);
         // A turn adds to the summed gradient. The optimiser reads four arrays and writes three.
         let stored = 4.0 * self.stored(|_| true);
         let bytes = tokens * token_bytes + stored * (4.0 * turns + 7.0);

@@ -7,11 +7,16 @@ use crate::error::{At, Error, Result, ensure};
 const MAX_DIMENSION: usize = 1 << 22;
 const MAX_LAYERS: usize = 4096;
 
-/// Into how many blocks attention cuts the queries of a row of `tokens`, and their size. Short rows
-/// stay whole, since the gradient of a block computes its scores again.
-pub(crate) fn query_blocks(tokens: usize) -> (usize, usize) {
-    let blocks = if tokens <= 512 { 1 } else { tokens.div_ceil(256) };
-    (blocks, tokens.div_ceil(blocks))
+/// The side of attention's tiles in a row of `tokens`. A row that is only two of the smallest has
+/// none and is taken whole, since a loop would cost it more than skipping saves.
+pub(crate) fn attention_tile(tokens: usize) -> Option<usize> {
+    (tokens > 256).then(|| (tokens / 16).next_power_of_two().clamp(128, 512))
+}
+
+/// The positions and the tokens of the vocabulary whose logits exist at one time.
+pub(crate) fn logits_tile(positions: usize, vocabulary: usize) -> (usize, usize) {
+    let tokens = vocabulary.div_ceil(vocabulary.div_ceil(4096)).next_multiple_of(128);
+    ((positions / 8).next_power_of_two().clamp(256, 1024).min(positions), tokens.min(vocabulary))
 }
 
 /// The sizes of a Llama-family transformer. Start from the default, a tiny model.
@@ -34,6 +39,10 @@ pub struct TransformerShape {
     pub head_size: usize,
     /// Whether the embedding also turns the last layer's output into logits.
     pub tied: bool,
+    /// Whether queries, keys and values have biases, as in Qwen 2.
+    pub head_biases: bool,
+    /// Whether each head of the queries and keys is normalised, as in Qwen 3.
+    pub head_norms: bool,
 }
 
 /// One parameter. Those of the layers are stacked along a first dimension.
@@ -77,6 +86,8 @@ impl Default for TransformerShape {
             kv_heads: 2,
             head_size: 16,
             tied: false,
+            head_biases: false,
+            head_norms: false,
         }
     }
 }
@@ -169,9 +180,24 @@ impl TransformerShape {
             up("model.layers.*.mlp.gate_proj.weight", intermediate, &[TP]),
             up("model.layers.*.mlp.up_proj.weight", intermediate, &[TP]),
             down("model.layers.*.mlp.down_proj.weight", intermediate),
-            of("model.norm.weight", &[hidden], &[]),
-            table("model.embed_tokens.weight"),
         ];
+        if self.head_biases {
+            let bias = |name, width, axes| of(name, &[layers, width], &[&[], axes]);
+            parameters.extend([
+                bias("model.layers.*.self_attn.q_proj.bias", queries, &[TP]),
+                bias("model.layers.*.self_attn.k_proj.bias", keys, kv_axes),
+                bias("model.layers.*.self_attn.v_proj.bias", keys, kv_axes),
+            ]);
+        }
+        if self.head_norms {
+            let names = [
+                "model.layers.*.self_attn.q_norm.weight",
+                "model.layers.*.self_attn.k_norm.weight",
+            ];
+            parameters.extend(names.map(|name| of(name, &[layers, self.head_size], &[])));
+        }
+        parameters
+            .extend([of("model.norm.weight", &[hidden], &[]), table("model.embed_tokens.weight")]);
         parameters.extend((!self.tied).then(|| table("lm_head.weight")));
         parameters
     }

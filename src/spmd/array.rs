@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::Devices;
 use super::region::runs;
 use crate::error::{Result, ensure};
 use crate::pjrt::{Argument, Buffer, Element, as_bytes_mut};
@@ -46,21 +47,24 @@ impl Layout {
 pub(super) struct Placement {
     pub(super) shape: Shape,
     pub(super) shard: Shape,
-    /// For each device, the part that it holds.
+    /// For each of this process's devices, the part that it holds.
     pub(super) regions: Vec<Vec<Range<usize>>>,
-    /// One device for each distinct part.
+    /// One of them for each distinct part that this process writes out.
     owners: Vec<usize>,
 }
 
 impl Placement {
-    pub(super) fn new(layout: &Layout, mesh: &Mesh) -> Result<Arc<Self>> {
-        let (devices, copies) = (0..mesh.devices(), layout.spec.replicated_axes(mesh));
-        let region = |device| layout.spec.slice(mesh, layout.shape.dims(), device);
+    pub(super) fn new(layout: &Layout, devices: &Devices) -> Result<Arc<Self>> {
+        let (mesh, part) = (devices.mesh(), &devices.part);
+        let copies = layout.spec.replicated_axes(mesh);
+        let region = |&place| layout.spec.slice(mesh, layout.shape.dims(), place);
+        let owns =
+            |place| mesh.index(place, &copies) == 0 && part.written.binary_search(&place).is_ok();
         Ok(Arc::new(Self {
             shape: layout.shape.clone(),
             shard: layout.shard_shape(mesh)?,
-            regions: devices.clone().map(region).collect::<Result<_>>()?,
-            owners: devices.filter(|&device| mesh.index(device, &copies) == 0).collect(),
+            regions: part.held.iter().map(region).collect::<Result<_>>()?,
+            owners: (0..part.held.len()).filter(|&at| owns(part.held[at])).collect(),
         }))
     }
 }
@@ -91,13 +95,15 @@ impl Array {
     pub fn gather(&self, bytes: &mut [u8]) -> Result<()> {
         let shape = self.shape();
         ensure!(bytes.len() == shape.bytes(), "{shape} does not have {} bytes", bytes.len());
-        match self.placement.owners[..] {
-            [only] => self.shards[only].read(bytes),
-            _ => self.visit(|offset, run| {
-                bytes[offset..offset + run.len()].copy_from_slice(run);
-                Ok(())
-            }),
+        let Placement { shard, owners, .. } = &*self.placement;
+        if shard == shape {
+            return self.shards[0].read(bytes);
         }
+        assert_eq!(owners.len() * shard.bytes(), shape.bytes(), "other processes have the rest");
+        self.visit(|offset, run| {
+            bytes[offset..offset + run.len()].copy_from_slice(run);
+            Ok(())
+        })
     }
 
     /// Waits for the whole array and returns its elements.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::array::Placement;
 use super::region::runs;
-use super::{Array, Layout, Program};
+use super::{Array, Layout, Part, Program};
 use crate::error::{Result, ensure};
 use crate::pjrt::{Argument, Client, Completion, Executable};
 use crate::shard::Mesh;
@@ -15,8 +15,9 @@ use crate::shard::Mesh;
 pub struct Devices {
     client: Client,
     mesh: Mesh,
-    /// For each place in the mesh, the client's device.
+    /// For each place that this process holds, the client's device.
     order: Vec<usize>,
+    pub(crate) part: Arc<Part>,
 }
 
 /// A [`Program`] that is ready to run.
@@ -41,7 +42,13 @@ impl Devices {
                 && order.iter().all(|&index| index < present),
             "mesh {mesh} needs {needed} different devices below {present}, not {order:?}"
         );
-        Ok(Self { client, mesh, order })
+        let ids = order.iter().map(|&index| client.devices()[index].id()).collect();
+        let part = Part { ids, held: (0..needed).collect(), written: (0..needed).collect() };
+        Ok(Self::of_part(client, mesh, order, part))
+    }
+
+    pub(crate) fn of_part(client: Client, mesh: Mesh, order: Vec<usize>, part: Part) -> Self {
+        Self { client, mesh, order, part: Arc::new(part) }
     }
 
     /// The client that owns the devices.
@@ -58,16 +65,19 @@ impl Devices {
     pub fn compile(&self, program: &Program) -> Result<Compiled> {
         let (built, own) = (&program.mesh, &self.mesh);
         ensure!(built == own, "the program was built for mesh {built}, not {own}");
-        let outputs = program.outputs.iter().map(|layout| Placement::new(layout, own));
+        let outputs = program.outputs.iter().map(|layout| Placement::new(layout, self));
         let outputs = outputs.collect::<Result<_>>()?;
-        Ok(Compiled { executable: self.client.compile(program.text(), &self.order)?, outputs })
+        Ok(Compiled {
+            executable: self.client.compile_for(program.text(), &self.part.ids)?,
+            outputs,
+        })
     }
 
     /// Splits a whole row-major array over the devices.
     pub fn scatter(&self, layout: &Layout, bytes: &[u8]) -> Result<Array> {
         let shape = layout.shape();
         ensure!(bytes.len() == shape.bytes(), "{shape} does not have {} bytes", bytes.len());
-        let placement = Placement::new(layout, &self.mesh)?;
+        let placement = Placement::new(layout, self)?;
         if placement.shard != *shape {
             return self.scatter_from(layout, |offset, run| {
                 run.copy_from_slice(&bytes[offset..offset + run.len()]);
@@ -85,7 +95,7 @@ impl Devices {
         layout: &Layout,
         mut fill: impl FnMut(&[Range<usize>], &mut [u8]) -> Result<()>,
     ) -> Result<Array> {
-        let placement = Placement::new(layout, &self.mesh)?;
+        let placement = Placement::new(layout, self)?;
         let (mut part, mut filled) = (vec![0; placement.shard.bytes()], None);
         let mut shards = Vec::new();
         for (&device, region) in self.order.iter().zip(&placement.regions) {

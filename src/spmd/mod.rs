@@ -24,7 +24,9 @@
 
 mod array;
 mod devices;
+mod failures;
 mod module;
+mod part;
 mod region;
 mod settings;
 mod shard_map;
@@ -32,6 +34,7 @@ mod survey;
 
 pub use array::{Array, Layout};
 pub use devices::{Compiled, Devices};
+pub(crate) use part::Part;
 pub use settings::DeviceSettings;
 pub use shard_map::{Program, ShardMap};
 pub(crate) use survey::Survey;

@@ -1,12 +1,13 @@
 //! Which plugin and devices a process uses.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Devices, Survey};
 use crate::error::{At, Result, ensure};
-use crate::pjrt::{self, Client, ClientOption, Plugin};
+use crate::pjrt::{self, Client, ClientOption, KeyValues, Plugin};
 use crate::shard::{Mesh, Plan, Workload};
 
 const CPU_DEVICE_COUNT: &str = "cpu_device_count";
@@ -25,6 +26,8 @@ pub struct DeviceSettings {
     /// The plugin's devices to use, in the mesh's order. Empty takes the first ones, or lays the
     /// mesh onto a TPU slice that it fills.
     pub ids: Vec<usize>,
+    /// Devices that stand in when one of `ids` fails. Without `ids`, any unused one does.
+    pub spares: Vec<usize>,
     /// Threads of the CPU plugin. Zero is one for each core.
     pub threads: usize,
     /// What `auto` plans for, as in [`Chip`](crate::shard::Chip). Empty asks the plugin.
@@ -56,6 +59,14 @@ impl DeviceSettings {
     pub(crate) fn take_share(&mut self, worker: usize, workers: usize, each: usize) {
         if self.ids.len() >= workers * each && each > 0 {
             self.ids = self.ids[worker * each..][..each].to_vec();
+        }
+    }
+
+    /// The cores that a process on `platform` keeps busy.
+    pub(crate) fn cores(&self, platform: &str) -> usize {
+        match self.threads {
+            0 if platform == "cpu" || self.plugin == "cpu" => crate::os::cores(),
+            threads => threads.max(1),
         }
     }
 
@@ -91,9 +102,7 @@ impl DeviceSettings {
     /// Opens the devices in the mesh of the best plan for `workload`.
     pub(crate) fn open_planned(&self, workload: &Workload) -> Result<(Devices, Plan)> {
         let client = self.client(1)?;
-        // The CPU plugin's devices share the same cores, so it gets several only when asked.
-        let is_single = client.platform() == "cpu" && !self.options.contains_key(CPU_DEVICE_COUNT);
-        let count = if is_single { 1 } else { client.devices().len() };
+        let count = self.planned_count(&client);
         let ids = if self.ids.is_empty() { (0..count).collect() } else { self.ids.clone() };
         let chip = (!self.chip.is_empty()).then(|| self.chip.parse()).transpose().at("chip")?;
         let survey = Survey::new(&client, ids, chip)?;
@@ -101,8 +110,23 @@ impl DeviceSettings {
         Ok((Devices::new(client, plan.mesh.clone(), survey.order(&plan.mesh)?)?, plan))
     }
 
+    /// How many devices `auto` plans for, when there are no `ids`.
+    pub(super) fn planned_count(&self, client: &Client) -> usize {
+        // The CPU plugin's devices share the same cores, so it gets several only when asked.
+        let is_single = client.platform() == "cpu" && !self.options.contains_key(CPU_DEVICE_COUNT);
+        if is_single { 1 } else { client.devices().len() }
+    }
+
     /// A client with the devices in `ids`, or else with `count`, if the plugin can make them.
     pub(crate) fn client(&self, count: usize) -> Result<Client> {
+        self.client_with(count, None)
+    }
+
+    pub(super) fn client_with(
+        &self,
+        count: usize,
+        store: Option<Arc<KeyValues>>,
+    ) -> Result<Client> {
         // The plugin aborts the process at an option of the wrong type.
         ensure!(
             self.options.get(CPU_DEVICE_COUNT).is_none_or(|count| {
@@ -115,7 +139,7 @@ impl DeviceSettings {
         let needed = self.ids.iter().max().map_or(count, |last| last.saturating_add(1));
         let mut options: Vec<_> =
             self.options.iter().map(|(name, value)| (name.as_str(), value.clone())).collect();
-        let mut client = Client::new(plugin, &options)?;
+        let mut client = Client::create(plugin, &options, store.clone())?;
         // Other plugins refuse this option, and only a client can say which kind it is.
         let can_grow = client.platform() == "cpu" && !self.options.contains_key(CPU_DEVICE_COUNT);
         if can_grow && needed > client.devices().len() {
@@ -124,7 +148,7 @@ impl DeviceSettings {
                 "the CPU plugin gets at most {MAX_CPU_DEVICES} devices, not {needed}"
             );
             options.push((CPU_DEVICE_COUNT, ClientOption::Integer(needed as i64)));
-            client = Client::new(plugin, &options)?;
+            client = Client::create(plugin, &options, store)?;
         }
         Ok(client)
     }

@@ -2,8 +2,8 @@
 
 use std::cell::RefCell;
 
-use super::Layout;
 use super::module::{Port, module};
+use super::{Devices, Layout};
 use crate::DType;
 use crate::error::Result;
 use crate::hlo::{Graph, Tensor};
@@ -45,6 +45,15 @@ impl ShardMap {
     pub fn new(mesh: &Mesh) -> Self {
         let (inputs, outputs) = Default::default();
         Self { mesh: mesh.clone(), graph: Graph::new(), inputs, outputs }
+    }
+
+    /// An empty program for `devices` alone: on the CPU plugin it calls the host's kernels.
+    pub(crate) fn for_devices(devices: &Devices) -> Self {
+        let map = Self::new(devices.mesh());
+        if devices.client().has_host_kernels() {
+            map.graph.use_host_kernels();
+        }
+        map
     }
 
     /// The mesh.

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use super::Settings;
 use crate::error::{At, Result};
 use crate::files;
+use crate::run::GAMES;
 
 const SETTINGS: &str = "settings.json";
 const NETWORKS: &str = "networks";
-const GAMES: &str = "games";
 const GAMES_IN_A_FILE: u64 = 1000;
 
 pub(super) fn create(run: &Path) -> Result<()> {
@@ -19,8 +19,13 @@ pub(super) fn create(run: &Path) -> Result<()> {
         .try_for_each(|name| fs::create_dir_all(run.join(name)).at(run.display()))
 }
 
+/// Within the run's folder.
+pub(super) fn network_name(step: u64) -> String {
+    format!("{NETWORKS}/step-{step:08}.safetensors")
+}
+
 pub(super) fn network_path(run: &Path, step: u64) -> PathBuf {
-    run.join(NETWORKS).join(format!("step-{step:08}.safetensors"))
+    run.join(network_name(step))
 }
 
 /// Appends the game of this `number`. Each restart has files of its own, since a crash may have

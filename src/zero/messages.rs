@@ -1,7 +1,10 @@
 //! What the learner and its workers tell each other.
 
+use std::time::SystemTime;
+
 use serde::{Deserialize, Serialize};
 
+use super::archive::network_name;
 use super::example::Example;
 use super::self_play::most_moves;
 
@@ -12,6 +15,16 @@ pub(super) enum Order {
     Play(Option<u64>),
     /// Play a match once, and then go on.
     Match { candidate: u64, reference: u64 },
+}
+
+impl Order {
+    /// The networks that it names.
+    pub(super) fn files(self) -> Vec<String> {
+        match self {
+            Self::Play(step) => step.map(network_name).into_iter().collect(),
+            Self::Match { candidate, reference } => [candidate, reference].map(network_name).into(),
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +44,8 @@ pub(super) struct Played {
     /// If a player would have resigned and played on, whether it then escaped defeat.
     pub(super) resignation_was_false: Option<bool>,
     pub(super) version: u64,
+    /// When it began and ended, by its worker's clock.
+    pub(super) span: [SystemTime; 2],
 }
 
 /// A worker's self-play since its last report.

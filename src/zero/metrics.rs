@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::messages::{Effort, Played};
 use super::{Elo, Stop};
+use crate::run::Flow;
 
 /// Something that happened in a run.
 #[derive(Debug)]
@@ -91,6 +92,8 @@ pub struct StepMetrics {
     pub value_loss: f32,
     /// The ownership's cross-entropy. An example without ownership counts as 0.
     pub ownership_loss: f32,
+    /// The mean entropy of the network's policy, in nats.
+    pub entropy: f32,
     /// The gradient's norm before clipping.
     pub gradient_norm: f32,
     /// The learning rate.
@@ -103,6 +106,11 @@ pub struct StepMetrics {
     pub step_seconds: f64,
     /// [`Summary::learner_busy`] so far.
     pub learner_busy: f64,
+    /// Programs that the learner has compiled.
+    pub compiles: u64,
+    /// Idle time on each side, and the ring's depth.
+    #[serde(flatten)]
+    pub flow: Flow,
     /// Self-play so far.
     #[serde(flatten)]
     pub games: Games,

@@ -9,11 +9,12 @@ use crate::device_kernels::BoardKernels;
 use crate::error::Result;
 use crate::go::Symmetry;
 use crate::hlo::Tensor;
+use crate::model::feed::{Feed, StepProgram};
 use crate::model::tower::Tower;
-use crate::model::{AdamW, Optimizer, Precision, step};
+use crate::model::{AdamW, Optimizer, Parameters, Precision, step};
 use crate::pjrt::as_bytes;
 use crate::shard::{DATA, Mesh, Spec};
-use crate::spmd::{Compiled, Devices, Layout, Program, ShardMap};
+use crate::spmd::{Devices, Layout, Program, ShardMap};
 
 /// The share of the rate that is left at the very end of a decay.
 const FINAL_RATE: f64 = 0.05;
@@ -46,8 +47,7 @@ impl Batch {
 
 pub(super) struct Objective {
     devices: Devices,
-    layouts: [Layout; 2],
-    program: Arc<Compiled>,
+    pub(super) program: Arc<StepProgram>,
     optimizer: OptimizerSettings,
 }
 
@@ -57,25 +57,20 @@ impl Objective {
         settings: &Settings,
         kernels: BoardKernels,
     ) -> Result<Self> {
-        let program = Arc::new(devices.compile(&program(devices.mesh(), settings, kernels)?)?);
-        let (layouts, optimizer) = (layouts(settings), settings.optimizer.clone());
-        Ok(Self { devices: devices.clone(), layouts, program, optimizer })
+        let program = program(devices.mesh(), settings, kernels)?;
+        let program = StepProgram::new(devices, &program, (1, &layouts(settings)), None)?;
+        Ok(Self { devices: devices.clone(), program, optimizer: settings.optimizer.clone() })
+    }
+
+    pub(super) fn compiles(&self) -> u64 {
+        self.devices.client().compiles()
     }
 
     /// The step that starts from `version` when the share `done` of the run is over, and its rate.
-    pub(super) fn upload(
-        &self,
-        batch: &Batch,
-        version: u64,
-        done: f64,
-    ) -> Result<(step::Input, f64)> {
+    pub(super) fn pack(&self, batch: &Batch, version: u64, done: f64) -> (Feed, f64) {
         let scaled = scheduled(&self.optimizer, version, done);
-        let columns = vec![
-            self.devices.scatter(&self.layouts[0], as_bytes(&batch.points))?,
-            self.devices.scatter(&self.layouts[1], as_bytes(&batch.numbers))?,
-        ];
-        let (program, schedule) = (Arc::clone(&self.program), scaled.schedule(version));
-        Ok((step::Input::new(&self.devices, program, schedule, columns, 1)?, scaled.rate(version)))
+        let columns = vec![as_bytes(&batch.points).to_vec(), as_bytes(&batch.numbers).to_vec()];
+        (self.program.feed(&scaled.schedule(version, 1), 1, columns), scaled.rate(version))
     }
 }
 
@@ -117,7 +112,7 @@ fn layouts(settings: &Settings) -> [Layout; 2] {
         .map(|(dtype, width)| Layout::new(dtype, &[1, batch, width], Spec::new(&[&[], &[DATA]])))
 }
 
-/// Its sums are the loss, and the means of the policy's, the value's and the ownership's parts.
+/// Its sums are the loss, the means of its parts (policy, value, ownership), and the entropy.
 pub(super) fn program(mesh: &Mesh, settings: &Settings, kernels: BoardKernels) -> Result<Program> {
     let (map, parameters) = (&ShardMap::new(mesh), settings.network.parameters());
     let OptimizerSettings { method, momentum, max_gradient_norm, .. } = settings.optimizer;
@@ -126,7 +121,9 @@ pub(super) fn program(mesh: &Mesh, settings: &Settings, kernels: BoardKernels) -
         Method::Sgd => Optimizer::Sgd { momentum, max_gradient_norm },
     };
     let (loss, pass, layouts) = (&settings.loss, settings.network.points(), layouts(settings));
-    step::program(map, &parameters, &optimizer, Precision::Float32, &layouts, |weights, batch| {
+    let all = Parameters { frozen: Vec::new(), trained: parameters.clone() };
+    let step = step::Builder::new(map, &all, Precision::Float32, 1, &layouts)?;
+    Ok(step.finish(&optimizer, |weights, batch| {
         let mut end = 0;
         let [policy, owners, has_owners, value, komi] = [pass + 1, pass, 1, 1, 1].map(|width| {
             end += width;
@@ -135,8 +132,9 @@ pub(super) fn program(mesh: &Mesh, settings: &Settings, kernels: BoardKernels) -
         let named = parameters.iter().map(|it| it.name.clone()).zip(weights.iter().copied());
         let (found, measured) =
             Tower::new(map, &settings.network, kernels, named).train([batch[0], komi]);
+        let log_policy = found.logits.log_softmax();
         let errors = [
-            -(policy * found.logits.log_softmax()),
+            -(policy * log_policy),
             (found.value - value) * (found.value - value),
             found.ownership.map_or(value.full_like(0.0), |it| {
                 ownership_error(it, owners) * has_owners / pass as f64
@@ -150,8 +148,9 @@ pub(super) fn program(mesh: &Mesh, settings: &Settings, kernels: BoardKernels) -
         {
             total = total + (weight * weight).total() * (loss.l2 / mesh.devices() as f64);
         }
-        ([total, policy, value, ownership], measured)
-    })
+        let entropy = -(log_policy.exp() * log_policy).total() / settings.learner.batch as f64;
+        ([total, policy, value, ownership, entropy], measured)
+    }))
 }
 
 /// The cross-entropy between `tanh(found)` and `owners`, both as chances from -1 to 1.

@@ -12,6 +12,7 @@ pub(super) fn play(
     table: &mut Table,
     settings: &Settings,
     networks: &[Prepared; 2],
+    mut after_round: impl FnMut(),
 ) -> Result<f64> {
     let (size, start) =
         (settings.network.size, Game::new(settings.network.size, settings.komi as f32)?);
@@ -37,6 +38,7 @@ pub(super) fn play(
         }
         while searches.iter().any(|it| !it.1.is_done()) {
             table.round(&networks[turn], searches.iter_mut().map(|it| &mut it.1).collect())?;
+            after_round();
         }
         for (at, search) in searches.into_iter().rev() {
             let (game, color, moves) = &mut open[at];

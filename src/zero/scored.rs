@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::go::{Game, Symmetry};
 use crate::mcts;
 use crate::model::TowerShape;
-use crate::model::tower::{Evaluations, Evaluator, Prepared};
+use crate::model::tower::Evaluations;
 use crate::random::Random;
 
 pub(super) const SCORE_WEIGHT: f32 = 0.3;
@@ -47,16 +47,16 @@ impl Scored {
 
 /// Leaves the logits and the worth of `leaves` in `found`. `seed` picks their symmetries.
 pub(super) fn evaluate<'a>(
-    evaluator: &Evaluator,
-    prepared: &Prepared,
+    shape: &TowerShape,
     leaves: impl Iterator<Item = &'a Scored> + Clone,
     seed: u64,
     found: &mut Evaluations,
+    compute: impl FnOnce(&mut Evaluations) -> Result<()>,
 ) -> Result<()> {
     let symmetry = |leaf: &Scored| {
         Symmetry::all()[Random::new(seed ^ mcts::Game::key(leaf).unwrap_or(0)).below(8)]
     };
-    evaluator.evaluate(prepared, leaves.clone().map(|leaf| (&leaf.game, symmetry(leaf))), found)?;
+    found.evaluate(shape, leaves.clone().map(|leaf| (&leaf.game, symmetry(leaf))), compute)?;
     for ((leaf, value), &lead) in leaves.zip(&mut found.values).zip(&found.leads) {
         *value = leaf.worth(*value, lead);
     }

@@ -1,5 +1,7 @@
 //! One game of self-play, and the examples that it leaves.
 
+use std::time::SystemTime;
+
 use super::Settings;
 use super::example::Example;
 use super::messages::Played;
@@ -32,6 +34,7 @@ pub(super) struct SelfPlay {
     found: Vec<(f32, Option<Example>)>,
     /// The version of the weights that it began with.
     version: u64,
+    begun: SystemTime,
 }
 
 impl SelfPlay {
@@ -42,8 +45,17 @@ impl SelfPlay {
             Search::new(game, settings, settings.search.temperature_moves, random.next_u64())?;
         let may_resign = random.uniform() >= settings.resign.played_out_share;
         let (is_full_search, hopeless, moves, found) = Default::default();
-        let mut play =
-            Self { search, random, is_full_search, may_resign, hopeless, moves, found, version };
+        let mut play = Self {
+            search,
+            random,
+            is_full_search,
+            may_resign,
+            hopeless,
+            moves,
+            found,
+            version,
+            begun: SystemTime::now(),
+        };
         play.begin_move(settings)?;
         Ok(play)
     }
@@ -112,6 +124,7 @@ impl SelfPlay {
                 .filter(|_| is_counted)
                 .map(|it| outcome.result(it) >= 0.0),
             version: self.version,
+            span: [self.begun, SystemTime::now()],
         };
         (played, label(self.found, game, outcome))
     }

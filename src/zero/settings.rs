@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::error::{At, Result, ensure};
 use crate::model::{Precision, TowerShape};
-use crate::run::{CheckpointSettings, check_ranges, choice, section};
+use crate::run::{CheckpointSettings, PodSettings, RemoteSettings, check_ranges, choice, section};
 use crate::shard::{DATA, Mesh};
 use crate::spmd::DeviceSettings;
 
@@ -46,6 +46,10 @@ section! {
         learner: LearnerSettings = LearnerSettings::default(),
         /// The self-play processes.
         workers: WorkerSettings = WorkerSettings::default(),
+        /// Workers on other hosts.
+        remote: RemoteSettings = RemoteSettings::default(),
+        /// A learner on several hosts.
+        pod: PodSettings = PodSettings::default(),
         /// Matches between networks, for Elo and gating.
         rating: RatingSettings = RatingSettings::default(),
         /// Checkpoints.
@@ -203,7 +207,8 @@ section! {
 section! {
     /// The self-play processes.
     WorkerSettings {
-        /// How many there are. Zero is one for each core but the learner's.
+        /// How many there are on the learner's host. Zero is one for each core but the learner's, or
+        /// with `remote.url` none.
         count: usize = 0,
         /// The games that each plays at once.
         games: usize = 32,
@@ -211,7 +216,9 @@ section! {
         leaves: usize = 1,
         /// How often each takes the newest weights.
         refresh_seconds: f64 = 1.0,
-        /// How often each is restarted after it dies.
+        /// One whose batch of leaves takes this long hangs, and is killed.
+        timeout_seconds: f64 = 300.0,
+        /// How often each is restarted in a row, after it dies.
         restarts: u32 = 3,
         /// Each one's plugin and devices. `ids` for several workers are shared out in order.
         device: DeviceSettings = one_thread(),
@@ -284,6 +291,7 @@ impl Settings {
             ("optimizer.weight_decay", optimizer.weight_decay, 0.0, 1e3),
             ("optimizer.max_gradient_norm", optimizer.max_gradient_norm, 0.0, 1e30),
             ("workers.refresh_seconds", workers.refresh_seconds, 0.0, 1e6),
+            ("workers.timeout_seconds", workers.timeout_seconds, 2.0, 1e8),
             ("rating.gate", rating.gate, 0.0, 0.99),
         ])?;
         ensure!(!self.run_dir.as_os_str().is_empty(), "run_dir is empty: name a folder");
@@ -291,6 +299,7 @@ impl Settings {
             rating.gate == 0.0 || rating.every_steps > 0,
             "rating.gate needs rating.every_steps"
         );
+        self.pod.check(&self.remote, &self.run_dir)?;
         data_mesh(&workers.device).at("workers.device")?;
         let (batch, devices) =
             (learner.batch, data_mesh(&learner.device).at("learner.device")?.devices());

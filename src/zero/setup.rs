@@ -1,27 +1,31 @@
 //! From settings to a running learner.
 
-use std::num::NonZero;
 use std::process::Command;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
+use super::job::{self, Job};
 use super::ladder::Ladder;
 use super::messages::Report;
 use super::objective::{self, Objective};
 use super::settings::data_mesh;
 use super::trainer::{self, Parts, Trainer};
 use super::window::Window;
-use super::worker::Job;
 use super::{Event, Games, Method, Settings, Summary, archive, examples};
 use crate::device_kernels::BoardKernels;
-use crate::error::{At, Error, Result, ensure};
+use crate::error::{At, Result, ensure};
+use crate::host_kernels::crc32c;
 use crate::model::step::State;
 use crate::model::tower::{Evaluator, board_kernels};
 use crate::model::{Network, TowerShape};
+use crate::os;
 use crate::random::Random;
-use crate::run::{self, Checkpoint, Checkpoints, Learner, RunFolder, Supervisor, Team, Training};
-use crate::spmd::Program;
+use crate::run::sizing::{Line, Pool};
+use crate::run::{
+    self, Checkpoint, Checkpoints, Learner, Pinned, Pod, RunFolder, Supervisor, Team, Training,
+};
+use crate::spmd::{DeviceSettings, Devices, Program};
 
 /// What a run needs from the program that it is in.
 pub type Host<'a> = run::Host<'a, dyn FnMut(Event<'_>) + 'a>;
@@ -71,60 +75,51 @@ impl Progress {
 
     /// Refuses the settings that the saved weights and moments do not fit.
     fn check(&self, settings: &Settings) -> Result<()> {
-        let describe = |network, method| serde_json::json!({ "network": network, "optimizer": { "method": method } });
-        let (saved, given) = (
-            describe(&self.network, self.method),
-            describe(&settings.network, settings.optimizer.method),
-        );
-        for (section, entries) in saved.as_object().into_iter().flatten() {
-            for (name, was) in entries.as_object().into_iter().flatten() {
-                let now = &given[section][name];
-                ensure!(
-                    now == was,
-                    "{section}.{name} is {now}, and was {was} in the run to resume"
-                );
-            }
-        }
-        Ok(())
+        let pinned = |network: &TowerShape, method: Method| {
+            Pinned::default().with("network", network).with("optimizer.method", method)
+        };
+        pinned(&settings.network, settings.optimizer.method)
+            .check(&pinned(&self.network, self.method))
     }
 }
 
 /// Trains until a limit in `settings.stop` is met. Workers and shared memory go with the call.
+///
+/// When a device fails, it goes on from the last checkpoint on the others.
 pub fn train(settings: &Settings, mut host: Host<'_>) -> Result<Summary> {
     settings.check()?;
     settings.learner.device.apply_environment().at("learner.device")?;
+    let mut device = settings.learner.device.clone();
+    loop {
+        match attempt(settings, &device, host.lend(|observe| Box::new(observe) as _)) {
+            Err(error) if !settings.pod.is_on() => {
+                let warning = host.recover(error, &mut device)?;
+                host.note(&warning);
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn attempt(settings: &Settings, device: &DeviceSettings, mut host: Host<'_>) -> Result<Summary> {
     let mut settings = settings.clone();
-    let folder = RunFolder::open(&settings.run_dir, host.resume)?;
+    let mut folder = RunFolder::open(&settings.run_dir, host.resume)?;
     let checkpoint = match host.resume {
         true => Checkpoint::newest(&settings.run_dir, |text| host.note(&text))?,
         false => None,
     };
-    let saved = checkpoint.as_ref().map(Progress::of).transpose()?;
-    let first = match (&saved, settings.start.network.as_os_str().is_empty()) {
-        (None, true) => Some(Network::random(&settings.network, settings.seed)?),
-        (None, false) => Some(Network::read(&settings.start.network).at("start.network")?),
-        (Some(_), true) => None,
-        (Some(saved), false) => {
-            settings.network = saved.network.clone();
-            None
-        }
-    };
-    if let Some(first) = &first {
-        settings.network = first.shape().clone();
-    }
-    let mut progress = saved.unwrap_or_else(|| Progress::new(&settings));
-    progress.check(&settings)?;
+    let (mut progress, first) = origin(&mut settings, checkpoint.as_ref())?;
     if host.resume {
-        progress.restart = folder.count_restart(progress.restart)?;
+        progress.restart = folder.count_restart(progress.restart, checkpoint.as_ref())?;
         host.note(&match &checkpoint {
             Some(checkpoint) => format!("resuming from {}", checkpoint.path.display()),
             None => "warning: the run has no checkpoint, so it starts again from step 0".into(),
         });
     }
     let given = settings.clone();
-    if settings.workers.count == 0 {
-        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-        settings.workers.count = (cores - 1).clamp(1, 1024);
+    settings.learner.device = device.clone();
+    if settings.workers.count == 0 && !settings.remote.is_on() {
+        settings.workers.count = (os::cores() - 1).clamp(1, 1024);
     }
     let shared = Rc::new(settings);
     let settings = &*shared;
@@ -132,32 +127,37 @@ pub fn train(settings: &Settings, mut host: Host<'_>) -> Result<Summary> {
     let supervised = (!progress.has_played).then(|| read_examples(settings, &progress, &mut host));
     let supervised = supervised.transpose().at("start.examples")?;
 
-    let (devices, parameters) =
-        (settings.learner.device.open().at("learner.device")?, settings.network.parameters());
+    let pod = Pod::lead(
+        (&settings.pod, &settings.remote, &settings.run_dir),
+        checkpoint.as_ref(),
+        |text| host.note(text),
+    )?;
+    let devices = open(settings, pod.as_ref(), first.as_ref())?;
     let checkpoints =
-        Checkpoints::new(folder.path(), &settings.checkpoint, parameters.clone(), Vec::new())?;
+        Checkpoints::new(&folder, &settings.checkpoint, settings.network.parameters(), Vec::new())?;
     archive::create(&settings.run_dir)?;
     given.save()?;
-    let state = match (&checkpoint, first) {
-        (Some(checkpoint), _) => checkpoint.load(&devices, &parameters)?,
-        (None, first) => {
-            let first = first.expect("a network, without a checkpoint");
-            first.save(archive::network_path(&settings.run_dir, 0))?;
-            State::new(&devices, &parameters, first.upload(&devices)?)?
-        }
-    };
-    let learner = Learner::new(state, &settings.run_dir)?;
+    first.iter().try_for_each(|first| first.save(archive::network_path(&settings.run_dir, 0)))?;
+    let state = first_state(&devices, settings, checkpoint.as_ref(), first.as_ref())?;
+    let learner = Learner::new(state, &settings.run_dir, pod)?;
 
     let (count, platform) = (settings.network.parameter_count(), devices.client().platform());
     host.note(&format!("compiling for {count} parameters on {platform}, mesh {}", devices.mesh()));
+    folder.add_timing(&Line::start(pool(settings, platform), 1, 4 * count))?;
+    let job = Job::new(settings, false);
+    let offer =
+        settings.remote.is_on().then(|| job.offer(settings, Some(RunFolder::id(Some(&folder))?)));
     let supervisor = Supervisor::start(Team {
-        role: "worker",
+        role: job::ROLE,
         restarts: settings.workers.restarts,
+        silence_seconds: Some(settings.workers.timeout_seconds),
         command: host.worker(&settings.learner.device, &settings.workers.device),
-        jobs: (0..settings.workers.count).map(|it| job(settings, it)).collect::<Result<_>>()?,
-        weights: learner.slots().path().to_owned(),
+        jobs: job.local()?,
+        weights: learner.slots().clone(),
         folder: settings.run_dir.clone(),
         record_bytes: Report::max_record_bytes(settings.network.size),
+        timeline: folder.timeline(),
+        offer: offer.transpose()?,
     })?;
     let kernels = board_kernels(&devices, &settings.network, settings.precision);
     let objective = Objective::new(&devices, settings, kernels)?;
@@ -188,13 +188,73 @@ fn read_examples(settings: &Settings, progress: &Progress, host: &mut Host<'_>) 
     Ok(window)
 }
 
-fn job(settings: &Settings, worker: usize) -> Result<serde_json::Value> {
+/// Runs a process of a pod other than the first, which [`train`]s, and returns the last version.
+pub fn follow(settings: &Settings, mut host: Host<'_>) -> Result<u64> {
+    settings.check()?;
+    settings.learner.device.apply_environment().at("learner.device")?;
+    let (pod, checkpoint) =
+        Pod::join((&settings.pod, &settings.remote, &settings.run_dir), |text| host.note(text))?;
     let mut settings = settings.clone();
-    let each = data_mesh(&settings.workers.device)?.devices();
-    settings.workers.device.take_share(worker, settings.workers.count, each);
-    settings.start = Default::default();
-    serde_json::to_value(Job { settings })
-        .map_err(|error| Error::invalid(error.to_string()).at("run_dir"))
+    let (_, first) = origin(&mut settings, checkpoint.as_ref())?;
+    let devices = open(&settings, Some(&pod), first.as_ref())?;
+    let state = first_state(&devices, &settings, checkpoint.as_ref(), first.as_ref())?;
+    pod.follow(state, &settings.network.parameters(), &host.interrupted, || {
+        let kernels = board_kernels(&devices, &settings.network, settings.precision);
+        Ok(vec![Objective::new(&devices, &settings, kernels)?.program])
+    })
+}
+
+/// The progress in `checkpoint`, or else a new one with the first network. Either may decide the
+/// network's shape in `settings`.
+fn origin(
+    settings: &mut Settings,
+    checkpoint: Option<&Checkpoint>,
+) -> Result<(Progress, Option<Network>)> {
+    let is_named = !settings.start.network.as_os_str().is_empty();
+    if let Some(saved) = checkpoint.map(Progress::of).transpose()? {
+        if is_named {
+            settings.network = saved.network.clone();
+        }
+        return saved.check(settings).map(|()| (saved, None));
+    }
+    let first = match is_named {
+        true => Network::read(&settings.start.network).at("start.network")?,
+        false => Network::random(&settings.network, settings.seed)?,
+    };
+    settings.network = first.shape().clone();
+    Ok((Progress::new(settings), Some(first)))
+}
+
+fn open(settings: &Settings, pod: Option<&Pod>, first: Option<&Network>) -> Result<Devices> {
+    let (device, terms) = (&settings.learner.device, first.map(|it| crc32c(it.bytes())));
+    pod.map_or_else(|| device.open(), |pod| pod.open(device, &terms)).at("learner.device")
+}
+
+fn first_state(
+    devices: &Devices,
+    settings: &Settings,
+    checkpoint: Option<&Checkpoint>,
+    first: Option<&Network>,
+) -> Result<State> {
+    let parameters = settings.network.parameters();
+    match first {
+        Some(first) => State::new(devices, &parameters, first.upload(devices)?),
+        None => checkpoint.expect("a checkpoint, without a network").load(devices, &parameters),
+    }
+}
+
+fn pool(settings: &Settings, platform: &str) -> Pool {
+    Pool {
+        actors: settings.workers.count,
+        slots: settings.workers.games,
+        bound: None,
+        waits: false,
+        cores: os::cores(),
+        learner_cores: settings.learner.device.cores(platform),
+        actor_cores: settings.workers.device.cores(platform),
+        local_actors: settings.workers.count,
+        is_remote: settings.remote.is_on(),
+    }
 }
 
 /// The training step and the workers' evaluation as an accelerator gets them, both on the

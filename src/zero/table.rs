@@ -81,11 +81,11 @@ impl Table {
             return Ok(());
         }
         scored::evaluate(
-            &self.evaluator,
-            prepared,
+            self.evaluator.shape(),
             leaves,
             self.random.next_u64(),
             &mut self.found,
+            |found| self.evaluator.compute(prepared, found),
         )?;
         self.evaluations += self.found.values.len() as u64;
         let (actions, mut start) = (self.evaluator.shape().points() + 1, 0);

@@ -1,18 +1,20 @@
 //! Self-play's part in the learner's loop: orders go out, games come in, and batches are drawn.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::messages::{Order, Report};
+use super::messages::{Order, Played, Report};
 use super::objective::Objective;
 use super::setup::Progress;
 use super::window::{self, Window};
-use super::{Event, Host, Settings, StepMetrics, Stop, Summary, archive};
+use super::{Event, Games, Host, Settings, StepMetrics, Stop, Summary, archive};
 use crate::error::Result;
 use crate::model::Network;
-use crate::model::step::Input;
+use crate::model::feed::Feed;
 use crate::random::Random;
+use crate::run::sizing::{EPISODES_IN_A_LINE, EpisodeTiming, Line, StepTiming};
 use crate::run::{Busy, DOZE, Learner, Recipe, RecipeFiles, RunFolder, Step, Supervisor, Training};
 
 /// Sets the seeds of batches apart from those of orders.
@@ -34,7 +36,7 @@ pub(super) struct Parts<'a> {
 pub(super) struct Trainer<'a> {
     parts: Parts<'a>,
     /// What each worker has been told to play with.
-    told: Vec<Option<Order>>,
+    told: BTreeMap<usize, Order>,
     /// The worker that plays the match.
     referee: Option<usize>,
     orders: Random,
@@ -46,6 +48,8 @@ pub(super) struct Trainer<'a> {
     owes_network: bool,
     staleness: u64,
     published: u64,
+    /// Of the games since the last step, and when each came.
+    timings: Vec<(EpisodeTiming, Instant)>,
 }
 
 pub(super) fn run(mut training: Training<Trainer<'_>>) -> Result<Summary> {
@@ -55,6 +59,9 @@ pub(super) fn run(mut training: Training<Trainer<'_>>) -> Result<Summary> {
     }
     trainer.origin.0 = Instant::now();
     let stop = training.run()?;
+    if stop != Stop::Interrupted {
+        training.recipe.parts.supervisor.conclude();
+    }
     let (checkpoint, trainer) = (training.prune()?, &training.recipe);
     let steps = trainer.archive_newest(&training.learner)?;
     trainer.save_network(&training.learner)?;
@@ -77,7 +84,7 @@ impl<'a> Trainer<'a> {
     pub(super) fn new(parts: Parts<'a>) -> Self {
         let Parts { settings, progress, .. } = &parts;
         Self {
-            told: vec![None; settings.workers.count],
+            told: BTreeMap::new(),
             referee: None,
             orders: Random::stream(settings.seed, progress.restart.into()),
             origin: (Instant::now(), progress.seconds),
@@ -85,6 +92,7 @@ impl<'a> Trainer<'a> {
             owes_network: false,
             staleness: 0,
             published: 0,
+            timings: Vec::new(),
             parts,
         }
     }
@@ -135,7 +143,7 @@ impl<'a> Trainer<'a> {
 
     /// Each order has a seed of its own, so that no restarted worker repeats a game.
     fn send(&mut self, worker: usize, order: Order) -> Result<bool> {
-        self.parts.supervisor.order(worker, &(order, self.orders.next_u64()))
+        self.parts.supervisor.order(worker, &(order, self.orders.next_u64()), &order.files())
     }
 
     fn take_in(&mut self, record: &[u8]) -> Result<()> {
@@ -149,22 +157,35 @@ impl<'a> Trainer<'a> {
                     &played.sgf,
                 )?;
                 progress.games.add(&played, &effort, window.add(examples, settings)?);
+                if self.timings.len() < EPISODES_IN_A_LINE {
+                    self.timings.push((timing(&played, &progress.games), Instant::now()));
+                }
                 self.staleness = self.published.saturating_sub(played.version);
             }
             Some((Report::Match { candidate, points }, _)) => {
                 if let Some(rating) = progress.ladder.settle(candidate, points, &settings.rating) {
                     self.referee = None;
                     (host.observe)(Event::Rated(rating));
-                    folder.record(rating)?;
+                    folder.record("rating", rating)?;
                 }
             }
-            None => {
-                progress.games.discarded_records += 1;
-                // It may have been the match's result.
-                self.referee = None;
-            }
+            None => progress.games.discarded_records += 1,
         }
         Ok(())
+    }
+}
+
+/// A game's time is shared out as self-play's has been, between the network and the rules and trees.
+fn timing(played: &Played, games: &Games) -> EpisodeTiming {
+    let [begun, ended] = played.span;
+    let length = ended.duration_since(begun).unwrap_or_default().as_secs_f32();
+    let environment = length * (games.tree_seconds / games.self_play_seconds.max(1e-9)) as f32;
+    EpisodeTiming {
+        sampling: length - environment,
+        environment,
+        compute: (games.self_play_seconds / games.games as f64) as f32,
+        transit: ended.elapsed().unwrap_or_default().as_secs_f32(),
+        ..EpisodeTiming::default()
     }
 }
 
@@ -179,7 +200,7 @@ impl Recipe for Trainer<'_> {
         (self.done(learner.submitted()) >= 1.0).then_some(Stop::Limit)
     }
 
-    fn next_step(&mut self, version: u64) -> Result<Option<(Input, StepMetrics)>> {
+    fn next_step(&mut self, version: u64) -> Result<Option<(Feed, StepMetrics)>> {
         let done = self.done(version);
         let Parts { settings, objective, window, supervised, .. } = &mut self.parts;
         if done >= 1.0 || supervised.is_some() && version >= settings.start.steps {
@@ -189,10 +210,10 @@ impl Recipe for Trainer<'_> {
         let window = supervised.as_mut().unwrap_or(window);
         let random = &mut Random::stream(settings.seed, BATCH_STREAMS + version);
         let Some(batch) = window.draw(settings, random)? else { return Ok(None) };
-        let (input, learning_rate) = objective.upload(&batch, version, done)?;
+        let (feed, learning_rate) = objective.pack(&batch, version, done);
         let (supervised, window) = (is_supervised, window.0.len());
         Ok(Some((
-            input,
+            feed,
             StepMetrics { supervised, learning_rate, window, ..StepMetrics::default() },
         )))
     }
@@ -220,8 +241,8 @@ impl Recipe for Trainer<'_> {
         let ladder = &self.parts.progress.ladder;
         let (play, next_match) = (ladder.self_play(&settings.rating), ladder.next_match());
         for worker in self.parts.supervisor.ready().collect::<Vec<_>>() {
-            if self.told[worker] != Some(play) && self.send(worker, play)? {
-                self.told[worker] = Some(play);
+            if self.told.get(&worker) != Some(&play) && self.send(worker, play)? {
+                self.told.insert(worker, play);
             }
             if let Some(order) = next_match.filter(|_| self.referee.is_none()) {
                 self.referee = self.send(worker, order)?.then_some(worker);
@@ -238,25 +259,36 @@ impl Recipe for Trainer<'_> {
     }
 
     fn collect(&mut self, timeout: Duration) -> Result<()> {
-        let deaths = self.parts.supervisor.poll()?;
-        let results = self.parts.supervisor.results();
-        let records: Vec<_> = (results.read(timeout)?)
-            .map(|record| record.map(|it| it.bytes().to_vec()).unwrap_or_default())
-            .collect();
-        results.acknowledge()?;
-        records.iter().try_for_each(|record| self.take_in(record))?;
-        for death in deaths {
-            self.told[death.worker] = None;
-            self.referee.take_if(|referee| *referee == death.worker);
-            let text = format!("warning: worker {} died: {}", death.worker, death.cause);
-            (self.parts.host.observe)(Event::Note(&text));
+        let news = self.parts.supervisor.poll()?;
+        let copy = |bytes: &[u8]| (!bytes.is_empty()).then(|| bytes.to_vec());
+        for record in self.parts.supervisor.receive(timeout, copy)? {
+            self.take_in(&record.unwrap_or_default())?;
         }
+        // What was damaged may have been an order, or the match's result.
+        for worker in news.deaths.iter().map(|death| death.worker).chain(news.suspects) {
+            self.told.remove(&worker);
+            self.referee.take_if(|referee| *referee == worker);
+        }
+        news.notes.iter().for_each(|text| (self.parts.host.observe)(Event::Note(text)));
         Ok(())
     }
 
     fn report(&mut self, step: &Step, metrics: StepMetrics, busy: &Busy) -> Result<()> {
-        let [loss, policy_loss, value_loss, ownership_loss] =
+        let [loss, policy_loss, value_loss, ownership_loss, entropy] =
             step.sums[..].try_into().expect("the step's sums");
+        let Parts { settings, supervisor, folder, progress, .. } = &mut self.parts;
+        let (flow, timing) = supervisor.flow(busy);
+        if !metrics.supervised {
+            let samples = settings.replay.samples_per_example * progress.games.examples as f64;
+            let used =
+                (settings.learner.batch as f64 * progress.games.games as f64 / samples) as f32;
+            let waited = |(timing, came): (EpisodeTiming, Instant)| EpisodeTiming {
+                waiting: step.started.saturating_duration_since(came).as_secs_f32(),
+                ..timing
+            };
+            let episodes = self.timings.drain(..).map(waited).collect();
+            folder.add_timing(&Line::Step(StepTiming { used, episodes, ..timing }))?;
+        }
         let metrics = StepMetrics {
             step: step.version,
             restart: self.parts.progress.restart,
@@ -266,6 +298,9 @@ impl Recipe for Trainer<'_> {
             policy_loss,
             value_loss,
             ownership_loss,
+            entropy,
+            compiles: self.parts.objective.compiles(),
+            flow,
             gradient_norm: step.gradient_norm,
             staleness: self.staleness,
             step_seconds: (step.ended - step.started).as_secs_f64(),
@@ -274,7 +309,7 @@ impl Recipe for Trainer<'_> {
             ..metrics
         };
         (self.parts.host.observe)(Event::Step(&metrics));
-        self.parts.folder.record(&metrics)
+        self.parts.folder.record("train", &metrics)
     }
 
     fn files(&mut self, _: u64, is_repeat: bool) -> Result<Option<RecipeFiles>> {

@@ -3,27 +3,20 @@
 use std::mem::take;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
+use super::job::Job;
 use super::messages::{Effort, Order, Report};
 use super::self_play::SelfPlay;
 use super::table::Table;
 use super::{Settings, archive, rating_match};
 use crate::error::{At, Result};
 use crate::model::Network;
-use crate::model::tower::{Evaluator, Prepared};
+use crate::model::tower::{Evaluations, Evaluator, Prepared};
 use crate::random::Random;
 use crate::run::Worker;
 use crate::spmd::Devices;
 
 /// An idle worker wakes this often. An order wakes it at once.
 const IDLE_WAIT: Duration = Duration::from_secs(1);
-
-/// What the learner tells a worker at its start.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Job {
-    pub(super) settings: Settings,
-}
 
 /// The weights that self-play uses.
 struct Playing {
@@ -45,15 +38,23 @@ struct Player {
 /// Runs this process as a worker of the learner that started it. It returns only with an error,
 /// which the learner has been told. When the learner is gone, it calls `orphaned` to end the process.
 pub fn work(orphaned: fn() -> !) -> Result<()> {
-    Worker::serve(|worker, Job { settings }| {
+    Worker::serve(|worker, Job { mut settings, evaluates }| {
         settings.workers.device.apply_environment()?;
         Worker::watch_parent(orphaned)?;
+        worker.avoid_failures(&mut settings.workers.device)?;
         let devices = settings.workers.device.open().at("workers.device")?;
         let (games, leaves) = (settings.workers.games, settings.workers.leaves);
-        let evaluator =
-            Evaluator::new(&devices, &settings.network, settings.precision, games * leaves, 0)?;
+        let evaluator = Evaluator::new(
+            &devices,
+            &settings.network,
+            settings.precision,
+            games * leaves,
+            2 * u32::from(evaluates),
+        )?;
         let table = Table::new(evaluator, leaves, 0);
-        Player { worker, settings, devices, table, games: Vec::new(), spent: Duration::ZERO }.run()
+        let player =
+            Player { worker, settings, devices, table, games: Vec::new(), spent: Duration::ZERO };
+        if evaluates { player.evaluate() } else { player.run() }
     })
 }
 
@@ -62,6 +63,7 @@ impl Player {
         let mut playing = None;
         loop {
             self.worker.report(&self.devices);
+            self.worker.beat();
             let wait = if playing.is_some() { Duration::ZERO } else { IDLE_WAIT };
             for (order, seed) in self.worker.orders::<(Order, u64)>(wait)? {
                 self.table.random = Random::new(seed);
@@ -74,8 +76,9 @@ impl Player {
                     Order::Match { candidate, reference } => {
                         let networks = [self.load(candidate)?, self.load(reference)?];
                         let effort = (self.table.evaluations, self.table.found.device_time);
+                        let beat = || self.worker.beat();
                         let points =
-                            rating_match::play(&mut self.table, &self.settings, &networks)?;
+                            rating_match::play(&mut self.table, &self.settings, &networks, beat)?;
                         (self.table.evaluations, self.table.found.device_time) = effort;
                         self.worker.send(&Report::Match { candidate, points }.encode(&[]))?;
                     }
@@ -87,6 +90,20 @@ impl Player {
                 *playing = self.newest()?;
             }
             self.play_round(playing)?;
+        }
+    }
+
+    /// Answers an engine's batches of leaves. Each begins with a number, which its answer repeats.
+    fn evaluate(mut self) -> Result<()> {
+        let (prepared, mut found) = (self.newest()?.prepared, Evaluations::default());
+        loop {
+            self.worker.report(&self.devices);
+            self.worker.beat();
+            for order in self.worker.orders_with(IDLE_WAIT, |order| Some(order.to_vec()))? {
+                let (number, question) = order.split_at(order.len().min(8));
+                let answer = self.table.evaluator.answer(&prepared, question, &mut found)?;
+                self.worker.send(&[number, answer].concat())?;
+            }
         }
     }
 

@@ -12,6 +12,13 @@ fn a_bad_setting_is_named_and_leaves_the_folder_usable() {
         ("sampling.temperature=0", &["sampling.temperature"]),
         ("sampling.max_tokens=25", &["sampling.max_tokens", "24"]),
         ("batch.group_size=1", &["batch.group_size"]),
+        ("loss.preset=dpo", &["loss.preset", "dr_grpo"]),
+        ("loss.clip_low=2", &["loss.clip_low"]),
+        ("lora.rank=2 lora.targets=c_attn", &["lora.targets", "q_proj"]),
+        ("lora.rank=2 from_scratch=true", &["lora adapts a trained model"]),
+        ("data.prompt_column=question", &["train.jsonl, line 1", "no `question`"]),
+        ("warm_start.data=train.toml", &["warm_start.data", "train.toml, line"]),
+        ("task=lookup environment.command=true", &["environment.command would not be used"]),
         ("optimizer.beta1=nan", &["optimizer.beta1"]),
         ("batch.buckets=8", &["train.jsonl", "line 1", "batch.buckets"]),
         ("data.train=missing.jsonl", &["missing.jsonl"]),
@@ -20,6 +27,7 @@ fn a_bad_setting_is_named_and_leaves_the_folder_usable() {
         ("learner.device.plugin=./none.so", &["learner.device", "none.so", "plugin install"]),
         ("learner.device.plugin=./train.toml", &["train.toml is no usable PJRT plugin"]),
         ("actors.device.plugin=./none.so", &["actor 0 could not start", "none.so"]),
+        ("remote.url=valkey://secret@localhost:1", &["remote.url", "a user and no password"]),
         ("--resume run_dir=elsewhere", &["elsewhere holds no run"]),
     ] {
         assert_fails(project.train(settings), said);

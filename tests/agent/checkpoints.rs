@@ -1,6 +1,6 @@
 use std::fs;
 
-use crate::support::{assert_fails, copy_folder, json_lines, keepfed};
+use crate::support::{assert_fails, copy_folder};
 use crate::{Project, number};
 
 const SYNCHRONOUS: &str = "staleness.bound=0 loss.entropy_bonus=0.1";
@@ -36,6 +36,9 @@ fn a_damaged_checkpoint_is_set_aside_and_a_changed_run_is_refused() {
     let mut bytes = fs::read(project.path(newest)).unwrap();
     *bytes.last_mut().unwrap() ^= 1;
     project.write(newest, bytes);
+    let exported = project.keepfed("export run exported").unwrap().remove(0);
+    assert_eq!(exported["step"], 2);
+    assert!(exported["warnings"][0].as_str().unwrap().contains(newest), "{exported}");
     project.train("--resume").unwrap();
     assert_eq!(
         project.checkpoints(),
@@ -47,10 +50,11 @@ fn a_damaged_checkpoint_is_set_aside_and_a_changed_run_is_refused() {
 }
 
 #[test]
-fn tied_embeddings_are_saved_as_one_tensor() {
+fn tied_embeddings_are_saved_and_exported_as_one_tensor() {
     let project = Project::new();
     project.train("learner.device.mesh=tp=2 stop.steps=1 loss.entropy_bonus=0.1").unwrap();
-    let folder = project.path("run/checkpoints/step-00000001");
+    project.keepfed("export run exported").unwrap();
+    let folder = project.path("exported");
     let bytes = fs::read(folder.join("model.safetensors")).unwrap();
     let tensors = safetensors::SafeTensors::deserialize(&bytes).unwrap();
     assert!(tensors.tensor("lm_head.weight").is_err());
@@ -70,26 +74,6 @@ fn tied_embeddings_are_saved_as_one_tensor() {
         });
     let furthest = before.iter().zip(after).map(|(old, new)| (old - new).abs()).fold(0.0, f32::max);
     assert!((furthest - 0.01).abs() < 1e-5, "{furthest}");
-}
-
-#[test]
-#[ignore = "needs KEEPFED_PYTHON"]
-fn long_transformers_loads_a_checkpoint_with_the_same_log_probabilities() {
-    const SCORE: &str = "
-import sys, torch, transformers
-model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1])
-assert model.lm_head.weight is model.model.embed_tokens.weight
-print(model(torch.tensor([[1, 9, 4]])).logits[0, 1].log_softmax(-1)[4].item())";
-    let project = Project::new();
-    let folder = project.train("learner.device.mesh=fsdp=2,tp=2").unwrap()["checkpoint"].clone();
-    let folder = project.path(folder.as_str().unwrap());
-    let mut python = std::process::Command::new(std::env::var_os("KEEPFED_PYTHON").unwrap());
-    let theirs = json_lines(python.args(["-c", SCORE]).arg(&folder)).unwrap();
-    project.write("line.jsonl", r#"{"tokens": [1, 9, 4]}"#);
-    let ours = json_lines(
-        keepfed().args(["logprobs", "--model"]).args([folder, project.path("line.jsonl")]),
-    );
-    assert!((number(&ours.unwrap()[0]["logprobs"][1]) - number(&theirs[0])).abs() < 1e-4);
 }
 
 #[test]

@@ -96,6 +96,19 @@ fn training_goes_on_when_one_of_four_actors_dies_or_hangs() {
 }
 
 #[test]
+fn what_an_actors_death_leaves_unplayed_gets_a_second_turn() {
+    for (held_out, episodes) in [("held_out.jsonl", Some(8)), ("", None)] {
+        let project = Project::with_environment("'fatal'");
+        let summary = project.train(&format!("data.held_out={held_out}")).unwrap();
+        assert!(
+            project.path("killed").exists() && summary["dropped"]["lost"].is_null(),
+            "{summary}"
+        );
+        assert_eq!(summary["held_out"][0]["episodes"].as_u64(), episodes);
+    }
+}
+
+#[test]
 fn with_all_actors_gone_for_good_the_learner_saves_and_fails() {
     let project = Project::new();
     let mut run = Running::start(&project, "actors.count=2 actors.restarts=0");
@@ -103,4 +116,16 @@ fn with_all_actors_gone_for_good_the_learner_saves_and_fails() {
     assert_eq!(run.exit_code(), Some(1));
     assert!(run.said().contains("no actor is left"), "{}", run.said());
     assert_eq!(project.checkpoints(), [format!("step-{:08}", project.steps().len())]);
+}
+
+#[test]
+fn a_mosaic_kernel_that_fails_its_check_is_left_out_with_a_warning() {
+    let project = Project::new();
+    let output = project.command("learner.mosaic=true stop.steps=1").output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        said.contains("warning: learner.mosaic is ignored") && said.contains("tpu_custom_call"),
+        "{said}"
+    );
+    assert!(output.status.success() && project.steps().len() == 1, "{said}");
 }

@@ -3,10 +3,17 @@
 
 mod bad_input;
 mod checkpoints;
+mod environments;
+mod exports;
 mod failures;
+mod hosts;
 mod learning;
+mod reports;
+mod resuming;
+mod sizing;
 #[path = "../support/mod.rs"]
 mod support;
+mod tutorial;
 
 use std::fs;
 use std::path::PathBuf;
@@ -40,6 +47,26 @@ impl Project {
         project.write("held_out.jsonl", ["4+3", "5+2"].map(line).concat());
         project.write("train.toml", CONFIG);
         project
+    }
+
+    /// With the environment in `environment.py`, which is given `arguments`.
+    fn with_environment(arguments: &str) -> Self {
+        let project = Self::new();
+        project.write("environment.py", include_str!("environment.py"));
+        let command = format!("environment.command = ['python3', 'environment.py', {arguments}]");
+        let config =
+            CONFIG.replace("group_size = 16, buckets = [24]", "group_size = 4, buckets = [40]");
+        project.write("train.toml", format!("{config}{command}\n"));
+        project
+    }
+
+    /// Any command of keepfed's, in this folder.
+    fn keepfed(&self, words: &str) -> Result<Vec<Value>, String> {
+        json_lines(keepfed().current_dir(&self.0).arg("--json").args(words.split(' ')))
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -78,6 +105,10 @@ impl Project {
         names.sort();
         names
     }
+}
+
+fn torch_python() -> Command {
+    Command::new(std::env::var_os("KEEPFED_PYTHON").unwrap())
 }
 
 fn number(value: &Value) -> f64 {

@@ -98,6 +98,7 @@ rules! {
     sum("", [2, 3, 4]) |_, x| x[0].sum(&[0, 2]) * x[0].total();
     matrix_product("", [2, 3], [4, 3]) |_, x| x[0].dot(x[1], "ti,oi->to");
     batched_product("", [2, 3, 2, 2], [2, 2, 4, 2]) |_, x| x[0].dot(x[1], "rtkd,rksd->rkst");
+    maximum("", [2, 3], [3]) |_, x| x[0].maximum(x[1]);
     softmax("", [2, 4]) |_, x| x[0].softmax();
     take_with_repeats("", [4, 2]) |map, x| {
         x[0].take(map.graph().vector(DType::U32, &[3.0, 0.0, 3.0]).unsqueeze(1))
@@ -110,14 +111,6 @@ rules! {
     loop_in_a_loop("", [2], [2, 3, 2, 2], [2]) |map, x| {
         map.graph().scan(&x[..1], &x[1..2], Keep::Products, |carried, slices| {
             vec![layers(map, &[carried[0], slices[0], x[2]], Keep::Nothing)]
-        })[0]
-    };
-    map("", [3, 2], [2, 2]) |map, x| {
-        map.graph().map(&x[..1], |slices| x[1].dot(slices[0], "oi,i->o").sin())
-    };
-    map_in_a_loop("", [3, 2], [2, 2]) |map, x| {
-        map.graph().scan(&x[..1], &x[1..], Keep::Products, |carried, layer| {
-            vec![map.graph().map(carried, |slices| (slices[0] * layer[0]).sin()) * carried[0]]
         })[0]
     };
     all_gather("x=2,y=2", [2, 2]) |map, x| map.all_gather(x[0], &["x"], 1).sin();

@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 use crate::support::{assert_fails, assert_near, copy_folder};
 use crate::{TIED, UNTIED, load};
 
+const QWENS: [&str; 2] = ["tests/data/reference/qwen2", "tests/data/reference/qwen3"];
+
 /// Each episode's tokens, and their log-probabilities by transformers.
 fn reference(folder: &str) -> Vec<(Vec<u32>, Vec<f32>)> {
     let run: Value = keepfed::files::read_json(Path::new(folder).join("run.json")).unwrap();
@@ -42,6 +44,15 @@ fn log_probabilities_match_transformers_packed_or_not() {
 }
 
 #[test]
+fn qwen_2_and_qwen_3_match_transformers() {
+    for folder in QWENS {
+        for mesh in ["", "fsdp=2,tp=4"] {
+            check(folder.as_ref(), folder, mesh, true, 5e-5);
+        }
+    }
+}
+
+#[test]
 fn a_packed_sequence_does_not_depend_on_its_neighbour() {
     let (devices, architecture, weights) = load(UNTIED, "").unwrap();
     let mut scorer = Scorer::new(&devices, &architecture, weights);
@@ -55,13 +66,17 @@ fn a_packed_sequence_does_not_depend_on_its_neighbour() {
 
 #[test]
 fn split_bfloat16_files_load_with_a_tied_matrix_stored_twice() {
+    [TIED, QWENS[0], QWENS[1]].into_iter().for_each(check_split_bfloat16);
+}
+
+fn check_split_bfloat16(model: &str) {
     let folder = tempfile::tempdir().unwrap();
-    fs::copy(Path::new(TIED).join("config.json"), folder.path().join("config.json")).unwrap();
+    fs::copy(Path::new(model).join("config.json"), folder.path().join("config.json")).unwrap();
     let (whole, mut index) =
-        (fs::read(Path::new(TIED).join("model.safetensors")).unwrap(), json!({}));
+        (fs::read(Path::new(model).join("model.safetensors")).unwrap(), json!({}));
     let tensors = SafeTensors::deserialize(&whole).unwrap();
     let twin = ("lm_head.weight", tensors.tensor("model.embed_tokens.weight").unwrap());
-    for (name, tensor) in tensors.iter().chain([twin]) {
+    for (name, tensor) in tensors.iter().chain(tensors.tensor(twin.0).is_err().then_some(twin)) {
         let rounded =
             |bytes: &[u8; 4]| (((u32::from_le_bytes(*bytes) + 0x8000) >> 16) as u16).to_le_bytes();
         let bytes: Vec<_> = tensor.data().as_chunks().0.iter().flat_map(rounded).collect();
@@ -71,7 +86,7 @@ fn split_bfloat16_files_load_with_a_tied_matrix_stored_twice() {
         fs::write(folder.path().join(format!("{name}.safetensors")), file).unwrap();
     }
     fs::write(folder.path().join("model.safetensors.index.json"), index.to_string()).unwrap();
-    check(folder.path(), TIED, "fsdp=2,tp=2", true, 0.06);
+    check(folder.path(), model, "fsdp=2,tp=2", true, 0.06);
 }
 
 fn edited(key: &str, value: Value) -> tempfile::TempDir {
@@ -87,7 +102,10 @@ fn edited(key: &str, value: Value) -> tempfile::TempDir {
 fn a_model_that_would_compute_something_else_is_refused_by_name() {
     for (key, value, said) in [
         ("model_type", json!("gpt2"), "model_type is \"gpt2\""),
+        ("use_sliding_window", json!(true), "use_sliding_window"),
+        ("layer_types", json!(["full_attention", "sliding_attention"]), "sliding_attention"),
         ("hidden_act", json!("gelu"), "hidden_act"),
+        ("rms_norm_eps", json!(1e-30), "rms_norm_eps"),
         ("attention_bias", json!(true), "attention_bias"),
         ("rope_scaling", json!({ "type": "yarn" }), "yarn"),
         ("rope_scaling", json!("linear"), "rope_scaling cannot be"),

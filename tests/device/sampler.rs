@@ -1,6 +1,8 @@
 //! The sampler and its cache, against the forward pass that training uses.
 
-use keepfed::model::{Sampled, Sampler, SamplerSettings, Scorer, Weights};
+use keepfed::model::{Architecture, Sampled, Sampler, SamplerSettings, Scorer, Weights};
+use keepfed::shard::TransformerShape;
+use keepfed::spmd::Devices;
 
 use crate::support::{assert_fails, assert_near};
 use crate::{TIED, UNTIED, load};
@@ -19,8 +21,8 @@ fn drain(sampler: &mut Sampler, weights: &Weights) -> Vec<Sampled> {
 
 /// Plays three groups, twice over the same slots, with a tool's reply after every third token.
 /// Each drawn token must have the scorer's log-probability.
-fn play(folder: &str, mesh: &str, settings: &SamplerSettings) -> Vec<Vec<u32>> {
-    let (devices, architecture, weights) = load(folder, mesh).unwrap();
+fn play(model: (Devices, Architecture, Weights), settings: &SamplerSettings) -> Vec<Vec<u32>> {
+    let (devices, architecture, weights) = model;
     let mut sampler = Sampler::new(&devices, &architecture, settings, 32, 1.0).unwrap();
     let (mut scorer, mut played) =
         (Scorer::new(&devices, &architecture, weights.clone()), Vec::new());
@@ -54,15 +56,27 @@ fn play(folder: &str, mesh: &str, settings: &SamplerSettings) -> Vec<Vec<u32>> {
 
 #[test]
 fn sizes_and_meshes_change_neither_the_tokens_nor_their_log_probabilities() {
-    let plain = play(TIED, "", &sizes(6, 6, 8));
+    let play = |mesh, settings| play(load(TIED, mesh).unwrap(), &settings);
+    let plain = play("", sizes(6, 6, 8));
     assert_ne!(plain[0], plain[1], "members of a group draw on their own");
-    assert_eq!(play(TIED, "", &sizes(9, 2, 3)), plain);
-    assert_eq!(play(TIED, "fsdp=2,tp=2", &sizes(6, 4, 4)), plain);
-    assert_eq!(play(TIED, "data=2,tp=4", &sizes(8, 8, 4)), plain);
+    assert_eq!(play("", sizes(9, 2, 3)), plain);
+    assert_eq!(play("fsdp=2,tp=2", sizes(6, 4, 4)), plain);
+    assert_eq!(play("data=2,tp=4", sizes(8, 8, 4)), plain);
 }
 
 #[test]
-fn a_row_long_enough_for_blocks_of_queries_agrees_with_the_cache() {
+fn a_model_large_enough_for_the_hosts_kernels_agrees_with_the_scorer() {
+    let mut shape = TransformerShape::default();
+    shape.vocabulary = 512;
+    (shape.hidden, shape.head_size, shape.heads, shape.kv_heads) = (256, 32, 8, 4);
+    let (devices, architecture) =
+        (crate::devices("data=1,fsdp=1,tp=2"), Architecture::new(&shape).unwrap());
+    let weights = Weights::random(&devices, &architecture, 1).unwrap();
+    play((devices, architecture, weights), &sizes(8, 8, 4));
+}
+
+#[test]
+fn a_row_long_enough_for_tiles_agrees_with_the_cache() {
     let (devices, architecture, weights) = load(TIED, "").unwrap();
     let mut sampler = Sampler::new(&devices, &architecture, &sizes(1, 1, 64), 1024, 1.0).unwrap();
     let (mut tokens, mut drawn) = (vec![1], Vec::new());

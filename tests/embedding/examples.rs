@@ -11,7 +11,8 @@ pub fn assert_reward_rises(printed: &str) {
 }
 
 #[test]
-fn a_c_actor_feeds_keepfed_train() {
+#[ignore = "trains for a minute under AddressSanitizer"]
+fn long_a_c_actor_feeds_keepfed_train() {
     let shop = Workshop::new();
     shop.build(&source("examples/embed/actor.c"), "keepfed", &[]);
     let settings = shop.write("actor.toml", fs::read(source("examples/embed/actor.toml")).unwrap());

@@ -42,7 +42,8 @@ fn the_libraries_export_exactly_the_header() {
 }
 
 #[test]
-fn every_call_takes_null_for_an_error_in_c_and_in_cpp() {
+#[ignore = "compiles every call twice under AddressSanitizer"]
+fn outside_every_call_takes_null_for_an_error_in_c_and_in_cpp() {
     let call = |(_, returns, name, count): (_, String, String, usize)| {
         let call = format!("{name}({})", vec!["0"; count].join(", "));
         match (&returns[..], &name[..]) {

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex, Weak};
 
+use support::archive;
 use tempfile::TempDir;
 
 const STRICT: [&str; 4] = ["-Wall", "-Wextra", "-pedantic", "-Werror"];
@@ -34,19 +35,6 @@ fn run(command: &mut Command) -> String {
         output.status
     );
     printed.into_owned()
-}
-
-/// The static library that cargo built for these tests. It gives that no fixed name.
-fn archive() -> PathBuf {
-    let folder = fs::read_dir(std::env::current_exe().unwrap().with_file_name("")).unwrap();
-    let is_ours = |path: &PathBuf| {
-        let name = path.file_name().unwrap().to_str().unwrap();
-        let hash = name.strip_prefix("libkeepfed-").and_then(|rest| rest.strip_suffix(".a"));
-        let sources = hash.map(|hash| path.with_file_name(format!("keepfed-{hash}.d")));
-        sources.is_some_and(|it| fs::read_to_string(it).unwrap().contains("src/pjrt"))
-    };
-    let archives = folder.map(|entry| entry.unwrap().path()).filter(is_ours);
-    archives.max_by_key(|path| path.metadata().unwrap().modified().unwrap()).unwrap()
 }
 
 /// An installed library, and a folder to build and run in.

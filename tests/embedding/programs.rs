@@ -34,9 +34,9 @@ fn the_cpp_layer_owns_moves_and_throws() {
 #[ignore = "installs JAX and pytest"]
 fn outside_the_python_wheel_passes_its_tests_and_feeds_jax() {
     let shop = Workshop::with(tempfile::tempdir().unwrap().into());
-    let python = run(Command::new(source("scripts/python.sh")).arg("jax"));
+    let python = support::python_with("jax");
     let python = || {
-        let mut command = shop.command(python.trim());
+        let mut command = shop.command(&python);
         command.env("PYTHONPATH", shop.prefix.path()).env("PYTHONDONTWRITEBYTECODE", "1");
         command
     };

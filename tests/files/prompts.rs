@@ -93,3 +93,52 @@ fn a_file_without_prompts_says_what_to_write() {
         assert_fails(read(text), &["sums.jsonl: there are no prompts", r#"{"prompt""#]);
     }
 }
+
+fn read_table(text: &str) -> keepfed::Result<Vec<Prompt>> {
+    read_prompts(Scratch::new().write("sums.csv", text))
+}
+
+#[test]
+fn a_table_gives_the_same_prompts_however_it_was_saved() {
+    let chat = r#""[{""role"": ""user"", ""content"": ""2, 3\n+""}]""#;
+    for (text, line) in [
+        ("prompt,answer\n\"2, 3\n+\",5".to_owned(), 2),
+        ("\u{feff}Prompt, ANSWER\r\n\r\n,\r\n\"2, 3\r\n+\", 5 \r\n".into(), 4),
+        ("sep=;\n;prompt;answer;;\n0;\"2, 3\n+\";5;;\n".into(), 3),
+        ("\nanswer\tprompt\tnote\n5\t\"2, 3\n+\"\nanswer\tprompt\tnote\n".into(), 3),
+        (format!("messages,answer\n{chat},5\n"), 2),
+    ] {
+        let found: Vec<_> = read_table(&text)
+            .unwrap()
+            .into_iter()
+            .map(|it| (it.line, it.messages, it.answer))
+            .collect();
+        assert_eq!(found, [(line, vec![Message::new("user", "2, 3\n+")], "5".into())], "{text}");
+    }
+    assert_eq!(read_table(GOOD).unwrap()[0].answer, "5", "JSON under another name");
+}
+
+#[test]
+fn a_bad_row_is_named_by_its_line() {
+    for (text, parts) in [
+        ("prompt,answer\n1,1\n2, and 3,5\n", ["line 3", "needs quotes"]),
+        ("answer,prompt\n1,1\n\n2,\"open\n3,3\n", ["line 4", "never closed"]),
+        ("prompt,answer\n1,\n", ["line 2", "`answer` is null or empty"]),
+        ("prompt;answer\n3/2;1,5\n", ["line 2", "decimal"]),
+        ("prompt,Prompt,answer\n", ["line 1", "two columns"]),
+        ("My sums\nprompt,answer\n", ["line 2", "first row must name"]),
+        ("question,answer\n1,1\n", ["line 2", "has `answer`, `question`"]),
+        ("messages,answer\n\"[{'role': 'user'}]\",1\n", ["line 2", "not JSON"]),
+        ("prompt,answer\n\"2+5\", \"7\"\n", ["line 2", "a space stands before"]),
+        ("prompt,answer\n", ["sums.csv", "no prompts"]),
+    ] {
+        assert_fails(read_table(text), &parts);
+    }
+}
+
+#[test]
+#[cfg(feature = "text")]
+fn a_whole_number_that_pandas_wrote_reads_as_it_does_in_json() {
+    let prompts = read_table("prompt,answer\na,7.0\nb,-3.0\nc,7.50\nd,v1.0\n").unwrap();
+    assert!(prompts.iter().map(|it| &*it.answer).eq(["7", "-3", "7.50", "v1.0"]));
+}

@@ -75,7 +75,7 @@ fn outside_each_chips_memory_is_what_the_compiler_allows() {
     }
 }
 
-/// Prints a line of the table in `docs/sharding.md` for each case.
+/// Prints a line of a Markdown table for each case.
 fn check(cases: &[(u32, &str, usize, usize, &str)]) {
     install();
     let mut misses = Vec::new();
@@ -130,4 +130,54 @@ fn long_other_meshes_and_chips_compile_within_15_percent() {
         (70, "v5e:16x16", 2048, 128, "--mesh fsdp=16,tp=16"),
         (70, "tpu7x:4x4x4", 4096, 256, "--mesh data=2,fsdp=32,tp=2"),
     ]);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn long_70b_compiles_within_15_percent_with_rows_of_32768() {
+    check(&[(70, "v5p:4x4x8", 32_768, 32, "")]);
+}
+
+/// Two small layers, so that activations are nearly all of the memory, and compiling is quick.
+fn compile_small(head_size: usize, arguments: &str) -> serde_json::Value {
+    install();
+    let folder = tempfile::tempdir().unwrap();
+    let config = serde_json::json!({
+        "model_type": "llama", "vocab_size": 16_384, "hidden_size": 512, "intermediate_size": 1024,
+        "num_hidden_layers": 2, "num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": head_size,
+    });
+    std::fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
+    let mut command = keepfed();
+    command.args(["plan", "--json", "--compile", "--model"]).arg(folder.path());
+    json_lines(command.args(arguments.split(' '))).unwrap().remove(0)
+}
+
+#[test]
+#[ignore = "downloads libtpu"]
+fn outside_the_mosaic_kernels_compile_for_three_chips() {
+    for (head_size, arguments) in [
+        (64, "--topology v5e:2x2 --seq-len 1000 --float32"),
+        (128, "--topology v5p:2x2x1 --seq-len 8192"),
+        (128, "--topology v6e:2x2 --seq-len 4096"),
+    ] {
+        let plan =
+            compile_small(head_size, &format!("{arguments} --mosaic --mesh data=2,tp=2 --batch 2"));
+        assert!(plan["compiled_bytes"].as_u64().unwrap() > 0);
+    }
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn long_a_row_twice_as_long_takes_at_most_twice_the_temporary_memory() {
+    install();
+    let [short, long] = [4096, 8192].map(|length| {
+        let fixed = "--mesh fsdp=8 --batch 8 --rows-per-device 1 --recompute false";
+        let found =
+            plan(8, &format!("--compile --topology v5p:2x2x2 --seq-len {length} {fixed}")).unwrap();
+        // Arguments and results: the weights, their next version and two moments, in float32.
+        found["compiled_bytes"].as_f64().unwrap()
+            - 16.0 * found["parameters"].as_f64().unwrap() / 8.0
+    });
+    println!("temporary bytes: {short:.3e} and {long:.3e}");
+    assert!(short < long && long < 2.05 * short);
 }

@@ -4,6 +4,8 @@
 mod command;
 #[cfg(feature = "cli")]
 mod compiler;
+#[cfg(feature = "cli")]
+mod long_rows;
 mod planner;
 #[path = "../support/mod.rs"]
 mod support;

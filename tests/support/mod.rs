@@ -2,12 +2,18 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 mod processes;
+mod server;
+#[cfg(feature = "cli")]
+mod watched;
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+#[cfg(feature = "cli")]
 #[allow(unused_imports, reason = "each test program uses a part")]
-pub use processes::*;
+pub use watched::*;
+#[allow(unused_imports, reason = "each test program uses a part")]
+pub use {processes::*, server::*};
 
 #[track_caller]
 pub fn assert_fails<T>(result: Result<T, impl Display>, parts: &[&str]) {
@@ -36,10 +42,30 @@ pub fn copy_folder(from: impl AsRef<Path>, to: &Path) {
     }
 }
 
+/// The static library that cargo built for these tests. It gives that no fixed name.
+pub fn archive() -> PathBuf {
+    let folder = std::fs::read_dir(std::env::current_exe().unwrap().with_file_name("")).unwrap();
+    let is_ours = |path: &PathBuf| {
+        let name = path.file_name().unwrap().to_str().unwrap();
+        let hash = name.strip_prefix("libkeepfed-").and_then(|rest| rest.strip_suffix(".a"));
+        let sources = hash.map(|hash| path.with_file_name(format!("keepfed-{hash}.d")));
+        sources.is_some_and(|it| std::fs::read_to_string(it).unwrap().contains("src/pjrt"))
+    };
+    let archives = folder.map(|entry| entry.unwrap().path()).filter(is_ours);
+    archives.max_by_key(|path| path.metadata().unwrap().modified().unwrap()).unwrap()
+}
+
 /// A file of the reference data that is not ours to ship.
 pub fn shared(name: &str) -> PathBuf {
     Path::new(&std::env::var_os("KEEPFED_SHARED_DIR").expect("KEEPFED_SHARED_DIR is set"))
         .join(name)
+}
+
+/// The interpreter of one of the environments that `scripts/python.sh` installs.
+pub fn python_with(tools: &str) -> PathBuf {
+    let output = std::process::Command::new("scripts/python.sh").arg(tools).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().into()
 }
 
 #[cfg(feature = "cli")]

@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::Project;
-use crate::support::{Gtp, assert_fails, game, json_lines};
+use crate::support::{Gtp, assert_fails, game, json_lines, python_with};
 
 /// With a capture, a pass, and a stone on the last point.
 const GAME: &str =
@@ -42,8 +42,7 @@ fn outside_pythons_protobuf_reads_our_examples() {
     let project = Project::new();
     project.write("game.sgf", GAME);
     project.run("export game.sgf examples.pb").unwrap();
-    let python = Command::new("scripts/python.sh").arg("protobuf").output().unwrap().stdout;
-    let mut command = Command::new(String::from_utf8(python).unwrap().trim());
+    let mut command = Command::new(python_with("protobuf"));
     let found =
         json_lines(command.arg("tests/zero/read_examples.py").arg(project.path("examples.pb")))
             .unwrap();

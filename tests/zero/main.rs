@@ -3,6 +3,7 @@
 
 mod examples;
 mod gtp;
+mod hosts;
 mod matches;
 mod networks;
 #[path = "../support/mod.rs"]

@@ -5,6 +5,7 @@ ends it. Objects may be shared between threads, and close at the end of a `with`
 """
 
 from ._actor import Actor, Prompt, Turn
+from ._environment import serve
 from ._learner import Event, train
 from ._library import Corrupt, Error, Full, Taken, lib, text
 from ._loans import Lent
@@ -48,5 +49,6 @@ __all__ = [
     "Turn",
     "Writer",
     "plan",
+    "serve",
     "train",
 ]

@@ -15,12 +15,14 @@ pub(super) fn available() -> Option<Crc32c> {
 pub(super) struct Crc;
 
 impl Instructions for Crc {
-    #[inline(always)]
+    #[inline]
+    #[target_feature(enable = "crc")]
     unsafe fn word(state: u32, word: u64) -> u32 {
         __crc32cd(state, word)
     }
 
-    #[inline(always)]
+    #[inline]
+    #[target_feature(enable = "crc")]
     unsafe fn byte(state: u32, byte: u8) -> u32 {
         __crc32cb(state, byte)
     }
@@ -39,7 +41,8 @@ impl Vector for uint64x2_t {
         veorq_u64(self, Self::splat([state.into(), 0]))
     }
 
-    #[inline(always)]
+    #[inline]
+    #[target_feature(enable = "aes")]
     unsafe fn fold(self, factors: Self, next: Self) -> Self {
         let low = vmull_p64(vgetq_lane_u64::<0>(self), vgetq_lane_u64::<0>(factors));
         let high = vmull_high_p64(vreinterpretq_p64_u64(self), vreinterpretq_p64_u64(factors));

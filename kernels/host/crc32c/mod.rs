@@ -33,7 +33,7 @@ impl Crc32c {
     }
 
     /// Every path that runs here, fastest first.
-    fn available() -> Vec<Self> {
+    pub(crate) fn available() -> Vec<Self> {
         let mut paths = Vec::new();
         #[cfg(target_arch = "aarch64")]
         paths.extend(aarch64::available());

@@ -6,6 +6,7 @@ use std::arch::x86_64::{
 };
 
 use super::PANEL;
+use crate::host_kernels::vector::unrolled;
 
 pub(super) const LANES: usize = 8;
 /// The rows of a product whose sums fill the registers.
@@ -13,19 +14,6 @@ pub(super) const ROWS: usize = 6;
 
 /// A row or a column of a tile. A side of 5 leaves the last one unused.
 pub(super) type Line = [__m256; 6];
-
-/// A `for` up to a constant of at most 6, written out. The compiler leaves these loops rolled, and
-/// then their arrays in memory.
-macro_rules! unrolled {
-    ($index:ident < $end:expr => $body:block) => {
-        unrolled!($index < $end => $body, 0 1 2 3 4 5)
-    };
-    ($index:ident < $end:expr => $body:block, $($number:literal)*) => {$(
-        let $index: usize = $number;
-        if $index < $end $body
-    )*};
-}
-pub(super) use unrolled;
 
 /// `base + factor × term`.
 #[inline]

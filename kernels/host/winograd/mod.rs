@@ -11,9 +11,9 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod tiles;
 
-use super::Call;
 #[cfg(target_arch = "x86_64")]
 use super::Operand;
+use super::call::Call;
 
 /// Output channels come in panels of this many, and input channels in half panels.
 pub(crate) const PANEL: usize = 16;
@@ -43,14 +43,16 @@ pub(crate) fn filter_transform(side: usize) -> Vec<[f64; 3]> {
     points.iter().map(row).chain([[0.0, 0.0, 1.0]]).collect()
 }
 
+pub(super) const CALLS: usize = 3;
+
 /// The kernels, if this processor can run them.
-pub(crate) fn calls() -> Option<&'static [(&'static str, Call); 3]> {
+pub(crate) fn calls() -> Option<&'static [(&'static str, Call); CALLS]> {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+    if !super::Path::fastest().is_scalar() {
         macro_rules! call {
             ($kernel:expr) => {
-                // SAFETY: the processor has the kernel's features.
-                |operands: &[Operand<'_>], result: &mut [f32]| unsafe { $kernel(operands, result) }
+                // SAFETY: every path but the scalar one has AVX2 and FMA.
+                |operands, result, _| unsafe { $kernel(operands, result) }
             };
         }
         return Some(&[

@@ -6,10 +6,9 @@ use std::arch::x86_64::{
 use std::cell::RefCell;
 use std::ops::Range;
 
-use super::avx2::{
-    LANES, ROWS, Strided, from_inputs, from_outputs, multiply, to_outputs, unrolled,
-};
+use super::avx2::{LANES, ROWS, Strided, from_inputs, from_outputs, multiply, to_outputs};
 use super::{Operand, PANEL, tile_side};
+use crate::host_kernels::vector::unrolled;
 
 const CHUNK_TILES: usize = 3 * ROWS;
 

@@ -148,6 +148,36 @@ fn unscored_episodes_are_left_out_and_one_scored_gives_no_update() {
 }
 
 #[test]
+fn dynamic_sampling_drops_groups_of_equal_reward_and_refills_the_batch() {
+    let mut settings = settings(2, 0, Late::Drop);
+    settings.loss.preset = crate::agent::Preset::Dapo;
+    let mut admission = Admission::new(&settings, 9, 0, Ledger::default());
+    let mixed = |prompt| {
+        let mut episodes = group(prompt, 2, &[0, 0]);
+        episodes[0].reward = Some(0.0);
+        episodes
+    };
+    assert_eq!(admit_all(&mut admission, 0), [0, 1]);
+    assert!(!admission.settle(0, group(0, 2, &[0, 0])) && admission.settle(1, mixed(1)));
+    assert!(admission.take_batch().is_none());
+    assert_eq!(admit_all(&mut admission, 0), [2]);
+    admission.settle(2, mixed(2));
+    assert!(admission.take_batch().unwrap().iter().map(prompt_of).eq([1, 2]));
+    let (verdicts, rewards) = admission.take_news();
+    assert_eq!(verdicts, [("trained".into(), vec![1, 2]), ("uniform".into(), vec![0])].into());
+    assert_eq!(rewards.total, (2.0, 2));
+}
+
+#[test]
+fn with_a_value_head_one_episode_is_enough() {
+    let mut settings = settings(1, 0, Late::Drop);
+    settings.loss.preset = crate::agent::Preset::Ppo;
+    let mut admission = Admission::new(&settings, 9, 0, Ledger::default());
+    admit_all(&mut admission, 0);
+    assert!(admission.settle(0, group(0, 2, &[0])));
+}
+
+#[test]
 fn an_episode_past_the_largest_bucket_is_a_counted_drop() {
     let mut settings = settings(1, 2, Late::Drop);
     settings.batch.buckets = vec![4, 8];

@@ -12,7 +12,7 @@ fn members(group: &Group) -> Vec<u32> {
 
 #[test]
 fn a_group_comes_out_whole_and_in_order() {
-    let (mut assembly, now) = (Assembly::new(1, TIMEOUT), Instant::now());
+    let (mut assembly, now) = (Assembly::new(TIMEOUT), Instant::now());
     assembly.open(Purpose::Train(5), 0, 3, now);
     for number in [2, 0] {
         assert!(assembly.add(member(0, number), now).unwrap().is_none());
@@ -27,7 +27,7 @@ fn a_group_comes_out_whole_and_in_order() {
 
 #[test]
 fn a_group_whose_actor_falls_silent_is_settled_by_its_deadline() {
-    let (mut assembly, start) = (Assembly::new(4, TIMEOUT), Instant::now());
+    let (mut assembly, start) = (Assembly::new(TIMEOUT), Instant::now());
     for actor in 0..4 {
         assembly.open(Purpose::Train(actor as u64), actor, 3, start);
     }
@@ -48,11 +48,24 @@ fn a_group_whose_actor_falls_silent_is_settled_by_its_deadline() {
 
 #[test]
 fn a_death_settles_only_that_actors_groups() {
-    let (mut assembly, now) = (Assembly::new(2, TIMEOUT), Instant::now());
+    let (mut assembly, now) = (Assembly::new(TIMEOUT), Instant::now());
     for (prompt, actor) in [(0, 0), (1, 1), (2, 0)] {
         assembly.open(Purpose::Train(prompt), actor, 2, now);
     }
     let purposes: Vec<_> = assembly.abandon(0).iter().map(|group| group.purpose).collect();
     assert_eq!(purposes, [Purpose::Train(0), Purpose::Train(2)]);
     assert_eq!((assembly.load(0), assembly.load(1)), (0, 2));
+}
+
+#[test]
+fn after_damage_only_the_group_that_stays_open_is_given_up() {
+    let (mut assembly, start) = (Assembly::new(TIMEOUT), Instant::now());
+    for (prompt, actor) in [(0, 0), (1, 0), (2, 1)] {
+        assembly.open(Purpose::Train(prompt), actor, 1, start);
+    }
+    assembly.doubt(0, start);
+    assert!(assembly.incomplete(start).is_none());
+    assert!(assembly.add(member(0, 0), start).unwrap().is_some());
+    assert_eq!(assembly.incomplete(start + LEAST_DOUBT).unwrap().purpose, Purpose::Train(1));
+    assert!(assembly.incomplete(start + 9 * LEAST_DOUBT).is_none());
 }

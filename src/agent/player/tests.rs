@@ -14,7 +14,7 @@ struct TwoTurns {
     replies: VecDeque<(usize, Reply)>,
 }
 
-impl Environment for TwoTurns {
+impl Counterpart for TwoTurns {
     fn ends_turn(&self, turn: &[u32]) -> bool {
         turn.len() == 2
     }
@@ -22,12 +22,12 @@ impl Environment for TwoTurns {
     fn submit(&mut self, turn: Turn<'_>) {
         let is_first = turn.start == PROMPT.len();
         let reply =
-            if is_first { Reply::Observation(REPLY.into()) } else { Reply::Done(Some(1.0)) };
+            if is_first { Reply::Observation(REPLY.into()) } else { Reply::done(Some(1.0)) };
         self.replies.extend((self.stuck != Some(turn.episode)).then_some((turn.episode, reply)));
     }
 
-    fn poll(&mut self) -> Option<(usize, Reply)> {
-        self.replies.pop_front()
+    fn poll(&mut self) -> Result<Option<(usize, Reply)>> {
+        Ok(self.replies.pop_front())
     }
 
     fn next_reply(&self) -> Option<Instant> {
@@ -43,7 +43,14 @@ fn play(tiny: &Tiny, environment: TwoTurns, max_tokens: usize, groups: u64) -> V
         Player::new(&tiny.devices, &tiny.architecture, &settings, Box::new(environment), 0)
             .unwrap();
     let example = Example { tokens: PROMPT.into(), ..Example::default() };
-    let order = |group| Order { group, size: 4, seed: group, example: example.clone() };
+    let order = |group| Order {
+        group,
+        size: 4,
+        seed: group,
+        is_held_out: false,
+        example: example.clone(),
+        received: Instant::now(),
+    };
     let (mut orders, mut played) = (VecDeque::from_iter((0..groups).map(order)), Vec::new());
     for version in 0.. {
         played.extend(std::iter::from_fn(|| player.finished().unwrap()));

@@ -39,7 +39,9 @@ impl Interrupt {
             }
             let interrupted = self.is_raised.load(Ordering::Relaxed);
             if interrupted && !announced.replace(true) {
-                output::note("stopping after the queued steps; interrupt again to quit at once");
+                output::note(
+                    "stopping once the work in hand is safe; interrupt again to quit at once",
+                );
             }
             interrupted
         }

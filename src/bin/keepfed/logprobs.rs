@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use keepfed::files::{JsonRecord, JsonRecords};
-use keepfed::model::pretrained::{self, Tokenizer};
-use keepfed::model::{Architecture, Scorer, Weights};
+use keepfed::model::pretrained::{Source, Tokenizer};
+use keepfed::model::{Architecture, Scorer};
 use keepfed::spmd::DeviceSettings;
 use keepfed::{Error, Result};
 use serde_json::Value;
@@ -22,7 +22,7 @@ const PACKED_LINES: usize = 64;
     Each line is {\"text\": \"...\"}, to which no special tokens are added, or {\"tokens\": [...]}.\n\n\
     Example:\n  keepfed logprobs --model HuggingFaceTB/SmolLM2-135M-Instruct lines.jsonl --packed")]
 pub struct Arguments {
-    /// A Hugging Face name or a folder
+    /// A Hugging Face name, or a folder with a model or a LoRA adapter
     #[arg(long)]
     model: String,
     /// JSON Lines, or - for standard input
@@ -49,21 +49,20 @@ pub fn run(Arguments { model, file, packed, mesh, plugin }: Arguments) -> Result
     (device.mesh, device.plugin) = (mesh, plugin);
     device.apply_environment()?;
     let (mesh, mut records) = (device.model_mesh()?, JsonRecords::open(file)?);
-    let check = |folder: &Path| Architecture::read(folder)?.shape().parameters(&mesh).map(drop);
-    let folder = pretrained::locate(&model, check, download_bar())?;
-    let architecture = Architecture::read(&folder)?;
+    let check = |architecture: &Architecture| architecture.shape().parameters(&mesh).map(drop);
+    let model = Source::open(&model, check, download_bar())?;
+    let architecture = model.architecture();
 
     // Every line is checked before the slow part begins. Token ids need no tokenizer.
     let (mut sequences, mut tokenizer) = (Vec::new(), None);
     while let Some(record) = records.next().transpose()? {
-        let tokens = tokens(&record, &folder, &mut tokenizer)
-            .and_then(|tokens| Scorer::check(&architecture, &tokens).map(|()| tokens));
+        let tokens = tokens(&record, model.text_folder(), &mut tokenizer)
+            .and_then(|tokens| Scorer::check(architecture, &tokens).map(|()| tokens));
         sequences.push(tokens.map_err(|error| error.at(records.place(record.line)))?);
     }
 
     let devices = device.open()?;
-    let mut scorer =
-        Scorer::new(&devices, &architecture, Weights::load(&devices, &architecture, &folder)?);
+    let mut scorer = Scorer::new(&devices, architecture, model.load(&devices)?);
     let (mut status, mut done) = (Status::new(), 0);
     for chunk in sequences.chunks(if packed { PACKED_LINES } else { mesh.devices() }) {
         status.show(|| format!("{done} of {} lines", sequences.len()));

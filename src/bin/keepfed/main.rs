@@ -1,8 +1,11 @@
 //! The `keepfed` command.
 
+mod actor;
+mod audit;
 mod child;
 mod demo;
 mod devices;
+mod export;
 mod go;
 mod interrupt;
 mod logprobs;
@@ -10,8 +13,10 @@ mod output;
 mod pack;
 mod plan;
 mod plugin;
+mod report;
 mod ring;
 mod shard;
+mod size;
 mod status;
 mod train;
 mod watch;
@@ -34,6 +39,11 @@ struct Arguments {
 enum Command {
     Demo(demo::Arguments),
     Train(train::Arguments),
+    Actor(actor::Arguments),
+    Report(report::Arguments),
+    Audit(audit::Arguments),
+    Size(size::Arguments),
+    Export(export::Arguments),
     Logprobs(logprobs::Arguments),
     Devices(devices::Arguments),
     Plugin(plugin::Arguments),
@@ -54,10 +64,23 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Arguments { command, json } = Arguments::parse();
+    let Arguments { command, json } = Arguments::try_parse().unwrap_or_else(|error| {
+        // A misplaced URL would be quoted whole.
+        let text = error.to_string();
+        if keepfed::run::hide_passwords(&text) == text {
+            error.exit();
+        }
+        output::note(text.trim_end());
+        std::process::exit(error.exit_code())
+    });
     let result = match command {
         Command::Demo(arguments) => demo::run(arguments, json),
         Command::Train(arguments) => train::run(arguments, json),
+        Command::Actor(arguments) => actor::run(arguments, json),
+        Command::Audit(arguments) => audit::run(arguments, json),
+        Command::Size(arguments) => size::run(arguments, json),
+        Command::Report(arguments) => report::run(arguments, json),
+        Command::Export(arguments) => export::run(arguments, json),
         Command::Logprobs(arguments) => logprobs::run(arguments),
         Command::Devices(arguments) => devices::run(arguments, json),
         Command::LocalActor => child::serve(keepfed::agent::act),

@@ -39,5 +39,14 @@ pub fn table(rows: &[Vec<String>]) -> Result<()> {
 /// Prints progress or a warning.
 pub fn note(text: impl Display) {
     // With standard error gone there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "{text}");
+    let _ = writeln!(io::stderr(), "{}", keepfed::run::hide_passwords(&text.to_string()));
+}
+
+/// What a pod's follower has done.
+pub fn followed(steps: u64, as_json: bool) -> Result<()> {
+    if as_json {
+        json(&serde_json::json!({ "steps": steps }))
+    } else {
+        line(format_args!("followed to step {steps}"))
+    }
 }

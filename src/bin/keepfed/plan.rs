@@ -56,6 +56,9 @@ pub struct Arguments {
     /// Compile the best plan's program with libtpu, and show its memory
     #[arg(long)]
     compile: bool,
+    /// Compile it with the Mosaic attention kernel, as learner.mosaic does
+    #[arg(long, requires = "compile", conflicts_with = "sampler")]
+    mosaic: bool,
     /// How many plans to list
     #[arg(long, default_value_t = 5)]
     top: usize,
@@ -73,6 +76,7 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     (workload.mesh, workload.bfloat16) = (arguments.mesh, !arguments.float32);
     (workload.rows_per_device, workload.recompute) =
         (arguments.rows_per_device, arguments.recompute);
+    workload.mosaic = arguments.mosaic;
     if arguments.sampler {
         let SamplerSettings { prefill_rows, prefill_tokens, .. } = SamplerSettings::default();
         workload.job = Job::Sample { prefill_rows, prefill_tokens };

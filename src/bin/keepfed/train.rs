@@ -28,6 +28,12 @@ pub fn run(Arguments { config, overrides, resume }: Arguments, json: bool) -> Re
     let find = |key, path: &Path| find_input(Some(&config), &overrides, key, path);
     settings.data.train = find("data.train", &settings.data.train);
     settings.data.held_out = find("data.held_out", &settings.data.held_out);
+    settings.warm_start.data = find("warm_start.data", &settings.warm_start.data);
+    settings.environment.folder = match settings.environment.folder.as_os_str().is_empty() {
+        true if is_override(&overrides, "environment.command") => PathBuf::new(),
+        true => config.with_file_name(""),
+        false => find("environment.folder", &settings.environment.folder),
+    };
     settings.model = find("model", settings.model.as_ref()).to_string_lossy().into_owned();
     // As in a shell, a bare name is looked for in PATH.
     if let Some(program) = settings.actors.command.first_mut().filter(|it| it.contains('/')) {
@@ -38,6 +44,9 @@ pub fn run(Arguments { config, overrides, resume }: Arguments, json: bool) -> Re
         false => expand_home(&settings.run_dir),
     };
 
+    if settings.pod.process > 0 {
+        return output::followed(watch::follow(&settings, &Interrupt::install()?)?, json);
+    }
     let summary = watch::train(&settings, resume, "", &Interrupt::install()?)?;
     if json {
         output::json(&summary)?
@@ -47,10 +56,13 @@ pub fn run(Arguments { config, overrides, resume }: Arguments, json: bool) -> Re
     check_stop(summary.stop)
 }
 
+fn is_override(overrides: &[String], key: &str) -> bool {
+    overrides.iter().any(|it| it.split('=').next().map(str::trim) == Some(key))
+}
+
 /// An input that the `config` file names is looked for beside that file first.
 pub fn find_input(config: Option<&Path>, overrides: &[String], key: &str, path: &Path) -> PathBuf {
-    let is_override = overrides.iter().any(|it| it.split('=').next().map(str::trim) == Some(key));
     let beside = config.map(|config| config.with_file_name("").join(path));
-    let is_named = !is_override && path != Path::new("");
+    let is_named = !is_override(overrides, key) && path != Path::new("");
     beside.filter(|beside| is_named && beside.exists()).unwrap_or_else(|| expand_home(path))
 }

@@ -15,12 +15,24 @@ pub fn train(
     label: &str,
     interrupt: &Interrupt,
 ) -> Result<Summary> {
+    agent::train(settings, host(label, interrupt).resume(resume))
+}
+
+pub fn follow(settings: &Settings, interrupt: &Interrupt) -> Result<u64> {
+    agent::follow(settings, host("", interrupt))
+}
+
+fn host<'a>(label: &'a str, interrupt: &'a Interrupt) -> Host<'a> {
     let actor = || child::command("local-actor");
     let (mut status, mut download) = (Status::new(), download_bar());
-    let observe = |event: Event<'_>| {
+    let observe = move |event: Event<'_>| {
         let note = match event {
             Event::Download(progress) => return download(progress),
             Event::Step(step) => return status.show(|| format!("{label}{}", describe(step))),
+            Event::WarmStart(it) => {
+                let (step, steps, loss) = (it.step, it.planned_steps, it.loss);
+                return status.show(|| format!("{label}warm start {step}/{steps}  loss {loss:.3}"));
+            }
             Event::Evaluating(groups) => {
                 return status.show(|| format!("{label}evaluating: {groups} groups left"));
             }
@@ -31,10 +43,7 @@ pub fn train(
         };
         status.suspend(|| output::note(format_args!("{label}{note}")));
     };
-    agent::train(
-        settings,
-        Host::new(actor).observe(observe).interrupted(interrupt.listen()).resume(resume),
-    )
+    Host::new(actor).observe(observe).interrupted(interrupt.listen())
 }
 
 fn score(evaluation: &HeldOutMetrics) -> String {
@@ -84,6 +93,17 @@ pub fn table(headings: &[&str], runs: &[&Summary]) -> Result<()> {
         row("max staleness", &|run| run.max_staleness.to_string()),
         row("compiles after warm-up", &|run| run.compiles_after_warm_up.to_string()),
     ]);
+    for run in runs {
+        let replayed = run.replayed.iter();
+        rows.extend(
+            replayed
+                .map(|(reason, it)| vec![format!("groups played again: {reason}"), it.to_string()]),
+        );
+        let failed = run.failed_episodes.iter();
+        rows.extend(
+            failed.map(|(reason, it)| vec![format!("episodes lost: {reason}"), it.to_string()]),
+        );
+    }
     for evaluation in runs.iter().flat_map(|run| &run.held_out) {
         rows.push(vec![format!("held-out reward, step {}", evaluation.step), score(evaluation)]);
     }

@@ -4,6 +4,7 @@
 mod hub;
 #[cfg(feature = "download")]
 mod hub_name;
+mod source;
 #[cfg(feature = "text")]
 mod template;
 #[cfg(feature = "text")]
@@ -12,9 +13,11 @@ mod tokenizer;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+pub use source::Source;
 #[cfg(feature = "text")]
 pub use tokenizer::Tokenizer;
 
+use super::tensor_file::MODEL as WEIGHTS;
 use crate::error::ensure;
 use crate::files::{Progress, expand_home, read_json};
 use crate::{Error, ErrorKind, Result};
@@ -29,8 +32,7 @@ pub(crate) const TEXT_FILES: [&str; 5] = [
     "generation_config.json",
 ];
 const CONFIG: &str = "config.json";
-const WEIGHTS: &str = "model.safetensors";
-const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
+pub(super) const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
 
 /// The folder that holds a model in Hugging Face's layout.
 ///

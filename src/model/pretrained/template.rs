@@ -1,13 +1,13 @@
 //! Chat templates, rendered with the settings and functions that transformers gives them.
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, Serde};
 use minijinja::{Environment, ErrorKind as JinjaErrorKind, Value};
+use serde::Serialize;
 
-use crate::files::Message;
+use crate::files::{self, Message};
 use crate::{Error, ErrorKind, Result};
 
 const NAME: &str = "chat template";
@@ -28,16 +28,18 @@ impl ChatTemplate {
         jinja.add_function("raise_exception", |message: String| -> Result<(), _> {
             Err(minijinja::Error::new(JinjaErrorKind::InvalidOperation, message))
         });
-        jinja.add_function("strftime_now", |format: &str| {
-            let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-            format_date(format, seconds / 86_400)
+        jinja.add_function("strftime_now", |state: &minijinja::State, format: &str| {
+            let given = state.lookup(files::DAY_VARIABLE).and_then(|it| it.as_usize());
+            format_date(format, given.map_or_else(files::today, |day| day.min(1 << 22) as u64))
         });
-        // Messages hold only text, on which Python's options for layout have no effect.
-        jinja.add_filter("tojson", |value: Value, _layout: Kwargs| {
-            serde_json::to_string(&value).map_err(|error| {
+        jinja.add_filter("tojson", |value: Value, layout: Kwargs| {
+            to_json(&value, layout.get("indent")?).map_err(|error| {
                 minijinja::Error::new(JinjaErrorKind::InvalidOperation, error.to_string())
             })
         });
+        for name in ["tools", "documents"] {
+            jinja.add_global(name, ());
+        }
         for (name, text) in special_tokens {
             jinja.add_global(name.clone(), text.as_str());
         }
@@ -47,19 +49,31 @@ impl ChatTemplate {
         Ok(Self(jinja))
     }
 
+    pub(super) fn set(&mut self, name: &str, value: &serde_json::Value) {
+        self.0.add_global(name.to_owned(), Value::from(Serde(value)));
+    }
+
     /// The chat as text, ending where the assistant starts to speak.
     pub(super) fn render(&self, messages: &[Message]) -> Result<String> {
         let context = minijinja::context! {
             messages => Value::from(Serde(messages)),
             add_generation_prompt => true,
-            tools => (),
-            documents => (),
         };
         self.0.get_template(NAME).and_then(|template| template.render(context)).map_err(|error| {
             let cause = error.detail().map_or_else(|| error.kind().to_string(), str::to_owned);
             Error::invalid(format!("the model's {NAME} refuses these messages: {cause}"))
         })
     }
+}
+
+/// As Python's `json.dumps` lays it out.
+fn to_json(value: &Value, indent: Option<usize>) -> serde_json::Result<String> {
+    let (mut text, spaces) = (Vec::new(), " ".repeat(indent.unwrap_or(0).min(64)));
+    let formatter = serde_json::ser::PrettyFormatter::with_indent(spaces.as_bytes());
+    value.serialize(&mut serde_json::Serializer::with_formatter(&mut text, formatter))?;
+    let text = String::from_utf8(text).expect("JSON is text");
+    // A string's own line ends are escaped, so these are all layout.
+    Ok(if indent.is_some() { text } else { text.replace(",\n", ", ").replace('\n', "") })
 }
 
 /// transformers adds `{% generation %}`, which marks the assistant's text and prints it unchanged.
@@ -100,7 +114,17 @@ fn format_date(format: &str, mut day: u64) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::format_date;
+    use super::*;
+
+    #[test]
+    fn tools_are_laid_out_as_python_does() {
+        let source =
+            "{{ tools | tojson }}|{{ tools[0].b | tojson(indent=2) }}|{{ documents is none }}";
+        let mut template = ChatTemplate::new(source, &BTreeMap::new()).unwrap();
+        template.set("tools", &serde_json::json!([{ "a": "x,\ny", "b": [1, {}] }]));
+        let expected = "[{\"a\": \"x,\\ny\", \"b\": [1, {}]}]|[\n  1,\n  {}\n]|true";
+        assert_eq!(template.render(&[]).unwrap().to_lowercase(), expected);
+    }
 
     #[test]
     fn dates_read_as_strftime_prints_them() {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use serde_json::{Map, Value};
 
@@ -11,6 +12,9 @@ use crate::error::{At, ensure};
 use crate::files::{Message, read_json, read_text};
 use crate::{Error, ErrorKind, Result};
 
+/// Stands for the text of a message, to find what a template puts around it.
+const MARK: &str = "keepfed0text0goes0here";
+
 type Fields = Map<String, Value>;
 
 /// A model's tokenizer, with its chat template and the tokens that end its turn.
@@ -18,6 +22,10 @@ pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     template: Option<ChatTemplate>,
     stop_tokens: Vec<u32>,
+    /// The spellings of the special tokens.
+    special: Vec<String>,
+    /// A twin that takes those spellings for plain text.
+    literal: OnceLock<tokenizers::Tokenizer>,
 }
 
 impl Tokenizer {
@@ -53,7 +61,15 @@ impl Tokenizer {
 
         let template = template_source(folder, &settings)?
             .map(|source| ChatTemplate::new(&source, &special_tokens).at(folder.display()));
-        Ok(Self { inner, template: template.transpose()?, stop_tokens })
+        let added = inner.get_added_tokens_decoder().into_values();
+        let special = added.filter(|token| token.special).map(|token| token.content).collect();
+        Ok(Self {
+            inner,
+            template: template.transpose()?,
+            stop_tokens,
+            special,
+            literal: OnceLock::new(),
+        })
     }
 
     /// The tokens of `text`, with no special token added.
@@ -84,6 +100,62 @@ impl Tokenizer {
     /// The tokens that end the model's turn, in rising order.
     pub fn stop_tokens(&self) -> &[u32] {
         &self.stop_tokens
+    }
+
+    /// Gives the chat template a variable, such as `enable_thinking`.
+    pub(crate) fn set_variable(&mut self, name: &str, value: &Value) {
+        self.template.iter_mut().for_each(|template| template.set(name, value));
+    }
+
+    /// The text of `tokens`, special ones included.
+    pub(crate) fn spell(&self, tokens: &[u32]) -> Result<String> {
+        self.inner.decode(tokens, false).map_err(from_tokenizers)
+    }
+
+    /// The tokens of `text`, in which the spelling of a special token is only text.
+    pub(crate) fn encode_literally(&self, text: &str) -> Result<Vec<u32>> {
+        if !self.spells_special(text) {
+            return self.encode(text);
+        }
+        let literal = self.literal.get_or_init(|| {
+            let mut twin = self.inner.clone();
+            twin.set_encode_special_tokens(true);
+            twin
+        });
+        Ok(literal.encode_fast(text, false).map_err(from_tokenizers)?.get_ids().to_vec())
+    }
+
+    /// The tokens from the end of the assistant's text, through `messages`, to where it speaks
+    /// again. The history plays no part, so it is never tokenised a second time.
+    pub(crate) fn between_turns(&self, messages: &[Message]) -> Result<Vec<u32>> {
+        let Some(template) = &self.template else {
+            let lines = messages.iter().map(|message| format!("{}\n", message.content));
+            return self.encode_literally(&format!("\n{}", lines.collect::<String>()));
+        };
+        let render = |messages: &[Message]| {
+            let before = [Message::new("user", "?"), Message::new("assistant", MARK)];
+            let text = template.render(&[&before, messages].concat())?;
+            Result::<_>::Ok(text.split_once(MARK).unwrap_or_default().1.to_owned())
+        };
+        let marked: Vec<_> = messages.iter().map(|it| Message::new(&it.role, MARK)).collect();
+        let frame = render(&marked)?;
+        ensure!(
+            frame.matches(MARK).count() == messages.len(),
+            "the model's chat template leaves out a message from {}",
+            messages.iter().map(|it| &*it.role).collect::<Vec<_>>().join(" or ")
+        );
+        if !messages.iter().any(|message| self.spells_special(&message.content)) {
+            return self.encode(&render(messages)?);
+        }
+        let (mut tokens, texts) = (Vec::new(), messages.iter().map(|it| &*it.content).chain([""]));
+        for (piece, text) in frame.split(MARK).zip(texts) {
+            tokens.extend([self.encode(piece)?, self.encode_literally(text)?].concat());
+        }
+        Ok(tokens)
+    }
+
+    fn spells_special(&self, text: &str) -> bool {
+        self.special.iter().any(|spelling| text.contains(spelling))
     }
 
     fn token_ids(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>> {

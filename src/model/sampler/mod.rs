@@ -14,7 +14,7 @@ use super::{Architecture, Precision, Weights};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::random::Random;
 use crate::shard::Mesh;
-use crate::spmd::{Devices, Program};
+use crate::spmd::{Devices, Program, ShardMap};
 
 /// The sampler's sizes. They trade memory for speed, and never change what is sampled.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -140,7 +140,7 @@ impl Sampler {
             .shapes()
             .skip(1)
             .step_by(2)
-            .map(|(rows, tokens)| recipe.extend(rows, tokens))
+            .map(|(rows, tokens)| recipe.extend(&ShardMap::new(mesh), rows, tokens))
             .collect()
     }
 

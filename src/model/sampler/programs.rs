@@ -5,7 +5,7 @@
 
 use super::SamplerSettings;
 use crate::DType;
-use crate::device_kernels::{Distribution, attention, sample};
+use crate::device_kernels::{Distribution, cached_attention, sample};
 use crate::error::Result;
 use crate::hlo::{Keep, Tensor};
 use crate::model::transformer::{Heads, Transformer};
@@ -40,7 +40,15 @@ impl Programs {
         let settings = recipe.settings;
         let mut extenders = Vec::new();
         for (rows, tokens) in recipe.shapes() {
-            extenders.push((rows, tokens, devices.compile(&recipe.extend(rows, tokens)?)?));
+            extenders.push((
+                rows,
+                tokens,
+                devices.compile(&recipe.extend(
+                    &ShardMap::for_devices(devices),
+                    rows,
+                    tokens,
+                )?)?,
+            ));
         }
         // A copy holds its slots a second time.
         let pairs = settings.decode_rows.min(settings.slots.div_ceil(8));
@@ -74,7 +82,7 @@ impl Programs {
             // An unused row names a slot past the end, so its writes are skipped.
             let unused = Row { slot: self.slots, start: 0, key: 0, tokens: Vec::new() };
             let Row { slot, start, key, tokens } = rows.get(number).unwrap_or(&unused);
-            let count = tokens.len().max(1) as u32;
+            let count = tokens.len() as u32;
             words[..HEADER].copy_from_slice(&[
                 *slot as u32,
                 *start as u32,
@@ -87,7 +95,7 @@ impl Programs {
         let words =
             self.devices.scatter(&words_layout(*capacity, HEADER + tokens), as_bytes(&words))?;
         let mut arguments: Vec<_> = self.cache.drain(..).map(Array::donate).collect();
-        arguments.extend(weights.0.iter().chain([&words]).map(Array::lend));
+        arguments.extend(weights.arrays().chain([&words]).map(Array::lend));
         self.cache = program.run(arguments)?.0;
         let draws = self.cache.pop().expect("the draws").to_vec::<f32>()?;
         Ok(draws.chunks(2).map(|draw| (draw[0] as u32, draw[1])).collect())
@@ -141,19 +149,20 @@ impl Recipe<'_> {
         Layout::new(self.settings.precision.dtype(), &dims, Spec::new(&[&[], &[], &[TP]]))
     }
 
-    pub(super) fn extend(&self, rows: usize, tokens: usize) -> Result<Program> {
-        let (map, architecture) = (&ShardMap::new(self.mesh), self.architecture);
+    pub(super) fn extend(&self, map: &ShardMap, rows: usize, tokens: usize) -> Result<Program> {
+        let architecture = self.architecture;
         let cache = map.inputs(&[self.cache(), self.cache()])?;
-        let weights =
-            &map.inputs(&weights::layouts(&architecture.shape().parameters(self.mesh)?))?;
+        let weights = &map.inputs(&weights::layouts(&architecture.parameters(self.mesh)?.all()))?;
         let words = map.input(&words_layout(rows, HEADER + tokens))?;
         let [slots, starts, counts] = [0, 1, 2].map(|word| words.slice(1, word..word + 1));
         let count_to = |size: usize| map.graph().iota(DType::U32, &[size], 0);
         let positions = starts + count_to(tokens);
 
-        let model = Transformer { map, architecture, precision: self.settings.precision, weights };
+        let model = Transformer::new(map, architecture, self.settings.precision, weights);
         let rotation = model.rotation(positions);
-        let first = [model.embed(words.slice(1, HEADER..HEADER + tokens)), cache[0], cache[1]];
+        let is_real = (count_to(tokens) + 1.0).at_most(counts);
+        let first =
+            [model.embed(words.slice(1, HEADER..HEADER + tokens), is_real), cache[0], cache[1]];
         let stacks = [model.layers(), &[count_to(architecture.shape().layers)]].concat();
         let last = map.graph().scan(&first, &stacks, Keep::Nothing, |carried, layer| {
             let (mut next, number) = (carried.to_vec(), layer[layer.len() - 1]);
@@ -165,19 +174,20 @@ impl Recipe<'_> {
                         Tensor::stack([slots.unsqueeze(2), number, heads, positions.unsqueeze(2)]);
                     (next[1], next[2]) =
                         (carried[1].put(places, keys), carried[2].put(places, values));
-                    let own = Tensor::stack([slots.reshape(&[rows]), number]);
-                    let visible = count_to(self.max_tokens).at_most(positions.unsqueeze(2));
-                    attention(queries, next[1].take(own), next[2].take(own), visible)
+                    cached_attention([queries, next[1], next[2]], words.slice(1, 0..3), number)
                 });
             next
         });
         map.update(cache[0], last[1]);
         map.update(cache[1], last[2]);
 
-        let ends = last[0].take(Tensor::stack([count_to(rows).unsqueeze(1), counts - 1.0]));
-        let logits = model.logits(ends);
-        let distribution =
-            Distribution::new(map, logits.reshape(&[rows, logits.dims()[2]]), self.temperature);
+        let ends = last[0].take(Tensor::stack([
+            count_to(rows).unsqueeze(1),
+            counts.maximum(counts.constant(1.0)) - 1.0,
+        ]));
+        let [hidden, table] = model.logit_factors(ends);
+        let logits = hidden.reshape(&[rows, table.dims()[1]]).dot(table, "rw,vw->rv");
+        let distribution = Distribution::new(map, logits, self.temperature);
         let drawn = sample(&distribution, words.slice(1, 3..HEADER));
         map.output(
             Tensor::stack([drawn.convert(DType::F32), distribution.log_probability(drawn)]),

@@ -6,16 +6,34 @@ mod write;
 
 pub(crate) use read::TensorFiles;
 pub(crate) use write::write;
+pub(super) use write::{Stored, create};
 
+use super::adapter;
 use crate::shard::Parameter;
 
+pub(crate) const MODEL: &str = "model.safetensors";
+pub(crate) const ADAPTER: &str = "adapter_model.safetensors";
+pub(super) const VALUE_HEAD: &str = "value_head.safetensors";
+
+/// `parameters` in runs, each with the file where transformers or PEFT looks for it.
+pub(crate) fn by_file(
+    parameters: &[Parameter],
+) -> impl Iterator<Item = (&'static str, &[Parameter])> {
+    let file = |parameter: &Parameter| match &parameter.name {
+        name if name.starts_with(adapter::PREFIX) => ADAPTER,
+        name if name.starts_with("value_head.") => VALUE_HEAD,
+        _ => MODEL,
+    };
+    parameters.chunk_by(move |a, b| file(a) == file(b)).map(move |run| (file(&run[0]), run))
+}
+
 /// The dimensions of each of a parameter's tensors in a file.
-fn tensor_dims(parameter: &Parameter) -> &[usize] {
+pub(super) fn tensor_dims(parameter: &Parameter) -> &[usize] {
     &parameter.dims[usize::from(parameter.is_stacked())..]
 }
 
 /// The name of each of a parameter's tensors in a file: one for each layer of a stack.
-fn tensor_names(prefix: &str, parameter: &Parameter) -> impl Iterator<Item = String> {
+pub(super) fn tensor_names(prefix: &str, parameter: &Parameter) -> impl Iterator<Item = String> {
     let count = if parameter.is_stacked() { parameter.dims[0] } else { 1 };
     (0..count).map(move |layer| tensor_name(prefix, parameter, layer))
 }

@@ -11,8 +11,10 @@ use safetensors::tensor::{Metadata, TensorInfo};
 
 use super::{tensor_dims, tensor_name, tensor_names};
 use crate::error::{At, Error, ErrorKind, Result, ensure};
+use crate::host_kernels::Crc32c;
 use crate::model::pretrained;
 use crate::model::weights::layouts;
+use crate::pjrt::{as_bytes, as_bytes_mut};
 use crate::shard::Parameter;
 use crate::spmd::{Array, Devices, Layout};
 
@@ -98,10 +100,35 @@ impl TensorFiles {
             others.remove(OUTPUT);
         }
         others.first().map_or(Ok(()), |name| {
-            let message =
-                format!("it holds {name}, which a model of this config.json does not have");
+            let message = format!("it holds {name}, which a model of this config does not have");
             Err(Error::invalid(message).at(self.origin.display()))
         })
+    }
+
+    /// The whole `rows` of the tensor `name`, or all of a vector.
+    pub(in crate::model) fn rows(
+        &self,
+        name: &str,
+        dims: &[usize],
+        rows: Range<usize>,
+    ) -> Result<Vec<f32>> {
+        self.find(name, dims)?;
+        let width = dims[dims.len() - 1];
+        let region = &[rows, 0..width][2 - dims.len()..];
+        let mut values = vec![0.0; region.iter().map(Range::len).product()];
+        self.read(name, dims, region, as_bytes_mut(&mut values)).map(|()| values)
+    }
+
+    /// Tells these `parameters` from another model's, however they are stored, by their first rows.
+    pub(crate) fn fingerprint(&self, parameters: &[Parameter]) -> Result<u32> {
+        let mut crc = 0;
+        for parameter in parameters {
+            for name in tensor_names("", parameter) {
+                let row = self.rows(&name, tensor_dims(parameter), 0..1)?;
+                crc = Crc32c::fastest().extend(crc, as_bytes(&row));
+            }
+        }
+        Ok(crc)
     }
 
     fn are_equal(&self, names: [&str; 2], dims: &[usize]) -> Result<bool> {
@@ -124,7 +151,7 @@ impl TensorFiles {
         let found =
             found.ok_or_else(|| Error::invalid(format!("{origin} has no tensor {name}")))?;
         let TensorInfo { shape, dtype, .. } = &found.2;
-        ensure!(shape == dims, "{origin}: {name} is {shape:?}, and config.json makes it {dims:?}");
+        ensure!(shape == dims, "{origin}: {name} is {shape:?}, and its config makes it {dims:?}");
         if !matches!(dtype, Dtype::F32 | Dtype::BF16 | Dtype::F16) {
             let message =
                 format!("{origin}: {name} is {dtype:?}, and keepfed reads F32, BF16 and F16");

@@ -1,6 +1,7 @@
 //! Writing each shard straight to its place in the file.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -11,6 +12,42 @@ use crate::error::Result;
 use crate::shard::Parameter;
 use crate::spmd::Array;
 
+/// How a file holds its numbers.
+#[derive(Clone, Copy)]
+pub(in crate::model) struct Stored {
+    /// The format's name for it.
+    pub(in crate::model) name: &'static str,
+    pub(in crate::model) bytes: usize,
+}
+
+impl Stored {
+    pub(in crate::model) const FLOAT32: Self = Self { name: "F32", bytes: 4 };
+    pub(in crate::model) const BFLOAT16: Self = Self { name: "BF16", bytes: 2 };
+}
+
+/// Begins a new file for `tensors`, by name and dimensions. It returns where their data goes.
+pub(in crate::model) fn create<'a>(
+    path: &Path,
+    stored: Stored,
+    tensors: impl Iterator<Item = (String, &'a [usize])>,
+) -> Result<(File, Range<usize>)> {
+    let (mut header, mut end) = (Map::new(), 0);
+    // transformers looks for this entry.
+    header.insert("__metadata__".into(), json!({ "format": "pt" }));
+    for (name, dims) in tensors {
+        let offsets = [end, end + dims.iter().product::<usize>() * stored.bytes];
+        header
+            .insert(name, json!({ "dtype": stored.name, "shape": dims, "data_offsets": offsets }));
+        end = offsets[1];
+    }
+    let mut header = json!(header).to_string().into_bytes();
+    header.resize(header.len().next_multiple_of(8), b' ');
+    // Each process of a pod writes the same header, and then its own shards.
+    let file = File::options().write(true).create(true).truncate(false).open(path)?;
+    file.write_all_at(&[&(header.len() as u64).to_le_bytes()[..], &header].concat(), 0)?;
+    Ok((file, 8 + header.len()..8 + header.len() + end))
+}
+
 /// Writes a new file with the float32 `arrays` of `parameters`: one set for each of `prefixes`.
 pub(crate) fn write(
     path: &Path,
@@ -18,32 +55,17 @@ pub(crate) fn write(
     prefixes: &[&str],
     arrays: &[Array],
 ) -> Result<()> {
-    let (mut header, mut end) = (Map::new(), 0);
-    // transformers looks for this entry.
-    header.insert("__metadata__".into(), json!({ "format": "pt" }));
-    for prefix in prefixes {
-        for parameter in parameters {
-            let dims = tensor_dims(parameter);
-            let bytes = dims.iter().product::<usize>() * 4;
-            for name in tensor_names(prefix, parameter) {
-                let entry =
-                    json!({ "dtype": "F32", "shape": dims, "data_offsets": [end, end + bytes] });
-                header.insert(name, entry);
-                end += bytes;
-            }
-        }
-    }
-    let mut header = json!(header).to_string().into_bytes();
-    header.resize(header.len().next_multiple_of(8), b' ');
-    let file = File::create_new(path)?;
-    file.write_all_at(&[&(header.len() as u64).to_le_bytes()[..], &header].concat(), 0)?;
-
+    let tensors = prefixes.iter().flat_map(|prefix| {
+        parameters
+            .iter()
+            .flat_map(|it| tensor_names(prefix, it).map(|name| (name, tensor_dims(it))))
+    });
     // A stack's layers follow each other, so in the file too it is one row-major array.
-    let mut start = 8 + header.len();
+    let (file, Range { mut start, end }) = create(path, Stored::FLOAT32, tensors)?;
     for array in arrays {
         array.visit(|offset, bytes| Ok(file.write_all_at(bytes, (start + offset) as u64)?))?;
         start += array.shape().bytes();
     }
-    assert_eq!(start, 8 + header.len() + end, "the arrays match the parameters");
-    Ok(())
+    assert_eq!(start, end, "the arrays match the parameters");
+    Ok(file.sync_all()?)
 }

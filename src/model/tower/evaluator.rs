@@ -95,32 +95,19 @@ impl Evaluator {
     }
 
     pub(crate) fn prepare(&self, weights: &Weights) -> Result<Prepared> {
-        let (arrays, completion) = self.fold.run(weights.0.iter().map(Array::lend).collect())?;
+        let (arrays, completion) = self.fold.run(weights.arrays().map(Array::lend).collect())?;
         completion.wait()?;
         Ok(Prepared(arrays))
     }
 
-    /// Evaluates each game as seen through its symmetry. There are at most as many as it was
+    /// Runs the network on the positions in `found`, of which there are at most as many as it was
     /// compiled for.
-    pub(crate) fn evaluate<'a>(
-        &self,
-        prepared: &Prepared,
-        games: impl IntoIterator<Item = (&'a Game, Symmetry)>,
-        found: &mut Evaluations,
-    ) -> Result<()> {
-        let Evaluations { logits, values, leads, device_time, symmetries, points, komis, rows } =
-            found;
-        let (size, pass) = (self.shape.size, self.shape.points());
-        symmetries.clear();
-        komis.clear();
-        for (at, (game, symmetry)) in games.into_iter().enumerate() {
-            points.resize(points.len().max((at + 1) * pass), 0);
-            game.view().write_words(symmetry, &mut points[at * pass..][..pass]);
-            komis.push(game.komi_for(game.to_move()));
-            symmetries.push(symmetry);
-        }
-        let fitting = self.programs.iter().find(|program| program.0 >= symmetries.len());
-        let (batch, program) = fitting.expect("a batch that was compiled for");
+    pub(crate) fn compute(&self, prepared: &Prepared, found: &mut Evaluations) -> Result<()> {
+        let Evaluations { device_time, points, komis, rows, .. } = found;
+        let (count, pass) = (komis.len(), self.shape.points());
+        let fitting = self.programs.iter().find(|program| program.0 >= count);
+        let (batch, program) =
+            fitting.ok_or_else(|| Error::invalid(format!("{count} positions are too many")))?;
         points.resize(batch * pass, 0);
         komis.resize(*batch, 0.0);
         rows.resize(batch * (pass + 3), 0.0);
@@ -135,22 +122,72 @@ impl Evaluator {
             program.run(prepared.0.iter().chain(&inputs).map(Array::lend).collect())?;
         outputs[0].gather(as_bytes_mut(rows))?;
         *device_time += started.elapsed();
+        rows.truncate(count * (pass + 3));
+        Ok(())
+    }
 
-        let used = &rows[..symmetries.len() * (pass + 3)];
-        if !used.iter().fold(true, |all, it| all & it.is_finite()) {
+    /// Answers the question of [`Evaluations::compute_elsewhere`].
+    pub(crate) fn answer<'f>(
+        &self,
+        prepared: &Prepared,
+        question: &[u8],
+        found: &'f mut Evaluations,
+    ) -> Result<&'f [u8]> {
+        let (words, pass) = (question.as_chunks().0, self.shape.points());
+        let (komis, points) = words.split_at(words.len() / (pass + 1));
+        found.komis = komis.iter().copied().map(f32::from_le_bytes).collect();
+        found.points = points.iter().copied().map(u32::from_le_bytes).collect();
+        self.compute(prepared, found).map(|()| as_bytes(&found.rows))
+    }
+}
+
+impl Evaluations {
+    /// Evaluates each game as seen through its symmetry. `compute` runs the network.
+    pub(crate) fn evaluate<'a>(
+        &mut self,
+        shape: &TowerShape,
+        games: impl IntoIterator<Item = (&'a Game, Symmetry)>,
+        compute: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let (size, pass) = (shape.size, shape.points());
+        self.symmetries.clear();
+        self.komis.clear();
+        for (at, (game, symmetry)) in games.into_iter().enumerate() {
+            self.points.resize(self.points.len().max((at + 1) * pass), 0);
+            game.view().write_words(symmetry, &mut self.points[at * pass..][..pass]);
+            self.komis.push(game.komi_for(game.to_move()));
+            self.symmetries.push(symmetry);
+        }
+        self.points.truncate(self.komis.len() * pass);
+        compute(self)?;
+
+        let Self { logits, values, leads, symmetries, rows, .. } = self;
+        if rows.len() != symmetries.len() * (pass + 3)
+            || !rows.iter().fold(true, |all, it| all & it.is_finite())
+        {
             return Err(Error::new(ErrorKind::NotFinite, "the network's output is not finite"));
         }
         logits.resize(symmetries.len() * (pass + 1), 0.0);
         values.clear();
         leads.clear();
         for ((row, logits), symmetry) in
-            used.chunks(pass + 3).zip(logits.chunks_mut(pass + 1)).zip(symmetries)
+            rows.chunks(pass + 3).zip(logits.chunks_mut(pass + 1)).zip(symmetries)
         {
             symmetry.for_each(size, |point, seen| logits[point] = row[seen]);
             logits[pass] = row[pass];
             values.push(row[pass + 1]);
             leads.push(row[pass + 2]);
         }
+        Ok(())
+    }
+
+    /// As [`Evaluator::compute`], by another process: `ask` brings its [`Evaluator::answer`].
+    pub(crate) fn compute_elsewhere(
+        &mut self,
+        ask: impl FnOnce(Vec<u8>) -> Result<Vec<u8>>,
+    ) -> Result<()> {
+        let answer = ask([as_bytes(&self.komis), as_bytes(&self.points)].concat())?;
+        self.rows = answer.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect();
         Ok(())
     }
 }

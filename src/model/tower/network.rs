@@ -133,8 +133,13 @@ impl Network {
         Ok(Self { shape: shape.clone(), values })
     }
 
+    /// As a learner publishes them.
+    pub(crate) fn bytes(&self) -> &[u8] {
+        as_bytes(&self.values)
+    }
+
     pub(crate) fn upload(&self, devices: &Devices) -> Result<Weights> {
-        let bytes = as_bytes(&self.values);
+        let bytes = self.bytes();
         Weights::scatter(devices, &self.shape.parameters(), bytes.len(), |offset, run| {
             run.copy_from_slice(&bytes[offset..][..run.len()]);
             Ok(())

@@ -1,9 +1,9 @@
 //! One search, spread over all devices, for a game against somebody else.
 
 mod clock;
+mod helpers;
 mod threads;
 
-use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,13 +11,14 @@ use std::time::{Duration, Instant};
 
 pub(super) use clock::{Budget, Clock, TimeControl};
 
+use self::helpers::Helpers;
 use super::scored::{SCORE_WEIGHT, Scored};
 use crate::error::{Result, ensure};
 use crate::go::{Color, Game, Symmetry};
 use crate::mcts::{self, Cache, Edge, FirstPlay, Tree};
 use crate::model::tower::{Evaluations, Evaluator, Prepared};
 use crate::model::{Network, Precision, TowerShape};
-use crate::run::{check_ranges, section};
+use crate::run::{RemoteSettings, check_ranges, section};
 use crate::shard::Mesh;
 use crate::spmd::{DeviceSettings, Devices};
 
@@ -79,6 +80,7 @@ pub struct Engine {
     devices: Vec<(Evaluator, Prepared)>,
     /// On an accelerator, one selects while another's batch is evaluated.
     threads_per_device: usize,
+    helpers: Option<Helpers>,
     cache: Arc<Cache>,
     tree: Option<Tree<Scored>>,
     /// The longest that a recent batch took, in microseconds.
@@ -103,7 +105,7 @@ impl Engine {
         ])?;
         check_ranges(&[("the resignation threshold", settings.resign_threshold, -1.0, 0.0)])?;
         check_ranges(&[("the lag", settings.lag_seconds, 0.0, 600.0)])?;
-        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let cores = crate::os::cores();
         let device = DeviceSettings { plugin: settings.plugin.clone(), ..Default::default() };
         let client =
             device.client(if settings.devices > 0 { settings.devices } else { cores.min(16) })?;
@@ -131,8 +133,24 @@ impl Engine {
             threads_per_device: if is_cpu { 1 } else { 2 },
             cache: Arc::new(Cache::new(CACHE_ENTRIES)),
             tree: None,
+            helpers: None,
             slowest_batch: AtomicU64::new(0),
             settings,
+        })
+    }
+
+    /// As [`Engine::new`], and hosts that [`join`](crate::run::join) at `remote.url` evaluate leaves
+    /// too. They may come and go at any time, which `note` hears of.
+    pub fn with_helpers(
+        network: &Network,
+        settings: &EngineSettings,
+        remote: &RemoteSettings,
+        note: impl FnMut(&str) + Send + 'static,
+    ) -> Result<Self> {
+        let engine = Self::new(network, settings)?;
+        Ok(Self {
+            helpers: Some(Helpers::invite(network, &engine.settings, remote, note)?),
+            ..engine
         })
     }
 
@@ -145,7 +163,9 @@ impl Engine {
     pub fn evaluate(&self, game: &Game) -> Result<Evaluation> {
         self.check_size(game)?;
         let ((evaluator, prepared), mut found) = (&self.devices[0], Evaluations::default());
-        evaluator.evaluate(prepared, [(game, Symmetry::default())], &mut found)?;
+        found.evaluate(self.shape(), [(game, Symmetry::default())], |it| {
+            evaluator.compute(prepared, it)
+        })?;
         let most = found.logits.iter().copied().fold(f32::MIN, f32::max);
         let odds = found.logits.iter().map(|logit| (logit - most).exp());
         let total: f32 = odds.clone().sum();

@@ -1,20 +1,24 @@
 //! The threads that feed one tree's leaves to the devices, and the one that oversees them.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use super::Engine;
+use super::helpers::Helpers;
 use crate::error::Result;
 use crate::mcts::{Batch, Tree};
-use crate::model::tower::{Evaluations, Evaluator, Prepared};
+use crate::model::tower::Evaluations;
 use crate::zero::scored::{self, Scored};
 
 /// How often a search is looked in on.
-const TICK: Duration = Duration::from_millis(2);
+pub(super) const TICK: Duration = Duration::from_millis(2);
 /// How long a thread rests when all that can be selected is in other threads' batches.
 const NAP: Duration = Duration::from_micros(100);
+
+/// How long a thread rests after another host has failed it.
+const SETBACK: Duration = Duration::from_millis(10);
 
 impl Engine {
     /// Searches up to `limit` simulations, for as long as `goes_on` says.
@@ -25,7 +29,7 @@ impl Engine {
     ) -> Result<()> {
         let (tree, stop) = (self.tree.as_ref().expect("a tree"), &AtomicBool::new(false));
         // However little time there is, the root is evaluated.
-        self.search_on(&self.devices[0], tree, 1, stop)?;
+        self.search_on(0, tree, 1, stop)?;
         if !goes_on(self, tree) {
             return Ok(());
         }
@@ -40,12 +44,16 @@ impl Engine {
                 })
             };
             let devices =
-                self.devices.iter().cycle().take(self.devices.len() * self.threads_per_device);
-            let threads: Vec<_> = devices.map(work).collect();
+                (0..self.devices.len()).cycle().take(self.devices.len() * self.threads_per_device);
+            let (threads, mut helped): (Vec<_>, _) = (devices.map(work).collect(), 0);
             while !stop.load(Relaxed)
                 && !threads.iter().any(|it| it.is_finished())
                 && goes_on(self, tree)
             {
+                while let Some(helpers) = self.helpers.as_ref().filter(|it| it.threads() > helped) {
+                    scope.spawn(move || self.search_with(helpers, tree, limit, stop));
+                    helped += 1;
+                }
                 std::thread::park_timeout(TICK);
             }
             stop.store(true, Relaxed);
@@ -55,10 +63,33 @@ impl Engine {
 
     fn search_on(
         &self,
-        (evaluator, prepared): &(Evaluator, Prepared),
+        device: usize,
         tree: &Tree<Scored>,
         limit: u32,
         stop: &AtomicBool,
+    ) -> Result<()> {
+        let (evaluator, prepared) = &self.devices[device];
+        self.feed(tree, limit, stop, Some(&self.slowest_batch), |found| {
+            evaluator.compute(prepared, found)
+        })
+    }
+
+    /// A batch that fails there goes back to the tree, and the other threads take its leaves.
+    fn search_with(&self, helpers: &Helpers, tree: &Tree<Scored>, limit: u32, stop: &AtomicBool) {
+        let ask = |found: &mut Evaluations| found.compute_elsewhere(|it| helpers.ask(it, stop));
+        // Nothing waits for these batches when the time is up, so their time is not counted.
+        while self.feed(tree, limit, stop, None, ask).is_err() && !stop.load(Relaxed) {
+            std::thread::sleep(SETBACK);
+        }
+    }
+
+    fn feed(
+        &self,
+        tree: &Tree<Scored>,
+        limit: u32,
+        stop: &AtomicBool,
+        slowest: Option<&AtomicU64>,
+        compute: impl Fn(&mut Evaluations) -> Result<()>,
     ) -> Result<()> {
         let (mut batch, mut found) =
             (Batch::with_cache(Arc::clone(&self.cache)), Evaluations::default());
@@ -71,11 +102,12 @@ impl Engine {
                 std::thread::sleep(if tree.in_flight() > 0 { NAP } else { Duration::ZERO });
                 continue;
             }
-            scored::evaluate(evaluator, prepared, leaves.iter(), self.settings.seed, &mut found)
+            scored::evaluate(self.shape(), leaves.iter(), self.settings.seed, &mut found, &compute)
                 .inspect_err(|_| tree.cancel(&mut batch))?;
             tree.complete(&mut batch, &found.logits, &found.values)?;
             let took = started.elapsed().as_micros() as u64;
-            self.slowest_batch.update(Relaxed, Relaxed, |slowest| took.max(slowest - slowest / 16));
+            slowest
+                .map(|it| it.update(Relaxed, Relaxed, |slowest| took.max(slowest - slowest / 16)));
         }
         Ok(())
     }

@@ -80,7 +80,8 @@ impl Source {
         let (take, observe) = (&mut take, &mut observe);
         let mut reader =
             Reader { size: *size, komi: *komi, tally: Tally::default(), take, observe };
-        if let Some(checkpoint) = Checkpoint::find(path).transpose()? {
+        let skipped = |error| _ = reader.sound::<()>("damaged checkpoints", Err(error));
+        if let Some(checkpoint) = Checkpoint::find(path, skipped).transpose()? {
             let window =
                 Window::saved(&checkpoint.path, setup::Progress::of(&checkpoint)?.network.size)?;
             window.0.records().try_for_each(|bytes| reader.add(Example::decode(bytes)?))?;

@@ -70,7 +70,7 @@ fn check_against_pytorch(kind: &str, mesh: &str, kernels: Option<BoardKernels>) 
     let mut state =
         State::new(&devices, &parameters, first.unwrap().upload(&devices).unwrap()).unwrap();
     for expected in tensor("losses") {
-        let input = objective.upload(&batch, state.version, 0.0).unwrap().0;
+        let input = objective.pack(&batch, state.version, 0.0).0.upload().unwrap();
         let loss = state.advance(&input).unwrap().sums.to_vec::<f32>().unwrap()[2];
         assert!((loss - expected).abs() < 1e-4, "{loss}, not {expected}");
     }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use keepfed::Result;
 use keepfed::go::Game;
 use keepfed::model::{Network, Precision};
+use keepfed::run::RemoteSettings;
 use keepfed::zero::{Engine, EngineSettings};
 
 use crate::output;
@@ -83,6 +84,9 @@ pub struct Gtp {
     /// The time that each move may lose on its way to the clock; give a server 1 or 2
     #[arg(long, default_value_t = EngineSettings::default().lag_seconds)]
     lag_seconds: f64,
+    /// Let hosts that run `keepfed actor --join URL` evaluate positions too
+    #[arg(long, value_name = "URL")]
+    remote: Option<String>,
 }
 
 /// Show what a network says of one position, with no search
@@ -99,10 +103,16 @@ pub struct Eval {
     komi: f32,
 }
 
-pub fn gtp(Gtp { search, ponder, lag_seconds }: Gtp) -> Result<()> {
+pub fn gtp(Gtp { search, ponder, lag_seconds, remote: url }: Gtp) -> Result<()> {
     let mut settings = search.settings();
     (settings.ponders, settings.lag_seconds) = (ponder, lag_seconds);
-    Engine::new(&search.network.read()?, &settings)?.serve_gtp(io::stdin(), io::stdout())
+    let (network, mut remote) = (search.network.read()?, RemoteSettings::default());
+    remote.url = url.unwrap_or_default().into();
+    let mut engine = match remote.url.is_empty() {
+        true => Engine::new(&network, &settings)?,
+        false => Engine::with_helpers(&network, &settings, &remote, |text| output::note(text))?,
+    };
+    engine.serve_gtp(io::stdin(), io::stdout())
 }
 
 pub fn eval(Eval { network: flags, moves, komi }: Eval, json: bool) -> Result<()> {

@@ -69,7 +69,11 @@ pub fn run(Arguments { config, overrides, resume }: Arguments, json: bool) -> Re
         status.suspend(|| output::note(note));
     };
     let host = Host::new(|| child::command("local-worker")).observe(observe);
-    let summary = zero::train(&settings, host.interrupted(interrupt.listen()).resume(resume))?;
+    let host = host.interrupted(interrupt.listen()).resume(resume);
+    if settings.pod.process > 0 {
+        return output::followed(zero::follow(&settings, host)?, json);
+    }
+    let summary = zero::train(&settings, host)?;
     if summary.network_step == 0 && summary.steps > 0 {
         output::note(
             "warning: no network passed the gate, so the run's is the first; the others are in networks/",

@@ -1,0 +1,126 @@
+//! Each host kernel on every path of this processor, beside its scalar twin, and memcpy for scale.
+
+// The kernels are private, so they are compiled into this program too.
+#[path = "../kernels/host/mod.rs"]
+#[allow(unsafe_code, unused)]
+mod host_kernels;
+#[path = "../src/random.rs"]
+#[allow(unused)]
+mod random;
+
+use std::hint::black_box;
+use std::time::Duration;
+
+use criterion::{Criterion, Throughput};
+use host_kernels::puct::{Child, Rule};
+use host_kernels::{
+    Appender, Crc32c, Operand, Path, Threads, cached_attention, product, reduction,
+};
+
+fn on_every_path(
+    criterion: &mut Criterion,
+    name: &str,
+    work: Throughput,
+    mut kernel: impl FnMut(Path),
+) {
+    let mut group = criterion.benchmark_group(name);
+    group.throughput(work);
+    for path in Path::available() {
+        group.bench_function(format!("{path:?}"), |bencher| {
+            bencher.iter(|| kernel(black_box(path)))
+        });
+    }
+}
+
+fn floats(count: usize) -> Vec<f32> {
+    let mut random = random::Random::new(1);
+    (0..count).map(|_| random.normal() as f32).collect()
+}
+
+fn search(criterion: &mut Criterion) {
+    let (numbers, rule) = (floats(362), Rule { reach: 40.0, first_play: -0.2, loss: 1.0 });
+    let children = Vec::from_iter((0..64).zip(&numbers).map(|(id, &value_sum)| Child {
+        visits: id as f32,
+        in_flight: (id % 2) as f32,
+        value_sum,
+        prior: 0.01,
+        id,
+    }));
+    on_every_path(criterion, "puct", Throughput::Elements(64), |path| {
+        black_box(rule.best(path, f32::MIN, 64, black_box(&children).iter().copied()));
+    });
+    let (legal, mut shares) = (Vec::from_iter((0..362).filter(|at| at % 6 > 0)), Vec::new());
+    on_every_path(criterion, "masked-softmax", Throughput::Elements(legal.len() as u64), |path| {
+        host_kernels::masked_softmax(path, &numbers, legal.iter().copied(), black_box(&mut shares));
+    });
+    let (words, mut planes) =
+        (Vec::from_iter(numbers[..361].iter().map(|it| it.to_bits())), floats(17 * 361));
+    on_every_path(criterion, "planes", Throughput::Elements(planes.len() as u64), |path| {
+        host_kernels::bits_to_planes(path, &words, black_box(&mut planes));
+    });
+}
+
+fn bytes(criterion: &mut Criterion) {
+    let (record, mut target) = (vec![7u8; 10 << 10], vec![0; 10 << 10]);
+    let (mut group, paths) = (criterion.benchmark_group("crc32c-copy"), Crc32c::available());
+    group.throughput(Throughput::Bytes(record.len() as u64));
+    for (name, path) in [("fastest", paths[0]), ("Scalar", paths[paths.len() - 1])] {
+        group.bench_function(name, |bencher| bencher.iter(|| path.copy(0, &record, &mut target)));
+    }
+    group.bench_function("memcpy", |bencher| {
+        bencher.iter(|| black_box(&mut target).copy_from_slice(&record))
+    });
+    group.finish();
+
+    let (episode, mut rows) = (floats(250), vec![1.0; 250 << 16]);
+    on_every_path(criterion, "row-filling", Throughput::Bytes(4 * rows.len() as u64), |path| {
+        Appender::fill_on(Some(path), black_box(&mut rows), 0.0, |out| {
+            (0..1 << 16).for_each(|_| out.copy(&episode, &[]))
+        });
+    });
+    let (values, mut narrow) = (floats(1 << 14), vec![0; 1 << 14]);
+    on_every_path(criterion, "bfloat16", Throughput::Elements(1 << 14), |path| {
+        host_kernels::to_bfloat16(path, &values, black_box(&mut narrow));
+    });
+}
+
+/// With the sizes of SmolLM2-135M. An element is one floating-point operation.
+fn model(criterion: &mut Criterion) {
+    let operand = |dims, values| Operand { dims, values };
+    let (inputs, matrix, mut result) = (floats(256 * 576), floats(1536 * 576), floats(256 * 1536));
+    let operands = [
+        operand(&[1, 1, 256, 576], &inputs),
+        operand(&[1, 1, 1536, 576], &matrix),
+        operand(&[4], &[0.0; 4]),
+    ];
+    on_every_path(criterion, "product", Throughput::Elements(2 * 256 * 1536 * 576), |path| {
+        product::run(path, &operands, &mut result, Threads::ONE);
+    });
+    let operands = [operand(&[256, 576], &inputs)];
+    on_every_path(criterion, "row-sum", Throughput::Elements(256 * 576), |path| {
+        reduction::sum(path, &operands, &mut result[..256], Threads::ONE);
+    });
+    let (row, cache) = ([0, 255, 1].map(f32::from_bits), &[1, 1, 3, 256, 64]);
+    let operands = [
+        operand(&[1, 1, 3, 3, 64], &inputs[..576]),
+        operand(cache, &inputs[..3 * 256 * 64]),
+        operand(cache, &matrix[..3 * 256 * 64]),
+        operand(&[1, 3], &row),
+        operand(&[], &[0.0]),
+    ];
+    on_every_path(criterion, "cached-attention", Throughput::Elements(4 * 576 * 256), |path| {
+        cached_attention::run(path, &operands, &mut result[..576], Threads::ONE);
+    });
+}
+
+fn main() {
+    let mut criterion = Criterion::default()
+        .sample_size(20)
+        .warm_up_time(Duration::from_millis(300))
+        .measurement_time(Duration::from_secs(1))
+        .configure_from_args();
+    search(&mut criterion);
+    bytes(&mut criterion);
+    model(&mut criterion);
+    criterion.final_summary();
+}

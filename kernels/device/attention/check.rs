@@ -1,0 +1,181 @@
+//! Compares two forms of the kernel on the devices, forward and backward.
+
+use super::Attention;
+use crate::DType;
+use crate::error::{Result, ensure};
+use crate::hlo::Tensor;
+use crate::pjrt::as_bytes;
+use crate::random::Random;
+use crate::shard::{Mesh, Spec};
+use crate::spmd::{Devices, Layout, Program, ShardMap};
+
+/// It takes queries, keys and values, and positions.
+type Form<'f> = &'f dyn for<'g> Fn([Tensor<'g>; 3], Tensor<'g>) -> Tensor<'g>;
+
+impl Attention {
+    /// Fails unless this form runs on `devices` and agrees with the StableHLO one, for queries of
+    /// `dtype` and `dims`.
+    pub(crate) fn check(self, devices: &Devices, dtype: DType, dims: [usize; 5]) -> Result<()> {
+        let twin: Form<'_> = &|heads, positions| Self::StableHlo.packed(heads, positions);
+        compare(devices, dtype, dims, [&|heads, positions| self.packed(heads, positions), twin])
+    }
+}
+
+/// The rows have segments of every scale, one of them nearly a whole row, and padding.
+fn positions(rows: usize, tokens: usize, random: &mut Random) -> Vec<u32> {
+    let mut positions = Vec::from_iter(0..(tokens - tokens / 16) as u32);
+    while positions.len() < rows * tokens {
+        let room = tokens - positions.len() % tokens;
+        positions.extend(0..=(random.below(room) >> random.below(4)) as u32);
+    }
+    positions
+}
+
+/// It takes queries, keys, values, a cotangent and positions. For the result and each gradient, it
+/// gives how far each token's are apart between the `forms`.
+fn comparison(
+    mesh: &Mesh,
+    dtype: DType,
+    dims: [usize; 5],
+    forms: [Form<'_>; 2],
+) -> Result<Program> {
+    let (map, [rows, tokens, ..]) = (&ShardMap::new(mesh), dims);
+    let inputs = map.inputs(&layouts(dims))?;
+    let (column, axes) = (inputs[4], Vec::from_iter(mesh.axes().map(|it| it.0)));
+    let [found, expected] = forms.map(|form| {
+        let attended =
+            form([0, 1, 2].map(|at| inputs[at].convert(dtype)), column).convert(DType::F32);
+        [vec![attended], (attended * inputs[3]).total().gradients(&inputs[..3])].concat()
+    });
+    // Each token has a scale of its own: late ones average many values, and are small.
+    for (&found, &expected) in found.iter().zip(&expected) {
+        let by_token = [rows * tokens, found.shape().elements() / rows / tokens];
+        let [own, error] =
+            [expected, found - expected].map(|it| (it * it).reshape(&by_token).sum(&[1]));
+        let scale = own + own.total() / (rows * tokens) as f64;
+        // The worst of all devices, so that the processes of a pod come to one verdict.
+        let (share, most) = ((error / scale).sqrt(), error.constant(f64::INFINITY));
+        map.output(map.all_max(share.at_most(most).select(share, most), &axes), Spec::default());
+    }
+    Ok(map.program())
+}
+
+fn layouts(dims @ [rows, tokens, kv_heads, _, size]: [usize; 5]) -> Vec<Layout> {
+    let of_keys = [rows, tokens, kv_heads, size];
+    let floats =
+        [&dims[..], &of_keys, &of_keys, &dims].map(|it| Layout::replicated(DType::F32, it));
+    [&floats[..], &[Layout::replicated(DType::U32, &[rows, tokens])]].concat()
+}
+
+fn compare(devices: &Devices, dtype: DType, dims: [usize; 5], forms: [Form<'_>; 2]) -> Result<()> {
+    let program = devices.compile(&comparison(devices.mesh(), dtype, dims, forms)?)?;
+    let (layouts, mut arrays, mut random) = (layouts(dims), Vec::new(), Random::new(1));
+    for layout in &layouts[..4] {
+        let values = Vec::from_iter((0..layout.shape().elements()).map(|_| random.normal() as f32));
+        arrays.push(devices.scatter(layout, as_bytes(&values))?);
+    }
+    arrays.push(devices.scatter(&layouts[4], as_bytes(&positions(dims[0], dims[1], &mut random)))?);
+    let errors = program.run(arrays.iter().map(|it| it.lend()).collect())?.0;
+    let allowed = if dtype == DType::F32 { 1e-3 } else { 0.05 };
+    for (name, errors) in
+        ["result", "queries' gradient", "keys' gradient", "values' gradient"].iter().zip(errors)
+    {
+        for (token, error) in errors.to_vec::<f32>()?.into_iter().enumerate() {
+            ensure!(error <= allowed, "its {name} differs at token {token}, by a share of {error}");
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::process::{Command, Stdio};
+
+    use super::super::whole_rows;
+    use super::*;
+    use crate::spmd::DeviceSettings;
+
+    const TILED: Form<'_> = &|heads, positions| Attention::StableHlo.packed(heads, positions);
+
+    #[test]
+    fn tiles_agree_with_whole_rows() {
+        let devices = DeviceSettings::default().open().unwrap();
+        for (dtype, dims) in [
+            (DType::F32, [3, 384, 2, 3, 8]),
+            (DType::F32, [3, 301, 1, 1, 4]),
+            (DType::Bf16, [2, 515, 2, 2, 16]),
+        ] {
+            compare(&devices, dtype, dims, [TILED, &whole_rows]).unwrap();
+        }
+    }
+
+    #[test]
+    fn the_comparison_sees_a_wrong_mask_a_wrong_gradient_and_one_wrong_device() {
+        let mesh = "data=2,tp=2".to_owned();
+        let devices = DeviceSettings { mesh, ..DeviceSettings::default() }.open().unwrap();
+        let undefined: Form<'_> = &|heads, positions| {
+            let (attended, graph) = (TILED(heads, positions), positions.graph());
+            let is_last = graph.partition_id().equals(graph.scalar(DType::U32, 3.0));
+            is_last.select(attended.constant(f64::NAN), attended)
+        };
+        let short: Form<'_> =
+            &|heads, positions| TILED(heads, positions.minimum(positions.constant(300.0)));
+        let still: Form<'_> = &|[queries, keys, values], positions| {
+            TILED([queries, keys.stop_gradient(), values], positions)
+        };
+        for (wrong, name) in [
+            (short, "its result differs"),
+            (undefined, "its result differs"),
+            (still, "its keys' gradient differs"),
+        ] {
+            let error =
+                compare(&devices, DType::Bf16, [2, 384, 1, 2, 8], [wrong, TILED]).unwrap_err();
+            assert!(error.to_string().contains(name), "{error}");
+        }
+    }
+
+    /// No TPU runs this: the script reads the kernels' text, and does what each operation says.
+    #[test]
+    #[ignore = "needs Python with JAX"]
+    fn outside_the_mosaic_text_computes_attention_when_interpreted() {
+        let python =
+            Command::new("scripts/python.sh").arg("jax").stderr(Stdio::inherit()).output().unwrap();
+        let mosaic: Form<'_> = &|heads, positions| Attention::Mosaic.packed(heads, positions);
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        let program =
+            comparison(&Mesh::default(), DType::F32, [3, 400, 2, 2, 8], [mosaic, &whole_rows])
+                .unwrap();
+        file.write_all(program.text().as_bytes()).unwrap();
+        let mut script = Command::new(String::from_utf8(python.stdout).unwrap().trim());
+        let output = script
+            .arg("tests/device/interpret_mosaic.py")
+            .arg(file.path())
+            .stderr(Stdio::inherit())
+            .output()
+            .unwrap();
+        let errors: [f32; 4] = serde_json::from_slice(&output.stdout).unwrap();
+        assert!(errors.iter().all(|&it| it < 1e-4), "{errors:?}");
+    }
+
+    /// A tile that was computed and then masked would still spread a NaN.
+    #[test]
+    fn tiles_of_other_segments_and_of_the_future_are_skipped() {
+        let devices = DeviceSettings::default().open().unwrap();
+        let map = ShardMap::new(devices.mesh());
+        let vector = |dtype, value: &dyn Fn(usize) -> f64| {
+            map.graph().vector(dtype, &Vec::from_iter((0..512).map(value))).reshape(&[1, 512, 1, 1])
+        };
+        // Two segments of two tiles each. The second tile's values are not numbers.
+        let positions = vector(DType::U32, &|at| (at % 256) as f64).reshape(&[1, 512]);
+        let values = vector(DType::F32, &|at| if at / 128 == 1 { f64::NAN } else { 1.0 });
+        let queries = values.full_like(1.0).unsqueeze(4);
+        let attended = TILED([queries, values.full_like(1.0), values], positions);
+        map.output(attended, Spec::default());
+        map.output(attended.total().gradients(&[queries])[0], Spec::default());
+        for output in devices.compile(&map.program()).unwrap().run(Vec::new()).unwrap().0 {
+            let numbers = output.to_vec::<f32>().unwrap();
+            assert!(numbers.iter().enumerate().all(|(at, it)| it.is_nan() == (at / 128 == 1)));
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The learner's step without actors, for `benches/peers`.
+
+use super::admission::Scored;
+use super::objective::{Goal, Objective};
+use super::trajectory::Trajectory;
+use super::{Average, Settings};
+use crate::error::Result;
+use crate::model::pretrained::Source;
+use crate::model::step::State;
+
+/// Not part of the API: any release may change it.
+pub struct StepBench {
+    objective: Objective,
+    state: State,
+}
+
+impl StepBench {
+    /// Compiles the step that lowers the mean cross-entropy of tokens.
+    pub fn new(model: &Source, settings: &Settings) -> Result<Self> {
+        let (devices, mut settings) = (settings.learner.device.open()?, settings.clone());
+        settings.loss.average = Some(Average::Tokens);
+        let architecture = model.architecture();
+        let parameters = architecture.parameters(devices.mesh())?.trained;
+        Ok(Self {
+            objective: Objective::new(&devices, architecture, &settings, Goal::Imitation, None)?,
+            state: State::new(&devices, &parameters, model.load(&devices)?)?,
+        })
+    }
+
+    /// Packs, uploads and trains on all but each episode's first token, and returns the loss.
+    pub fn step(&mut self, episodes: &[Vec<u32>]) -> Result<f32> {
+        let episodes = episodes.iter().map(|tokens| {
+            let mut episode = Trajectory::default();
+            episode.observe(&tokens[..1]);
+            tokens[1..].iter().for_each(|&token| episode.push(token, 0.0, 0));
+            episode
+        });
+        let groups = [Scored { staleness: 0, episodes: episodes.collect() }];
+        let input = self.objective.pack(&groups, self.state.version)?.feed.upload()?;
+        Ok(self.state.advance(&input)?.sums.to_vec()?[2])
+    }
+}

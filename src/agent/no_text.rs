@@ -1,0 +1,44 @@
+//! What stands for the tasks in text in a build without the feature `text`.
+
+use std::path::Path;
+
+use super::Settings;
+use super::order::Example;
+use super::samples::Speller;
+use super::tasks::Counterpart;
+use super::trajectory::Trajectory;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::Architecture;
+
+fn refuse<T>() -> Result<T> {
+    Err(Error::new(ErrorKind::Unsupported, "prompts in text need the feature `text`"))
+}
+
+pub(super) fn open(
+    _: &Settings,
+    _: &Architecture,
+    _: Option<&Path>,
+    _: super::actor::Given,
+) -> Result<Box<dyn Counterpart>> {
+    refuse()
+}
+
+pub(super) fn examples(
+    _: &Settings,
+    _: &Architecture,
+    _: Option<&Path>,
+) -> Result<[Vec<Example>; 2]> {
+    refuse()
+}
+
+pub(super) fn demonstrations(
+    _: &Settings,
+    _: &Architecture,
+    _: Option<&Path>,
+) -> Result<Vec<Trajectory>> {
+    refuse()
+}
+
+pub(super) fn speller(_: &Path) -> Option<Speller> {
+    None
+}

@@ -1,0 +1,168 @@
+//! Every loss of the recipe, on packed rows.
+//!
+//! Each token has one weight, worked out over the whole step. So loss and gradient are the same
+//! under every packing, and any number of micro-batches or devices.
+
+mod credit;
+mod program;
+mod terms;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub(super) use self::program::program;
+pub(super) use self::terms::Statistics;
+use super::Settings;
+use super::admission::Scored;
+use super::settings::Method;
+use super::trajectory::Trajectory;
+use crate::error::Result;
+use crate::model::feed::{Feed, StepProgram};
+use crate::model::{Architecture, Weights, packed};
+use crate::pack::{Buckets, Layout, MicroBatch, Options, Packer, Plan, Values};
+use crate::pjrt::as_bytes;
+use crate::spmd::{Devices, ShardMap};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Goal {
+    /// The policy gradient that the loss's settings describe.
+    Reward,
+    /// The likelihood of the sampled tokens.
+    Imitation,
+}
+
+/// A step's input.
+pub(super) struct Batch {
+    pub(super) feed: Feed,
+    pub(super) tokens: u64,
+    /// The share of the computed positions that hold a token.
+    pub(super) fill: f64,
+}
+
+/// Packs groups into steps. It compiles one program for each bucket when it is made.
+pub(super) struct Objective {
+    devices: Devices,
+    settings: Settings,
+    goal: Goal,
+    packer: Packer,
+    plan: Plan,
+    layout: Layout,
+    /// By row length, with the dimensions of their columns.
+    programs: BTreeMap<usize, ([usize; 3], Arc<StepProgram>)>,
+}
+
+impl Objective {
+    /// `reference` is what `loss.kl` measures the distance from.
+    pub(super) fn new(
+        devices: &Devices,
+        architecture: &Architecture,
+        settings: &Settings,
+        goal: Goal,
+        reference: Option<Weights>,
+    ) -> Result<Self> {
+        assert_eq!(reference.is_some(), settings.loss.kl > 0.0, "a reference goes with loss.kl");
+        let buckets = Buckets::new(settings.batch.buckets.iter().copied())?;
+        let mut options = packed::options(buckets, architecture.shape(), devices.mesh());
+        options.micro_batch = MicroBatch::Tokens(settings.batch.micro_batch_tokens);
+        let mut programs = BTreeMap::new();
+        for &length in options.buckets.lengths() {
+            let dims = column_dims(&options, settings, length);
+            let program =
+                program(&ShardMap::for_devices(devices), architecture, settings, goal, dims)?;
+            let method = settings.loss.method();
+            let inputs = (method.updates, &program::columns(&method, &dims)[..]);
+            programs.insert(
+                length,
+                (dims, StepProgram::new(devices, &program, inputs, reference.as_ref())?),
+            );
+        }
+        Ok(Self {
+            devices: devices.clone(),
+            settings: settings.clone(),
+            goal,
+            packer: Packer::new(options)?,
+            plan: Plan::default(),
+            layout: Layout::default(),
+            programs,
+        })
+    }
+
+    /// How many programs the learner's devices have compiled.
+    pub(super) fn compiles(&self) -> u64 {
+        self.devices.client().compiles()
+    }
+
+    pub(super) fn programs(&self) -> Vec<Arc<StepProgram>> {
+        self.programs.values().map(|it| Arc::clone(&it.1)).collect()
+    }
+
+    /// Packs the step that starts from `version`.
+    pub(super) fn pack(&mut self, groups: &[Scored], version: u64) -> Result<Batch> {
+        let (episodes, method) = (self.credit(groups), self.settings.loss.method());
+        self.packer
+            .plan(episodes.iter().map(|(episode, ..)| episode.tokens.len()), &mut self.plan)?;
+        self.layout.arrange(&self.plan);
+        let ((dims, program), rows) = (&self.programs[&self.plan.row_length()], self.layout.rows());
+        let mut columns = packed::token_columns(
+            &rows,
+            dims,
+            |at| &episodes[at].0.tokens,
+            |ids| Ok(ids.to_vec()),
+        )?;
+        let mut values = vec![0f32; dims.iter().product()];
+        let weight =
+            |at: usize, token| if episodes[at].0.is_sampled(token) { episodes[at].2 } else { 0.0 };
+        let is_last = |at: usize, token| f32::from(token + 1 == episodes[at].0.sampled_end());
+        type Writer<'w> = &'w dyn Fn(&mut [f32]) -> Result<()>;
+        let writers: [Writer<'_>; 4] = [
+            &|out| rows.write_column_with(out, weight),
+            &|out| rows.write_column(out, |at| Values::Constant(episodes[at].1)),
+            &|out| rows.write_column(out, |at| Values::PerToken(&episodes[at].0.log_probabilities)),
+            &|out| rows.write_column_with(out, is_last),
+        ];
+        for write in &writers[..loss_columns(&method)] {
+            write(&mut values[..rows.elements()])?;
+            columns.push(as_bytes(&values).to_vec());
+        }
+        let tokens = self.plan.summary().tokens;
+        let fill = tokens as f64 / rows.elements().max(1) as f64;
+        let schedule = self.settings.optimizer.schedule(version, method.updates);
+        Ok(Batch { feed: program.feed(&schedule, self.layout.shape()[0], columns), tokens, fill })
+    }
+
+    /// The episodes that have a gradient, each with its advantage and its tokens' weight.
+    fn credit<'e>(&self, groups: &'e [Scored]) -> Vec<(&'e Trajectory, f32, f32)> {
+        let Settings { loss, sampling, .. } = &self.settings;
+        let length =
+            Some(loss.fixed_length).filter(|&it| it > 0).unwrap_or(sampling.max_new_tokens);
+        let (method, all) = (loss.method(), groups.iter().flat_map(|group| &group.episodes));
+        let weight = credit::weigher(method.average, length, groups);
+        if self.goal == Goal::Imitation {
+            return all.map(|episode| (episode, 1.0, weight(episode))).collect();
+        }
+        let advantages = groups.iter().flat_map(|group| {
+            let rewards = Vec::from_iter(group.episodes.iter().filter_map(|it| it.reward));
+            credit::advantages(method.advantage, &rewards)
+        });
+        // One with no advantage and no other term adds nothing but its share of the weights.
+        let has_other_terms =
+            loss.entropy_bonus != 0.0 || loss.kl != 0.0 || method.has_value_head();
+        (all.zip(advantages))
+            .filter(|&(_, advantage)| advantage != 0.0 || has_other_terms)
+            .map(|(episode, advantage)| (episode, advantage, weight(episode)))
+            .collect()
+    }
+}
+
+fn loss_columns(method: &Method) -> usize {
+    3 + usize::from(method.has_value_head())
+}
+
+/// Room for the worst case, in which each episode takes a row.
+fn column_dims(options: &Options, settings: &Settings, length: usize) -> [usize; 3] {
+    let rows = options.micro_batch_rows(length);
+    [(settings.batch.groups * settings.batch.group_size).div_ceil(rows), rows, length]
+}
+
+#[cfg(test)]
+mod tests;

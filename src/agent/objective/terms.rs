@@ -1,0 +1,113 @@
+//! The loss of each token, and what is measured beside it.
+
+use crate::agent::{Importance, LossSettings, Ratio};
+use crate::device_kernels::segment_sums;
+use crate::hlo::Tensor;
+
+/// The loss, the tokens' summed weight, and the weighted sums of the rest of [`Statistics`].
+pub(super) const SUMS: usize = 8;
+
+/// What a step measured, over the tokens that it trained on.
+pub(in crate::agent) struct Statistics {
+    pub(in crate::agent) loss: f32,
+    pub(in crate::agent) entropy: f32,
+    pub(in crate::agent) mismatch: f32,
+    pub(in crate::agent) capped_share: f32,
+    pub(in crate::agent) clip_share: f32,
+    pub(in crate::agent) kl: f32,
+    pub(in crate::agent) value_loss: f32,
+}
+
+impl Statistics {
+    pub(in crate::agent) fn new(sums: &[f32]) -> Self {
+        let [loss, weight, rest @ ..]: [f32; SUMS] = sums.try_into().expect("the step's sums");
+        let [entropy, mismatch, capped_share, clip_share, kl, value_loss] =
+            rest.map(|it| it / weight);
+        Self { loss, entropy, mismatch, capped_share, clip_share, kl, value_loss }
+    }
+}
+
+/// What is known at each position of packed rows. The first four are log-probabilities of its target.
+#[derive(Clone, Copy)]
+pub(super) struct Tokens<'g> {
+    pub(super) now: Tensor<'g>,
+    /// When the step began.
+    pub(super) old: Tensor<'g>,
+    pub(super) sampled: Tensor<'g>,
+    pub(super) reference: Option<Tensor<'g>>,
+    pub(super) entropy: Tensor<'g>,
+    pub(super) advantage: Tensor<'g>,
+    /// The value head's estimate minus its target.
+    pub(super) value_error: Option<Tensor<'g>>,
+    /// 1 where the target was sampled.
+    pub(super) mask: Tensor<'g>,
+    pub(super) segments: Tensor<'g>,
+    pub(super) positions: Tensor<'g>,
+}
+
+impl<'g> Tokens<'g> {
+    /// The terms of [`SUMS`], before their weights.
+    pub(super) fn terms(self, loss: &LossSettings) -> [Tensor<'g>; SUMS] {
+        let (method, zero) = (loss.method(), self.now.full_like(0.0));
+        let ratio = self.ratio(method.ratio);
+        let [low, high] = [1.0 - method.clip[0], 1.0 + method.clip[1]].map(|it| ratio.constant(it));
+        let [free, clipped] =
+            [ratio, ratio.minimum(high).maximum(low)].map(|it| it * self.advantage);
+        let (drift, (weight, is_within)) = (self.old - self.sampled, self.importance(loss));
+        let mut total = -(weight * free.minimum(clipped));
+
+        let kl = self.reference.map(|reference| {
+            let distance = (reference - self.now) * self.mask;
+            distance.exp() - distance - 1.0
+        });
+        let value_loss = self.value_error.map(|error| error * error * 0.5);
+        for (term, factor) in [
+            (Some(self.entropy), -loss.entropy_bonus),
+            (kl, loss.kl),
+            (value_loss, loss.value_weight),
+        ] {
+            total = term.filter(|_| factor != 0.0).map_or(total, |term| total + term * factor);
+        }
+        let unless = |holds: Tensor<'g>| holds.select(zero, zero + 1.0);
+        [
+            total,
+            zero + 1.0,
+            self.entropy,
+            drift.maximum(-drift),
+            unless(is_within),
+            unless(free.at_most(clipped)),
+            kl.unwrap_or(zero),
+            value_loss.unwrap_or(zero),
+        ]
+    }
+
+    fn ratio(self, over: Ratio) -> Tensor<'g> {
+        // Masked, since no weight of zero could cancel an overflow.
+        let log_ratio = (self.now - self.old) * self.mask;
+        if over == Ratio::Token {
+            return log_ratio.exp();
+        }
+        let [sum, count] =
+            [log_ratio, self.mask].map(|it| segment_sums(it, self.segments, self.positions));
+        (sum / (count + 1e-9)).exp()
+    }
+
+    /// Each token's weight, which has no gradient, and whether it lay within the bounds.
+    fn importance(self, loss: &LossSettings) -> (Tensor<'g>, Tensor<'g>) {
+        let drift = self.old - self.sampled;
+        let [floor, cap] =
+            [loss.importance_floor, loss.importance_cap].map(|it| drift.constant(it.ln()));
+        let (capped, is_below) = (drift.minimum(cap).exp(), drift.at_most(cap));
+        match loss.importance {
+            Importance::Truncated => (capped, is_below),
+            Importance::Masked => {
+                let is_within = is_below & floor.at_most(drift);
+                (is_within.select(capped, drift.constant(0.0)), is_within)
+            }
+            Importance::None => (drift.constant(1.0), cap.equals(cap)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

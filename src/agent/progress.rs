@@ -1,0 +1,118 @@
+//! The recipe's part of a checkpoint, and what a resumed run must not have changed.
+
+use serde::{Deserialize, Serialize};
+
+use super::dataset::{self, Dataset};
+use super::ledger::Ledger;
+use super::trajectory::Trajectory;
+use super::{HeldOutMetrics, Settings};
+use crate::error::{Result, ensure};
+use crate::model::Architecture;
+use crate::model::pretrained::Source;
+use crate::pjrt::as_bytes;
+use crate::run::{Checkpoint, Pinned};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Progress {
+    pub(super) restart: u32,
+    /// The ledger numbers prompts in an order that these two decide. With a prompt's number, the
+    /// seed also gives all the random numbers of its episodes.
+    seed: u64,
+    prompts_crc32c: u32,
+    pub(super) ledger: Ledger,
+    pub(super) held_out: Vec<HeldOutMetrics>,
+    #[serde(default = "plain_model")]
+    pinned: Pinned,
+    /// Where the groups that wait to be trained on begin in the log.
+    #[serde(default)]
+    pub(super) log_position: Option<u64>,
+    /// Of the settings that those were played under.
+    #[serde(default)]
+    play_crc32c: u32,
+}
+
+impl Progress {
+    /// That of `checkpoint` if the run may go on from it, or else that of a new run.
+    pub(super) fn open(
+        settings: &Settings,
+        pinned: &Pinned,
+        dataset: &Dataset,
+        checkpoint: Option<&Checkpoint>,
+    ) -> Result<Self> {
+        let new = Self {
+            restart: 0,
+            seed: settings.seed,
+            prompts_crc32c: dataset.fingerprint(),
+            ledger: Ledger::default(),
+            held_out: Vec::new(),
+            pinned: (pinned.clone().with("task", settings.task()))
+                .with("data.system", &settings.data.system),
+            log_position: None,
+            play_crc32c: play(settings).crc32c(&play(&Settings::default())),
+        };
+        let Some(checkpoint) = checkpoint else { return Ok(new) };
+        let saved: Self = checkpoint.progress()?;
+        ensure!(
+            saved.seed == new.seed,
+            "seed was {} in the run to resume, and decides the order of its prompts",
+            saved.seed
+        );
+        new.pinned.check(&saved.pinned)?;
+        ensure!(
+            saved.prompts_crc32c == new.prompts_crc32c,
+            "the prompts differ from those of the run to resume: restore data.train, the other settings \
+             under data, and own.prompts, or start a new run with model = {:?}",
+            checkpoint.path
+        );
+        let log_position = saved.log_position.filter(|_| saved.play_crc32c == new.play_crc32c);
+        let Self { restart, ledger, held_out, .. } = saved;
+        Ok(Self { restart, ledger, held_out, log_position, ..new })
+    }
+}
+
+/// What decides how a group is played and scored.
+fn play(settings: &Settings) -> Pinned {
+    (Pinned::default().with("sampling", &settings.sampling))
+        .with("batch.group_size", settings.batch.group_size)
+        .with("batch.buckets", &settings.batch.buckets)
+        .with("environment", &settings.environment)
+        .with("data.reward", settings.data.reward)
+        .with("lookup", &settings.lookup)
+        .with("own", &settings.own)
+        .with("actors.command", &settings.actors.command)
+}
+
+/// What decides the weights that reinforcement learning starts from, and their shapes.
+pub(super) fn pin(
+    settings: &Settings,
+    architecture: &Architecture,
+    model: Option<&Source>,
+    demonstrations: &[Trajectory],
+) -> Result<Pinned> {
+    let mut pinned = plain_model().with("from_scratch", settings.from_scratch);
+    if let Some(lora) = &architecture.lora {
+        pinned = pinned.with("lora", lora);
+    }
+    if architecture.has_value_head {
+        pinned = pinned.with(VALUE_HEAD, true);
+    }
+    if !demonstrations.is_empty() {
+        let crc = dataset::fingerprint(demonstrations.iter().map(|it| as_bytes(&it.tokens)));
+        let super::WarmStartSettings { steps, batch, learning_rate, .. } = settings.warm_start;
+        pinned = (pinned.with_content("warm_start.data", Some(crc)))
+            .with("warm_start.steps", steps)
+            .with("warm_start.batch", batch)
+            .with("warm_start.learning_rate", learning_rate);
+    }
+    pinned.with_model(model.filter(|_| !settings.from_scratch))
+}
+
+const VALUE_HEAD: &str = "the use of a value head (loss.preset or loss.advantage)";
+
+/// All that a checkpoint without pinned settings can have been.
+fn plain_model() -> Pinned {
+    Pinned::default()
+        .with("lora.rank", 0)
+        .with(VALUE_HEAD, false)
+        .with_content("warm_start.data", None)
+}

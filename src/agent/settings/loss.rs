@@ -1,0 +1,198 @@
+//! The loss's settings, and what each preset makes of those that are not given.
+
+use crate::error::{Result, ensure};
+use crate::run::{check_ranges, choice, section};
+
+section! {
+    /// The loss. What is `None` comes from the preset.
+    LossSettings {
+        /// A published method, as values for the settings below.
+        preset: Preset = Preset::default(),
+        /// What a token is credited with.
+        advantage: Option<Advantage> = None,
+        /// What counts equally.
+        average: Option<Average> = None,
+        /// The divisor of [`Average::Fixed`]. Zero is `sampling.max_new_tokens`.
+        fixed_length: usize = 0,
+        /// What the policy's ratio is taken over.
+        ratio: Option<Ratio> = None,
+        /// How far the ratio may fall below 1 before it gives no gradient.
+        clip_low: Option<f64> = None,
+        /// And how far it may rise.
+        clip_high: Option<f64> = None,
+        /// Updates of the weights on each batch. The clip can bind only from the second on.
+        updates: Option<usize> = None,
+        /// Whether groups of equal reward are dropped, and the batch is refilled.
+        dynamic_sampling: Option<bool> = None,
+        /// The weight of the divergence from the model that training began with.
+        kl: f64 = 0.0,
+        /// The weight of the entropy bonus.
+        entropy_bonus: f64 = 0.0,
+        /// How episodes from older weights are corrected for.
+        importance: Importance = Importance::default(),
+        /// The cap on a token's weight, which is its probability now over that when sampled.
+        importance_cap: f64 = 2.0,
+        /// The least weight that [`Importance::Masked`] keeps.
+        importance_floor: f64 = 0.5,
+        /// GAE's discount for each sampled token.
+        gamma: f64 = 1.0,
+        /// GAE's decay.
+        lambda: f64 = 0.95,
+        /// The weight of half the value head's squared error.
+        value_weight: f64 = 0.5,
+    }
+}
+
+choice! {
+    /// A published method.
+    Preset {
+        /// Normalised advantages, averaged over episodes.
+        Grpo,
+        /// Neither rewards nor lengths are normalised.
+        DrGrpo,
+        /// The baseline is the mean of the group's other episodes.
+        Rloo,
+        /// Dynamic sampling, a higher upper clip, and an average over tokens.
+        Dapo,
+        /// One ratio for each episode, with a narrow clip.
+        Gspo,
+        /// A value head, and GAE.
+        Ppo,
+    }
+}
+
+choice! {
+    /// What a token is credited with.
+    Advantage {
+        /// `(reward - mean) / (sample standard deviation + 1e-6)` over its group.
+        Normalized,
+        /// `reward - mean`.
+        Centered,
+        /// The reward minus the mean of the others.
+        LeaveOneOut,
+        /// The generalised estimate from a value head, whitened over the step.
+        Gae,
+    }
+}
+
+choice! {
+    /// What counts equally in the loss.
+    Average {
+        /// Each episode.
+        Sequences,
+        /// Each sampled token.
+        Tokens,
+        /// Each sampled token, over the number of episodes times `loss.fixed_length`.
+        Fixed,
+    }
+}
+
+choice! {
+    /// What the ratio of the policy to that at the step's start is taken over.
+    Ratio {
+        /// Each token.
+        Token,
+        /// Each episode: the geometric mean over its sampled tokens.
+        Sequence,
+    }
+}
+
+choice! {
+    /// A token's weight, from its probability at the step's start over that when it was sampled.
+    Importance {
+        /// That quotient, up to the cap.
+        Truncated,
+        /// That quotient between the floor and the cap, and zero outside.
+        Masked,
+        /// Always 1.
+        None,
+    }
+}
+
+/// The settings that a preset has a say in, all decided.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::agent) struct Method {
+    pub(in crate::agent) advantage: Advantage,
+    pub(in crate::agent) average: Average,
+    pub(in crate::agent) ratio: Ratio,
+    pub(in crate::agent) clip: [f64; 2],
+    pub(in crate::agent) updates: usize,
+    pub(in crate::agent) dynamic_sampling: bool,
+}
+
+impl Preset {
+    fn method(self) -> Method {
+        let grpo = Method {
+            advantage: Advantage::Normalized,
+            average: Average::Sequences,
+            ratio: Ratio::Token,
+            clip: [0.2, 0.2],
+            updates: 1,
+            dynamic_sampling: false,
+        };
+        let (fixed, tokens) = (
+            Method { average: Average::Fixed, ..grpo },
+            Method { average: Average::Tokens, updates: 2, ..grpo },
+        );
+        match self {
+            Self::Grpo => grpo,
+            Self::DrGrpo => Method { advantage: Advantage::Centered, ..fixed },
+            Self::Rloo => Method { advantage: Advantage::LeaveOneOut, ..fixed },
+            Self::Dapo => Method { clip: [0.2, 0.28], dynamic_sampling: true, ..tokens },
+            Self::Gspo => Method { ratio: Ratio::Sequence, clip: [3e-4, 4e-4], updates: 2, ..grpo },
+            Self::Ppo => Method { advantage: Advantage::Gae, ..tokens },
+        }
+    }
+}
+
+impl Method {
+    pub(in crate::agent) fn has_value_head(&self) -> bool {
+        self.advantage == Advantage::Gae
+    }
+
+    /// Without a value head, an episode needs another to be compared with.
+    pub(in crate::agent) fn least_episodes(&self) -> usize {
+        if self.has_value_head() { 1 } else { 2 }
+    }
+}
+
+impl LossSettings {
+    pub(in crate::agent) fn method(&self) -> Method {
+        let preset = self.preset.method();
+        Method {
+            advantage: self.advantage.unwrap_or(preset.advantage),
+            average: self.average.unwrap_or(preset.average),
+            ratio: self.ratio.unwrap_or(preset.ratio),
+            clip: [
+                self.clip_low.unwrap_or(preset.clip[0]),
+                self.clip_high.unwrap_or(preset.clip[1]),
+            ],
+            updates: self.updates.unwrap_or(preset.updates),
+            dynamic_sampling: self.dynamic_sampling.unwrap_or(preset.dynamic_sampling),
+        }
+    }
+
+    pub(super) fn check(&self, group_size: usize) -> Result<()> {
+        let method = self.method();
+        check_ranges(&[
+            ("batch.group_size", group_size, method.least_episodes(), 1 << 12),
+            ("loss.updates", method.updates, 1, 256),
+            ("loss.fixed_length", self.fixed_length, 0, 1 << 24),
+        ])?;
+        ensure!(
+            group_size > 1 || !method.dynamic_sampling,
+            "loss.dynamic_sampling would drop every group of batch.group_size = 1"
+        );
+        check_ranges(&[
+            ("loss.clip_low", method.clip[0], 0.0, 1.0),
+            ("loss.clip_high", method.clip[1], 0.0, 1e3),
+            ("loss.kl", self.kl, 0.0, 1e3),
+            ("loss.entropy_bonus", self.entropy_bonus, 0.0, 1e3),
+            ("loss.importance_cap", self.importance_cap, 1.0, 1e9),
+            ("loss.importance_floor", self.importance_floor, 0.0, 1.0),
+            ("loss.gamma", self.gamma, 0.0, 1.0),
+            ("loss.lambda", self.lambda, 0.0, 1.0),
+            ("loss.value_weight", self.value_weight, 0.0, 1e3),
+        ])
+    }
+}

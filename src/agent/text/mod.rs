@@ -1,0 +1,47 @@
+//! The tasks in text: chats with an environment, and demonstrations of them.
+
+mod answers;
+mod chat;
+mod dialogue;
+mod examples;
+mod program;
+mod protocol;
+mod reward;
+
+use std::path::Path;
+
+use self::answers::Answers;
+use self::chat::Chat;
+use self::dialogue::Dialogue;
+pub(super) use self::examples::{demonstrations, examples};
+use self::program::Program;
+use super::environment::Environment;
+use super::samples::Speller;
+use super::tasks::Counterpart;
+use super::{Settings, Task};
+use crate::error::{Result, ensure};
+use crate::model::Architecture;
+use crate::model::pretrained::Tokenizer;
+
+/// The counterpart of a task in text. `model` is the folder with the tokenizer.
+pub(super) fn open(
+    settings: &Settings,
+    architecture: &Architecture,
+    model: Option<&Path>,
+    given: Option<Box<dyn Environment>>,
+) -> Result<Box<dyn Counterpart>> {
+    let environment = match (settings.task(), given) {
+        (_, Some(given)) => given,
+        (Task::Answers, None) => Box::new(Answers::new(settings.data.reward)),
+        (_, None) => {
+            ensure!(!settings.environment.command.is_empty(), "set environment.command");
+            Box::new(Program::start(&settings.environment)?)
+        }
+    };
+    Ok(Box::new(Chat::new(environment, Dialogue::open(settings, architecture, model)?, settings)))
+}
+
+pub(super) fn speller(model: &Path) -> Option<Speller> {
+    let tokenizer = Tokenizer::open(model).ok()?;
+    Some(Box::new(move |tokens| tokenizer.spell(tokens).ok()))
+}

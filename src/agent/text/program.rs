@@ -1,0 +1,242 @@
+//! An environment that is a program of the user's, which is restarted when it fails.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::process::Command;
+use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel, sync_channel};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::protocol::{self, Line};
+use crate::agent::EnvironmentSettings;
+use crate::agent::environment::{Environment, Failure, Fault, Problem, Reply, Turn};
+use crate::error::{At, Error, ErrorKind, Result};
+use crate::os::Family;
+use crate::run::back_off;
+
+/// What a program that was late gets to put its things away.
+const CLOSING_TIME: Duration = Duration::from_secs(4);
+/// The most lines that wait to be read, and that one poll reads.
+const LINES: usize = 1024;
+
+/// One start of the program.
+struct Process {
+    family: Family,
+    input: Sender<String>,
+    output: Receiver<Line>,
+    /// Until it is ready: when it must be.
+    deadline: Option<Instant>,
+    /// Its episodes, and whether each waits for its reply.
+    episodes: BTreeMap<u64, bool>,
+    /// It was late once, so it gets no new episode, and ends with its last.
+    is_retired: bool,
+}
+
+pub(super) struct Program {
+    settings: EnvironmentSettings,
+    /// Only the last may not be retired.
+    processes: Vec<Process>,
+    restart_at: Option<Instant>,
+    /// Processes that have failed since an episode was last completed, and the latest cause.
+    failures: (u32, String),
+    /// Episodes whose process failed during the model's turn.
+    orphans: BTreeMap<u64, Failure>,
+    replies: VecDeque<(u64, Reply)>,
+}
+
+impl Program {
+    /// Waits until the program is ready. If it never is, a restart would not help.
+    pub(super) fn start(settings: &EnvironmentSettings) -> Result<Self> {
+        let (mut process, mut replies) = (Process::spawn(settings)?, VecDeque::new());
+        while process.deadline.is_some() {
+            if let Err(failure) = process.listen(&mut replies) {
+                return Err(Error::invalid(failure.cause).at("environment.command"));
+            }
+            thread::sleep(Duration::from_millis(2));
+        }
+        let (restart_at, failures, orphans) = Default::default();
+        let (settings, processes) = (settings.clone(), vec![process]);
+        Ok(Self { settings, processes, restart_at, failures, orphans, replies })
+    }
+
+    fn owner(&mut self, episode: u64) -> Option<&mut Process> {
+        self.processes.iter_mut().find(|process| process.episodes.contains_key(&episode))
+    }
+
+    fn plan_restart(&mut self, cause: &str) {
+        self.failures = (self.failures.0 + 1, cause.to_owned());
+        self.restart_at = Some(Instant::now() + back_off(self.failures.0));
+    }
+
+    fn look_after_processes(&mut self) -> Result<()> {
+        for at in (0..self.processes.len()).rev() {
+            let heard = self.processes[at].listen(&mut self.replies);
+            if self.replies.iter().any(|(_, reply)| reply.is_done) {
+                self.failures.0 = 0;
+            }
+            let Err(failure) = heard else { continue };
+            let Process { episodes, is_retired, .. } = self.processes.remove(at);
+            for (episode, is_waiting) in episodes {
+                self.orphans.insert(episode, failure.clone());
+                if is_waiting {
+                    self.fail(episode);
+                }
+            }
+            if !is_retired {
+                self.plan_restart(&failure.cause);
+            }
+        }
+        for process in self.processes.extract_if(.., |it| it.is_retired && it.episodes.is_empty()) {
+            process.family.retire(CLOSING_TIME);
+        }
+        if self.restart_at.take_if(|at| *at <= Instant::now()).is_some() {
+            let (count, cause) = &self.failures;
+            if *count > self.settings.restarts {
+                let message = format!(
+                    "the environment failed {count} times in a row, so environment.restarts is \
+                     used up; the last time {cause}"
+                );
+                return Err(Error::new(ErrorKind::Training, message));
+            }
+            self.processes.push(Process::spawn(&self.settings)?);
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, episode: u64) {
+        let failure = self.orphans.remove(&episode);
+        self.replies.push_back((episode, Reply { failure, ..Reply::new() }));
+    }
+}
+
+impl Environment for Program {
+    fn reset(&mut self, episode: u64, problem: Problem<'_>) {
+        let process = self.processes.last_mut().expect("it is asked only while it is ready");
+        process.ask(episode, protocol::reset(episode, problem));
+    }
+
+    fn step(&mut self, episode: u64, turn: Turn<'_>) {
+        match self.owner(episode) {
+            Some(process) => process.ask(episode, protocol::step(episode, turn)),
+            None => self.fail(episode),
+        }
+    }
+
+    fn poll(&mut self) -> Result<Option<(u64, Reply)>> {
+        if self.replies.is_empty() {
+            self.look_after_processes()?;
+        }
+        Ok(self.replies.pop_front())
+    }
+
+    fn close(&mut self, episode: u64, timed_out: bool) {
+        self.orphans.remove(&episode);
+        let Some(process) = self.owner(episode) else { return };
+        process.episodes.remove(&episode);
+        let _ = process.input.send(protocol::close(episode));
+        // A thread of it may be stuck for good. Its other episodes may still end well.
+        if !timed_out {
+            self.failures.0 = 0;
+        } else if !std::mem::replace(&mut process.is_retired, true) {
+            self.plan_restart("it did not reply within environment.timeout_seconds");
+        }
+    }
+
+    fn is_ready(&self) -> bool {
+        self.processes.last().is_some_and(|it| it.deadline.is_none() && !it.is_retired)
+    }
+}
+
+impl Process {
+    fn spawn(settings: &EnvironmentSettings) -> Result<Self> {
+        let (program, arguments) = settings.command.split_first().expect("a command");
+        let ((stdin, mut requests), (answers, stdout)) = (io::pipe()?, io::pipe()?);
+        let mut command = Command::new(program);
+        command.args(arguments).stdin(stdin).stdout(stdout);
+        if !settings.folder.as_os_str().is_empty() {
+            command.current_dir(&settings.folder);
+        }
+        let family = Family::spawn_bound(&mut command).at(program).at("environment.command")?;
+
+        // A thread for each direction, so that neither a full pipe nor a silent one holds up the model.
+        let ((input, unsent), (read, output)) = (channel::<String>(), sync_channel(LINES));
+        thread::Builder::new().name("to environment".into()).spawn(move || {
+            unsent.into_iter().try_for_each(|line| requests.write_all((line + "\n").as_bytes()))
+        })?;
+        thread::Builder::new().name("from environment".into()).spawn(move || {
+            let (mut answers, mut line) = (BufReader::new(answers), Vec::new());
+            while let Ok(1..) =
+                answers.by_ref().take(protocol::MAX_LINE_BYTES).read_until(b'\n', &mut line)
+            {
+                if !line.trim_ascii().is_empty() && read.send(protocol::parse(&line)).is_err() {
+                    return;
+                }
+                line.clear();
+            }
+        })?;
+        let deadline = Some(Instant::now() + Duration::from_secs_f64(settings.start_seconds));
+        Ok(Self { family, input, output, deadline, episodes: BTreeMap::new(), is_retired: false })
+    }
+
+    fn ask(&mut self, episode: u64, line: String) {
+        self.episodes.insert(episode, true);
+        // A process that is gone is noticed by its output.
+        let _ = self.input.send(line);
+    }
+
+    /// Takes in what it has printed. After a failure it is of no more use.
+    fn listen(&mut self, replies: &mut VecDeque<(u64, Reply)>) -> Result<(), Failure> {
+        let garbled = |cause: &str| Err(Failure::new(Fault::Garbled, cause));
+        for _ in 0..LINES {
+            match (self.output.try_recv(), self.deadline) {
+                (Ok(Line::Ready(protocol::VERSION)), Some(_)) => self.deadline = None,
+                (Ok(Line::Ready(other)), Some(_)) => {
+                    let own = protocol::VERSION;
+                    return garbled(&format!("it speaks version {other}, and this keepfed {own}"));
+                }
+                // Libraries print banners as they load.
+                (Ok(Line::Other(text)), Some(_)) => drop(writeln!(io::stderr(), "{text}")),
+                (Ok(Line::Other(text)), None) => {
+                    return garbled(&format!("it printed a line that is no reply: {text}"));
+                }
+                (Ok(Line::Ready(_)), None) => return garbled("it was ready twice"),
+                (Ok(Line::Reply(episode, reply)), _) => match self.episodes.remove(&episode) {
+                    Some(true) => {
+                        let goes_on = !reply.is_done && reply.failure.is_none();
+                        self.episodes.extend(goes_on.then_some((episode, false)));
+                        replies.push_back((episode, reply));
+                    }
+                    Some(false) => {
+                        self.episodes.insert(episode, false);
+                        return garbled("it replied twice to one request");
+                    }
+                    // It is late, and its episode has been closed.
+                    None => {}
+                },
+                (Err(TryRecvError::Disconnected), _) => return Err(self.ending()),
+                (Err(TryRecvError::Empty), _) => break,
+            }
+        }
+        if self.family.has_ended() {
+            // A child of its own may hold the pipe open.
+            self.family.kill();
+        }
+        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            let cause =
+                r#"it did not print {"ready": 1}, and flush, within environment.start_seconds"#;
+            return Err(Failure::new(Fault::Timeout, cause));
+        }
+        Ok(())
+    }
+
+    fn ending(&mut self) -> Failure {
+        // An interpreter closes its output a little before it ends, and its status tells why.
+        let patience = Instant::now() + Duration::from_millis(200);
+        while !self.family.has_ended() && Instant::now() < patience {
+            thread::sleep(Duration::from_millis(1));
+        }
+        let status = self.family.end().map_or("an unknown status".into(), |it| it.to_string());
+        let when = if self.deadline.is_some() { r#" before it printed {"ready": 1}"# } else { "" };
+        Failure::new(Fault::Crashed, &format!("it ended with {status}{when}"))
+    }
+}

@@ -1,0 +1,147 @@
+//! LoRA: a pair of thin matrices beside each chosen matrix of a frozen model, in PEFT's layout.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::error::{At, Error, ErrorKind, Result, ensure};
+use crate::files;
+use crate::shard::{Parameter, Spec, TP};
+
+pub(crate) const CONFIG: &str = "adapter_config.json";
+/// What PEFT puts before the name of each tensor.
+pub(super) const PREFIX: &str = "base_model.model.";
+const MATRICES: [&str; 7] =
+    ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"];
+
+/// A low-rank adapter. A matrix `W` acts as `W + alpha / rank × B A`, and only `A` and `B` are trained.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Lora {
+    /// Zero is no adapter.
+    pub rank: usize,
+    /// The scale, times the rank.
+    pub alpha: f64,
+    /// The matrices of each layer that get one.
+    pub targets: Vec<String>,
+}
+
+impl Default for Lora {
+    fn default() -> Self {
+        Self { rank: 0, alpha: 32.0, targets: MATRICES.map(String::from).into() }
+    }
+}
+
+impl Lora {
+    /// The same adapter with its targets in one order, if it is sound.
+    pub(crate) fn checked(&self) -> Result<Self> {
+        let Self { rank, alpha, targets } = self;
+        ensure!(*rank <= 4096, "lora.rank is {rank}: it must be 0 to 4096");
+        ensure!(*alpha > 0.0 && *alpha < 1e9, "lora.alpha is {alpha}: it must be above 0");
+        let choices = MATRICES.join(", ");
+        ensure!(!targets.is_empty(), "lora.targets is empty: choose from {choices}");
+        for target in targets {
+            ensure!(MATRICES.contains(&&**target), "lora.targets has `{target}`: use {choices}");
+        }
+        let targets = MATRICES.into_iter().map(String::from).filter(|it| targets.contains(it));
+        Ok(Self { targets: targets.collect(), ..*self })
+    }
+
+    pub(crate) fn scale(&self) -> f64 {
+        self.alpha / self.rank as f64
+    }
+
+    /// `A` and `B` for `matrix`, if it is a target. Each is split where `tp` splits the matrix.
+    pub(crate) fn pair(&self, matrix: &Parameter) -> Option<[Parameter; 2]> {
+        let module = matrix.name.strip_suffix(".weight")?;
+        self.targets.iter().find(|&target| module.rsplit('.').next() == Some(target))?;
+        let [layers, outputs, inputs] = matrix.dims[..].try_into().ok()?;
+        let axes = |dim| -> &[&str] { if matrix.spec.axes(dim) == [TP] { &[TP] } else { &[] } };
+        let half = |half: &str, dims: [usize; 3], spec| Parameter {
+            name: format!("{PREFIX}{module}.lora_{half}.weight"),
+            dims: dims.into(),
+            spec,
+        };
+        Some([
+            half("A", [layers, self.rank, inputs], Spec::new(&[&[], &[], axes(2)])),
+            half("B", [layers, outputs, self.rank], Spec::new(&[&[], axes(1)])),
+        ])
+    }
+
+    /// The adapter in `folder` and the name of its model, if the folder holds one.
+    pub(super) fn read(folder: &Path) -> Result<Option<(Self, String)>> {
+        let path = folder.join(CONFIG);
+        if !path.is_file() {
+            return Ok(None);
+        }
+        Self::from_config(&files::read_json(&path)?).map(Some).at(path.display())
+    }
+
+    /// The text of PEFT's settings, for this adapter on the model `base`.
+    pub(crate) fn config(&self, base: &str) -> String {
+        let is_folder = Path::new(base).is_absolute();
+        let (name, revision) = base.split_once('@').filter(|_| !is_folder).unzip();
+        // PEFT declares an integer, and takes any number.
+        let alpha =
+            if self.alpha.fract() == 0.0 { json!(self.alpha as u64) } else { json!(self.alpha) };
+        let config = json!({
+            "peft_type": "LORA",
+            "task_type": "CAUSAL_LM",
+            "base_model_name_or_path": name.unwrap_or(base),
+            "revision": revision,
+            "r": self.rank,
+            "lora_alpha": alpha,
+            "lora_dropout": 0.0,
+            "bias": "none",
+            "target_modules": self.targets,
+            "inference_mode": true,
+        });
+        format!("{config:#}\n")
+    }
+
+    fn from_config(config: &Value) -> Result<(Self, String)> {
+        let refuse = |key: &str| {
+            let message = format!("its {key} is {}, and keepfed runs plain LoRA", config[key]);
+            Err(Error::new(ErrorKind::Unsupported, format!("unsupported adapter: {message}")))
+        };
+        if config["peft_type"] != "LORA" {
+            return refuse("peft_type");
+        }
+        let unset = [Value::Null, json!(false), json!({}), json!([]), json!("none")];
+        for key in "use_dora fan_in_fan_out bias lora_bias rank_pattern alpha_pattern \
+            layers_to_transform layer_replication modules_to_save alora_invocation_tokens"
+            .split(' ')
+        {
+            if !unset.contains(&config[key]) {
+                return refuse(key);
+            }
+        }
+        let targets = match &config["target_modules"] {
+            all if all == "all-linear" => Self::default().targets,
+            list => match Vec::<&str>::deserialize(list) {
+                // PEFT may name each layer's. One that lacks its tensors is refused on loading.
+                Ok(all) => {
+                    all.iter().flat_map(|it| it.rsplit('.').next()).map(Into::into).collect()
+                }
+                Err(_) => return refuse("target_modules"),
+            },
+        };
+        let (Some(rank @ 1..), Some(mut alpha), Some(name)) = (
+            config["r"].as_u64(),
+            config["lora_alpha"].as_f64(),
+            config["base_model_name_or_path"].as_str(),
+        ) else {
+            return Err(Error::invalid("it needs r, lora_alpha and base_model_name_or_path"));
+        };
+        if config["use_rslora"] == true {
+            alpha *= (rank as f64).sqrt();
+        }
+        let base = match config["revision"].as_str() {
+            Some(revision) if !Path::new(name).is_dir() => format!("{name}@{revision}"),
+            _ => name.to_owned(),
+        };
+        Ok((Self { rank: rank as usize, alpha, targets }.checked()?, base))
+    }
+}

@@ -1,0 +1,72 @@
+//! The link between hosts, over a Valkey or Redis server. `docs/hosts.md` has the keys.
+//!
+//! The server is only a meeting place. Each side keeps what it has sent until the other has taken
+//! it, so a server that restarts empty loses nothing.
+
+mod address;
+#[cfg_attr(not(feature = "valkey"), path = "no_client.rs")]
+mod client;
+mod depot;
+mod exchange;
+mod fetcher;
+mod hub;
+mod join;
+mod messages;
+mod parcel;
+mod relay;
+mod server;
+mod spool;
+mod store;
+#[cfg(all(test, feature = "cli"))]
+pub(crate) mod tests;
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub(super) use address::PASSWORD_VARIABLE;
+pub use address::{ServerUrl, hide_passwords};
+pub(crate) use depot::Offer;
+pub(super) use hub::Hub;
+pub use join::{Contribution, JoinHost, JoinSettings, Role, join};
+pub(super) use messages::{decode, encode};
+pub(super) use server::Server;
+pub(super) use store::Store;
+
+use super::{check_ranges, section};
+use crate::error::{At, Result};
+
+section! {
+    /// Workers on other hosts.
+    RemoteSettings {
+        /// The server, with the run's name after a `#`. Empty keeps the run on this host.
+        url: ServerUrl = ServerUrl::default(),
+        /// A host that is silent for this long has its work given to others.
+        timeout_seconds: f64 = 10.0,
+        /// Weights and files up to this size travel through the server.
+        inline_megabytes: usize = 1024,
+        /// Where larger ones go. Every host must see it.
+        shared_folder: PathBuf = PathBuf::new(),
+    }
+}
+
+impl RemoteSettings {
+    pub(crate) fn is_on(&self) -> bool {
+        !self.url.is_empty()
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        self.url.parts().at("remote.url")?;
+        check_ranges(&[("remote.timeout_seconds", self.timeout_seconds, 0.5, 1e6)])?;
+        check_ranges(&[("remote.inline_megabytes", self.inline_megabytes, 0, 1 << 20)])
+    }
+}
+
+/// A number that no other process will draw.
+pub(crate) fn unique() -> u64 {
+    RandomState::new().hash_one(std::time::SystemTime::now())
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

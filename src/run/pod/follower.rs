@@ -1,0 +1,134 @@
+//! A process of a pod other than the first. It knows no recipe, only programs and their rows.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::{Order, PULSE, Pod, PodSettings};
+use crate::error::{Error, Result, ensure};
+use crate::model::feed::StepProgram;
+use crate::model::step::State;
+use crate::run::checkpoint::{self, Checkpoint};
+use crate::run::link::decode;
+use crate::run::{DOZE, Learner, RemoteSettings};
+use crate::shard::Parameter;
+
+impl Pod {
+    /// Waits for process 0, and returns the checkpoint that this goes on from.
+    pub(crate) fn join(
+        (settings, remote, folder): (&PodSettings, &RemoteSettings, &Path),
+        mut note: impl FnMut(&str),
+    ) -> Result<(Self, Option<Checkpoint>)> {
+        ensure!(settings.process > 0, "pod.process = 0 leads, and does not follow");
+        let (store, mut joined) = (settings.store(remote)?, None::<Self>);
+        note("waiting for process 0 of the pod");
+        loop {
+            // A leader that was killed while it waited leaves its number behind for a while.
+            if let Some(start) = store.shown("start")?
+                && joined.as_ref().is_none_or(|pod| pod.0.start != start)
+            {
+                joined = Some(Self::new(Arc::clone(&store), start, settings, folder)?);
+            }
+            let Some(pod) = &joined else {
+                std::thread::sleep(PULSE / 5);
+                continue;
+            };
+            let first = store.get(&pod.name(0, settings.process), PULSE)?;
+            if first.is_some_and(|it| decode::<Order>(&it).is_some())
+                && let Order::Start { checkpoint } = pod.next_order()?.0
+            {
+                let path = |name: String| {
+                    folder
+                        .join(checkpoint::FOLDER)
+                        .join(Path::new(&name).file_name().unwrap_or_default())
+                };
+                return Ok((
+                    pod.clone(),
+                    checkpoint.map(|(name, step)| Checkpoint { path: path(name), step }),
+                ));
+            }
+        }
+    }
+
+    pub(super) fn next_order(&self) -> Result<(Order, Vec<u8>)> {
+        self.take(&self.name(self.0.orders.fetch_add(1, Relaxed), self.0.settings.process), 0)
+    }
+
+    /// Runs the leader's steps on `state` until it ends the run, and returns the last version.
+    /// `compile` gives the programs that it may ask for.
+    ///
+    /// A pre-empted pod is `interrupted` everywhere, and this process stays until the leader has saved.
+    pub(crate) fn follow(
+        &self,
+        state: State,
+        parameters: &[Parameter],
+        interrupted: &dyn Fn() -> bool,
+        compile: impl FnOnce() -> Result<Vec<Arc<StepProgram>>>,
+    ) -> Result<u64> {
+        let pod = self.clone();
+        let mut learner = Learner::publishing(state, move |version, weights| {
+            pod.write_shards(version, weights)?;
+            pod.reply(format!("made-{version}"), &())
+        })?;
+        let (programs, mut snapshot) = (compile()?, None::<State>);
+        let draft = &self.0.folder.join(checkpoint::FOLDER).join(checkpoint::UNFINISHED);
+        std::thread::scope(|scope| {
+            loop {
+                interrupted();
+                let name = self.name(self.0.orders.load(Relaxed), self.0.settings.process);
+                // A step that fails must end this process, though the leader then sends no more.
+                while !learner.is_idle()
+                    && self.0.store.get(&name, DOZE)?.is_none()
+                    && self.is_alive(0)?
+                {
+                    collect(&mut learner, &mut snapshot, 0)?;
+                }
+                collect(&mut learner, &mut snapshot, 0)?;
+                match self.next_order()? {
+                    (Order::Step { version, program, snapshot }, rows) => {
+                        let (own, program) = (
+                            learner.submitted(),
+                            programs.iter().find(|it| it.fingerprint == program),
+                        );
+                        ensure!(
+                            own == version,
+                            "process 0 of the pod is at version {version}, and this one at {own}"
+                        );
+                        let differs = "process 0 of the pod runs another program: give all the same settings and release";
+                        learner.queue(
+                            program.ok_or(Error::invalid(differs))?.upload_cut(&rows)?,
+                            snapshot,
+                        );
+                    }
+                    (Order::Save { version }, _) => {
+                        collect(&mut learner, &mut snapshot, version)?;
+                        let state = snapshot
+                            .take_if(|it| it.version == version)
+                            .unwrap_or_else(|| learner.snapshot());
+                        scope.spawn(move || {
+                            let saved = checkpoint::write_shards(draft, &state, parameters);
+                            let process = self.0.settings.process;
+                            let saved =
+                                saved.map_err(|error| format!("process {process}: {error}"));
+                            self.reply(format!("saved-{version}"), &saved)
+                        });
+                    }
+                    (Order::End | Order::Start { .. }, _) => return Ok(learner.submitted()),
+                }
+            }
+        })
+    }
+}
+
+/// Takes in the steps that have ended, and waits for those up to `version`.
+fn collect(learner: &mut Learner, snapshot: &mut Option<State>, version: u64) -> Result<()> {
+    loop {
+        let waits = learner.published() < version;
+        match learner.finished(if waits { DOZE } else { Duration::ZERO })? {
+            Some(step) => *snapshot = step.snapshot.or(snapshot.take()),
+            None if waits => {}
+            None => return Ok(()),
+        }
+    }
+}

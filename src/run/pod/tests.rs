@@ -1,0 +1,132 @@
+//! Four processes with the chips that the TPU compiler gives each host of a real slice. CPU devices
+//! hold their shards, and nothing that needs a collective runs.
+
+use std::process::Command;
+
+use super::*;
+use crate::DType;
+use crate::model::feed::StepProgram;
+use crate::model::step::State;
+use crate::model::{Architecture, packed};
+use crate::pjrt::{Target, as_bytes};
+use crate::run::checkpoint::write_shards;
+use crate::run::link::tests::server;
+use crate::shard::Spec;
+use crate::spmd::{Part, ShardMap};
+
+const SLICE: &str = "v5e:4x4";
+const MESH: &str = "data=2,fsdp=4,tp=2";
+const MODEL: &str = "tests/data/reference/untied";
+const ROLE: &str = "KEEPFED_TEST_POD";
+
+#[test]
+#[ignore = "needs a server and the TPU compiler"]
+fn outside_each_host_of_a_slice_gets_and_saves_only_its_own() {
+    if let Ok(role) = std::env::var(ROLE) {
+        let (process, url, folder): (usize, String, PathBuf) = serde_json::from_str(&role).unwrap();
+        return host(process, &url, &folder);
+    }
+    crate::pjrt::plugins::install("tpu", |_| {}).unwrap();
+    let (server, folder) = (server::Server::start(""), tempfile::tempdir().unwrap());
+    let hosts = [3, 0, 2, 1].map(|process| {
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command
+            .args(["--ignored", "outside_each_host_of_a_slice"])
+            .envs(crate::pjrt::compiler_variables());
+        command
+            .env(ROLE, serde_json::json!((process, server.url(), folder.path())).to_string())
+            .spawn()
+            .unwrap()
+    });
+    assert!(hosts.map(|mut host| host.wait().unwrap().success()) == [true; 4]);
+    let whole = DeviceSettings { mesh: MESH.into(), ..Default::default() }.open().unwrap();
+    let (state, parameters) = load(&whole);
+    fs::create_dir(folder.path().join("whole")).unwrap();
+    write_shards(&folder.path().join("whole"), &state, &parameters).unwrap();
+    let [together, alone] =
+        ["", "whole"].map(|it| fs::read(folder.path().join(it).join("model.safetensors")).unwrap());
+    assert!(together == alone);
+    let mut expected = vec![0; state.weights.bytes()];
+    state.weights.gather(&mut expected).unwrap();
+    assert!(fs::read(folder.path().join("published")).unwrap() == expected);
+}
+
+fn load(devices: &Devices) -> (State, Vec<crate::shard::Parameter>) {
+    let architecture = Architecture::read(Path::new(MODEL)).unwrap();
+    let parameters = architecture.parameters(devices.mesh()).unwrap().trained;
+    let weights = Weights::load(devices, &architecture, Path::new(MODEL)).unwrap();
+    (State::new(devices, &parameters, weights).unwrap(), parameters)
+}
+
+fn host(process: usize, url: &str, folder: &Path) {
+    let (settings, remote) = (
+        PodSettings { processes: 4, process, timeout_seconds: 20.0 },
+        RemoteSettings { url: url.into(), ..Default::default() },
+    );
+    let pod = match process {
+        0 => Pod::lead((&settings, &remote, folder), None, |_| {}).unwrap().unwrap(),
+        _ => Pod::join((&settings, &remote, folder), |_| {}).unwrap().0,
+    };
+    let (own, next) = (format!("topology/{process}"), (process + 1) % 4);
+    let found = pod.key_values().rehearse(
+        (&own, &[0, process as u8, 0]),
+        &format!("topology/{next}"),
+        60_000,
+    );
+    assert_eq!(found, [(); 2].map(|()| Ok(vec![0, next as u8, 0])));
+    // DEADLINE_EXCEEDED, and NOT_FOUND.
+    assert_eq!(pod.key_values().rehearse((&own, &[]), "absent", 10), [Err(4), Err(5)]);
+
+    let device = DeviceSettings { mesh: MESH.into(), ..Default::default() };
+    let (mesh, slice) = (device.model_mesh().unwrap(), Target::new(SLICE).unwrap());
+    let part = Part::new(&mesh, &slice.devices, |chip| chip.process() == process as i32).unwrap();
+    let held = part.held.clone();
+    assert_eq!(held.len(), 4);
+    let devices =
+        Devices::of_part(device.client(16).unwrap(), mesh.clone(), (0..4).collect(), part);
+    pod.introduce(&devices, &()).unwrap();
+
+    // Two buckets. Their programs are only told apart here, since none could run on a part.
+    let programs = [8, 16].map(|length| {
+        let (map, column) = (ShardMap::new(&mesh), packed::column(DType::U32, &[1, 8, length]));
+        map.output(map.input(&column).unwrap().total(), Spec::default());
+        StepProgram::new(&devices, &map.program(), (1, &[column]), None).unwrap()
+    });
+    for (version, bucket) in (0..).zip([1, 0, 1]) {
+        let row = |row: usize| vec![100 * version as u32 + row as u32; 8 << bucket];
+        if process == 0 {
+            let rows = as_bytes(&(0..8).flat_map(row).collect::<Vec<_>>()).to_vec();
+            pod.order_step(version, &programs[bucket].feed(&[[0.0; 3]], 1, vec![rows]), false)
+                .unwrap();
+            continue;
+        }
+        let (Order::Step { version: told, program, .. }, cut) = pod.next_order().unwrap() else {
+            panic!("a step")
+        };
+        assert_eq!((told, program), (version, programs[bucket].fingerprint));
+        // Row-major with `tp` last, so places 2n and 2n + 1 share row n.
+        let mut rows = Vec::from_iter(held.iter().map(|place| place / 2));
+        rows.dedup();
+        assert_eq!(&cut[16..], as_bytes(&rows.into_iter().flat_map(row).collect::<Vec<_>>()));
+        programs[bucket].upload_cut(&cut).unwrap();
+    }
+
+    let (state, parameters) = load(&devices);
+    let mut own_bytes = 0;
+    state
+        .weights
+        .visit(|_, run| {
+            own_bytes += run.len();
+            Ok(())
+        })
+        .unwrap();
+    assert!(own_bytes < state.weights.bytes() * 6 / 10);
+    write_shards(folder, &state, &parameters).unwrap();
+    if process > 0 {
+        pod.write_shards(3, &state.weights).unwrap();
+        return pod.reply("made-3", &()).unwrap();
+    }
+    let mut published = vec![0; state.weights.bytes()];
+    pod.gather(3, &state.weights, &mut published).unwrap();
+    fs::write(folder.join("published"), published).unwrap();
+}

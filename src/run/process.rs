@@ -1,0 +1,143 @@
+//! The learner's end of one worker process.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::Command;
+use std::sync::mpsc::{Receiver, channel};
+use std::time::{Duration, Instant};
+
+use super::Timeline;
+use super::worker::{Briefing, Notice};
+use crate::error::{At, Error, ErrorKind, Result};
+use crate::os::Family;
+use crate::ring::Writer;
+
+/// How long a dead worker's last words may take.
+const LAST_WORDS: Duration = Duration::from_millis(100);
+
+/// The most silence that one look adds. A longer gap is this process's own, as after Ctrl-Z.
+const LONGEST_LOOK: Duration = Duration::from_millis(500);
+
+/// Dropping it hangs up, whoever else has inherited an end.
+struct Link(UnixStream);
+
+/// A running worker.
+pub(super) struct Process {
+    pub(super) child: Family,
+    _link: Link,
+    pub(super) orders: Writer,
+    notices: Receiver<Notice>,
+    pub(super) born: Instant,
+    /// How long it had been silent, and when that was.
+    silence: (Duration, Instant),
+    /// Its count of compiles, once it is ready.
+    pub(super) compiles: Option<u64>,
+    failure: Option<String>,
+    /// Its row of the timeline, and how busy it last said that it was.
+    lane: (Timeline, String),
+    pub(super) busy: Option<f32>,
+}
+
+/// The command of a user's program and its arguments. No shell runs it.
+pub(crate) fn command_of(words: &[String]) -> Command {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    command
+}
+
+impl Process {
+    pub(super) fn spawn(
+        mut command: Command,
+        briefing: &Briefing<&serde_json::Value>,
+        orders: Writer,
+        lane: (Timeline, String),
+    ) -> Result<Self> {
+        let (link, other_end) = UnixStream::pair()?;
+        // The learner's standard output is for its results.
+        command.stdin(OwnedFd::from(other_end)).stdout(std::io::stderr());
+        command.env_remove(super::link::PASSWORD_VARIABLE);
+        let child = Family::spawn(&mut command).at(command.get_program().display())?;
+        drop(command);
+        let (output, mut link) = (link.try_clone()?, Link(link));
+        let (sender, notices) = channel();
+        std::thread::Builder::new().name(lane.1.clone()).spawn(move || {
+            let lines = BufReader::new(output).split(b'\n').map_while(Result::ok);
+            lines
+                .filter_map(|line| serde_json::from_slice(&line).ok())
+                .try_for_each(|notice| sender.send(notice))
+        })?;
+        // A worker that is already dead shows up in `death`.
+        let _ = link.0.write_all(format!("{}\n", serde_json::json!(briefing)).as_bytes());
+        let (compiles, failure, busy) = Default::default();
+        Ok(Self {
+            child,
+            _link: link,
+            orders,
+            notices,
+            born: Instant::now(),
+            silence: (Duration::ZERO, Instant::now()),
+            compiles,
+            failure,
+            lane,
+            busy,
+        })
+    }
+
+    /// Takes in the notices that come within `patience` of each other, and returns how many
+    /// compiles they tell of after the first.
+    pub(super) fn listen(&mut self, patience: Duration) -> Result<u64> {
+        let mut late = 0;
+        while let Ok(notice) = self.notices.recv_timeout(patience) {
+            self.silence = (Duration::ZERO, Instant::now());
+            match notice {
+                Notice::Ready(count) => {
+                    late += count.saturating_sub(self.compiles.replace(count).unwrap_or(count))
+                }
+                Notice::Spent(stretch) => {
+                    self.busy = Some(stretch.busy);
+                    self.lane.0.add(&self.lane.1, stretch);
+                }
+                Notice::Alive => {}
+                Notice::Failed(cause) => self.failure = Some(cause),
+                Notice::NotFinite(cause) => {
+                    let message =
+                        format!("{cause} with the newest weights; lower optimizer.learning_rate");
+                    return Err(Error::new(ErrorKind::NotFinite, message));
+                }
+            }
+        }
+        Ok(late)
+    }
+
+    pub(super) fn kill(&mut self, cause: String) {
+        self.failure = Some(cause);
+        self.child.kill();
+    }
+
+    /// Kills it if it has warmed up, and then been silent for so many `seconds`.
+    pub(super) fn kill_if_silent(&mut self, seconds: f64) {
+        self.silence =
+            (self.silence.0 + self.silence.1.elapsed().min(LONGEST_LOOK), Instant::now());
+        if self.compiles.is_some() && self.silence.0.as_secs_f64() > seconds {
+            self.kill(format!("it gave no sign of life for {seconds} s"));
+        }
+    }
+
+    /// Why the process ended, if it has.
+    pub(super) fn death(&mut self) -> Result<Option<String>> {
+        if !self.child.has_ended() {
+            return Ok(None);
+        }
+        let status = self.child.end().map_or("an unknown status".into(), |it| it.to_string());
+        self.listen(LAST_WORDS)?;
+        Ok(Some(self.failure.take().unwrap_or_else(|| format!("it ended with {status}"))))
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        let _ = self.0.shutdown(Shutdown::Both);
+    }
+}

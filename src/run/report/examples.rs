@@ -1,0 +1,80 @@
+//! Episodes and games from the start of a run to its end.
+
+use std::fs;
+use std::path::Path;
+
+use super::html::{Text, figure};
+use crate::error::Result;
+use crate::go::Color;
+use crate::go::sgf::{self, Record};
+use crate::run::folder::read_lines;
+use crate::run::folder::{GAMES, SAMPLES, Sample};
+
+const MAX_PART_CHARACTERS: usize = 4000;
+
+/// Those of the last sampled step, and of three before it.
+pub(super) fn episodes(run: &Path) -> Result<String> {
+    let mut samples: Vec<Sample> = Vec::new();
+    read_lines(&run.join(SAMPLES), |new: Sample| {
+        while samples.pop_if(|old| old.restart < new.restart && old.step >= new.step).is_some() {}
+        samples.push(new);
+    })?;
+    let steps: Vec<_> = samples.chunk_by(|a, b| a.step == b.step).collect();
+    Ok(spread(steps.len(), 4).flat_map(|at| steps[at].iter().take(2)).map(episode).collect())
+}
+
+/// The final positions of games from the first file and from the last.
+pub(super) fn games(run: &Path) -> String {
+    let entries = fs::read_dir(run.join(GAMES)).into_iter().flatten().flatten();
+    let mut files: Vec<_> = entries.map(|entry| entry.path()).collect();
+    files.sort();
+    let chosen =
+        spread(files.len(), 2).rev().flat_map(|at| sgf::read(&files[at]).unwrap_or_default());
+    let games: Vec<_> = chosen.flatten().collect();
+    spread(games.len(), 6).map(|at| board(&games[at])).collect()
+}
+
+/// At most `count` evenly spaced places below `length`, from the last to the first.
+fn spread(length: usize, count: usize) -> impl DoubleEndedIterator<Item = usize> {
+    let count = count.min(length);
+    (0..count).rev().map(move |at| at * (length - 1) / (count - 1).max(1))
+}
+
+fn episode(Sample { step, reward, rewards, parts, .. }: &Sample) -> String {
+    let named =
+        rewards.iter().map(|(name, &it)| format!(" · {} {}", Text(name), figure(it.into())));
+    let part = |(at, text): (usize, &String)| {
+        let text = match text.char_indices().nth(MAX_PART_CHARACTERS) {
+            Some((end, _)) => format!("{}…", Text(&text[..end])),
+            None => Text(text).to_string(),
+        };
+        if at % 2 == 1 { format!("<mark>{text}</mark>") } else { format!("<span>{text}</span>") }
+    };
+    format!(
+        "<figure><figcaption>Step {step} · reward {}<span>{}</span></figcaption><pre>{}</pre></figure>\n",
+        reward.map_or("none".into(), |reward| figure(reward.into())),
+        named.collect::<String>(),
+        parts.iter().enumerate().map(part).collect::<String>()
+    )
+}
+
+fn board(Record { end, moves, outcome, players, .. }: &Record) -> String {
+    let (size, mut body) = (end.size(), String::new());
+    for line in 1..=size {
+        body += &format!("<path d='M1 {line}H{size}M{line} 1V{size}'/>");
+    }
+    for (point, color) in (0..end.pass()).filter_map(|point| Some((point, end.stone(point)?))) {
+        let (x, y) = (point % size + 1, size - point / size);
+        let fill = if color == Color::Black { "#111" } else { "#fff" };
+        body += &format!("<circle cx='{x}' cy='{y}' r='.46' fill='{fill}'/>");
+    }
+    let result = outcome.as_ref().map_or("no result".into(), ToString::to_string);
+    format!(
+        "<figure><figcaption>{}</figcaption><svg viewBox='0 0 {edge} {edge}' role='img' \
+         aria-label='Final position'>{body}</svg><span>{} after {} moves</span></figure>\n",
+        Text(&players[0]),
+        Text(&result),
+        moves.len(),
+        edge = size + 1,
+    )
+}

@@ -1,0 +1,114 @@
+//! A run as one HTML page, with no script and nothing to fetch.
+
+mod activity;
+mod chart;
+mod examples;
+mod history;
+mod html;
+
+use std::path::Path;
+
+use self::history::History;
+use self::html::{Text, figure};
+use super::{RunFolder, WARM_START};
+use crate::error::{At, Result, ensure};
+use crate::files;
+
+/// Each has a title, and the curves that it shows if the run has them. `/*` takes all below a name.
+const LEARNING: &[(&str, &[&str])] = &[
+    ("Reward", &["train/reward", "held_out/held_out_reward"]),
+    ("Named rewards", &["train/rewards/*"]),
+    ("Named rewards, held out", &["held_out/rewards/*"]),
+    ("Elo", &["rating/elo"]),
+    ("Loss", &["train/loss", "train/policy_loss", "train/value_loss", "train/ownership_loss"]),
+    ("Warm start: loss", &["warm_start/loss"]),
+    ("Entropy, in nats", &["train/entropy"]),
+    ("Divergence from the reference", &["train/kl"]),
+    ("Gradient norm", &["train/gradient_norm"]),
+    ("Tokens clipped or capped", &["train/clip_share", "train/capped_share"]),
+    ("Sampler and learner differ by", &["train/mismatch"]),
+    ("Sampled tokens in an episode", &["train/sampled_tokens"]),
+    ("Episodes cut short", &["train/cut_short_share", "held_out/cut_short_share"]),
+    ("Games so far", &["train/games", "train/black_wins", "train/resignations"]),
+];
+const FEEDING: &[(&str, &[&str])] = &[
+    ("Learner, in seconds", &["train/step_seconds", "train/learner_idle_seconds"]),
+    ("Shares of time", &["train/learner_busy", "train/actor_idle"]),
+    ("Staleness, in steps", &["train/staleness", "train/max_staleness"]),
+    ("Groups dropped so far", &["train/dropped/*"]),
+    ("Groups played again so far", &["train/replayed/*"]),
+    ("Actors at work", &["train/actors"]),
+    ("Episodes lost so far", &["train/failed_episodes/*"]),
+    ("Records discarded so far", &["train/discarded_records"]),
+    ("Groups waiting", &["train/waiting_groups"]),
+    ("Examples in the window", &["train/window"]),
+    ("Bytes in the ring", &["train/ring_bytes"]),
+    ("Fill of the rows", &["train/fill"]),
+    ("Compiles", &["train/compiles"]),
+];
+
+/// Writes the page of the run in the folder `run`, of either recipe, to `page`. It may still be training.
+pub fn report(run: &Path, page: &Path) -> Result<()> {
+    ensure!(RunFolder::exists(run), "{} holds no run: it has no metrics.jsonl", run.display());
+    let mut history = History::read(run, "train")?;
+    if RunFolder::exists(&run.join(WARM_START)) {
+        history.curves.append(&mut History::read(&run.join(WARM_START), WARM_START)?.curves);
+    }
+    let name = run.canonicalize().at(run.display())?;
+    let name = name.file_name().unwrap_or_default().to_string_lossy();
+    let charts = |all: &[(&str, &[&str])]| -> String {
+        all.iter().filter_map(|(title, tags)| chart::draw(title, &history.select(tags))).collect()
+    };
+    let sections = [
+        ("Learning", "charts", charts(LEARNING)),
+        ("Who was busy", "activity", activity::draw(run)?),
+        ("Feeding", "charts", charts(FEEDING)),
+        ("Sample episodes", "episodes", examples::episodes(run)?),
+        ("Sample games", "games", examples::games(run)),
+    ];
+    let sections = sections.iter().filter(|it| !it.2.is_empty()).map(|(title, class, body)| {
+        format!("<h2>{title}</h2>\n<section class='{class}'>{body}</section>\n")
+    });
+    let (sections, name, tiles) = (sections.collect::<String>(), Text(&name), tiles(&history));
+    let unread = match history.unreadable {
+        0 => String::new(),
+        count => format!("<p>Lines of metrics.jsonl that could not be read: {count}</p>"),
+    };
+    let html = format!(
+        "<!doctype html>\n<html lang='en'><head><meta charset='utf-8'>\n\
+         <meta http-equiv='Content-Security-Policy' content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+         <meta name='viewport' content='width=device-width, initial-scale=1'>\n\
+         <title>{name} · keepfed</title>\n<style>{}</style></head>\n\
+         <body><h1>{name}</h1>\n<dl>{tiles}</dl>{unread}\n{sections}</body></html>\n",
+        include_str!("page.css"),
+    );
+    files::replace(page, |out| out.write_all(html.as_bytes()).at(page.display()))
+}
+
+fn tiles(history: &History) -> String {
+    let curve = |tag| history.curves.get(tag).filter(|points| !points.is_empty());
+    let last = |tag| curve(tag).map(|points| f64::from(points[points.len() - 1].1));
+    let held_out = curve("held_out/held_out_reward").map(|points| {
+        let ends = points.iter().take(1).chain(points[1..].last());
+        ends.map(|point| figure(point.1.into())).collect::<Vec<_>>().join(" → ")
+    });
+    let total = |tag| {
+        let counts = history.select(&[tag]).into_iter().filter_map(|curve| curve.points.last());
+        counts.map(|point| point.1).reduce(|sum, count| sum + count).map(|sum| sum.to_string())
+    };
+    let tiles = [
+        ("steps", Some(history.step.to_string())),
+        ("reward, last 20 steps", last("train/recent_reward").map(figure)),
+        ("held-out reward", held_out),
+        ("games", total("train/games")),
+        ("Elo", last("rating/elo").map(|elo| format!("{elo:.0}"))),
+        ("learner busy", last("train/learner_busy").map(|share| format!("{:.1}%", 100.0 * share))),
+        ("groups dropped", total("train/dropped/*")),
+        ("episodes lost", total("train/failed_episodes/*")),
+        ("resumes", (history.restart > 0).then(|| history.restart.to_string())),
+    ];
+    let tile = |(name, value): (_, Option<_>)| {
+        Some(format!("<div><dt>{name}</dt><dd>{}</dd></div>", value?))
+    };
+    tiles.into_iter().filter_map(tile).collect()
+}

@@ -1,0 +1,244 @@
+//! A run in simulated time, with the real rules of admission, slots and staleness.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+
+use serde::Serialize;
+
+use super::{Pool, Timings};
+use crate::error::Result;
+use crate::random::Random;
+use crate::run::learner::QUEUE_DEPTH;
+
+/// A simulation has about this many episodes, but at least the steps below.
+const EPISODES: f64 = 200_000.0;
+/// A larger step is simulated as a share of itself, with that share of the actors.
+const MOST_IN_A_STEP: f64 = 1024.0;
+/// No more are admitted at once, which bounds the time that any input can take.
+const MOST_IN_FLIGHT: usize = 1 << 19;
+const STEPS: std::ops::RangeInclusive<u64> = 30..=2000;
+
+/// What a pool will do.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// The share of the time in which a step executes.
+    pub learner_busy: f64,
+    /// The share of groups that pass the staleness bound.
+    pub dropped_share: f64,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Event {
+    SlotFree,
+    /// The version that it was admitted on, and the oldest that sampled it.
+    GroupArrives(u64, u64),
+    StepEnds,
+}
+
+/// How many groups there are of each version.
+#[derive(Default)]
+struct Groups(BTreeMap<u64, u64>, u64);
+
+struct World<'a> {
+    timings: &'a Timings,
+    pool: &'a Pool,
+    bound: u64,
+    groups_per_step: u64,
+    actors: f64,
+    /// The most groups that the actors are given.
+    capacity: u64,
+    random: Random,
+    /// In nanoseconds.
+    events: BinaryHeap<Reverse<(u64, Event)>>,
+    now: f64,
+    published: u64,
+    submitted: u64,
+    playing: Groups,
+    ready: Groups,
+    unstarted: VecDeque<u64>,
+    free_slots: usize,
+    /// When the actors, the learner's host and its devices have done what they were given.
+    free_at: [f64; 3],
+    dropped: u64,
+}
+
+impl Timings {
+    /// How busy `pool` keeps the learner, given cores for all.
+    pub fn predict(&self, pool: &Pool) -> Result<Prediction> {
+        self.check(pool)?;
+        let Some(bound) = pool.bound else {
+            let playing = self.played_per_step() * self.actor_seconds / pool.actors as f64;
+            let period = self.step_seconds.max(self.feed_seconds).max(playing);
+            return Ok(Prediction { learner_busy: self.step_seconds / period, dropped_share: 0.0 });
+        };
+        let groups = (self.episodes_per_step / self.group_size as f64).round().max(1.0);
+        let groups_per_step = groups.min((MOST_IN_A_STEP / self.group_size as f64).ceil());
+        let actors = pool.actors as f64 * groups_per_step / groups;
+        let slots = ((actors * pool.slots as f64) as usize).max(self.group_size);
+        let (events, now, published, submitted, playing, ready, unstarted, free_at, dropped) =
+            Default::default();
+        let (random, free_slots) = (Random::new(1), slots);
+        Ok(World {
+            timings: self,
+            pool,
+            bound,
+            groups_per_step: groups_per_step as u64,
+            actors,
+            capacity: ((2 * slots).min(MOST_IN_FLIGHT) / self.group_size) as u64,
+            random,
+            events,
+            now,
+            published,
+            submitted,
+            playing,
+            ready,
+            unstarted,
+            free_slots,
+            free_at,
+            dropped,
+        }
+        .run())
+    }
+}
+
+impl Groups {
+    fn add(&mut self, version: u64) {
+        *self.0.entry(version).or_default() += 1;
+        self.1 += 1;
+    }
+
+    fn remove(&mut self, version: u64) {
+        let count = self.0.get_mut(&version).expect("a group of this version");
+        (*count, self.1) = (*count - 1, self.1 - 1);
+        if *count == 0 {
+            self.0.remove(&version);
+        }
+    }
+
+    fn oldest(&self) -> Option<u64> {
+        self.0.keys().next().copied()
+    }
+}
+
+impl World<'_> {
+    fn run(mut self) -> Prediction {
+        let steps = ((EPISODES / self.timings.played_per_step()) as u64)
+            .clamp(*STEPS.start(), *STEPS.end());
+        let mut first_end = None;
+        // A pool that drops nearly all would never make its steps.
+        while self.published < steps && self.dropped < 20 * steps * self.groups_per_step {
+            self.submit();
+            self.admit();
+            let Some(Reverse((nanoseconds, event))) = self.events.pop() else { break };
+            self.now = nanoseconds as f64 / 1e9;
+            match event {
+                Event::SlotFree => self.free_slots += 1,
+                Event::GroupArrives(admitted, oldest) => {
+                    self.playing.remove(admitted);
+                    if self.random.uniform() < self.timings.useful_share {
+                        self.ready.add(oldest);
+                    }
+                }
+                Event::StepEnds => {
+                    self.published += 1;
+                    first_end.get_or_insert(self.now);
+                }
+            }
+        }
+        let step = self.timings.step_seconds;
+        let span = first_end.map_or(f64::INFINITY, |first| self.now - first + step);
+        Prediction {
+            learner_busy: (self.published as f64 * step / span).min(1.0),
+            dropped_share: self.dropped as f64
+                / (self.dropped + self.submitted * self.groups_per_step).max(1) as f64,
+        }
+    }
+
+    fn at(&mut self, seconds: f64, event: Event) {
+        self.events.push(Reverse(((seconds * 1e9) as u64, event)));
+    }
+
+    fn admit(&mut self) {
+        let Timings { group_size, actor_seconds, sampling_seconds, transit_seconds, .. } =
+            *self.timings;
+        let room = (self.published + self.bound + 1 - self.submitted) * self.groups_per_step;
+        while self.playing.1 + self.ready.1 < room && self.playing.1 < self.capacity {
+            self.playing.add(self.published);
+            self.unstarted.push_back(self.published);
+        }
+        while self.free_slots >= group_size
+            && let Some(admitted) = self.unstarted.pop_front()
+        {
+            self.free_slots -= group_size;
+            let work = group_size as f64 * actor_seconds / self.actors;
+            self.free_at[0] = self.free_at[0].max(self.now) + work;
+            let (sampled, mut last) = (self.free_at[0].max(self.now + sampling_seconds), 0f64);
+            for _ in 0..group_size {
+                let delays = &self.timings.environment_seconds;
+                let end = sampled + delays.get(self.random.below(delays.len())).unwrap_or(&0.0);
+                self.at(end, Event::SlotFree);
+                last = last.max(end);
+            }
+            self.at(last + transit_seconds, Event::GroupArrives(admitted, self.published));
+        }
+    }
+
+    fn submit(&mut self) {
+        loop {
+            while let Some(stale) =
+                self.ready.oldest().filter(|it| it + self.bound < self.submitted)
+            {
+                self.ready.remove(stale);
+                self.dropped += 1;
+            }
+            let would_strand = self.pool.waits
+                && self.playing.oldest().is_some_and(|it| it + self.bound <= self.submitted);
+            if self.ready.1 < self.groups_per_step
+                || self.submitted - self.published >= QUEUE_DEPTH
+                || would_strand
+            {
+                return;
+            }
+            for _ in 0..self.groups_per_step {
+                self.ready.remove(self.ready.oldest().expect("counted above"));
+            }
+            self.submitted += 1;
+            self.free_at[1] = self.free_at[1].max(self.now) + self.timings.feed_seconds;
+            self.free_at[2] = self.free_at[2].max(self.free_at[1]) + self.timings.step_seconds;
+            self.at(self.free_at[2], Event::StepEnds);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_limit_gives_the_share_that_arithmetic_does() {
+        let (step_seconds, environment_seconds) = (1.0, vec![3.0]);
+        let slow_tool = Timings { step_seconds, environment_seconds, ..Timings::default() };
+        let pool = |actors, slots, bound| Pool { actors, slots, bound, ..Pool::default() };
+        for (timings, pool, expected) in [
+            (&slow_tool, pool(1, 1024, Some(0)), 0.25),
+            (&slow_tool, pool(1, 1024, Some(3)), 1.0),
+            (&slow_tool, pool(2, 32, Some(64)), 1.0 / 3.0),
+            (
+                &Timings { episodes_per_step: 65_536.0, ..slow_tool.clone() },
+                pool(1024, 64, Some(64)),
+                1.0 / 3.0,
+            ),
+            (&Timings { actor_seconds: 0.125, ..slow_tool.clone() }, pool(4, 1024, Some(512)), 0.5),
+            (&Timings { actor_seconds: 0.125, ..slow_tool.clone() }, pool(2, 8, None), 0.25),
+            (&Timings { useful_share: 0.25, ..slow_tool.clone() }, pool(3, 64, Some(64)), 0.25),
+            (&Timings { feed_seconds: 5.0, ..slow_tool.clone() }, pool(1, 1024, Some(8)), 0.2),
+        ] {
+            let found = timings.predict(&pool).unwrap();
+            assert!(
+                (found.learner_busy - expected).abs() < 0.02 && found.dropped_share == 0.0,
+                "{pool:?}: {found:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Who was busy when: `timeline.jsonl`, and the figures of it that each step reports.
+
+use std::fs::File;
+use std::io::Write;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+pub(super) const FILE: &str = "timeline.jsonl";
+
+/// How well the learner and its actors keep each other at work, as of one step.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Flow {
+    /// How long the device waited for this step, after the one before.
+    pub learner_idle_seconds: f64,
+    /// The share of their time in which the actors had nothing to compute, as they last told it.
+    pub actor_idle: f64,
+    /// The actors that could take orders, on all hosts.
+    pub actors: usize,
+    /// The most bytes that lay in the ring since the step before.
+    pub ring_bytes: u64,
+}
+
+/// A span of time, and how much of it was work.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Stretch {
+    /// Unix time.
+    pub(super) start: f64,
+    pub(super) seconds: f32,
+    pub(super) busy: f32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub(super) lane: String,
+    #[serde(flatten)]
+    pub(super) stretch: Stretch,
+}
+
+/// Where stretches go. Without a run folder that is nowhere.
+#[derive(Clone, Default)]
+pub(crate) struct Timeline(pub(super) Option<Arc<File>>);
+
+/// Adds up idle time, and cuts it into stretches that grow with the age of the run.
+pub(super) struct Meter {
+    born: Instant,
+    since: Instant,
+    idle: Duration,
+}
+
+impl Stretch {
+    pub(super) fn new(start: Instant, end: Instant, idle: Duration) -> Self {
+        let (length, now) = (end - start, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        Self {
+            start: now.saturating_sub(start.elapsed()).as_millis() as f64 / 1e3,
+            seconds: length.as_secs_f32(),
+            busy: 1.0 - idle.div_duration_f32(length).min(1.0),
+        }
+    }
+}
+
+impl Timeline {
+    pub(super) fn add(&self, lane: impl Into<String>, stretch: Stretch) {
+        let Some(mut file) = self.0.as_deref() else { return };
+        let entry = serde_json::to_string(&Entry { lane: lane.into(), stretch });
+        // A disk that fails is reported by the metrics, which lie beside it.
+        let _ = file.write_all((entry.expect("text and numbers") + "\n").as_bytes());
+    }
+}
+
+impl Meter {
+    pub(super) fn new(born: Instant) -> Self {
+        Self { born, since: born, idle: Duration::ZERO }
+    }
+
+    /// Adds `idle` time that ended at `now`, and returns the stretch up to then if one is due.
+    pub(super) fn advance(&mut self, idle: Duration, now: Instant) -> Option<Stretch> {
+        self.idle += idle;
+        let due =
+            ((now - self.born) / 1000).clamp(Duration::from_millis(250), Duration::from_secs(30));
+        (now - self.since >= due).then(|| {
+            Stretch::new(
+                std::mem::replace(&mut self.since, now),
+                now,
+                std::mem::take(&mut self.idle),
+            )
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_spans_are_joined_and_long_ones_stand_alone() {
+        let (origin, millis) = (Instant::now(), Duration::from_millis);
+        let mut meter = Meter::new(origin);
+        let found = [(100, 100), (0, 200), (100, 400), (1000, 1400), (0, 3400)]
+            .map(|(idle, now)| meter.advance(millis(idle), origin + millis(now)))
+            .map(|stretch| stretch.map(|it| (it.seconds, it.busy)));
+        assert_eq!(found, [None, None, Some((0.4, 0.5)), Some((1.0, 0.0)), Some((2.0, 1.0))]);
+    }
+}

@@ -1,0 +1,173 @@
+//! Evaluators on other hosts. They are workers like any, whose orders are batches of leaves.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use super::EngineSettings;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::Network;
+use crate::run::{self, DOZE, RemoteSettings, Supervisor, Team, Timeline};
+use crate::zero::Settings;
+use crate::zero::job::{self, Job};
+
+/// The batches that each has at once, so that it computes while the next one travels.
+const IN_FLIGHT: usize = 3;
+const MOST_THREADS: usize = 256;
+/// Questions and answers come on different channels, so neither is waited for longer than this.
+const GLANCE: Duration = Duration::from_micros(300);
+/// A batch is given up after so many times the usual wait, and within these bounds.
+const PATIENCE: u32 = 8;
+const WAITS: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(10)];
+
+type Question = (Vec<u8>, Sender<Vec<u8>>);
+
+#[derive(Default)]
+struct Gauges {
+    ready: AtomicUsize,
+    /// The usual wait for an answer, in microseconds.
+    usual: AtomicU64,
+}
+
+pub(super) struct Helpers {
+    running: Option<(Sender<Question>, JoinHandle<()>)>,
+    gauges: Arc<Gauges>,
+}
+
+impl Helpers {
+    pub(super) fn invite(
+        network: &Network,
+        engine: &EngineSettings,
+        remote: &RemoteSettings,
+        mut note: impl FnMut(&str) + Send + 'static,
+    ) -> Result<Self> {
+        remote.check()?;
+        let mut settings = Settings {
+            network: network.shape().clone(),
+            remote: remote.clone(),
+            ..Settings::default()
+        };
+        (settings.precision, settings.workers.games, settings.workers.leaves) =
+            (engine.precision, engine.batch, 1);
+        let (offer, folder) =
+            (Job::new(&settings, true).offer(&settings, None)?, std::env::temp_dir());
+        let weights = run::slots(&folder, network.bytes().len())?;
+        weights.publisher()?.publish(0, network.bytes())?;
+        let record_bytes = 256 + 4 * engine.batch * (network.shape().points() + 3);
+        let ((questions, asked), (opened, opening)) = (channel(), channel());
+        let gauges = Arc::<Gauges>::default();
+        let shown = Arc::clone(&gauges);
+        let thread = std::thread::Builder::new().name("helpers".into()).spawn(move || {
+            let team = Team {
+                role: job::ROLE,
+                restarts: 0,
+                silence_seconds: None,
+                // With no jobs, nothing is started here.
+                command: Box::new(|| Command::new("")),
+                jobs: Vec::new(),
+                weights,
+                folder,
+                record_bytes,
+                timeline: Timeline::default(),
+                offer: Some(offer),
+            };
+            let started = Supervisor::start(team);
+            let _ = opened.send(started.as_ref().map(drop).map_err(Error::clone));
+            if let Ok(supervisor) = started
+                && let Err(error) = dispatch(supervisor, &asked, &shown, &mut note)
+            {
+                note(&format!("warning: {error}; searching on this host alone"));
+            }
+            shown.ready.store(0, Relaxed);
+        })?;
+        opening.recv().expect("the thread says how its start went")?;
+        Ok(Self { running: Some((questions, thread)), gauges })
+    }
+
+    /// How many of a search's threads they can keep at work.
+    pub(super) fn threads(&self) -> usize {
+        (IN_FLIGHT * self.gauges.ready.load(Relaxed)).min(MOST_THREADS)
+    }
+
+    /// Fails if none is free, if no answer comes in time, or as soon as `stop` is set.
+    pub(super) fn ask(&self, question: Vec<u8>, stop: &AtomicBool) -> Result<Vec<u8>> {
+        let ((sender, answer), asked) = (channel(), Instant::now());
+        self.running.as_ref().map(|it| it.0.send((question, sender)));
+        let usual = Duration::from_micros(self.gauges.usual.load(Relaxed));
+        while asked.elapsed() < (PATIENCE * usual).clamp(WAITS[0], WAITS[1]) && !stop.load(Relaxed)
+        {
+            match answer.recv_timeout(super::threads::TICK) {
+                Ok(answer) => return Ok(answer),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+        }
+        Err(Error::new(ErrorKind::Io, "no other host answered"))
+    }
+}
+
+impl Drop for Helpers {
+    fn drop(&mut self) {
+        if let Some((questions, thread)) = self.running.take() {
+            drop(questions);
+            let _ = thread.join();
+        }
+    }
+}
+
+fn dispatch(
+    mut supervisor: Supervisor<'_>,
+    asked: &Receiver<Question>,
+    gauges: &Gauges,
+    note: &mut impl FnMut(&str),
+) -> Result<()> {
+    // A worker that has fallen silent keeps its open batches, and so gets no more.
+    let (mut open, mut numbers) =
+        (BTreeMap::<u64, (usize, Instant, Sender<Vec<u8>>)>::new(), run::unique() >> 1..);
+    loop {
+        let first = match asked.recv_timeout(if open.is_empty() { DOZE } else { Duration::ZERO }) {
+            // The hosts stay, for the engine's next start.
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            first => first.ok(),
+        };
+        for ((question, sender), number) in
+            first.into_iter().chain(asked.try_iter()).zip(&mut numbers)
+        {
+            let load = |worker| (open.values().filter(|it| it.0 == worker).count(), worker);
+            if let Some((0..IN_FLIGHT, worker)) = supervisor.ready().map(load).min()
+                && supervisor.order_bytes(
+                    worker,
+                    &[&number.to_le_bytes()[..], &question].concat(),
+                    &[],
+                )?
+            {
+                open.insert(number, (worker, Instant::now(), sender));
+            }
+        }
+        let news = supervisor.poll()?;
+        let read = |record: &[u8]| {
+            record.split_first_chunk().map(|it| (u64::from_le_bytes(*it.0), it.1.to_vec()))
+        };
+        for (number, answer) in supervisor.receive(GLANCE, read)?.into_iter().flatten() {
+            if let Some((_, asked, sender)) = open.remove(&number) {
+                let took = asked.elapsed().as_micros() as u64;
+                gauges.usual.update(Relaxed, Relaxed, |usual| (7 * usual + took) / 8);
+                let _ = sender.send(answer);
+            }
+        }
+        let is_gone = |worker| {
+            news.suspects.contains(&worker) || news.deaths.iter().any(|it| it.worker == worker)
+        };
+        open.retain(|_, it| !is_gone(it.0));
+        news.notes.iter().for_each(|text| note(text));
+        let ready = supervisor.ready().count();
+        if gauges.ready.swap(ready, Relaxed) != ready {
+            note(&format!("evaluators on other hosts: {ready}"));
+        }
+    }
+}

@@ -1,0 +1,54 @@
+"""An environment that speaks the protocol by itself, and misbehaves when a record asks it to."""
+
+import json
+import os
+import sys
+import time
+
+mode = sys.argv[1] if len(sys.argv) > 1 else ""
+requests = open("requests.jsonl", "a", buffering=1)  # noqa: SIM115
+with open("pids", "a") as pids:
+    print(os.getpid(), file=pids)
+if mode == "exits":
+    sys.exit(3)
+if mode == "mute":
+    time.sleep(600)
+print("a library's banner", flush=True)
+print(json.dumps({"ready": 2 if mode == "future" else 1}), flush=True)
+
+episodes = {}
+for line in sys.stdin:
+    requests.write(line)
+    request = json.loads(line)
+    number, reply = request["episode"], {}
+    if request["type"] == "close":
+        continue
+    if request["type"] == "reset":
+        episodes[number] = {**request["data"], "member": request["member"], "turns": 0}
+        if "prompt" not in request["data"]:
+            reply = {"observation": str(request["member"] % 2)}
+    else:
+        episode = episodes[number]
+        episode["turns"] += 1
+        fault = mode or (episode.get("fault") if episode["member"] == 0 else None)
+        if fault == "crash":
+            os._exit(9)
+        elif fault == "fatal" and not os.path.exists("killed"):
+            open("killed", "w").close()
+            os.kill(os.getppid(), 9)
+        elif fault == "hang":
+            time.sleep(600)
+        elif fault == "rubbish":
+            print("Traceback, or so", flush=True)
+        elif fault == "silent":
+            continue
+        elif fault == "error":
+            reply = {"error": "no such\nthing"}
+        elif fault == "typo":
+            reply = {"rewards": 1, "done": True}
+        elif episode["turns"] == 1 or fault == "endless":
+            reply = {"observation": "42", "reward": {"tool": 0.5}}
+        else:
+            reward = {"tool": 0.25, "<b>odd</b>": episode["member"] % 2, "unset": None}
+            reply = {"reward": reward, "done": True}
+    print(json.dumps({"episode": number, **reply}), flush=True)
