@@ -27,6 +27,7 @@ pub(super) type Given = Option<std::convert::Infallible>;
 
 /// Runs this process as an actor of the learner that started it. It returns only with an error,
 /// which the learner has been told. When the learner is gone, it calls `orphaned` to end the process.
+/// That should be `_exit` or `abort`: `exit` runs the plugin's destructors under threads that use it.
 pub fn act(orphaned: fn() -> !) -> Result<()> {
     serve(None, orphaned)
 }

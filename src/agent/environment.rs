@@ -24,7 +24,7 @@
 //! }
 //!
 //! // The `main` of the program in `actors.command`, for a run with `task = "environment"`.
-//! keepfed::agent::act_in(Brevity::default(), || std::process::exit(0))?;
+//! keepfed::agent::act_in(Brevity::default(), || std::process::abort())?;
 //! # Ok::<(), keepfed::Error>(())
 //! ```
 

@@ -1,11 +1,12 @@
 //! A client, and the options that it starts with.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use pjrt_sys as sys;
 
 use super::call::{array, text};
+use super::queue::Turn;
 use super::{Device, KeyValues, Plugin};
 use crate::error::{Error, Result};
 
@@ -18,14 +19,16 @@ pub(super) struct Shared {
     pub(super) plugin: Plugin,
     pub(super) raw: *mut sys::PJRT_Client,
     pub(super) compiles: AtomicU64,
-    pub(super) has_host_kernels: OnceLock<bool>,
+    pub(super) turn: Turn,
+    has_host_kernels: bool,
     platform: String,
     devices: Vec<Device>,
     /// The plugin may call it until the client is destroyed.
     _key_values: Option<Arc<KeyValues>>,
 }
 
-// SAFETY: PJRT clients may be used from any thread, at the same time.
+// SAFETY: XLA's clients may be used from any thread, at the same time, once the plugin's handlers
+// are registered.
 unsafe impl Send for Shared {}
 // SAFETY: as above.
 unsafe impl Sync for Shared {}
@@ -70,7 +73,8 @@ impl Client {
             plugin,
             raw: client,
             compiles: AtomicU64::new(0),
-            has_host_kernels: OnceLock::new(),
+            turn: Turn::default(),
+            has_host_kernels: false,
             platform: String::new(),
             devices: Vec::new(),
             _key_values: key_values,
@@ -89,12 +93,18 @@ impl Client {
                 shared.devices.push(Device::of_client(plugin, device)?);
             }
         }
+        shared.has_host_kernels = shared.platform == "cpu" && plugin.offer_host_kernels();
         Ok(Self(Arc::new(shared)))
     }
 
     /// The platform's name: `cpu`, `tpu` or `cuda`.
     pub fn platform(&self) -> &str {
         &self.0.platform
+    }
+
+    /// Whether its programs can call the host's kernels.
+    pub(crate) fn has_host_kernels(&self) -> bool {
+        self.0.has_host_kernels
     }
 
     /// The devices of this process. Other calls name a device by its index here.

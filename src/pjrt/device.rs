@@ -1,9 +1,12 @@
 //! What a plugin says about one device.
 
+use std::sync::Arc;
+
 use pjrt_sys as sys;
 
 use super::Plugin;
 use super::call::{array, text};
+use super::queue::Queue;
 use crate::error::Result;
 
 /// One device of a client.
@@ -16,6 +19,7 @@ pub struct Device {
     kind: String,
     /// A TPU's chip on the torus, and then its core on that chip. Empty for other devices.
     pub(crate) place: Vec<usize>,
+    pub(super) queue: Arc<Queue>,
 }
 
 impl Device {
@@ -32,6 +36,19 @@ impl Device {
     /// The kind of hardware, such as `TPU v5`.
     pub fn kind(&self) -> &str {
         &self.kind
+    }
+
+    /// What a plugin would say of a chip at `place`. Nothing can run on it.
+    #[cfg(all(test, feature = "cli"))]
+    pub(crate) fn at(place: Vec<usize>, kind: &str, id: i32, process: i32) -> Self {
+        Self {
+            raw: std::ptr::null_mut(),
+            id,
+            process,
+            kind: kind.into(),
+            place,
+            queue: Arc::default(),
+        }
     }
 
     /// # Safety
@@ -84,7 +101,14 @@ impl Device {
                 _ => Vec::new(),
             };
             let kind = text(kind.device_kind, kind.device_kind_size);
-            Ok(Self { raw: std::ptr::null_mut(), id: id.id, process, kind, place })
+            Ok(Self {
+                raw: std::ptr::null_mut(),
+                id: id.id,
+                process,
+                kind,
+                place,
+                queue: Arc::default(),
+            })
         }
     }
 }

@@ -1,11 +1,13 @@
 //! Events: the end of a transfer or of an execution.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Instant;
 
 use pjrt_sys::{PJRT_Error, PJRT_Event};
 
+use super::queue::Places;
 use super::{Client, Plugin};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -17,7 +19,12 @@ pub(super) struct Event {
 // SAFETY: an event may be awaited and destroyed on any thread.
 unsafe impl Send for Event {}
 
-type Listener = (Plugin, SyncSender<Result<Instant>>);
+struct Listener {
+    plugin: Plugin,
+    sender: SyncSender<Result<Instant>>,
+    /// Free again once the last device has ended, whether or not anybody waits for that.
+    _places: Arc<Places>,
+}
 
 impl Event {
     /// # Safety
@@ -39,12 +46,12 @@ impl Event {
             .is_ok_and(|it| it.is_ready)
     }
 
-    fn notify(&self, sender: SyncSender<Result<Instant>>) -> Result<()> {
+    fn notify(&self, sender: SyncSender<Result<Instant>>, places: Arc<Places>) -> Result<()> {
         unsafe extern "C" fn ready(error: *mut PJRT_Error, listener: *mut c_void) {
             let now = Instant::now();
             // SAFETY: the plugin calls this once, with the box below and an error for us to free.
             let (outcome, sender) = unsafe {
-                let (plugin, sender) = *Box::from_raw(listener.cast::<Listener>());
+                let Listener { plugin, sender, .. } = *Box::from_raw(listener.cast::<Listener>());
                 (plugin.check("execution", error), sender)
             };
             // Nobody listens once the completion has been dropped.
@@ -52,7 +59,7 @@ impl Event {
         }
 
         let (plugin, event) = (self.client.0.plugin, self.raw);
-        let user_arg = Box::into_raw(Box::<Listener>::new((plugin, sender))).cast();
+        let user_arg = Box::into_raw(Box::new(Listener { plugin, sender, _places: places })).cast();
         // SAFETY: the event is alive, and the callback takes the box.
         let registered = unsafe {
             call!(
@@ -86,12 +93,13 @@ enum Ends {
 }
 
 impl Completion {
-    pub(super) fn new(events: Vec<Event>) -> Result<Self> {
+    pub(super) fn new(events: Vec<Event>, places: Places) -> Result<Self> {
         if events.iter().all(Event::is_ready) {
             return Ok(Self { events, ends: Ends::Past(Instant::now()) });
         }
         let (sender, ends) = sync_channel(events.len());
-        events.iter().try_for_each(|event| event.notify(sender.clone()))?;
+        let places = Arc::new(places);
+        events.iter().try_for_each(|event| event.notify(sender.clone(), Arc::clone(&places)))?;
         Ok(Self { events, ends: Ends::Coming(ends) })
     }
 

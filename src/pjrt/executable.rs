@@ -11,6 +11,7 @@ use pjrt_sys::protos::xla;
 use prost::Message;
 
 use super::event::Event;
+use super::queue::{Places, Queue};
 use super::{Buffer, Client, Completion};
 use crate::error::{Result, ensure};
 
@@ -20,11 +21,14 @@ pub struct Executable {
     raw: *mut sys::PJRT_LoadedExecutable,
     /// Those of all processes.
     device_ids: Vec<i32>,
+    /// Those of this process.
+    queues: Arc<[Arc<Queue>]>,
     devices: usize,
     outputs: usize,
 }
 
-// SAFETY: PJRT executables may be executed from any thread, at the same time.
+// SAFETY: XLA's executables may be executed from any thread, at the same time. What could then
+// hang is prevented in `queue`.
 unsafe impl Send for Executable {}
 // SAFETY: as above.
 unsafe impl Sync for Executable {}
@@ -96,10 +100,12 @@ impl Client {
         };
         let raw = compiled?.executable;
         self.0.compiles.fetch_add(1, Ordering::Relaxed);
+        let own = self.devices().iter().filter(|device| ids.contains(&device.id()));
         let mut loaded = Executable {
             client: self.clone(),
             raw,
             device_ids: ids.into(),
+            queues: own.map(|device| Arc::clone(&device.queue)).collect(),
             devices: 0,
             outputs: 0,
         };
@@ -131,7 +137,8 @@ impl Client {
 
 impl Executable {
     /// Queues the program and returns without waiting for it. The buffers, `[output][device]`,
-    /// can be arguments of the next execution at once.
+    /// can be arguments of the next execution at once. With 16 queued on a device, it first waits
+    /// for one of those to end.
     pub fn execute(&self, arguments: Vec<Argument<'_>>) -> Result<(Vec<Vec<Buffer>>, Completion)> {
         let is_donated = |index: usize| matches!(arguments[index], Argument::Donated(_));
         self.launch(arguments.iter().map(Argument::buffers), is_donated)
@@ -175,6 +182,8 @@ impl Executable {
             non_donatable_input_indices: kept.as_ptr(),
             num_non_donatable_input_indices: kept.len(),
         });
+        let turn = (devices > 1).then(|| client.0.turn.take());
+        let places = Places::take(&self.queues);
         // SAFETY: each list has the length that the call is told, or that the program has, and
         // outlives the call. After a success the outputs and events are ours.
         let events = unsafe {
@@ -194,13 +203,14 @@ impl Executable {
             )?;
             events.iter().map(|&event| Event::new(client, event)).collect()
         };
+        drop(turn);
         let output = |index: usize| {
             let shards = outputs[index..].iter().step_by(self.outputs);
             shards.map(|&raw| Buffer { client: client.clone(), raw }).collect()
         };
         let outputs = (0..self.outputs).map(output).collect();
         let _ = LISTS.try_with(|kept| kept.set(lists));
-        Ok((outputs, Completion::new(events)?))
+        Ok((outputs, Completion::new(events, places)?))
     }
 }
 

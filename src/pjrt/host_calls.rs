@@ -9,7 +9,7 @@ use std::ptr::{null, null_mut};
 
 use pjrt_sys::PJRT_Error;
 
-use super::Client;
+use super::Plugin;
 use super::call::{Padded, array};
 use super::sharing::share;
 use crate::host_kernels::{MOST_CALLS, Operand, Threads, calls};
@@ -142,22 +142,21 @@ struct Frame {
     results: Buffers,
 }
 
-impl Client {
-    /// Whether this client's programs can call the kernels in [`calls`].
-    pub(crate) fn has_host_kernels(&self) -> bool {
-        *self.0.has_host_kernels.get_or_init(|| self.register_host_kernels())
+impl Plugin {
+    /// Registers the kernels in [`calls`] the first time, and says whether programs can call them.
+    ///
+    /// XLA keeps one registry for all of a plugin's clients, with no lock, and reads it while it
+    /// compiles. So every CPU client passes through here before it is handed out: by the time
+    /// that any can compile, the registry is written for good.
+    pub(super) fn offer_host_kernels(self) -> bool {
+        *self.has_host_kernels.get_or_init(|| !calls().is_empty() && self.register_host_kernels())
     }
 
-    /// XLA lets a process do this any number of times.
-    fn register_host_kernels(&self) -> bool {
-        if calls().is_empty() || self.platform() != "cpu" {
-            return false;
-        }
-        let plugin = self.0.plugin;
+    fn register_host_kernels(self) -> bool {
         // SAFETY: the chain belongs to a plugin that stays loaded, and an extension is read only
         // as far as its own size says. The names are copied during the call.
         unsafe {
-            let first = plugin.api.extension_start.cast::<Extension>().cast_const();
+            let first = self.api.extension_start.cast::<Extension>().cast_const();
             let chain = std::iter::successors(Some(first), |it| Some(it.as_ref()?.next));
             let Some(found) = chain.take_while(|it| !it.is_null()).find(|&it| {
                 (*it).kind == PJRT_FFI_EXTENSION && (*it).struct_size >= size_of::<FfiExtension>()
@@ -173,7 +172,7 @@ impl Client {
                 };
                 let register = (*found.cast::<FfiExtension>()).register;
                 let arguments = Padded { fields, tail: [0; 16] };
-                plugin.call("PJRT_FFI_Register_Handler", register, arguments).is_ok()
+                self.call("PJRT_FFI_Register_Handler", register, arguments).is_ok()
             })
         }
     }
@@ -241,5 +240,38 @@ unsafe fn execute(kernel: usize, frame: &Frame) {
             std::slice::from_raw_parts_mut(data, length),
             Threads { count, run },
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use crate::host_kernels::Path;
+    use crate::pjrt::{Client, Plugin, plugins};
+
+    const ROLE: &str = "KEEPFED_TEST_FIRST_CLIENTS";
+    const SUM_ROWS: &str = r#"
+        func.func @main(%rows: tensor<2x64xf32>) -> tensor<2xf32> {
+          %sums = stablehlo.custom_call @keepfed_row_sum(%rows)
+            {api_version = 4 : i32, backend_config = {}} : (tensor<2x64xf32>) -> tensor<2xf32>
+          return %sums : tensor<2xf32>
+        }"#;
+
+    #[test]
+    fn a_plugins_first_clients_can_all_compile_a_kernels_call_at_once() {
+        // In this process, another test may have registered the kernels.
+        if std::env::var_os(ROLE).is_none() {
+            let mut fresh = Command::new(std::env::current_exe().unwrap());
+            fresh.arg("a_plugins_first_clients").env(ROLE, "1");
+            let said = String::from_utf8(fresh.output().unwrap().stdout).unwrap();
+            return assert!(said.contains("ok. 1 passed"), "{said}");
+        }
+        let compile = || {
+            let plugin = Plugin::load(&plugins::locate(None).unwrap()).unwrap();
+            let compiled = Client::new(plugin, &[]).unwrap().compile(SUM_ROWS, &[0]).map(drop);
+            assert_eq!(compiled.is_ok(), !Path::fastest().is_scalar(), "{compiled:?}");
+        };
+        std::thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(compile)));
     }
 }

@@ -33,6 +33,7 @@ mod host_calls;
 mod key_values;
 mod plugin;
 pub mod plugins;
+mod queue;
 mod sharing;
 mod target;
 mod tpu;

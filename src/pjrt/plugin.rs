@@ -1,7 +1,7 @@
 //! A loaded plugin.
 
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use pjrt_sys::{PJRT_API_MAJOR, PJRT_API_MINOR, PJRT_Api};
 
@@ -12,6 +12,8 @@ use crate::os::Library;
 #[derive(Clone, Copy)]
 pub struct Plugin {
     pub(super) api: &'static PJRT_Api,
+    /// Whether it took the host's kernels, once its first CPU client has offered them.
+    pub(super) has_host_kernels: &'static OnceLock<bool>,
 }
 
 // SAFETY: the table is constant, and PJRT's functions may be called from any thread.
@@ -25,18 +27,20 @@ impl Plugin {
         static INITIALIZED: Mutex<Vec<Plugin>> = Mutex::new(Vec::new());
 
         super::tpu::refuse_without_hardware(path)?;
-        let plugin = Self::open(path).map_err(|cause| {
+        let mut initialized = INITIALIZED.lock().unwrap_or_else(PoisonError::into_inner);
+        let api = Self::open(path).map_err(|cause| {
             let advice = "`keepfed plugin install cpu` fetches one";
             let message = format!("{} is no usable PJRT plugin: {cause}; {advice}", path.display());
             Error::new(ErrorKind::Device, message)
         })?;
-        let mut initialized = INITIALIZED.lock().unwrap_or_else(PoisonError::into_inner);
-        if !initialized.iter().any(|other| std::ptr::eq(other.api, plugin.api)) {
-            // SAFETY: the call takes no pointers.
-            unsafe { call!(plugin, PJRT_Plugin_Initialize, PJRT_Plugin_Initialize_Args {}) }
-                .at(path.display())?;
-            initialized.push(plugin);
+        if let Some(&plugin) = initialized.iter().find(|it| std::ptr::eq(it.api, api)) {
+            return Ok(plugin);
         }
+        let plugin = Self { api, has_host_kernels: Box::leak(Box::default()) };
+        // SAFETY: the call takes no pointers.
+        unsafe { call!(plugin, PJRT_Plugin_Initialize, PJRT_Plugin_Initialize_Args {}) }
+            .at(path.display())?;
+        initialized.push(plugin);
         Ok(plugin)
     }
 
@@ -45,7 +49,7 @@ impl Plugin {
         (self.api.pjrt_api_version.major_version, self.api.pjrt_api_version.minor_version)
     }
 
-    fn open(path: &Path) -> Result<Self> {
+    fn open(path: &Path) -> Result<&'static PJRT_Api> {
         let entry = Library::open(path)?.symbol(c"GetPjrtApi")?;
         // SAFETY: PJRT fixes the signature of the function with this name.
         let api = unsafe {
@@ -64,6 +68,6 @@ impl Plugin {
             )));
         }
         // SAFETY: the table is at least as long as ours, and the library is never unloaded.
-        Ok(Self { api: unsafe { &*api } })
+        Ok(unsafe { &*api })
     }
 }

@@ -37,6 +37,7 @@ struct Player {
 
 /// Runs this process as a worker of the learner that started it. It returns only with an error,
 /// which the learner has been told. When the learner is gone, it calls `orphaned` to end the process.
+/// That should be `_exit` or `abort`: `exit` runs the plugin's destructors under threads that use it.
 pub fn work(orphaned: fn() -> !) -> Result<()> {
     Worker::serve(|worker, Job { mut settings, evaluates }| {
         settings.workers.device.apply_environment()?;

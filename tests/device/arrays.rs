@@ -6,7 +6,7 @@ use keepfed::pjrt::as_bytes;
 use keepfed::spmd::{Layout, ShardMap};
 
 use crate::devices;
-use crate::support::assert_fails;
+use crate::support::{assert_fails, wait_for};
 
 #[test]
 fn an_array_comes_back_from_any_split() {
@@ -41,6 +41,30 @@ fn collectives_act_along_their_axes() {
     let place =
         on_each_device(|map, _| (map.axis_index("x") * 10.0 + map.axis_index("y")).reshape(&[1]));
     assert_eq!(place, [0, 1, 10, 11]);
+}
+
+/// The product is large enough for the plugin to queue it, and the devices are as many as its threads.
+#[test]
+fn threads_can_launch_far_ahead_of_the_devices() {
+    const SIDE: usize = 256;
+    let launch = || {
+        let devices = devices("x=8");
+        let layout = Layout::replicated(DType::F32, &[SIDE, SIDE]);
+        let map = ShardMap::new(devices.mesh());
+        let matrix = map.input(&layout).unwrap();
+        let square = matrix.dot(matrix, "ij,jk->ik");
+        map.output(map.all_sum(square, &["x"]), layout.spec().clone());
+        let program = devices.compile(&map.program()).unwrap();
+        let ones = devices.scatter(&layout, as_bytes(&vec![1f32; SIDE * SIDE])).unwrap();
+        let run_ahead = || {
+            let last = (0..40).fold(Vec::new(), |_, _| program.run(vec![ones.lend()]).unwrap().0);
+            assert!(last[0].to_vec::<f32>().unwrap().iter().all(|&it| it == 8.0 * SIDE as f32));
+        };
+        std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(run_ahead)));
+    };
+    let launching = std::thread::spawn(launch);
+    wait_for("the executions to end", || launching.is_finished().then_some(()));
+    launching.join().unwrap();
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The engine, through GTP.
 
+use std::fs::File;
 use std::io::{Cursor, Write};
 use std::process::Stdio;
 use std::sync::{LazyLock, Mutex, PoisonError};
@@ -9,7 +10,7 @@ use keepfed::model::Network;
 use keepfed::zero::{Engine, EngineSettings};
 
 use crate::Project;
-use crate::support::Gtp;
+use crate::support::{Gtp, Running, wait_for};
 
 /// The answers to `script`, from the network that ships.
 fn answers(script: impl Into<Vec<u8>>) -> Vec<String> {
@@ -218,4 +219,22 @@ fn in_byo_yomi_a_move_takes_most_of_a_period() {
     let started = Instant::now();
     engine.ask("genmove b").unwrap();
     assert!(started.elapsed().as_secs_f64() > 1.0);
+}
+
+/// Each device's thread compiles at the same time as the others.
+#[test]
+#[ignore = "takes minutes"]
+fn long_150_starts_in_a_row_succeed() {
+    let project = Project::new();
+    project.write("commands", "genmove b\nquit\n");
+    for (start, devices) in (0..150).zip(["", "--devices=2", "--devices=4"].iter().cycle()) {
+        let mut command = project.go(&format!("gtp --sims=10 {devices}"));
+        command.env_remove("XLA_FLAGS").stdin(File::open(project.path("commands")).unwrap());
+        let mut engine = Running(command.stdout(Stdio::piped()).spawn().unwrap());
+        let status = wait_for("the engine to quit", || engine.0.try_wait().unwrap());
+        assert!(status.success(), "start {start}: {status}");
+        let answers = std::io::read_to_string(engine.0.stdout.take().unwrap()).unwrap();
+        let words: Vec<_> = answers.split_whitespace().collect();
+        assert!(matches!(words[..], ["=", _, "="]), "start {start}: {answers}");
+    }
 }

@@ -1,0 +1,56 @@
+//! Bounds the executions that wait on each device, and gives all devices one order of them.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+/// The CPU plugin has room for 32 on a device. A launch on several devices waits for more room on
+/// the very threads that would make it, so past that it hangs.
+const MOST_QUEUED: usize = 16;
+
+/// One device's executions that have been launched and have not ended.
+#[derive(Debug, Default)]
+pub(super) struct Queue {
+    length: Mutex<usize>,
+    has_room: Condvar,
+}
+
+/// An execution's place in the queue of each of its devices, until it is dropped.
+pub(super) struct Places(Arc<[Arc<Queue>]>);
+
+impl Places {
+    /// Waits for room in all `queues`. With several, the caller must have its [`Turn`].
+    pub(super) fn take(queues: &Arc<[Arc<Queue>]>) -> Self {
+        for queue in queues.iter() {
+            let waited = queue.has_room.wait_while(lock(&queue.length), |it| *it == MOST_QUEUED);
+            *waited.unwrap_or_else(PoisonError::into_inner) += 1;
+        }
+        Self(Arc::clone(queues))
+    }
+}
+
+impl Drop for Places {
+    fn drop(&mut self) {
+        for queue in self.0.iter() {
+            let mut length = lock(&queue.length);
+            // Waking is a system call, which a small execution would notice.
+            if *length == MOST_QUEUED {
+                queue.has_room.notify_all();
+            }
+            *length -= 1;
+        }
+    }
+}
+
+/// Held during a launch on several devices. PJRT does not promise that two such launches reach
+/// every device in the same order, and collectives that cross wait for each other for ever.
+#[derive(Default)]
+pub(super) struct Turn(Mutex<()>);
+
+impl Turn {
+    pub(super) fn take(&self) -> MutexGuard<'_, ()> {
+        lock(&self.0)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
