@@ -1,12 +1,15 @@
-# Every target installs what it needs. `make` alone lists them.
+# Every target installs what it needs, except libtpu. `make` alone lists them.
 
 CLI := --locked --features cli
 TARGET = $(shell cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
+IGNORED := --tests --no-fail-fast -- --ignored
+# A filter matches anywhere in a name: `long_` would also pick a `tpu_` test of long rows.
+WITHOUT_TPU := --skip tpu_
 
 # Hides XLA's start-up lines.
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-.PHONY: help setup install demo test test-build test-all test-long drill lint format bench bench-hosts bench-peers
+.PHONY: help setup install demo test test-build test-all test-long test-tpu drill lint format bench bench-hosts bench-peers
 .NOTPARALLEL:
 
 help:
@@ -40,13 +43,18 @@ test-all: test ## also those that download a model or need outside programs, and
 	@scripts/setup.sh server
 	RUSTFLAGS="--cfg loom" cargo test --locked --no-default-features \
 		--target-dir "$(TARGET)/loom" --test ring loom
-	cargo test $(CLI) --tests --no-fail-fast -- --ignored outside_ $(if $(KEEPFED_SHARED_DIR),shared_)
+	cargo test $(CLI) $(IGNORED) $(WITHOUT_TPU) outside_ $(if $(KEEPFED_SHARED_DIR),shared_)
 
 test-long: test-build ## run the heavy tests, which use PyTorch and a browser
 	@scripts/setup.sh browser
 	@scripts/setup.sh server
 	KEEPFED_PYTHON="$${KEEPFED_PYTHON:-$$(scripts/python.sh torch)}" && export KEEPFED_PYTHON && \
-		cargo test $(CLI) --tests --no-fail-fast -- --ignored long_
+		cargo test $(CLI) $(IGNORED) $(WITHOUT_TPU) long_
+
+test-tpu: test-build ## run the tests of the TPU compiler, after `keepfed plugin install tpu`
+	@"$(TARGET)/debug/keepfed" plugin path tpu >/dev/null
+	@scripts/setup.sh server
+	cargo test $(CLI) $(IGNORED) tpu_
 
 drill: setup ## inject the four faults into a run across hosts, into target/drill.json
 	@scripts/setup.sh server

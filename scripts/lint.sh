@@ -21,13 +21,14 @@ dependencies_are() {
     [ "$found" = "$expected" ] || { echo "the dependencies are: $found" >&2 && false; }
 }
 
-# The Makefile picks ignored tests by name, so one with any other name would never run.
+# The Makefile picks ignored tests by name, so one with any other name would never run, and
+# one with `tpu_` further on would run only beside libtpu.
 ignored_tests_are_run() {
     local files
     mapfile -t files < <(sources '*.rs')
     awk '/^ *#\[ignore/ { ignored = 1 }
         ignored && /^ *fn / {
-            if ($2 !~ /^(outside|shared|long)_/) { print FILENAME ":" FNR ": " $0; bad = 1 }
+            if ($2 !~ /^(outside|shared|long|tpu)_/ || $2 ~ /.tpu_/) { print FILENAME ":" FNR ": " $0; bad = 1 }
             ignored = 0
         }
         END { exit bad }' "${files[@]}"

@@ -6,9 +6,54 @@ use keepfed::DType;
 use keepfed::run::TpuCompiler;
 use keepfed::shard::{Mesh, Spec, Topology};
 use keepfed::spmd::{Layout, Program, ShardMap};
+use serde_json::{Value, json};
 
-use crate::plan;
-use crate::support::{assert_fails, json_lines, keepfed};
+use crate::support::{assert_fails, json_lines, keepfed, tpu_compiler};
+use crate::{llama_config, plan, plan_with};
+
+/// Billions of parameters, the topology, a row's length, the batch, and more flags.
+type Case = (u32, &'static str, usize, usize, &'static str);
+
+const SMALL: &[Case] = &[(1, "v5e:2x2", 1024, 16, ""), (1, "v5e:2x2", 1024, 64, "--sampler")];
+const PLANNERS_CHOICES: &[Case] = &[
+    (8, "v5e:4x8", 4096, 64, ""),
+    (70, "v5p:4x4x8", 4096, 128, ""),
+    (70, "v6e:16x16", 4096, 256, ""),
+    (405, "v5p:8x8x8", 4096, 512, ""),
+    (70, "v5p:4x4x8", 4096, 128, "--sampler"),
+    (70, "v6e:16x16", 4096, 256, "--sampler"),
+];
+const OTHER_MESHES: &[Case] = &[
+    (1, "v6e:2x2", 512, 32, "--mesh fsdp=2,tp=2"),
+    (1, "v5p:2x2x1", 2048, 16, "--mesh data=4 --float32"),
+    (8, "v4:2x4x4", 2048, 64, "--mesh fsdp=16,tp=4"),
+    (8, "v5p:2x2x2", 8192, 8, "--mesh tp=8"),
+    (8, "tpu7x:2x2x1", 4096, 32, "--mesh fsdp=8"),
+    (70, "v5e:16x16", 2048, 128, "--mesh fsdp=16,tp=16"),
+    (70, "tpu7x:4x4x4", 4096, 256, "--mesh data=2,fsdp=32,tp=2"),
+];
+const LONG_ROWS: &[Case] = &[(70, "v5p:4x4x8", 32_768, 32, "")];
+
+fn arguments((_, topology, length, batch, more): &Case) -> String {
+    let all = format!("--compile --topology {topology} --seq-len {length} --batch {batch} {more}");
+    all.trim_end().into()
+}
+
+/// Each is a model's config and arguments. Two small layers make compiling quick.
+fn mosaic_cases() -> [(Value, String); 3] {
+    [
+        (64, "--topology v5e:2x2 --seq-len 1000 --float32"),
+        (128, "--topology v5p:2x2x1 --seq-len 8192"),
+        (128, "--topology v6e:2x2 --seq-len 4096"),
+    ]
+    .map(|(head_size, arguments)| {
+        let config = json!({
+            "model_type": "llama", "vocab_size": 16_384, "hidden_size": 512, "intermediate_size": 1024,
+            "num_hidden_layers": 2, "num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": head_size,
+        });
+        (config, format!("--compile {arguments} --mosaic --mesh data=2,tp=2 --batch 2"))
+    })
+}
 
 /// A program that updates `bytes` in place on each device.
 fn holding(bytes: u64, topology: &Topology) -> Program {
@@ -20,10 +65,6 @@ fn holding(bytes: u64, topology: &Topology) -> Program {
         map.update(input, input + 1.0);
     }
     map.program()
-}
-
-fn install() {
-    json_lines(keepfed().args(["plugin", "install", "tpu", "--json"])).unwrap();
 }
 
 #[test]
@@ -55,15 +96,25 @@ fn libtpu_is_not_loaded_on_a_machine_without_a_tpu() {
     }
 }
 
+/// All that comes before the compiler: a plan fits, and its programs are built and handed over.
 #[test]
-#[ignore = "downloads libtpu"]
-fn outside_each_chips_memory_is_what_the_compiler_allows() {
-    install();
-    let compiler = TpuCompiler::new(|| {
+fn every_case_gets_as_far_as_loading_the_compiler() {
+    let no_library = tempfile::NamedTempFile::new().unwrap();
+    let llamas = [SMALL, PLANNERS_CHOICES, OTHER_MESHES, LONG_ROWS].concat();
+    let llamas =
+        llamas.iter().map(|case @ &(billions, ..)| (llama_config(billions), arguments(case)));
+    for (config, arguments) in llamas.chain(mosaic_cases()) {
         let mut command = keepfed();
-        command.arg("tpu-compiler");
-        command
-    });
+        command.env_clear().env("TPU_LIBRARY_PATH", no_library.path());
+        let refused = plan_with(command, &config, &arguments);
+        assert_fails(refused, &["the TPU compiler failed", "no usable PJRT plugin"]);
+    }
+}
+
+#[test]
+#[ignore = "needs libtpu"]
+fn tpu_each_chips_memory_is_what_the_compiler_allows() {
+    let compiler = tpu_compiler();
     for name in ["v4:2x2x1", "v5e:2x2", "v5p:2x2x1", "v6e:2x2", "tpu7x:2x2x1"] {
         let topology: Topology = name.parse().unwrap();
         let compile = |percent| {
@@ -76,13 +127,10 @@ fn outside_each_chips_memory_is_what_the_compiler_allows() {
 }
 
 /// Prints a line of a Markdown table for each case.
-fn check(cases: &[(u32, &str, usize, usize, &str)]) {
-    install();
+fn check(cases: &[Case]) {
     let mut misses = Vec::new();
-    for &(billions, topology, length, batch, more) in cases {
-        let arguments =
-            format!("--compile --topology {topology} --seq-len {length} --batch {batch} {more}");
-        let found = plan(billions, arguments.trim_end()).unwrap();
+    for case @ &(billions, topology, length, batch, more) in cases {
+        let found = plan(billions, &arguments(case)).unwrap();
         let [predicted, compiled] =
             ["predicted_bytes", "compiled_bytes"].map(|key| found[key].as_f64().unwrap() / 1e9);
         let (error, [data, fsdp, tp]) =
@@ -100,76 +148,41 @@ fn check(cases: &[(u32, &str, usize, usize, &str)]) {
 }
 
 #[test]
-#[ignore = "downloads libtpu"]
-fn outside_a_small_plan_is_within_15_percent_of_the_compiler() {
-    check(&[(1, "v5e:2x2", 1024, 16, ""), (1, "v5e:2x2", 1024, 64, "--sampler")]);
+#[ignore = "needs libtpu"]
+fn tpu_a_small_plan_is_within_15_percent_of_the_compiler() {
+    check(SMALL);
 }
 
 #[test]
-#[ignore = "takes minutes"]
-fn long_the_planners_choices_compile_within_15_percent() {
-    check(&[
-        (8, "v5e:4x8", 4096, 64, ""),
-        (70, "v5p:4x4x8", 4096, 128, ""),
-        (70, "v6e:16x16", 4096, 256, ""),
-        (405, "v5p:8x8x8", 4096, 512, ""),
-        (70, "v5p:4x4x8", 4096, 128, "--sampler"),
-        (70, "v6e:16x16", 4096, 256, "--sampler"),
-    ]);
+#[ignore = "needs libtpu"]
+fn tpu_the_planners_choices_compile_within_15_percent() {
+    check(PLANNERS_CHOICES);
 }
 
 #[test]
-#[ignore = "takes minutes"]
-fn long_other_meshes_and_chips_compile_within_15_percent() {
-    check(&[
-        (1, "v6e:2x2", 512, 32, "--mesh fsdp=2,tp=2"),
-        (1, "v5p:2x2x1", 2048, 16, "--mesh data=4 --float32"),
-        (8, "v4:2x4x4", 2048, 64, "--mesh fsdp=16,tp=4"),
-        (8, "v5p:2x2x2", 8192, 8, "--mesh tp=8"),
-        (8, "tpu7x:2x2x1", 4096, 32, "--mesh fsdp=8"),
-        (70, "v5e:16x16", 2048, 128, "--mesh fsdp=16,tp=16"),
-        (70, "tpu7x:4x4x4", 4096, 256, "--mesh data=2,fsdp=32,tp=2"),
-    ]);
+#[ignore = "needs libtpu"]
+fn tpu_other_meshes_and_chips_compile_within_15_percent() {
+    check(OTHER_MESHES);
 }
 
 #[test]
-#[ignore = "takes minutes"]
-fn long_70b_compiles_within_15_percent_with_rows_of_32768() {
-    check(&[(70, "v5p:4x4x8", 32_768, 32, "")]);
-}
-
-/// Two small layers, so that activations are nearly all of the memory, and compiling is quick.
-fn compile_small(head_size: usize, arguments: &str) -> serde_json::Value {
-    install();
-    let folder = tempfile::tempdir().unwrap();
-    let config = serde_json::json!({
-        "model_type": "llama", "vocab_size": 16_384, "hidden_size": 512, "intermediate_size": 1024,
-        "num_hidden_layers": 2, "num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": head_size,
-    });
-    std::fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
-    let mut command = keepfed();
-    command.args(["plan", "--json", "--compile", "--model"]).arg(folder.path());
-    json_lines(command.args(arguments.split(' '))).unwrap().remove(0)
+#[ignore = "needs libtpu"]
+fn tpu_70b_compiles_within_15_percent_with_rows_of_32768() {
+    check(LONG_ROWS);
 }
 
 #[test]
-#[ignore = "downloads libtpu"]
-fn outside_the_mosaic_kernels_compile_for_three_chips() {
-    for (head_size, arguments) in [
-        (64, "--topology v5e:2x2 --seq-len 1000 --float32"),
-        (128, "--topology v5p:2x2x1 --seq-len 8192"),
-        (128, "--topology v6e:2x2 --seq-len 4096"),
-    ] {
-        let plan =
-            compile_small(head_size, &format!("{arguments} --mosaic --mesh data=2,tp=2 --batch 2"));
+#[ignore = "needs libtpu"]
+fn tpu_the_mosaic_kernels_compile_for_three_chips() {
+    for (config, arguments) in mosaic_cases() {
+        let plan = plan_with(keepfed(), &config, &arguments).unwrap();
         assert!(plan["compiled_bytes"].as_u64().unwrap() > 0);
     }
 }
 
 #[test]
-#[ignore = "takes minutes"]
-fn long_a_row_twice_as_long_takes_at_most_twice_the_temporary_memory() {
-    install();
+#[ignore = "needs libtpu"]
+fn tpu_a_row_twice_as_long_takes_at_most_twice_the_temporary_memory() {
     let [short, long] = [4096, 8192].map(|length| {
         let fixed = "--mesh fsdp=8 --batch 8 --rows-per-device 1 --recompute false";
         let found =

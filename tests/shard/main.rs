@@ -31,8 +31,13 @@ fn llama(billions: u32) -> TransformerShape {
 /// `keepfed plan --json` for that model, with the other `arguments`.
 #[cfg(feature = "cli")]
 fn plan(billions: u32, arguments: &str) -> Result<serde_json::Value, String> {
-    let (shape, config) = (llama(billions), tempfile::NamedTempFile::new().unwrap());
-    let fields = serde_json::json!({
+    plan_with(support::keepfed(), &llama_config(billions), arguments)
+}
+
+#[cfg(feature = "cli")]
+fn llama_config(billions: u32) -> serde_json::Value {
+    let shape = llama(billions);
+    serde_json::json!({
         "model_type": "llama",
         "vocab_size": shape.vocabulary,
         "hidden_size": shape.hidden,
@@ -41,9 +46,17 @@ fn plan(billions: u32, arguments: &str) -> Result<serde_json::Value, String> {
         "num_attention_heads": shape.heads,
         "num_key_value_heads": shape.kv_heads,
         "tie_word_embeddings": shape.tied,
-    });
-    std::fs::write(&config, fields.to_string()).unwrap();
-    let mut command = support::keepfed();
-    command.args(["plan", "--json", "--model"]).arg(config.path()).args(arguments.split(' '));
+    })
+}
+
+#[cfg(feature = "cli")]
+fn plan_with(
+    mut command: std::process::Command,
+    config: &serde_json::Value,
+    arguments: &str,
+) -> Result<serde_json::Value, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, config.to_string()).unwrap();
+    command.args(["plan", "--json", "--model"]).arg(file.path()).args(arguments.split(' '));
     Ok(support::json_lines(&mut command)?.remove(0))
 }

@@ -73,6 +73,16 @@ pub fn keepfed() -> std::process::Command {
     std::process::Command::new(env!("CARGO_BIN_EXE_keepfed"))
 }
 
+/// It uses the libtpu that is installed. No test fetches one.
+#[cfg(feature = "cli")]
+pub fn tpu_compiler() -> keepfed::run::TpuCompiler<'static> {
+    keepfed::run::TpuCompiler::new(|| {
+        let mut command = keepfed();
+        command.arg("tpu-compiler");
+        command
+    })
+}
+
 /// The lines of JSON that `command` prints, or what it says when it fails as it should.
 #[cfg(feature = "cli")]
 pub fn json_lines(command: &mut std::process::Command) -> Result<Vec<serde_json::Value>, String> {

@@ -5,12 +5,11 @@ use std::process::Stdio;
 
 use keepfed::go::sgf::{self, Outcome};
 use keepfed::model::Network;
-use keepfed::run::TpuCompiler;
 use keepfed::zero::{Preset, Settings, planned_programs};
 use serde_json::json;
 
 use crate::Project;
-use crate::support::{self, assert_fails, copy_folder, json_lines, keepfed, wait_for};
+use crate::support::{self, assert_fails, copy_folder, json_lines, tpu_compiler, wait_for};
 
 fn games(project: &Project) -> Vec<sgf::Record> {
     let files = fs::read_dir(project.path("run/games")).unwrap();
@@ -208,14 +207,9 @@ fn long_the_papers_preset_plays_and_takes_a_step() {
 }
 
 #[test]
-#[ignore = "heavy"]
-fn long_the_papers_preset_compiles_for_four_tpu_chips() {
-    json_lines(keepfed().args(["plugin", "install", "tpu", "--json"])).unwrap();
-    let compiler = TpuCompiler::new(|| {
-        let mut command = keepfed();
-        command.arg("tpu-compiler");
-        command
-    });
+#[ignore = "needs libtpu"]
+fn tpu_the_papers_preset_compiles_for_four_chips() {
+    let compiler = tpu_compiler();
     let settings = Settings::of(Preset::Paper);
     for program in planned_programs(&settings).unwrap() {
         let bytes = compiler.peak_bytes(&program, &"v5p:2x2x1".parse().unwrap()).unwrap();

@@ -1,5 +1,5 @@
-//! Four processes with the chips that the TPU compiler gives each host of a real slice. CPU devices
-//! hold their shards, and nothing that needs a collective runs.
+//! Four processes, each with one host's chips of a TPU slice. CPU devices hold their shards, and
+//! nothing that needs a collective runs.
 
 use std::process::Command;
 
@@ -8,7 +8,7 @@ use crate::DType;
 use crate::model::feed::StepProgram;
 use crate::model::step::State;
 use crate::model::{Architecture, packed};
-use crate::pjrt::{Target, as_bytes};
+use crate::pjrt::{Device, Target, as_bytes};
 use crate::run::checkpoint::write_shards;
 use crate::run::link::tests::server;
 use crate::shard::Spec;
@@ -20,19 +20,40 @@ const MODEL: &str = "tests/data/reference/untied";
 const ROLE: &str = "KEEPFED_TEST_POD";
 
 #[test]
-#[ignore = "needs a server and the TPU compiler"]
-fn outside_each_host_of_a_slice_gets_and_saves_only_its_own() {
+#[ignore = "needs a server"]
+fn outside_each_host_of_a_described_slice_gets_and_saves_only_its_own() {
+    check_hosts("outside_each_host_of_a_described_slice", described_slice);
+}
+
+#[test]
+#[ignore = "needs a server and libtpu"]
+fn tpu_each_host_of_a_slice_gets_and_saves_only_its_own() {
+    crate::pjrt::plugins::locate(Some("tpu")).unwrap();
+    check_hosts("tpu_each_host_of_a_slice", || {
+        std::mem::take(&mut Target::new(SLICE).unwrap().devices)
+    });
+}
+
+/// [`SLICE`], with a square of four chips on each host.
+fn described_slice() -> Vec<Device> {
+    let chip = |id: usize| {
+        let [x, y] = [id % 4, id / 4];
+        let process = y / 2 * 2 + x / 2;
+        Device::at(vec![x, y, 0, 0], "TPU v5 lite", id as i32, process as i32)
+    };
+    (0..16).map(chip).collect()
+}
+
+/// Runs `test` again in a process for each host, which is where `slice` is called.
+fn check_hosts(test: &str, slice: fn() -> Vec<Device>) {
     if let Ok(role) = std::env::var(ROLE) {
         let (process, url, folder): (usize, String, PathBuf) = serde_json::from_str(&role).unwrap();
-        return host(process, &url, &folder);
+        return host(process, &url, &folder, slice);
     }
-    crate::pjrt::plugins::install("tpu", |_| {}).unwrap();
     let (server, folder) = (server::Server::start(""), tempfile::tempdir().unwrap());
     let hosts = [3, 0, 2, 1].map(|process| {
         let mut command = Command::new(std::env::current_exe().unwrap());
-        command
-            .args(["--ignored", "outside_each_host_of_a_slice"])
-            .envs(crate::pjrt::compiler_variables());
+        command.args(["--ignored", test]).envs(crate::pjrt::compiler_variables());
         command
             .env(ROLE, serde_json::json!((process, server.url(), folder.path())).to_string())
             .spawn()
@@ -58,7 +79,7 @@ fn load(devices: &Devices) -> (State, Vec<crate::shard::Parameter>) {
     (State::new(devices, &parameters, weights).unwrap(), parameters)
 }
 
-fn host(process: usize, url: &str, folder: &Path) {
+fn host(process: usize, url: &str, folder: &Path, slice: fn() -> Vec<Device>) {
     let (settings, remote) = (
         PodSettings { processes: 4, process, timeout_seconds: 20.0 },
         RemoteSettings { url: url.into(), ..Default::default() },
@@ -78,8 +99,8 @@ fn host(process: usize, url: &str, folder: &Path) {
     assert_eq!(pod.key_values().rehearse((&own, &[]), "absent", 10), [Err(4), Err(5)]);
 
     let device = DeviceSettings { mesh: MESH.into(), ..Default::default() };
-    let (mesh, slice) = (device.model_mesh().unwrap(), Target::new(SLICE).unwrap());
-    let part = Part::new(&mesh, &slice.devices, |chip| chip.process() == process as i32).unwrap();
+    let mesh = device.model_mesh().unwrap();
+    let part = Part::new(&mesh, &slice(), |chip| chip.process() == process as i32).unwrap();
     let held = part.held.clone();
     assert_eq!(held.len(), 4);
     let devices =
