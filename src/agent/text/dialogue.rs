@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::agent::trajectory::Trajectory;
-use crate::agent::{EnvironmentSettings, Settings};
+use crate::agent::{EnvironmentSettings, Settings, Task};
 use crate::error::{Error, Result, ensure};
 use crate::files::Message;
 use crate::model::Architecture;
@@ -15,6 +15,8 @@ pub(super) struct Dialogue {
     system: String,
     settings: EnvironmentSettings,
     max_tokens: usize,
+    /// An environment needs them to find a tool call. In an answer their spelling would be scored.
+    spells_special_tokens: bool,
 }
 
 impl Dialogue {
@@ -32,6 +34,7 @@ impl Dialogue {
             system: settings.data.system.clone(),
             settings: settings.environment.clone(),
             max_tokens: settings.max_tokens(),
+            spells_special_tokens: settings.task() != Task::Answers,
         })
     }
 
@@ -57,7 +60,11 @@ impl Dialogue {
 
     /// What a turn says.
     pub(super) fn text(&self, turn: &[u32]) -> Result<String> {
-        self.tokenizer.spell(&turn[..turn.len() - usize::from(self.is_stop(turn.last()))])
+        let said = &turn[..turn.len() - usize::from(self.is_stop(turn.last()))];
+        match self.spells_special_tokens {
+            true => self.tokenizer.spell(said),
+            false => self.tokenizer.decode(said),
+        }
     }
 
     /// The message that an observation stands for.

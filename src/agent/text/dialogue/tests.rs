@@ -48,6 +48,14 @@ fn a_stop_text_ends_the_turn_and_the_observation_follows_inline_or_as_a_message(
 }
 
 #[test]
+fn an_environment_sees_a_turns_special_tokens_and_a_built_in_reward_does_not() {
+    let turn = [22, 1, END];
+    assert_eq!(dialogue(|_| {}).text(&turn).unwrap(), "c");
+    let with_tools = dialogue(|it| it.command = vec!["tools".into()]);
+    assert_eq!(with_tools.text(&turn).unwrap(), "c<|im_start|>");
+}
+
+#[test]
 fn a_tool_cannot_write_a_special_token() {
     let dialogue = dialogue(|_| {});
     let specials = |text| {
