@@ -128,8 +128,8 @@ pub(super) fn architecture(
 ) -> Result<Architecture> {
     let saved = checkpoint.map(|it| it.path.join("config.json")).filter(|path| path.exists());
     // Weights from the model are pinned. Without them, only the checkpoint tells the sizes.
-    let mut architecture = match (saved.filter(|_| model.is_none() || settings.from_scratch), model)
-    {
+    let is_pinned = !settings.from_scratch && model.is_some_and(Source::has_weights);
+    let mut architecture = match (saved.filter(|_| !is_pinned), model) {
         (Some(config), _) => Architecture::read(&config)?,
         (None, Some(model)) => model.architecture().clone(),
         (None, None) => Architecture::new(&TransformerShape::default())?,

@@ -65,8 +65,8 @@ impl Progress {
             checkpoint.path
         );
         let log_position = saved.log_position.filter(|_| saved.play_crc32c == new.play_crc32c);
-        let Self { restart, ledger, held_out, .. } = saved;
-        Ok(Self { restart, ledger, held_out, log_position, ..new })
+        let Self { restart, ledger, held_out, pinned, .. } = saved;
+        Ok(Self { restart, ledger, held_out, log_position, pinned: new.pinned.over(pinned), ..new })
     }
 }
 
@@ -87,6 +87,7 @@ pub(super) fn pin(
     settings: &Settings,
     architecture: &Architecture,
     model: Option<&Source>,
+    checkpoint: Option<&Checkpoint>,
     demonstrations: &[Trajectory],
 ) -> Result<Pinned> {
     let mut pinned = plain_model().with("from_scratch", settings.from_scratch);
@@ -104,7 +105,12 @@ pub(super) fn pin(
             .with("warm_start.batch", batch)
             .with("warm_start.learning_rate", learning_rate);
     }
-    pinned.with_model(model.filter(|_| !settings.from_scratch))
+    let model = model.filter(|_| !settings.from_scratch);
+    // A checkpoint stands in for weights that are gone, unless LoRA or a reference asks for them.
+    if checkpoint.is_some() && model.is_some_and(|it| !it.has_weights()) {
+        return Ok(pinned);
+    }
+    pinned.with_model(model)
 }
 
 const VALUE_HEAD: &str = "the use of a value head (loss.preset or loss.advantage)";

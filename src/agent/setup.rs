@@ -94,7 +94,13 @@ fn attempt(settings: &Settings, host: &mut Host<'_>, seen: &Cell<u64>) -> Result
             text::demonstrations(settings, &architecture, text_folder).at("warm_start.data")?
         }
     };
-    let pinned = progress::pin(settings, &architecture, model.as_ref(), &demonstrations)?;
+    let pinned = progress::pin(
+        settings,
+        &architecture,
+        model.as_ref(),
+        checkpoint.as_ref(),
+        &demonstrations,
+    )?;
     let mut progress = Progress::open(settings, &pinned, &dataset, checkpoint.as_ref())?;
     let saved_restart = progress.restart;
     if let Some(folder) = folder.as_mut().filter(|_| host.resume) {
@@ -175,7 +181,7 @@ pub fn follow(settings: &Settings, mut host: Host<'_>) -> Result<u64> {
     let (pod, checkpoint) =
         Pod::join((&settings.pod, &settings.remote, &settings.run_dir), |text| host.note(text))?;
     let architecture = architecture(settings, model.as_ref(), checkpoint.as_ref())?;
-    let pinned = progress::pin(settings, &architecture, model.as_ref(), &[])?;
+    let pinned = progress::pin(settings, &architecture, model.as_ref(), checkpoint.as_ref(), &[])?;
     let parts = Parts::open(settings, (model, architecture, pinned), Some(&pod), &mut host)?;
     let (state, reference) = parts.start(&mut host, checkpoint.as_ref(), &[])?;
     pod.follow(state, &parts.parameters, &host.interrupted, || {

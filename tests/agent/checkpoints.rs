@@ -25,6 +25,15 @@ fn a_run_of_format_1_goes_on_as_if_it_had_never_stopped_on_another_mesh_too() {
 }
 
 #[test]
+fn a_resume_needs_the_models_weights_only_for_a_reference() {
+    let project = Project::new();
+    copy_folder("tests/data/agent/v1.run", &project.path("run"));
+    fs::remove_file(project.path("model/model.safetensors")).unwrap();
+    assert_fails(project.train("--resume loss.kl=0.1"), &["model.safetensors"]);
+    assert_eq!(project.train("--resume").unwrap()["trained_groups"], 8);
+}
+
+#[test]
 fn a_damaged_checkpoint_is_set_aside_and_a_changed_run_is_refused() {
     let project = Project::new();
     copy_folder("tests/data/agent/v1.run", &project.path("run"));

@@ -72,6 +72,11 @@ impl Source {
         base.extended(devices, &self.architecture, self.adapter.as_deref(), 0)
     }
 
+    /// Whether the weights of the whole model are still there.
+    pub(crate) fn has_weights(&self) -> bool {
+        TensorFiles::of_model(&self.base).is_ok()
+    }
+
     /// Tells the weights of the whole model from another's.
     pub(crate) fn fingerprint(&self) -> Result<u32> {
         let parameters = self.architecture.shape().parameters(&Mesh::default())?;
