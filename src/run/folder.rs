@@ -22,6 +22,8 @@ pub(super) const SAMPLES: &str = "samples.jsonl";
 pub(crate) const WARM_START: &str = "warm_start";
 /// Where self-play keeps its games.
 pub(crate) const GAMES: &str = "games";
+/// That of the lines of `samples.jsonl` and `timeline.jsonl`.
+const LINE_FORMAT: u32 = 1;
 const RESTARTS: &str = "restarts";
 const ID: &str = "id";
 /// A killed run keeps its lock until the kernel has freed its memory.
@@ -36,6 +38,14 @@ pub(crate) struct Sample {
     pub(crate) rewards: std::collections::BTreeMap<String, f32>,
     /// What the model was given and what it wrote, in turns.
     pub(crate) parts: Vec<String>,
+}
+
+/// Each line has its own format, since a later release may resume the run and append to the file.
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    line: T,
 }
 
 /// A folder that only this process trains in.
@@ -133,7 +143,7 @@ impl RunFolder {
     pub(crate) fn add_sample(&self, sample: &Sample) -> Result<()> {
         let path = self.path.join(SAMPLES);
         let file = open_lines(&path).at(path.display())?;
-        end_line(&file).and_then(|()| write_line(&file, sample)).at(path.display())
+        end_line(&file).and_then(|()| write_versioned_line(&file, sample)).at(path.display())
     }
 }
 
@@ -168,6 +178,28 @@ fn write_line(mut file: &File, value: &impl Serialize) -> io::Result<()> {
     let mut line = serde_json::to_vec(value)?;
     line.push(b'\n');
     file.write_all(&line)
+}
+
+pub(super) fn write_versioned_line(file: &File, line: &impl Serialize) -> io::Result<()> {
+    write_line(file, &Versioned { format: LINE_FORMAT, line })
+}
+
+/// As [`read_lines`], for those of [`write_versioned_line`]. A newer format is an error.
+pub(super) fn read_versioned_lines<T: DeserializeOwned>(
+    path: &Path,
+    mut visit: impl FnMut(T),
+) -> Result<()> {
+    let mut newest = 0;
+    read_lines(path, |Versioned::<serde_json::Value> { format, line }| {
+        newest = newest.max(format);
+        T::deserialize(line).into_iter().for_each(&mut visit);
+    })?;
+    let shown = path.display();
+    ensure!(
+        newest <= LINE_FORMAT,
+        "{shown} has format {newest}, and this keepfed reads up to {LINE_FORMAT}"
+    );
+    Ok(())
 }
 
 /// Visits the lines of a file that may be absent, and returns how many it could not read. A crash

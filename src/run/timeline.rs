@@ -1,11 +1,12 @@
 //! Who was busy when: `timeline.jsonl`, and the figures of it that each step reports.
 
 use std::fs::File;
-use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
+
+use super::folder::write_versioned_line;
 
 pub(super) const FILE: &str = "timeline.jsonl";
 
@@ -63,10 +64,9 @@ impl Stretch {
 
 impl Timeline {
     pub(super) fn add(&self, lane: impl Into<String>, stretch: Stretch) {
-        let Some(mut file) = self.0.as_deref() else { return };
-        let entry = serde_json::to_string(&Entry { lane: lane.into(), stretch });
+        let Some(file) = self.0.as_deref() else { return };
         // A disk that fails is reported by the metrics, which lie beside it.
-        let _ = file.write_all((entry.expect("text and numbers") + "\n").as_bytes());
+        let _ = write_versioned_line(file, &Entry { lane: lane.into(), stretch });
     }
 }
 

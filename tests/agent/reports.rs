@@ -17,8 +17,8 @@ fn hostile_page(project: &Project) -> String {
     let step = |step, restart, loss| json!({ "step": step, "restart": restart, "loss": loss, "rewards": { HOSTILE: 1 } });
     let steps = [step(1, 0, 1.0), step(2, 0, 2.0), step(3, 0, 777.0), step(2, 1, 3.0)];
     let lines = steps.map(|line| format!("{line}\n")).concat();
-    let stretch = json!({ "lane": HOSTILE, "start": 5, "seconds": 1, "busy": 0.5 });
-    let sample = json!({ "step": 1, "restart": 0, "reward": 1, "rewards": { HOSTILE: 1 }, "parts": [HOSTILE, HOSTILE] });
+    let stretch = json!({ "format": 1, "lane": HOSTILE, "start": 5, "seconds": 1, "busy": 0.5 });
+    let sample = json!({ "format": 1, "step": 1, "restart": 0, "reward": 1, "rewards": { HOSTILE: 1 }, "parts": [HOSTILE, HOSTILE] });
     project.write(&format!("{run}/metrics.jsonl"), format!("{lines}{{\"step\": 3, \"lo"));
     project.write(&format!("{run}/timeline.jsonl"), stretch.to_string());
     project.write(&format!("{run}/samples.jsonl"), sample.to_string());
@@ -39,6 +39,8 @@ fn text_stays_text_and_undone_steps_are_left_out() {
     }
     assert!(page.contains("step 2: 3<") && page.contains("could not be read: 1"));
     assert_fails(project.keepfed("report model"), &["model holds no run"]);
+    project.write("<i>run/samples.jsonl", r#"{"format": 2}"#);
+    assert_fails(project.keepfed("report <i>run"), &["samples.jsonl has format 2"]);
 }
 
 #[test]

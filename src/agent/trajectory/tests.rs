@@ -36,6 +36,18 @@ fn a_record_of_format_2_has_its_notes_at_the_end() {
 }
 
 #[test]
+fn a_timed_record_of_format_2_still_reads() {
+    let notes = br#"{"timing":{"queue":0.5,"sampling":1.0,"environment":2.0,"compute":0.25,"transit":4.0,"waiting":8.0}}"#;
+    let episode = Trajectory::decode(&[&[2], &SAMPLE[1..], notes].concat()).unwrap();
+    let EpisodeTiming { queue, sampling, environment, compute, transit, waiting } =
+        episode.notes.timing.unwrap();
+    assert_eq!(
+        [queue, sampling, environment, compute, transit, waiting],
+        [0.5, 1.0, 2.0, 0.25, 4.0, 8.0]
+    );
+}
+
+#[test]
 fn spans_give_the_mask_and_the_versions() {
     let episode = sample();
     let mask: Vec<_> = (0..8).map(|at| u8::from(episode.is_sampled(at))).collect();

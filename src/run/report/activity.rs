@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::html::{Text, figure, ticks};
 use crate::error::Result;
-use crate::run::folder::read_lines;
+use crate::run::folder::read_versioned_lines;
 use crate::run::timeline::{self, Entry, Stretch};
 
 const LEFT: usize = 70;
@@ -18,7 +18,7 @@ const PAUSE_SECONDS: f64 = 5.0;
 /// Empty if the run has no timeline.
 pub(super) fn draw(run: &Path) -> Result<String> {
     let mut entries = Vec::new();
-    read_lines(&run.join(timeline::FILE), |entry: Entry| entries.push(entry))?;
+    read_versioned_lines(&run.join(timeline::FILE), |entry: Entry| entries.push(entry))?;
     entries.sort_by(|a, b| a.stretch.start.total_cmp(&b.stretch.start));
     let (seconds, pauses) = close_pauses(&mut entries);
     if !(seconds > 0.0 && seconds.is_finite()) {

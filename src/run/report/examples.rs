@@ -7,15 +7,14 @@ use super::html::{Text, figure};
 use crate::error::Result;
 use crate::go::Color;
 use crate::go::sgf::{self, Record};
-use crate::run::folder::read_lines;
-use crate::run::folder::{GAMES, SAMPLES, Sample};
+use crate::run::folder::{GAMES, SAMPLES, Sample, read_versioned_lines};
 
 const MAX_PART_CHARACTERS: usize = 4000;
 
 /// Those of the last sampled step, and of three before it.
 pub(super) fn episodes(run: &Path) -> Result<String> {
     let mut samples: Vec<Sample> = Vec::new();
-    read_lines(&run.join(SAMPLES), |new: Sample| {
+    read_versioned_lines(&run.join(SAMPLES), |new: Sample| {
         while samples.pop_if(|old| old.restart < new.restart && old.step >= new.step).is_some() {}
         samples.push(new);
     })?;
