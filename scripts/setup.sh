@@ -1,7 +1,8 @@
 #!/bin/sh
 # Installs the system packages that are missing, or prints the one line that does.
-# Usage: scripts/setup.sh [c|python|go|server|browser|aarch64]
-# Also C++ tools, Python, two Go engines, a server for runs across hosts, Chromium, or Arm's C headers.
+# Usage: scripts/setup.sh [c|python|go|leela|server|browser|aarch64]
+# Also C++ tools, Python, two Go engines, what builds Leela Zero, a server for runs across hosts,
+# Chromium, or Arm's C headers.
 set -eu
 
 has() { command -v "$1" >/dev/null 2>&1; }
@@ -47,6 +48,12 @@ missing_packages() {
     elif [ "${1:-}" = go ]; then
         has gnugo || [ -x /usr/games/gnugo ] || printf ' gnugo'
         has leelaz || [ -x /usr/games/leelaz ] || printf ' leela-zero'
+    elif [ "${1:-}" = leela ]; then
+        has c++ || printf ' g++'
+        [ -e /usr/include/eigen3/Eigen ] || printf ' libeigen3-dev'
+        [ -e /usr/include/zlib.h ] || printf ' zlib1g-dev'
+        any_exists /usr/lib/*/libboost_program_options.so || printf ' libboost-program-options-dev'
+        any_exists /usr/lib/*/libboost_filesystem.so || printf ' libboost-filesystem-dev'
     fi
 }
 

@@ -32,7 +32,7 @@ fi
 keeping() { MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=40000000000 "$@"; }
 
 search() {
-    scripts/setup.sh go >&2
+    $here/leela_zero.sh "$work/leela-zero" >&2
     scripts/setup.sh python >&2
     local wheel=$work/open_spiel
     if [ ! -e "$wheel/pyspiel.so" ]; then
@@ -46,7 +46,7 @@ search() {
         -I"$wheel" -I"$wheel/open_spiel/abseil-cpp" -I"$wheel/open_spiel/json/include" \
         "$wheel/pyspiel.so" -Wl,--allow-shlib-undefined \
         $(python3-config --embed --ldflags | sed 's/-lpython/-Wl,--no-as-needed &/')
-    PATH=$PATH:/usr/games "$python" $here/search.py "$work" target/release/keepfed
+    "$python" $here/search.py "$work" target/release/keepfed
 }
 
 for part in "$@"; do

@@ -77,7 +77,8 @@ def main() -> None:
     os.sched_setaffinity(0, cores)
     write_weights(weights := work / "weights.txt")
     ours = visit_rate([keepfed, "go", "gtp", f"--net={weights}", f"--sims={VISITS}"])
-    leela = f"leelaz --cpu-only -gq --noponder --timemanage off -r0 -v{VISITS}".split()
+    flags = f"-gq --noponder --timemanage off -r0 -v{VISITS}".split()
+    leela = [str(work / "leela-zero" / "leelaz"), *flags]
     peers = {threads: visit_rate([*leela, f"-t{threads}", f"-w{weights}"]) for threads in (2, 4)}
     best = max(peers, key=lambda threads: max(peers[threads]() for _ in range(2)))
     ours()

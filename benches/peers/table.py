@@ -8,12 +8,12 @@ GOALS = {
     "ring-10k": 1.5,
     "ring-64": 5,
     "pack-plan": 5,
-    "pack-fill": 10,
+    "pack-fill": 5,
     "mcts-9": 2,
     "mcts-19": 3,
-    "go-visits": 1.5,
-    "dispatch": 3,
-    "train-tokens": 2,
+    "go-visits": 2.5,
+    "dispatch": 2.5,
+    "train-tokens": 1.5,
     "decode-tokens": 2,
 }
 
