@@ -127,9 +127,9 @@ pub(super) fn architecture(
     checkpoint: Option<&Checkpoint>,
 ) -> Result<Architecture> {
     let saved = checkpoint.map(|it| it.path.join("config.json")).filter(|path| path.exists());
-    // Weights from the model are pinned. Without them, only the checkpoint tells the sizes.
-    let is_pinned = !settings.from_scratch && model.is_some_and(Source::has_weights);
-    let mut architecture = match (saved.filter(|_| !is_pinned), model) {
+    // The checkpoint says what its weights compute. An adapter is kept, for the resume to refuse.
+    let is_adapter = model.is_some_and(|it| it.adapter.is_some());
+    let mut architecture = match (saved.filter(|_| !is_adapter), model) {
         (Some(config), _) => Architecture::read(&config)?,
         (None, Some(model)) => model.architecture().clone(),
         (None, None) => Architecture::new(&TransformerShape::default())?,

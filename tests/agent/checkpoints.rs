@@ -1,5 +1,7 @@
 use std::fs;
 
+use serde_json::Value;
+
 use crate::support::{assert_fails, copy_folder};
 use crate::{Project, number};
 
@@ -31,6 +33,19 @@ fn a_resume_needs_the_models_weights_only_for_a_reference() {
     fs::remove_file(project.path("model/model.safetensors")).unwrap();
     assert_fails(project.train("--resume loss.kl=0.1"), &["model.safetensors"]);
     assert_eq!(project.train("--resume").unwrap()["trained_groups"], 8);
+}
+
+#[test]
+fn a_resumed_run_computes_what_its_checkpoint_says() {
+    let project = Project::new();
+    copy_folder("tests/data/agent/v1.run", &project.path("run"));
+    let mut config: Value = serde_json::from_str(&project.read("model/config.json")).unwrap();
+    config["rms_norm_eps"] = 0.5.into();
+    project.write("model/config.json", config.to_string());
+    project.train("--resume stop.steps=3").unwrap();
+    let [before, after] =
+        [2, 3].map(|step| project.read(&format!("run/checkpoints/step-{step:08}/config.json")));
+    assert_eq!(before, after);
 }
 
 #[test]
