@@ -1,5 +1,5 @@
 //! What every recipe's run is made of: the learner's loop and its queue of steps, supervised worker
-//! processes here and on other hosts, checkpoints and metrics; and the TPU compiler, which proves a plan before the run.
+//! processes here and on other hosts, checkpoints and metrics; and the TPU compiler, which checks a plan before the run.
 
 mod checkpoint;
 mod compiler;

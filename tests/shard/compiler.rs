@@ -33,6 +33,9 @@ const OTHER_MESHES: &[Case] = &[
     (70, "tpu7x:4x4x4", 4096, 256, "--mesh data=2,fsdp=32,tp=2"),
 ];
 const LONG_ROWS: &[Case] = &[(70, "v5p:4x4x8", 32_768, 32, "")];
+const DOUBLED_ROW: [Case; 2] =
+    [(8, "v5p:2x2x2", 4096, 8, FIXED_CHOICES), (8, "v5p:2x2x2", 8192, 8, FIXED_CHOICES)];
+const FIXED_CHOICES: &str = "--mesh fsdp=8 --rows-per-device 1 --recompute false";
 
 fn arguments((_, topology, length, batch, more): &Case) -> String {
     let all = format!("--compile --topology {topology} --seq-len {length} --batch {batch} {more}");
@@ -100,7 +103,7 @@ fn libtpu_is_not_loaded_on_a_machine_without_a_tpu() {
 #[test]
 fn every_case_gets_as_far_as_loading_the_compiler() {
     let no_library = tempfile::NamedTempFile::new().unwrap();
-    let llamas = [SMALL, PLANNERS_CHOICES, OTHER_MESHES, LONG_ROWS].concat();
+    let llamas = [SMALL, PLANNERS_CHOICES, OTHER_MESHES, LONG_ROWS, &DOUBLED_ROW].concat();
     let llamas =
         llamas.iter().map(|case @ &(billions, ..)| (llama_config(billions), arguments(case)));
     for (config, arguments) in llamas.chain(mosaic_cases()) {
@@ -183,10 +186,8 @@ fn tpu_the_mosaic_kernels_compile_for_three_chips() {
 #[test]
 #[ignore = "needs libtpu"]
 fn tpu_a_row_twice_as_long_takes_at_most_twice_the_temporary_memory() {
-    let [short, long] = [4096, 8192].map(|length| {
-        let fixed = "--mesh fsdp=8 --batch 8 --rows-per-device 1 --recompute false";
-        let found =
-            plan(8, &format!("--compile --topology v5p:2x2x2 --seq-len {length} {fixed}")).unwrap();
+    let [short, long] = DOUBLED_ROW.map(|case @ (billions, ..)| {
+        let found = plan(billions, &arguments(&case)).unwrap();
         // Arguments and results: the weights, their next version and two moments, in float32.
         found["compiled_bytes"].as_f64().unwrap()
             - 16.0 * found["parameters"].as_f64().unwrap() / 8.0

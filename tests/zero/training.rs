@@ -207,6 +207,15 @@ fn long_the_papers_preset_plays_and_takes_a_step() {
 }
 
 #[test]
+fn the_papers_programs_are_built_for_a_compiler_that_has_no_host_kernels() {
+    let programs = planned_programs(&Settings::of(Preset::Paper)).unwrap();
+    assert!(!programs.is_empty());
+    for text in programs.iter().map(|it| it.text()) {
+        assert!(text.contains("stablehlo.convolution") && !text.contains("custom_call"));
+    }
+}
+
+#[test]
 #[ignore = "needs libtpu"]
 fn tpu_the_papers_preset_compiles_for_four_chips() {
     let compiler = tpu_compiler();

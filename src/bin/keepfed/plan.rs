@@ -18,7 +18,7 @@ use self::report::Report;
 use crate::child;
 use crate::status::Status;
 
-/// Work out how to shard a model over a TPU slice, and prove it with the TPU compiler
+/// Work out how to shard a model over a TPU slice, and check it with the TPU compiler
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  \
     keepfed plan --model config.json --topology v5p:4x4x8 --seq-len 4096 --batch 128 --compile")]
