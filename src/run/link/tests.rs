@@ -56,10 +56,20 @@ fn outside_records_wait_within_their_bounds_and_then_arrive_once_in_order() {
     // A learner that reads and does not take leaves all to the next, which meets an empty server.
     let (first, records) = learner(&real);
     assert!(records.iter().take(window).map(|it| it.1).eq(0..window as u64));
+    let wait_until_gone = |taken| {
+        let left = window - taken;
+        wait_for("the host to let go", || (spool.exchange.untaken(HOST) == left).then_some(()));
+        wait_for("the server to let go", || holds(&real, left));
+    };
+    // A host that meets a learner empties its stream and fills it again, on the beat after the
+    // one that tells it so. Only the learner trims, so it stays until the host has heard two.
+    for taken in [3, 6] {
+        first.take(HOST, taken as u64);
+        wait_until_gone(taken);
+    }
     first.take(HOST, 10);
     drop(first);
-    assert!(holds(&real, window - 10).is_some());
-    wait_for("the word of it", || (spool.exchange.untaken(HOST) == window - 10).then_some(()));
+    wait_until_gone(10);
     real.restart();
     let ((second, records), mut expected) = (learner(&real), 10..sent);
     let mut faults = vec![
