@@ -28,13 +28,12 @@ esac
 names=$(grep -o '\bkf_[a-z_]*(' "$source/ffi/include/keepfed.h" | sed 's/^/--undefined=/; s/($//')
 # shellcheck disable=SC2086 # a list of words
 "${LD:-ld}" -r --gc-sections --force-group-allocation --strip-debug $names "$archive" -o "$work/keepfed.o"
-"${OBJCOPY:-objcopy}" --wildcard --keep-global-symbol='kf_*' \
-    --remove-section=.llvmbc --remove-section=.llvmcmd "$work/keepfed.o"
+"${OBJCOPY:-objcopy}" --remove-section=.llvmbc --remove-section=.llvmcmd "$work/keepfed.o"
 # Names that only discarded code used are still listed as undefined, and no longer as weak.
-"${READELF:-readelf}" --relocs --wide "$work/keepfed.o" | awk 'NF > 4 { print $5 }' | sort -u >"$work/used"
-"${NM:-nm}" --undefined-only "$work/keepfed.o" | sed 's/.* //' | sort -u |
-    comm -23 - "$work/used" >"$work/unused"
-[ ! -s "$work/unused" ] || "${OBJCOPY:-objcopy}" --strip-symbols="$work/unused" "$work/keepfed.o"
+"${NM:-nm}" --undefined-only "$work/keepfed.o" | sed 's/.* //' >"$work/undefined"
+# objcopy strips none of them unless the same call also changes other symbols.
+"${OBJCOPY:-objcopy}" --wildcard --keep-global-symbol='kf_*' \
+    --strip-unneeded-symbols="$work/undefined" "$work/keepfed.o"
 "${AR:-ar}" crsD "$work/libkeepfed.a" "$work/keepfed.o"
 # Threads keep destructors of the library's, so it must never be unloaded.
 "${CC:-cc}" -shared -Wl,-soname,libkeepfed.so.0,-z,defs,-z,nodelete,-z,noexecstack,--as-needed \

@@ -42,6 +42,17 @@ fn the_libraries_export_exactly_the_header() {
 }
 
 #[test]
+fn the_static_library_asks_only_for_what_it_calls() {
+    let shop = Workshop::new();
+    let library = shop.prefix.path().join("lib/libkeepfed.a");
+    let symbols = run(Command::new("nm").arg("--undefined-only").arg(library));
+    let asks_for = |name| symbols.split_whitespace().any(|symbol| symbol == name);
+    assert!(asks_for("dlopen"));
+    // Rust's standard library calls it, in code that keepfed does not use.
+    assert!(!asks_for("mkfifo"));
+}
+
+#[test]
 #[ignore = "compiles every call twice under AddressSanitizer"]
 fn outside_every_call_takes_null_for_an_error_in_c_and_in_cpp() {
     let call = |(_, returns, name, count): (_, String, String, usize)| {
