@@ -36,7 +36,7 @@ test-build: setup
 	@"$(TARGET)/debug/keepfed" plugin install cpu >/dev/null
 
 test: test-build ## run the tests
-	cargo test $(CLI)
+	XLA_FLAGS="$$(cat tests/support/quick_compile.txt)" cargo test $(CLI)
 
 test-all: test ## also those that download a model or need outside programs, and loom
 	@scripts/setup.sh go
@@ -50,6 +50,7 @@ test-long: test-build ## run the heavy tests, which use PyTorch and a browser
 	@scripts/setup.sh server
 	KEEPFED_PYTHON="$${KEEPFED_PYTHON:-$$(scripts/python.sh torch)}" && export KEEPFED_PYTHON && \
 		cargo test $(CLI) $(IGNORED) $(WITHOUT_TPU) long_
+	cargo test $(CLI) --lib --test device
 
 test-tpu: test-build ## run the tests of the TPU compiler, after `keepfed plugin install tpu`
 	@"$(TARGET)/debug/keepfed" plugin path tpu >/dev/null

@@ -15,9 +15,7 @@ impl Project {
     fn host(&self, url: &str) -> Command {
         std::fs::create_dir_all(self.path("elsewhere")).unwrap();
         let mut command = support::actor(url, &self.path("elsewhere"));
-        command
-            .current_dir(self.path("elsewhere"))
-            .env("XLA_FLAGS", "--xla_backend_optimization_level=0");
+        command.current_dir(self.path("elsewhere")).env("XLA_FLAGS", support::QUICK_COMPILE);
         command
     }
 

@@ -81,8 +81,7 @@ impl Project {
     fn command(&self, words: &str) -> Command {
         let mut command = keepfed();
         command.current_dir(&self.0).args(["train", "train.toml", "--json"]);
-        // These runs are over before optimised code would repay its compile time.
-        command.env("XLA_FLAGS", "--xla_backend_optimization_level=0");
+        command.env("XLA_FLAGS", support::QUICK_COMPILE);
         for word in words.split_whitespace() {
             command.args((!word.starts_with("--")).then_some("--set")).arg(word);
         }

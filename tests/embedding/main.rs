@@ -73,8 +73,7 @@ impl Workshop {
         let mut command = Command::new(program);
         command.current_dir(&self.folder).env_remove("LD_LIBRARY_PATH");
         command.env("PKG_CONFIG_PATH", self.prefix.path().join("lib/pkgconfig"));
-        // These runs are over before optimised code would repay its compile time.
-        command.env("XLA_FLAGS", "--xla_backend_optimization_level=0");
+        command.env("XLA_FLAGS", support::QUICK_COMPILE);
         // Recording long stacks for each of the plugin's allocations takes most of a run's time.
         command.env("ASAN_OPTIONS", "malloc_context_size=6");
         command

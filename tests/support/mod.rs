@@ -15,6 +15,10 @@ pub use watched::*;
 #[allow(unused_imports, reason = "each test program uses a part")]
 pub use {processes::*, server::*};
 
+/// `XLA_FLAGS` for runs that are over before optimised code would repay its compile time.
+/// The Makefile gives the same to the programs that `make test` compiles in a test's own process.
+pub const QUICK_COMPILE: &str = include_str!("quick_compile.txt");
+
 #[track_caller]
 pub fn assert_fails<T>(result: Result<T, impl Display>, parts: &[&str]) {
     let message = result.err().expect("an error").to_string();
@@ -68,9 +72,12 @@ pub fn python_with(tools: &str) -> PathBuf {
     String::from_utf8(output.stdout).unwrap().trim().into()
 }
 
+/// The command, which compiles as it does for users.
 #[cfg(feature = "cli")]
 pub fn keepfed() -> std::process::Command {
-    std::process::Command::new(env!("CARGO_BIN_EXE_keepfed"))
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_keepfed"));
+    command.env_remove("XLA_FLAGS");
+    command
 }
 
 /// It uses the libtpu that is installed. No test fetches one.

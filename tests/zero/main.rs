@@ -51,8 +51,7 @@ impl Project {
     fn go(&self, words: &str) -> Command {
         let mut command = keepfed();
         command.current_dir(&self.0).args(["--json", "go"]).env("PATH", support::games_path());
-        // These runs are over before optimised code would repay its compile time.
-        command.env("XLA_FLAGS", "--xla_backend_optimization_level=0");
+        command.env("XLA_FLAGS", support::QUICK_COMPILE);
         for word in shlex::split(words).unwrap() {
             command
                 .args((word.contains('=') && !word.starts_with("--")).then_some("--set"))
