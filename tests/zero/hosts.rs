@@ -34,14 +34,18 @@ fn outside_every_game_arrives_once_through_a_partition_damage_and_a_death() {
     server.restart();
     signal("KILL", host.process.children()[0]);
     learner.until_said("died: on", 1);
+    // The dead worker's last games can meet one goal, and silence counts only after the warm-up.
+    plays_on(&mut learner);
     plays_on(&mut learner);
     signal("STOP", host.process.children()[0]);
     learner.until_said("no sign of life", 1);
     plays_on(&mut learner);
 
+    let waits = learner.said().matches("waiting for a host to join").count();
     host.signal("TERM");
     let given = host.ends_with(0);
-    learner.until_said("left: it was told to stop\nwaiting for a host to join", 1);
+    learner.until_said("left: it was told to stop", 1);
+    learner.until_said("waiting for a host to join", waits + 1);
     learner.signal("TERM");
     let summary = learner.ends_with(130);
     let (played, rated) = (&summary, summary["ratings"].as_array().unwrap().len() as u64);

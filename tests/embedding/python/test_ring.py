@@ -88,8 +88,8 @@ def test_failures_have_their_own_types(ends, tmp_path):
 
 
 def test_ctrl_c_ends_a_wait_that_lets_other_threads_run(ends):
-    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
         ends[1].read()
 
 
@@ -100,8 +100,8 @@ def test_a_record_that_comes_with_ctrl_c_is_not_lost(ends):
         os.kill(os.getpid(), signal.SIGINT)
         writer.write(b"late")
 
-    threading.Timer(0.075, interrupt_and_write).start()
     with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.075, interrupt_and_write).start()
         reader.read()
     reader.acknowledge()
     assert [bytes(record) for record in reader.read(30)] == [b"late"]
