@@ -184,13 +184,15 @@ class Loss:
         get, (now, entropy) = self.settings.get, self.scores(self.model, episode)
         ratio = (now - old).mean().exp() if get("ratio") == "sequence" else (now - old).exp()
         limited = ratio.clamp(1 - get("clip_low", 0.2), 1 + get("clip_high", 0.2))
-        quotient = (old - self.sampled_part(episode, torch.tensor(episode["sampled"][1:]))).exp()
+        sampled = self.sampled_part(episode, torch.tensor(episode["sampled"][1:]))
+        quotient = (old - sampled).exp()
         importance = {
             "truncated": quotient.clamp(max=get("importance_cap", 2)),
             "masked": quotient * (quotient >= 0.5) * (quotient <= 2),
             "none": torch.ones_like(quotient),
         }[get("importance", "truncated")]
         terms = -importance * torch.minimum(ratio * advantage, limited * advantage)
+        terms += get("anchor", 0.1) * ((now - sampled) ** 2 - (now - old) ** 2)
         distance = self.scores(self.reference, episode)[0].detach() - now
         terms += get("kl", 0) * (distance.exp() - distance - 1) - get("entropy_bonus", 0) * entropy
         if self.head:

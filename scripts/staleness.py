@@ -1,6 +1,6 @@
-"""Prints the table of docs/losses.md: steps to a reward of 0.9 on the demo's task, by staleness.
+"""Prints the table of docs/losses.md: long runs on the demo's task, by staleness.
 
-Usage: python3 scripts/staleness.py target/release/keepfed
+Usage: python3 scripts/staleness.py target/release/keepfed [SEEDS "KEY=VALUE ..."]...
 """
 
 import json
@@ -8,29 +8,62 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 SETTINGS = Path(__file__).parents[1] / "examples/lookup.toml"
+COMMON = "stop.reward=0 stop.steps=3000 lookup.median_ms=0.5"
+BOUNDS = (2, 8, 32, 128)
+PRESETS = ("dr_grpo", "rloo", "dapo", "gspo", "ppo")
+ROWS = [
+    *((5, f"staleness.bound={bound}") for bound in BOUNDS),
+    *((1, f"staleness.bound={bound} staleness.admit=all loss.anchor=0") for bound in (2, 32)),
+    *((5, f"staleness.bound={bound} staleness.admit=all") for bound in BOUNDS[1:]),
+    *((1, f"staleness.bound=8 staleness.admit=all loss.preset={it}") for it in PRESETS),
+]
 
 
-def run(bound: int, importance: str, seed: int) -> tuple[str, float]:
-    """The steps that it took, and the mean staleness that it trained on."""
+@dataclass
+class Run:
+    staleness: float
+    steps_to_learn: int
+    lowest: float
+    last: float
+
+
+def train(keepfed: str, settings: str) -> Run:
     with tempfile.TemporaryDirectory() as folder:
-        # With a tool that takes no time, the actor runs as far ahead as the bound lets it.
-        settings = f"lookup.median_ms=0 staleness.bound={bound} staleness.late=wait seed={seed}"
-        command = [sys.argv[1], "train", str(SETTINGS), "--json", f"--set=run_dir={folder}"]
-        command += [f"--set={it}" for it in f"{settings} loss.importance={importance}".split()]
-        summary = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        command = [keepfed, "train", str(SETTINGS), f"--set=run_dir={folder}"]
+        command += [f"--set={it}" for it in f"{COMMON} {settings}".split()]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         lines = Path(folder, "metrics.jsonl").read_text().splitlines()
-    missed = f"{summary['final_reward']:.2f} after {summary['steps']}"
-    steps = str(summary["steps"]) if summary["stop"] == "reward" else missed
-    return steps, statistics.mean(json.loads(line)["staleness"] for line in lines)
+    steps = [json.loads(line) for line in lines]
+    learnt = next(it["step"] for it in steps[19:] if it["recent_reward"] >= 0.9)
+    return Run(
+        staleness=statistics.mean(it["staleness"] for it in steps),
+        steps_to_learn=learnt,
+        lowest=min(it["recent_reward"] for it in steps[learnt + 99 :]),
+        last=statistics.mean(it["reward"] for it in steps[-500:]),
+    )
+
+
+def main(keepfed: str, *given: str) -> None:
+    rows = list(zip(map(int, given[::2]), given[1::2], strict=True)) or ROWS
+    print("| Settings | Seeds | Mean staleness | Steps to 0.9 | Lowest | Last 500 |")
+    print("|---|---|---|---|---|---|")
+    for seeds, settings in rows:
+        runs = [train(keepfed, f"{settings} seed={seed + 1}") for seed in range(seeds)]
+        steps = sorted({it.steps_to_learn for it in runs})
+        cells = [
+            f"`{settings}`",
+            str(seeds),
+            f"{statistics.mean(it.staleness for it in runs):.1f}",
+            f"{steps[0]} to {steps[-1]}" if len(steps) > 1 else str(steps[0]),
+            f"{min(it.lowest for it in runs):.3f}",
+            f"{min(it.last for it in runs):.3f}",
+        ]
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
-    print("| `staleness.bound` | Mean staleness | `truncated` | `none` |\n|---|---|---|---|")
-    for bound in (0, 4, 16, 64):
-        runs = [[run(bound, it, seed) for seed in (1, 2, 3)] for it in ("truncated", "none")]
-        staleness = statistics.mean(it[1] for seeds in runs for it in seeds)
-        cells = " | ".join(", ".join(it[0] for it in seeds) for seeds in runs)
-        print(f"| {bound} | {staleness:.1f} | {cells} |", flush=True)
+    main(*sys.argv[1:])

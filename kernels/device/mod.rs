@@ -13,6 +13,6 @@ mod vocabulary;
 pub(crate) use attention::{Attention, cached_attention};
 pub(crate) use boards::BoardKernels;
 pub(crate) use likelihood::Likelihood;
-pub(crate) use sampling::sample;
+pub(crate) use sampling::{likeliest, sample};
 pub(crate) use segments::{advantage_estimates, segment_sums};
 pub(crate) use vocabulary::{Distribution, embed};

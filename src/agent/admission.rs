@@ -1,15 +1,19 @@
 //! Staleness control: which prompts may start, and which groups the next step trains on.
 //!
 //! A group that starts on version `v` can be trained on by the steps from `v` to `v + bound`. So no
-//! more are admitted than those steps have room for, and the oldest are trained on first.
+//! more are admitted than those steps have room for, and the oldest are trained on first. Below
+//! that ceiling, a [`Window`] admits only what keeps the learner busy.
+
+mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use self::window::Window;
 use super::ledger::{Ledger, Reason, Verdicts};
 use super::metrics::Rewards;
 use super::settings::Method;
 use super::trajectory::{Fault, Trajectory};
-use super::{Late, Settings};
+use super::{Admit, Late, Settings};
 use crate::run::sizing::EpisodeTiming;
 
 /// A group that is fit to train on.
@@ -20,10 +24,20 @@ pub(super) struct Scored {
     pub(super) episodes: Vec<Trajectory>,
 }
 
+/// A played group's place in the line.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    /// Those that the learner waits for go first.
+    may_go_stale: bool,
+    oldest_version: u64,
+    prompt: u64,
+}
+
 pub(super) struct Admission {
     groups_per_step: usize,
     bound: u64,
     late: Late,
+    window: Option<Window>,
     max_tokens: usize,
     method: Method,
     /// Of the groups that dynamic sampling has dropped since the last step. They still tell how
@@ -40,23 +54,24 @@ pub(super) struct Admission {
     ledger: Ledger,
     /// The version that the next step starts from.
     version: u64,
+    /// The steps that have been taken and have not ended.
+    running_steps: usize,
     /// Pending prompts that are to be played again. They go first.
     again: BTreeSet<u64>,
-    /// Pending prompts that were played on another host, where the network may be what makes them
-    /// stale; and whether that has earned them their second turn.
-    remote: BTreeMap<u64, bool>,
+    /// Pending prompts whose group has gone stale. The learner waits for their next one, or a slow
+    /// prompt would never be trained on.
+    awaited: BTreeSet<u64>,
     /// Prompts being played, with the version that was published when they were admitted.
     playing: BTreeMap<u64, u64>,
-    /// By oldest version, then by prompt.
-    ready: BTreeMap<(u64, u64), Vec<Trajectory>>,
+    ready: BTreeMap<Place, Vec<Trajectory>>,
 }
 
 impl Admission {
     pub(super) fn new(settings: &Settings, prompts: usize, version: u64, ledger: Ledger) -> Self {
-        let stop = &settings.stop;
-        let has_no_limit = stop.steps == 0 && stop.epochs == 0 && stop.reward == 0.0;
-        let or_endless = |limit: u64| if limit == 0 { u64::MAX } else { limit };
+        let Settings { actors, batch, staleness, stop, .. } = settings;
+        let capacity = actors.count.max(1) * actors.sampler.slots / batch.group_size;
         Self {
+            window: (staleness.admit == Admit::Needed).then(|| Window::new(batch.groups, capacity)),
             groups_per_step: settings.batch.groups,
             bound: settings.staleness.bound,
             late: settings.staleness.late,
@@ -65,14 +80,13 @@ impl Admission {
             uniform: Rewards::default(),
             timings: Vec::new(),
             useless: 0,
-            last_version: or_endless(stop.steps),
-            last_prompt: or_endless(
-                stop.epochs.max(has_no_limit.into()).saturating_mul(prompts as u64),
-            ),
+            last_version: if stop.steps == 0 { u64::MAX } else { stop.steps },
+            last_prompt: settings.prompt_limit(prompts).unwrap_or(u64::MAX),
             again: ledger.pending.clone(),
-            remote: BTreeMap::new(),
+            awaited: BTreeSet::new(),
             ledger,
             version,
+            running_steps: 0,
             playing: BTreeMap::new(),
             ready: BTreeMap::new(),
         }
@@ -114,8 +128,9 @@ impl Admission {
     pub(super) fn next_prompt(&self, published: u64) -> Option<u64> {
         let steps =
             (published + self.bound + 1).min(self.last_version).saturating_sub(self.version);
-        let has_room =
-            self.playing.len() + self.ready.len() < steps as usize * self.groups_per_step;
+        let untaken = self.playing.len() + self.ready.len();
+        let has_room = untaken < steps as usize * self.groups_per_step
+            && self.window.as_ref().is_none_or(|it| untaken + self.queued() < it.groups());
         let fresh = Some(self.ledger.next).filter(|&next| next < self.last_prompt);
         self.again.first().copied().or(fresh).filter(|_| has_room)
     }
@@ -129,12 +144,14 @@ impl Admission {
         self.playing.insert(prompt, published);
     }
 
-    /// Gives a prompt a second turn, should its group go stale.
-    pub(super) fn mark_remote(&mut self, prompt: u64) {
-        self.remote.entry(prompt).or_default();
+    /// Notes that the oldest step on the device has ended.
+    pub(super) fn step_ended(&mut self) {
+        self.running_steps -= 1;
+        let on_hand = self.queued() + self.ready.len();
+        self.window.iter_mut().for_each(|window| window.adjust(on_hand, self.playing.len()));
     }
 
-    /// Admits a prompt again whose group has come to nothing, through no fault of its own.
+    /// Admits a prompt again whose group has come to nothing.
     pub(super) fn replay(&mut self, prompt: u64, reason: Reason, records: usize) {
         self.playing.remove(&prompt);
         self.ledger.replay(reason, records);
@@ -151,8 +168,8 @@ impl Admission {
         self.ready.values().map(Vec::len).sum()
     }
 
-    /// Takes what came back of `prompt`'s group. It returns whether that can be trained on.
-    pub(super) fn settle(&mut self, prompt: u64, mut episodes: Vec<Trajectory>) -> bool {
+    /// Takes what came back of `prompt`'s group. It returns the reason if the prompt is dropped.
+    pub(super) fn settle(&mut self, prompt: u64, mut episodes: Vec<Trajectory>) -> Option<Reason> {
         self.playing.remove(&prompt).expect("a prompt that is being played");
         let (arrived, longest) = (episodes.len(), longest(&episodes));
         episodes.retain(|episode| episode.reward.is_some() && !episode.spans.is_empty());
@@ -168,16 +185,20 @@ impl Admission {
             }
             Some(oldest) if episodes.len() >= least => {
                 self.ledger.count_records("unscored", arrived - episodes.len());
-                self.ready.insert((oldest, prompt), episodes);
-                self.drop_stale();
-                return true;
+                let may_go_stale = !self.is_awaited(prompt);
+                let place = Place { may_go_stale, oldest_version: oldest, prompt };
+                match self.is_stale(place) {
+                    true => self.replay_stale(prompt, &episodes),
+                    false => drop(self.ready.insert(place, episodes)),
+                }
+                return None;
             }
             _ => Reason::Unscored,
         };
-        self.remote.remove(&prompt);
-        self.ledger.drop(prompt, reason, arrived, longest);
+        self.awaited.remove(&prompt);
+        self.ledger.drop(prompt, reason, arrived);
         self.useless += 1;
-        false
+        Some(reason)
     }
 
     /// Counts an episode that its environment lost, and returns how many have had that `fault`.
@@ -201,46 +222,59 @@ impl Admission {
     pub(super) fn take_batch(&mut self) -> Option<Vec<Scored>> {
         let size = self.groups_per_step.min(self.ready.len());
         let is_whole = size == self.groups_per_step || self.is_exhausted();
-        if self.is_done() || !is_whole || self.late == Late::Wait && self.would_strand(size) {
+        if self.is_done() || !is_whole || self.would_strand(size) {
             return None;
         }
         let mut take = |_| {
-            let ((oldest, prompt), episodes) = self.ready.pop_first().expect("counted above");
-            self.remote.remove(&prompt);
-            self.ledger.train(prompt, episodes.len());
+            let (place, episodes) = self.ready.pop_first().expect("counted above");
+            self.awaited.remove(&place.prompt);
+            self.ledger.train(place.prompt, episodes.len());
             self.timings.extend(episodes.iter().filter_map(Trajectory::timing));
-            Scored { staleness: self.version.saturating_sub(oldest), episodes }
+            Scored { staleness: self.version.saturating_sub(place.oldest_version), episodes }
         };
         let batch = (0..size).map(&mut take).collect();
         self.version += 1;
-        self.drop_stale();
+        self.running_steps += 1;
+        let stale = Vec::from_iter(self.ready.keys().copied().filter(|&it| self.is_stale(it)));
+        for place in stale {
+            let episodes = self.ready.remove(&place).expect("found above");
+            self.replay_stale(place.prompt, &episodes);
+        }
         Some(batch)
     }
 
-    /// Whether, after a step on the `size` oldest, some group could not get its turn in time.
-    fn would_strand(&self, size: usize) -> bool {
-        let waiting = self.ready.keys().skip(size).map(|key| key.0);
-        let mut oldest: Vec<_> = waiting.chain(self.playing.values().copied()).collect();
-        oldest.sort_unstable();
-        let turn = |place: usize| self.version + 1 + (place / self.groups_per_step) as u64;
-        oldest.iter().enumerate().any(|(place, version)| turn(place) > version + self.bound)
+    /// The groups of the steps that have not ended.
+    fn queued(&self) -> usize {
+        self.running_steps * self.groups_per_step
     }
 
-    fn drop_stale(&mut self) {
-        while let Some(first) = self
-            .ready
-            .first_entry()
-            .filter(|first| first.key().0 < self.version.saturating_sub(self.bound))
-        {
-            let ((_, prompt), episodes) = first.remove_entry();
-            self.timings.extend(episodes.iter().filter_map(Trajectory::timing));
-            if self.remote.remove(&prompt) == Some(false) {
-                self.remote.insert(prompt, true);
-                self.replay(prompt, Reason::Stale, episodes.len());
-            } else {
-                self.ledger.drop(prompt, Reason::Stale, episodes.len(), longest(&episodes));
-            }
+    fn is_awaited(&self, prompt: u64) -> bool {
+        self.late == Late::Wait || self.awaited.contains(&prompt)
+    }
+
+    fn is_stale(&self, place: Place) -> bool {
+        place.oldest_version + self.bound < self.version
+    }
+
+    /// Whether, after a step on the first `size`, an awaited group could not get its turn in time.
+    fn would_strand(&self, size: usize) -> bool {
+        let playing = self.playing.iter().filter(|&(&prompt, _)| self.is_awaited(prompt));
+        let mut versions = Vec::from_iter(playing.map(|(_, &version)| version));
+        if versions.is_empty() {
+            return false;
         }
+        let waiting = self.ready.keys().skip(size).take_while(|place| !place.may_go_stale);
+        versions.extend(waiting.map(|place| place.oldest_version));
+        versions.sort_unstable();
+        let turn = |place: usize| self.version + 1 + (place / self.groups_per_step) as u64;
+        versions.iter().enumerate().any(|(place, version)| turn(place) > version + self.bound)
+    }
+
+    fn replay_stale(&mut self, prompt: u64, episodes: &[Trajectory]) {
+        self.timings.extend(episodes.iter().filter_map(Trajectory::timing));
+        self.ledger.count_stale(longest(episodes));
+        self.awaited.insert(prompt);
+        self.replay(prompt, Reason::Stale, episodes.len());
     }
 
     fn is_exhausted(&self) -> bool {

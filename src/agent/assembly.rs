@@ -58,6 +58,10 @@ impl Assembly {
         self.actors.get(&actor).map_or(0, |it| it.0)
     }
 
+    pub(super) fn purpose(&self, group: u64) -> Option<Purpose> {
+        self.open.get(&group).map(|group| group.purpose)
+    }
+
     /// The episodes that have come for open groups.
     pub(super) fn records(&self) -> usize {
         self.open.values().map(|group| group.episodes.len()).sum()
@@ -95,6 +99,13 @@ impl Assembly {
         self.actors.entry(group.actor).or_default().1 = Some(now);
         self.slowest = self.slowest.mul_f32(0.999).max(now - group.ordered);
         Ok((group.episodes.len() == group.size).then(|| self.close(number)))
+    }
+
+    /// Takes a `pause` of the whole job out of the open groups' time.
+    pub(super) fn excuse(&mut self, pause: Duration) {
+        let ordered = self.open.values_mut().map(|group| &mut group.ordered);
+        let heard = self.actors.values_mut().filter_map(|(_, heard)| heard.as_mut());
+        ordered.chain(heard).chain(self.doubted.values_mut()).for_each(|time| *time += pause);
     }
 
     /// The groups of an actor that has died.

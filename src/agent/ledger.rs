@@ -35,6 +35,18 @@ impl Reason {
             Self::Incomplete => "incomplete",
         }
     }
+
+    /// What to tell the user of a prompt that is dropped for it, unless that is as they asked.
+    pub(super) fn cause(self) -> Option<&'static str> {
+        match self {
+            Self::Lost => {
+                Some("on each try its actor died, or passed actors.group_timeout_seconds")
+            }
+            Self::Unscored => Some("too few of its episodes got a reward"),
+            Self::TooLong => Some("an episode is longer than sampling.max_tokens"),
+            Self::Stale | Self::Uniform | Self::HostLost | Self::Incomplete => None,
+        }
+    }
 }
 
 /// Prompts are numbered on through the epochs.
@@ -46,8 +58,7 @@ pub(super) struct Ledger {
     pub(super) pending: BTreeSet<u64>,
     pub(super) trained: u64,
     pub(super) dropped: BTreeMap<String, u64>,
-    /// Stale groups by their longest episode, rounded up to a power of two. A lean against long
-    /// episodes shows here.
+    /// Stale groups by their longest episode, rounded up to a power of two.
     pub(super) stale_by_length: BTreeMap<usize, u64>,
     /// Episodes that an environment lost, by reason.
     #[serde(default)]
@@ -73,14 +84,15 @@ impl Ledger {
         self.trained += 1;
     }
 
-    pub(super) fn drop(&mut self, prompt: u64, reason: Reason, records: usize, longest: usize) {
+    pub(super) fn drop(&mut self, prompt: u64, reason: Reason, records: usize) {
         let name = reason.name();
         self.count_records(name, records);
         self.settle(prompt, name);
         *self.dropped.entry(name.to_owned()).or_default() += 1;
-        if reason == Reason::Stale {
-            *self.stale_by_length.entry(longest.next_power_of_two()).or_default() += 1;
-        }
+    }
+
+    pub(super) fn count_stale(&mut self, longest: usize) {
+        *self.stale_by_length.entry(longest.next_power_of_two()).or_default() += 1;
     }
 
     /// The prompt stays pending.

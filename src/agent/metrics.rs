@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::trajectory::Trajectory;
+use super::{Collapse, Level};
 use crate::files::Progress;
 use crate::run::{Flow, Stop};
 
@@ -169,7 +170,7 @@ pub struct Summary {
     pub steps: u64,
     /// The mean time of a step on the device.
     pub step_seconds: f64,
-    /// The share of groups that were dropped.
+    /// The share of prompts that were dropped, and not played again.
     pub dropped_share: f64,
     /// The largest staleness that was trained on.
     pub max_staleness: u64,
@@ -195,6 +196,8 @@ pub struct Summary {
     pub discarded_records: u64,
     /// Every evaluation, in order.
     pub held_out: Vec<HeldOutMetrics>,
+    /// If the reward has ended far below its peak.
+    pub collapse: Option<Collapse>,
     /// The last checkpoint.
     pub checkpoint: Option<PathBuf>,
 }
@@ -249,6 +252,15 @@ impl Tally {
         let (sum, episodes) =
             self.recent.iter().fold((0.0, 0), |all, step| (all.0 + step.0, all.1 + step.1));
         sum / episodes as f64
+    }
+
+    /// That of the window that ends with `step`, once it is full.
+    pub(super) fn level(&self, step: u64) -> Option<Level> {
+        let reward = self.recent_reward();
+        let deviations = self.recent.iter().map(|&(sum, count)| sum / count as f64 - reward);
+        let variance = deviations.map(|it| it * it).sum::<f64>() / (REWARD_WINDOW - 1) as f64;
+        let standard_error = (variance / REWARD_WINDOW as f64).sqrt();
+        (self.recent.len() == REWARD_WINDOW).then_some(Level { step, reward, standard_error })
     }
 
     /// A lucky first step does not count: the window must be full.

@@ -9,12 +9,15 @@ mod assembly;
 mod backlog;
 #[cfg(feature = "unstable-bench")]
 mod bench;
+mod collapse;
 mod dataset;
 #[cfg(feature = "text")]
 pub mod environment;
 mod held_out;
 mod job;
 mod ledger;
+mod lengths;
+mod material;
 mod metrics;
 mod objective;
 mod order;
@@ -22,10 +25,12 @@ mod parts;
 mod planning;
 mod player;
 mod progress;
+mod retries;
 mod rollouts;
 mod samples;
 mod settings;
 mod setup;
+mod silence;
 mod tasks;
 #[cfg(test)]
 mod testing;
@@ -43,6 +48,7 @@ pub(crate) use actor::{Actor, Request};
 #[cfg(feature = "unstable-bench")]
 #[doc(hidden)]
 pub use bench::StepBench;
+pub use collapse::{Collapse, Level};
 pub use job::role;
 pub use metrics::{Event, HeldOutMetrics, StepMetrics, Summary, WarmStartMetrics};
 pub use planning::planned_programs;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::collapse::CollapseWatch;
 use super::dataset::{self, Dataset};
 use super::ledger::Ledger;
 use super::trajectory::Trajectory;
@@ -29,6 +30,11 @@ pub(super) struct Progress {
     /// Of the settings that those were played under.
     #[serde(default)]
     play_crc32c: u32,
+    /// The steps that went by before the first gradient.
+    #[serde(default)]
+    pub(super) inert_steps: u64,
+    #[serde(default)]
+    pub(super) watch: CollapseWatch,
 }
 
 impl Progress {
@@ -49,6 +55,8 @@ impl Progress {
                 .with("data.system", &settings.data.system),
             log_position: None,
             play_crc32c: play(settings).crc32c(&play(&Settings::default())),
+            inert_steps: 0,
+            watch: CollapseWatch::default(),
         };
         let Some(checkpoint) = checkpoint else { return Ok(new) };
         let saved: Self = checkpoint.progress()?;
@@ -64,9 +72,12 @@ impl Progress {
              under data, and own.prompts, or start a new run with model = {:?}",
             checkpoint.path
         );
-        let log_position = saved.log_position.filter(|_| saved.play_crc32c == new.play_crc32c);
-        let Self { restart, ledger, held_out, pinned, .. } = saved;
-        Ok(Self { restart, ledger, held_out, log_position, pinned: new.pinned.over(pinned), ..new })
+        let pinned = new.pinned.over(saved.pinned);
+        if saved.play_crc32c == new.play_crc32c {
+            return Ok(Self { pinned, ..saved });
+        }
+        let Self { restart, ledger, held_out, inert_steps, .. } = saved;
+        Ok(Self { restart, ledger, held_out, inert_steps, pinned, ..new })
     }
 }
 

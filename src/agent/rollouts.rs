@@ -1,7 +1,6 @@
 //! The learner's dealings with its actors: orders go out, and episodes come back as groups.
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::Settings;
@@ -12,8 +11,10 @@ use super::backlog::Backlog;
 use super::dataset::Dataset;
 use super::held_out::Evaluation;
 use super::ledger::Reason;
-use super::order::Order;
-use super::trajectory::Trajectory;
+use super::order::{Example, Order};
+use super::retries::{Blame, Retries};
+use super::silence::Silence;
+use super::trajectory::{Fault, Trajectory};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Architecture;
 use crate::random::Random;
@@ -23,6 +24,8 @@ use crate::run::Supervisor;
 const HELD_OUT_STREAMS: u64 = 1 << 62;
 /// After so many lost groups in a row, the user hears of an actor.
 const AILING_NOTED_AT: u32 = 3;
+/// A learner that has not looked for episodes in this long was paused, and its actors perhaps too.
+const PAUSE: Duration = Duration::from_millis(500);
 
 pub(super) struct Rollouts<'a> {
     settings: &'a Settings,
@@ -39,9 +42,13 @@ pub(super) struct Rollouts<'a> {
     /// Groups in a row that could not be trained on, and how many of those the environment lost.
     useless: (usize, usize),
     ailing: Ailing,
-    /// What is being played again after a failure that may have been its own.
-    second_turns: BTreeSet<Purpose>,
+    retries: Retries,
+    /// When the deadlines were last looked at.
+    checked: Instant,
     backlog: Option<Backlog>,
+    pub(super) silence: Silence,
+    /// Under `log.episodes`, those that have not been written yet.
+    pub(super) arrivals: Vec<(Purpose, Trajectory)>,
     /// What the user should hear of.
     pub(super) notes: Vec<String>,
 }
@@ -58,7 +65,6 @@ impl<'a> Rollouts<'a> {
     ) -> Self {
         let timeout = Duration::from_secs_f64(settings.actors.group_timeout_seconds);
         let assembly = Assembly::new(timeout);
-        let (evaluation, discarded_records, useless, backlog, notes) = Default::default();
         Self {
             settings,
             architecture,
@@ -66,14 +72,17 @@ impl<'a> Rollouts<'a> {
             supervisor,
             assembly,
             admission,
-            evaluation,
+            evaluation: None,
             restart,
-            discarded_records,
-            useless,
+            discarded_records: 0,
+            useless: (0, 0),
             ailing: Ailing::default(),
-            second_turns: BTreeSet::new(),
-            backlog,
-            notes,
+            retries: Retries::default(),
+            checked: Instant::now(),
+            backlog: None,
+            silence: Silence::new(settings),
+            arrivals: Vec::new(),
+            notes: Vec::new(),
             seen,
         }
     }
@@ -124,6 +133,13 @@ impl<'a> Rollouts<'a> {
         self.backlog.as_mut().map(|backlog| backlog.position(self.admission.ledger()))
     }
 
+    pub(super) fn example(&mut self, purpose: Purpose) -> &Example {
+        match purpose {
+            Purpose::Train(prompt) => self.dataset.example(prompt),
+            Purpose::HeldOut(prompt, _) => &self.dataset.held_out[prompt],
+        }
+    }
+
     /// Whether any episode is on its way.
     pub(super) fn expects_episodes(&self) -> bool {
         !self.assembly.is_empty()
@@ -164,18 +180,18 @@ impl<'a> Rollouts<'a> {
             let (group, is_held_out) =
                 (self.assembly.next_group(), matches!(purpose, Purpose::HeldOut(..)));
             let order = Order { group, size, seed, is_held_out, example, received: Instant::now() };
-            if self.assembly.load(actor) + size > capacity
+            let load = self.assembly.load(actor);
+            if load + size > capacity
+                || !self.retries.may_play(purpose, actor, load)
                 || !self.supervisor.order(actor, &order, &[])?
             {
                 break;
             }
             self.assembly.open(purpose, actor, size, Instant::now());
+            self.retries.ordered(purpose, actor);
             match (purpose, published, &mut self.evaluation) {
                 (Purpose::Train(prompt), Some(published), _) => {
-                    self.admission.admit(prompt, published);
-                    if self.supervisor.is_remote(actor) {
-                        self.admission.mark_remote(prompt);
-                    }
+                    self.admission.admit(prompt, published)
                 }
                 (.., evaluation) => evaluation.as_mut().expect("an evaluation's group").ordered(),
             }
@@ -217,21 +233,18 @@ impl<'a> Rollouts<'a> {
         while self.read(std::mem::take(&mut wait))? {}
         for death in news.deaths {
             for group in self.assembly.abandon(death.worker) {
-                let least = match group.purpose {
-                    Purpose::Train(_) => self.settings.loss.method().least_episodes(),
-                    Purpose::HeldOut(..) => group.size,
-                };
-                if death.cause.is_none() {
-                    self.replay(group, Reason::HostLost);
-                } else if group.episodes.len() < least && self.second_turns.insert(group.purpose) {
-                    self.replay(group, Reason::Lost);
-                } else {
-                    self.settle(group)?;
+                match death.cause {
+                    None => self.replay(group, Reason::HostLost),
+                    Some(_) => self.settle(group)?,
                 }
             }
             self.ailing.forget(death.worker);
         }
         let now = Instant::now();
+        let unwatched = now - std::mem::replace(&mut self.checked, now);
+        if unwatched > PAUSE {
+            self.assembly.excuse(unwatched);
+        }
         news.suspects.into_iter().for_each(|actor| self.assembly.doubt(actor, now));
         while let Some(group) = self.assembly.incomplete(now) {
             self.replay(group, Reason::Incomplete);
@@ -275,12 +288,9 @@ impl<'a> Rollouts<'a> {
                 match episode.filter(|it| self.architecture.check_tokens(&it.tokens).is_ok()) {
                     None => "corrupt",
                     Some(episode) if episode.restart != self.restart => "rolled_back",
-                    Some(episode) => match self.assembly.add(episode, now) {
-                        Ok(group) => {
-                            group.map(|group| self.settle(group)).transpose()?;
-                            continue;
-                        }
-                        Err(_) => "late",
+                    Some(episode) => match self.take(episode, now)? {
+                        true => continue,
+                        false => "late",
                     },
                 };
             self.admission.count_records(verdict, 1);
@@ -289,13 +299,23 @@ impl<'a> Rollouts<'a> {
         Ok(any)
     }
 
+    /// Adds `episode` to its group, and returns whether that was waiting for it.
+    fn take(&mut self, episode: Trajectory, now: Instant) -> Result<bool> {
+        let purpose = self.assembly.purpose(episode.group).filter(|_| self.settings.log.episodes);
+        let arrival = purpose.map(|purpose| (purpose, episode.clone()));
+        let Ok(completed) = self.assembly.add(episode, now) else { return Ok(false) };
+        self.arrivals.extend(arrival);
+        completed.map(|group| self.settle(group)).transpose()?;
+        Ok(true)
+    }
+
     /// Counts the episodes that the environment has lost, and returns the last one's cause.
     fn count_failures(&mut self, group: &Group) -> Option<String> {
         let mut last_failure = None;
         for failure in group.episodes.iter().filter_map(|episode| episode.notes.failure.as_ref()) {
             let (count, reason) =
                 (self.admission.count_failure(failure.reason), failure.reason.name());
-            if count == 10u64.pow(count.ilog10()) {
+            if is_power_of_ten(count) {
                 let (cause, host) = (&failure.cause, self.supervisor.host_name(group.actor));
                 let place = host.map(|name| format!(" on {name}")).unwrap_or_default();
                 self.notes.push(format!(
@@ -307,7 +327,8 @@ impl<'a> Rollouts<'a> {
         last_failure
     }
 
-    /// Whether the environment on another host has lost all of `group`, and another actor should try.
+    /// Whether the environment on another host keeps losing whole groups, which says nothing
+    /// against this one's prompt.
     fn is_for_another(&mut self, group: &Group, last_failure: Option<&str>) -> bool {
         let is_lost = group.episodes.iter().all(|episode| episode.notes.failure.is_some());
         let host = self.supervisor.host_name(group.actor);
@@ -322,8 +343,26 @@ impl<'a> Rollouts<'a> {
                 "warning: the environment on {host} loses every group, so others get its work: {cause}"
             ));
         }
-        // Only a loss at an actor that was sound speaks against the prompt.
-        has_choice && (losses > 1 || self.second_turns.insert(group.purpose))
+        has_choice && losses > 1
+    }
+
+    /// How `group` was lost, if a failure has left too little of it.
+    fn loss(&self, group: &Group) -> Option<(Reason, Blame)> {
+        let least = match group.purpose {
+            Purpose::Train(_) => self.settings.loss.method().least_episodes(),
+            Purpose::HeldOut(..) => group.size,
+        };
+        let faults =
+            || group.episodes.iter().filter_map(|it| Some(it.notes.failure.as_ref()?.reason));
+        if group.episodes.len() < least {
+            Some((Reason::Lost, Blame::Shared))
+        } else if group.episodes.len() - faults().count() >= least {
+            None
+        } else if faults().any(|fault| matches!(fault, Fault::Crashed | Fault::Garbled)) {
+            Some((Reason::Unscored, Blame::Shared))
+        } else {
+            Some((Reason::Unscored, Blame::Own))
+        }
     }
 
     fn settle(&mut self, group: Group) -> Result<()> {
@@ -332,16 +371,40 @@ impl<'a> Rollouts<'a> {
             self.replay(group, Reason::Unscored);
             return Ok(());
         }
-        self.second_turns.remove(&group.purpose);
-        let Purpose::Train(prompt) = group.purpose else {
-            self.admission.count_records("held_out", group.episodes.len());
-            self.evaluation.as_mut().expect("an evaluation outlives its groups").settle(&group);
-            return Ok(());
-        };
+        let purpose = group.purpose;
         // A death loses many groups at once, and has a limit of its own.
         let is_complete = group.episodes.len() == group.size;
+        let retry = self.loss(&group).filter(|&(_, blame)| self.retries.grant(purpose, blame));
+        if retry.is_none() {
+            self.retries.forget(purpose);
+        }
+        let is_useful = match (retry, purpose) {
+            (Some((reason, _)), _) => {
+                self.replay(group, reason);
+                false
+            }
+            (None, Purpose::Train(prompt)) => self.offer(prompt, group.episodes)?,
+            (None, Purpose::HeldOut(..)) => {
+                self.admission.count_records("held_out", group.episodes.len());
+                self.evaluation.as_mut().expect("an evaluation outlives its groups").settle(&group);
+                false
+            }
+        };
+        match purpose {
+            Purpose::Train(_) => self.count_useless(is_useful, is_complete, last_failure),
+            Purpose::HeldOut(..) => Ok(()),
+        }
+    }
+
+    /// Fails once so many groups in a row have been of no use that none is to be expected.
+    fn count_useless(
+        &mut self,
+        is_useful: bool,
+        is_complete: bool,
+        last_failure: Option<String>,
+    ) -> Result<()> {
         let (all, failed) = self.useless;
-        self.useless = match self.offer(prompt, group.episodes)? {
+        self.useless = match is_useful {
             true => (0, 0),
             false if last_failure.is_some() => (all + 1, failed + 1),
             false => (all + usize::from(is_complete), failed),
@@ -372,6 +435,20 @@ impl<'a> Rollouts<'a> {
         if let Some(backlog) = &mut self.backlog {
             backlog.add(prompt, &episodes, self.admission.ledger())?;
         }
-        Ok(self.admission.settle(prompt, episodes))
+        self.silence.observe(prompt, &episodes);
+        let Some(reason) = self.admission.settle(prompt, episodes) else { return Ok(true) };
+        let count = self.admission.ledger().dropped[reason.name()];
+        if let Some(cause) = reason.cause().filter(|_| is_power_of_ten(count)) {
+            let name = reason.name();
+            self.notes.push(format!(
+                "warning: prompt {prompt} is not trained on ({name}, {count} so far): {cause}"
+            ));
+        }
+        Ok(false)
     }
+}
+
+/// The 1st, 10th, 100th and so on of each kind of trouble gets a warning.
+fn is_power_of_ten(count: u64) -> bool {
+    count == 10u64.pow(count.ilog10())
 }

@@ -1,10 +1,16 @@
-//! Now and then, a step's best and worst episode in a form that people can read.
+//! Episodes in a form that people can read: now and then a step's best and worst, or every one.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::trajectory::Trajectory;
+use serde::Serialize;
+
+use super::assembly::Purpose;
+use super::trajectory::{Failure, Finish, Trajectory};
 use crate::error::Result;
 use crate::run::{RunFolder, Sample};
+
+const EPISODES: &str = "episodes.jsonl";
 
 /// The text of tokens.
 pub(super) type Speller = Box<dyn Fn(&[u32]) -> Option<String>>;
@@ -13,6 +19,24 @@ pub(super) struct Samples {
     speller: Option<Speller>,
     /// When the first was written, and the last.
     written: Option<(Instant, Instant)>,
+}
+
+/// A line of `episodes.jsonl`.
+#[derive(Serialize)]
+struct Line<'a> {
+    restart: u32,
+    held_out: bool,
+    prompt: u64,
+    group: u64,
+    member: u32,
+    version: Option<u64>,
+    reward: Option<f32>,
+    rewards: &'a BTreeMap<String, f32>,
+    cut_short: bool,
+    failure: Option<&'a Failure>,
+    answer: &'a str,
+    parts: Vec<String>,
+    tokens: &'a [u32],
 }
 
 impl Samples {
@@ -41,21 +65,52 @@ impl Samples {
         best.into_iter().chain(worst).try_for_each(|it| folder.add_sample(&self.sample(step, it)))
     }
 
-    fn sample(&self, step: u64, episode: &Trajectory) -> Sample {
-        let places = Vec::from_iter(0..episode.tokens.len());
-        let runs = places.chunk_by(|&a, &b| episode.is_sampled(a) == episode.is_sampled(b));
-        let parts = runs.map(|run| {
-            let tokens = &episode.tokens[run[0]..run[0] + run.len()];
+    /// Writes `episode`, whose prompt has this `answer`, to the file of all episodes.
+    pub(super) fn transcribe(
+        &self,
+        folder: &RunFolder,
+        purpose: Purpose,
+        answer: &str,
+        episode: &Trajectory,
+    ) -> Result<()> {
+        let (held_out, prompt) = match purpose {
+            Purpose::Train(prompt) => (false, prompt),
+            Purpose::HeldOut(prompt, _) => (true, prompt as u64),
+        };
+        let line = Line {
+            restart: episode.restart,
+            held_out,
+            prompt,
+            group: episode.group,
+            member: episode.member,
+            version: episode.oldest_version(),
+            reward: episode.reward,
+            rewards: &episode.notes.rewards,
+            cut_short: episode.finish == Finish::Length,
+            failure: episode.notes.failure.as_ref(),
+            answer,
+            parts: self.parts(episode),
+            tokens: &episode.tokens,
+        };
+        folder.add_line(EPISODES, &line)
+    }
+
+    /// What the model was given and what it wrote, in turns.
+    pub(super) fn parts(&self, episode: &Trajectory) -> Vec<String> {
+        let text = |tokens: &[u32]| {
             let text = self.speller.as_ref().and_then(|spell| spell(tokens));
             text.unwrap_or_else(|| tokens.iter().map(|token| format!("{token} ")).collect())
-        });
-        let Trajectory { restart, reward, notes, .. } = episode;
+        };
+        episode.parts().into_iter().map(text).collect()
+    }
+
+    fn sample(&self, step: u64, episode: &Trajectory) -> Sample {
         Sample {
             step,
-            restart: *restart,
-            reward: *reward,
-            rewards: notes.rewards.clone(),
-            parts: parts.collect(),
+            restart: episode.restart,
+            reward: episode.reward,
+            rewards: episode.notes.rewards.clone(),
+            parts: self.parts(episode),
         }
     }
 }

@@ -8,6 +8,7 @@ use super::admission::Admission;
 use super::backlog::Backlog;
 use super::dataset::Dataset;
 use super::job::{self, Job};
+use super::material::Material;
 use super::objective::{Goal, Objective};
 use super::parts::{Parts, architecture, find_model};
 use super::progress::{self, Progress};
@@ -15,9 +16,10 @@ use super::rollouts::Rollouts;
 use super::samples::Samples;
 use super::trainer::{self, Trainer};
 use super::trajectory::Trajectory;
-use super::{Event, Late, Settings, Summary, tasks, text};
+use super::{Event, Late, Settings, Summary, text};
 use crate::error::{At, Result, ensure};
 use crate::files;
+use crate::model::Architecture;
 use crate::model::pretrained::Source;
 use crate::run::sizing::{Line, Pool};
 use crate::run::{self, Checkpoint, Learner, Pod, RunFolder, Supervisor, Team, Training};
@@ -83,17 +85,13 @@ fn attempt(settings: &Settings, host: &mut Host<'_>, seen: &Cell<u64>) -> Result
     let model = find_model(settings, &mut host)?;
     let architecture = architecture(settings, model.as_ref(), checkpoint.as_ref())?;
     let text_folder = model.as_ref().map(Source::text_folder);
-    let dataset =
-        Dataset::new(tasks::examples(settings, &architecture, text_folder)?, settings.seed);
+    let Material { settings, examples, demonstrations } =
+        Material::read(settings, &architecture, text_folder)?;
+    let settings = &settings;
+    let dataset = Dataset::new(examples, settings.seed);
     if let leaked @ 1.. = dataset.leaked() {
         host.note(&format!("warning: {leaked} of the held-out prompts are in data.train too"));
     }
-    let demonstrations = match settings.warm_start.data.as_os_str().is_empty() {
-        true => Vec::new(),
-        false => {
-            text::demonstrations(settings, &architecture, text_folder).at("warm_start.data")?
-        }
-    };
     let pinned = progress::pin(
         settings,
         &architecture,
@@ -181,6 +179,7 @@ pub fn follow(settings: &Settings, mut host: Host<'_>) -> Result<u64> {
     let (pod, checkpoint) =
         Pod::join((&settings.pod, &settings.remote, &settings.run_dir), |text| host.note(text))?;
     let architecture = architecture(settings, model.as_ref(), checkpoint.as_ref())?;
+    let settings = &follower_settings(settings, &architecture, model.as_ref())?;
     let pinned = progress::pin(settings, &architecture, model.as_ref(), checkpoint.as_ref(), &[])?;
     let parts = Parts::open(settings, (model, architecture, pinned), Some(&pod), &mut host)?;
     let (state, reference) = parts.start(&mut host, checkpoint.as_ref(), &[])?;
@@ -189,6 +188,20 @@ pub fn follow(settings: &Settings, mut host: Host<'_>) -> Result<u64> {
         Ok(Objective::new(devices, architecture, step_settings, Goal::Reward, reference)?
             .programs())
     })
+}
+
+/// A follower compiles the leader's programs, so it needs the prompts if the buckets follow them.
+fn follower_settings(
+    settings: &Settings,
+    architecture: &Architecture,
+    model: Option<&Source>,
+) -> Result<Settings> {
+    match settings.batch.buckets.is_empty() {
+        true => {
+            Ok(Material::read(settings, architecture, model.map(Source::text_folder))?.settings)
+        }
+        false => Ok(settings.clone()),
+    }
 }
 
 fn pool(settings: &Settings, platform: &str) -> Pool {

@@ -3,11 +3,13 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use super::assembly::Purpose;
 use super::metrics::Tally;
 use super::objective::{Objective, Statistics};
 use super::progress::Progress;
 use super::rollouts::Rollouts;
 use super::samples::Samples;
+use super::silence::Streak;
 use super::trajectory::{Finish, Trajectory};
 use super::{Event, Host, Settings, StepMetrics, Stop, Summary};
 use crate::error::{Error, ErrorKind, Result, ensure};
@@ -17,6 +19,8 @@ use crate::run::sizing::{EPISODES_IN_A_LINE, EpisodeTiming, Line, StepTiming};
 use crate::run::{Busy, DOZE, Learner, Recipe, RecipeFiles, RunFolder, Step, Training};
 
 const WEIGHTS_SEEN_BY: u64 = 3;
+/// A warning shows this much of a reply's end.
+const SHOWN_CHARACTERS: usize = 300;
 
 pub(super) struct Trainer<'a> {
     settings: &'a Settings,
@@ -61,13 +65,13 @@ pub(super) fn run(mut training: Training<Trainer<'_>>, started: Instant) -> Resu
     let unused = trainer.rollouts.unused_records();
     trainer.rollouts.admission.count_records("unused", unused);
 
+    if stop == Stop::Limit {
+        trainer.check_learning(steps)?;
+    }
+
     let Training { recipe: trainer, busy, .. } = &training;
     let Trainer { rollouts, tally, .. } = trainer;
     let (ledger, compiles) = (rollouts.admission.ledger(), trainer.objective.compiles());
-    if stop == Stop::Limit && ledger.trained == 0 {
-        let message = format!("no group could be trained on; dropped: {:?}", ledger.dropped);
-        return Err(Error::new(ErrorKind::Training, message));
-    }
     Ok(Summary {
         stop,
         learner_busy: busy.share(),
@@ -88,6 +92,7 @@ pub(super) fn run(mut training: Training<Trainer<'_>>, started: Instant) -> Resu
         stale_by_length: ledger.stale_by_length.clone(),
         discarded_records: rollouts.discarded_records,
         held_out: trainer.progress.held_out.clone(),
+        collapse: trainer.progress.watch.collapse,
         checkpoint,
     })
 }
@@ -116,6 +121,42 @@ impl<'a> Trainer<'a> {
             seconds_to_reward: None,
             unseen_weights: settings.environment.weights.keys().map(String::as_str).collect(),
         }
+    }
+
+    /// A run that has come to its end after so many `steps` fails unless one had a gradient.
+    fn check_learning(&mut self, steps: u64) -> Result<()> {
+        if self.progress.inert_steps < steps {
+            return Ok(());
+        }
+        let ledger = self.rollouts.admission.ledger();
+        let mut message = match ledger.trained {
+            0 => format!("no group could be trained on; dropped: {:?}", ledger.dropped),
+            _ => "no step had a gradient, so nothing was learnt".to_owned(),
+        };
+        if let Some(streak) = self.rollouts.silence.streak.take() {
+            message = format!("{message}: {}", self.describe(&streak));
+        }
+        Err(Error::new(ErrorKind::Training, message))
+    }
+
+    /// With a reply, so that the user can see whether the model or the reward is at fault.
+    fn describe(&mut self, streak: &Streak) -> String {
+        let Streak { groups, episodes, cut_short, prompt, episode } = streak;
+        let mut text = format!("in {groups} groups in a row, no episode earned more than another.");
+        if *cut_short > 0 {
+            let limit = "sampling.max_new_tokens or another limit";
+            text += &format!(" {cut_short} of {episodes} were cut off by {limit}.");
+        }
+        let reply = self.samples.parts(episode).into_iter().skip(1).step_by(2).next_back();
+        let reply = Vec::from_iter(reply.unwrap_or_default().chars());
+        let start = reply.len().saturating_sub(SHOWN_CHARACTERS);
+        let ellipsis = if start > 0 { "..." } else { "" };
+        text += &format!("\n  reply:   {ellipsis}{:?}", String::from_iter(&reply[start..]));
+        let example = self.rollouts.example(Purpose::Train(*prompt));
+        if !example.answer.is_empty() {
+            text += &format!("\n  answer:  {:?}", example.answer);
+        }
+        text + &format!("\n  verdict: reward {}", episode.reward.unwrap_or(f32::NAN))
     }
 
     /// Evaluates the published version `step` while nothing trains, unless that has been done.
@@ -151,7 +192,11 @@ impl Recipe for Trainer<'_> {
 
     fn next_step(&mut self, version: u64) -> Result<Option<(Feed, Self::Notes)>> {
         let Some(groups) = self.rollouts.admission.take_batch() else { return Ok(None) };
-        let batch = self.objective.pack(&groups, version)?;
+        // Adam would blow the anchor's rounding errors up into steps of full size.
+        let is_inert =
+            self.progress.inert_steps == version && !self.objective.has_gradient(&groups);
+        self.progress.inert_steps += u64::from(is_inert);
+        let batch = self.objective.pack(if is_inert { &[] } else { &groups }, version)?;
         let episodes = || groups.iter().flat_map(|group| &group.episodes);
         let (count, staleness) =
             (episodes().count(), || groups.iter().map(|group| group.staleness));
@@ -196,6 +241,16 @@ impl Recipe for Trainer<'_> {
     fn collect(&mut self, timeout: Duration) -> Result<()> {
         let collected = self.rollouts.collect(timeout);
         self.rollouts.notes.drain(..).for_each(|text| self.host.note(&text));
+        if let Some(streak) = self.rollouts.silence.take_warning() {
+            let text =
+                format!("warning: there is nothing to learn from: {}", self.describe(&streak));
+            self.host.note(&text);
+        }
+        for (purpose, episode) in std::mem::take(&mut self.rollouts.arrivals) {
+            let answer = &self.rollouts.example(purpose).answer;
+            let write = |folder| self.samples.transcribe(folder, purpose, answer, &episode);
+            self.folder.iter().try_for_each(write)?;
+        }
         collected?;
         if let Some(evaluation) = self.rollouts.evaluation.take_if(|it| it.groups_left() == 0) {
             let metrics = evaluation.metrics();
@@ -212,7 +267,15 @@ impl Recipe for Trainer<'_> {
         (metrics, rewards, episodes, useless): Self::Notes,
         busy: &Busy,
     ) -> Result<()> {
+        self.rollouts.admission.step_ended();
         self.tally.add(rewards, metrics.max_staleness);
+        let level = self.tally.level(step.version);
+        if let Some(collapse) = level.and_then(|level| self.progress.watch.observe(level)) {
+            self.host.note(&format!(
+                "warning: the reward has collapsed, {collapse}. Lower optimizer.learning_rate or \
+                 staleness.bound. With data.held_out, the best weights stay in run_dir/best"
+            ));
+        }
         let Statistics { loss, entropy, mismatch, capped_share, clip_share, kl, value_loss } =
             Statistics::new(&step.sums);
         let (flow, timing) = self.rollouts.supervisor.flow(busy);

@@ -119,6 +119,13 @@ impl Trajectory {
         self.spans[..after].last().is_some_and(|span| index < (span.start + span.length) as usize)
     }
 
+    /// The runs of tokens that the model was given and that it drew, in turns.
+    pub(super) fn parts(&self) -> Vec<&[u32]> {
+        let places = Vec::from_iter(0..self.tokens.len());
+        let runs = places.chunk_by(|&a, &b| self.is_sampled(a) == self.is_sampled(b));
+        runs.map(|run| &self.tokens[run[0]..run[0] + run.len()]).collect()
+    }
+
     pub(super) fn sampled_tokens(&self) -> usize {
         self.spans.iter().map(|span| span.length as usize).sum()
     }

@@ -10,9 +10,9 @@ use super::parts::Parts;
 use super::trajectory::Trajectory;
 use super::{Average, Event, Host, LossSettings, Settings, Stop, WarmStartMetrics};
 use crate::error::{At, Error, ErrorKind, Result};
-use crate::model::Weights;
 use crate::model::feed::Feed;
 use crate::model::step::State;
+use crate::model::{Decay, Weights};
 use crate::run::{
     Busy, Checkpoint, Learner, Pinned, Recipe, RecipeFiles, RunFolder, Step, Training, WARM_START,
 };
@@ -100,6 +100,7 @@ fn imitating(settings: &Settings) -> Settings {
     own.loss = LossSettings { average: Some(Average::Tokens), ..LossSettings::default() };
     (own.batch.groups, own.batch.group_size) = (settings.warm_start.batch, 1);
     (own.sampling.temperature, own.optimizer.warmup_steps) = (1.0, 0);
+    own.optimizer.decay = Decay::None;
     own.optimizer.learning_rate =
         settings.warm_start.learning_rate.unwrap_or(settings.optimizer.learning_rate);
     own

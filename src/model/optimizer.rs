@@ -1,4 +1,4 @@
-//! AdamW and SGD with momentum, with clipping and warm-up.
+//! AdamW and SGD with momentum, with clipping, warm-up and decay.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,12 @@ pub struct AdamW {
     pub learning_rate: f64,
     /// Steps over which the rate rises in a line.
     pub warmup_steps: u64,
+    /// How it falls after them.
+    pub decay: Decay,
+    /// The step at which it has fallen, warm-up included. Zero is the run's last.
+    pub decay_steps: u64,
+    /// What it falls to.
+    pub final_learning_rate: f64,
     /// Decay of the gradient's mean.
     pub beta1: f64,
     /// Decay of the gradient's mean square.
@@ -26,11 +32,28 @@ pub struct AdamW {
     pub max_gradient_norm: f64,
 }
 
+/// How the learning rate falls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Decay {
+    /// It stays.
+    #[default]
+    None,
+    /// In a line.
+    Linear,
+    /// Along half a period of the cosine.
+    Cosine,
+}
+
 impl Default for AdamW {
     fn default() -> Self {
         Self {
             learning_rate: 1e-5,
             warmup_steps: 0,
+            decay: Decay::None,
+            decay_steps: 0,
+            final_learning_rate: 0.0,
             beta1: 0.9,
             beta2: 0.999,
             epsilon: 1e-8,
@@ -43,7 +66,17 @@ impl Default for AdamW {
 impl AdamW {
     /// The rate of the step that starts from `version`.
     pub(crate) fn rate(&self, version: u64) -> f64 {
-        self.learning_rate * ((version + 1) as f64 / self.warmup_steps.max(1) as f64).min(1.0)
+        if version < self.warmup_steps {
+            return self.learning_rate * ((version + 1) as f64 / self.warmup_steps as f64);
+        }
+        let span = self.decay_steps.saturating_sub(self.warmup_steps).max(1);
+        let done = ((version - self.warmup_steps) as f64 / span as f64).min(1.0);
+        let fallen = match self.decay {
+            Decay::None => 0.0,
+            Decay::Linear => done,
+            Decay::Cosine => (1.0 - (std::f64::consts::PI * done).cos()) / 2.0,
+        };
+        self.learning_rate - fallen * (self.learning_rate - self.final_learning_rate)
     }
 
     /// What changes from step to step goes in as data, so that nothing compiles again.
@@ -59,6 +92,7 @@ impl AdamW {
     pub(crate) fn check(&self) -> Result<()> {
         for (name, value, range) in [
             ("learning_rate", self.learning_rate, 0.0..f64::INFINITY),
+            ("final_learning_rate", self.final_learning_rate, 0.0..f64::INFINITY),
             ("beta1", self.beta1, 0.0..1.0),
             ("beta2", self.beta2, 0.0..1.0),
             ("epsilon", self.epsilon, 1e-30..1.0),
@@ -71,6 +105,14 @@ impl AdamW {
                 "optimizer.{name} is {value}: it must be at least {least:?} and below {limit}"
             );
         }
+        ensure!(
+            self.decay != Decay::None || self.decay_steps == 0 && self.final_learning_rate == 0.0,
+            "optimizer.decay_steps and final_learning_rate need optimizer.decay: `linear` or `cosine`"
+        );
+        ensure!(
+            self.final_learning_rate <= self.learning_rate,
+            "optimizer.final_learning_rate is above optimizer.learning_rate"
+        );
         Ok(())
     }
 
@@ -127,6 +169,27 @@ impl Optimizer {
             Self::Sgd { momentum, .. } => {
                 let velocity = velocity * *momentum + gradient;
                 [weight - velocity * schedule.slice(0, 0..1), velocity, square]
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The values are those of transformers' `linear` and `cosine_with_min_lr` schedules.
+    #[test]
+    fn after_warm_up_the_rate_falls_to_its_end_and_stays() {
+        for (decay, final_learning_rate, expected) in [
+            (Decay::None, 0.0, [1.0; 6]),
+            (Decay::Linear, 0.0, [1.0, 0.75, 0.5, 0.25, 0.0, 0.0]),
+            (Decay::Cosine, 0.1, [1.0, 0.868198, 0.55, 0.231802, 0.1, 0.1]),
+        ] {
+            let plain = AdamW { learning_rate: 1.0, warmup_steps: 2, ..AdamW::default() };
+            let optimizer = AdamW { decay, decay_steps: 6, final_learning_rate, ..plain };
+            for (version, rate) in (0..).zip([0.5, 1.0].into_iter().chain(expected)) {
+                assert!((optimizer.rate(version) - rate).abs() < 1e-6, "{decay:?} at {version}");
             }
         }
     }

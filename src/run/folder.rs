@@ -22,7 +22,7 @@ pub(super) const SAMPLES: &str = "samples.jsonl";
 pub(crate) const WARM_START: &str = "warm_start";
 /// Where self-play keeps its games.
 pub(crate) const GAMES: &str = "games";
-/// That of the lines of `samples.jsonl` and `timeline.jsonl`.
+/// That of the lines of `samples.jsonl`, `episodes.jsonl` and `timeline.jsonl`.
 const LINE_FORMAT: u32 = 1;
 const RESTARTS: &str = "restarts";
 const ID: &str = "id";
@@ -141,9 +141,14 @@ impl RunFolder {
     }
 
     pub(crate) fn add_sample(&self, sample: &Sample) -> Result<()> {
-        let path = self.path.join(SAMPLES);
+        self.add_line(SAMPLES, sample)
+    }
+
+    /// Appends a line with its format to the file `name`.
+    pub(crate) fn add_line(&self, name: &str, line: &impl Serialize) -> Result<()> {
+        let path = self.path.join(name);
         let file = open_lines(&path).at(path.display())?;
-        end_line(&file).and_then(|()| write_versioned_line(&file, sample)).at(path.display())
+        end_line(&file).and_then(|()| write_versioned_line(&file, line)).at(path.display())
     }
 }
 

@@ -44,6 +44,10 @@ for line in sys.stdin:
             continue
         elif fault == "error":
             reply = {"error": "no such\nthing"}
+        elif fault == "fading":
+            reply = {"reward": (number < 240) / 2 + episode["member"] % 2 / 2, "done": True}
+        elif fault == "poison":
+            os.kill(os.getppid(), 9)
         elif fault == "typo":
             reply = {"rewards": 1, "done": True}
         elif episode["turns"] == 1 or fault == "endless":

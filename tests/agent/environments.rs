@@ -66,12 +66,13 @@ fn each_fault_costs_its_own_episodes_and_the_program_is_restarted() {
         "faults.csv",
         format!("prompt,fault\n{}", faults.map(|it| format!("1,{it}\n")).concat()),
     );
-    let settings = "data.train=faults.csv batch.groups=1 environment.timeout_seconds=2";
+    let settings = "data.train=faults.csv batch.groups=1 environment.timeout_seconds=2 \
+        environment.restarts=10";
     let output = project.command(&format!("{ONE_PASS} {settings}")).output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{said}");
     let summary: Value = serde_json::from_slice(&output.stdout).unwrap();
-    let failed = json!({ "crashed": 4, "timeout": 5, "garbled": 4, "error": 2 });
+    let failed = json!({ "crashed": 12, "timeout": 13, "garbled": 12, "error": 2 });
     assert_eq!(summary["failed_episodes"], failed);
     assert_eq!(
         (&summary["trained_groups"], &summary["dropped"]),
@@ -80,8 +81,9 @@ fn each_fault_costs_its_own_episodes_and_the_program_is_restarted() {
     for cause in ["exit status: 9", "Traceback, or so", "timeout_seconds", "banner"] {
         assert!(said.contains(cause), "{cause}: {said}");
     }
+    assert_eq!(summary["replayed"], json!({ "unscored": 6 }));
     // The run may be over before the restart after the last fault.
-    assert_all_ended(&project, 4..=5);
+    assert_all_ended(&project, 10..=11);
 }
 
 #[test]

@@ -3,6 +3,8 @@
 use std::fs;
 use std::process::Stdio;
 
+use serde_json::json;
+
 use crate::support::{self, parent, signal, wait_for};
 use crate::{Project, number};
 
@@ -92,7 +94,44 @@ fn training_goes_on_when_one_of_four_actors_dies_or_hangs() {
     wait_for("new actors", || (run.actors().len() == 4).then_some(()));
     run.wait_for_steps(5);
     assert!(run.actors().iter().all(|actor| !actors[..2].contains(actor)));
-    assert!(number(&project.steps().last().unwrap()["dropped"]["lost"]) >= 1.0);
+    let last = project.steps().pop().unwrap();
+    assert!(number(&last["replayed"]["lost"]) >= 1.0 && last["dropped"] == json!({}), "{last}");
+}
+
+#[test]
+fn every_prompt_is_trained_on_through_slow_tools_a_death_and_a_pause() {
+    let project = Project::new();
+    let settings = "stop.steps=0 stop.epochs=40 actors.count=2 actors.group_timeout_seconds=3 \
+        batch.groups=4 batch.group_size=8 staleness.bound=4 lookup.median_ms=5";
+    let mut run = Running::start(&project, settings);
+    signal("KILL", run.actors()[0]);
+    run.wait_for_steps(3);
+    let job = [run.actors(), vec![run.learner.0.id()]].concat();
+    job.iter().rev().for_each(|&process| signal("STOP", process));
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    job.iter().rev().for_each(|&process| signal("CONT", process));
+    assert_eq!(run.exit_code(), Some(0), "{}", run.said());
+    assert!(!run.said().contains("it sent nothing"), "{}", run.said());
+
+    let steps = project.steps();
+    let trained = steps.iter().flat_map(|step| step["prompts"]["trained"].as_array().unwrap());
+    let mut trained = Vec::from_iter(trained.map(|prompt| prompt.as_u64().unwrap()));
+    trained.sort_unstable();
+    assert!(trained.into_iter().eq(0..400), "{}", steps[steps.len() - 1]);
+}
+
+#[test]
+fn a_prompt_that_keeps_killing_its_actor_is_the_only_one_dropped() {
+    let project = Project::with_environment("");
+    project.write("faults.csv", "prompt,fault\n1,\n2,\n3,poison\n4,\n5,\n6,\n");
+    let mut command = project.command("data.train=faults.csv data.held_out= stop.steps=0");
+    let mut run = support::Watched::start(&mut command);
+    let summary = run.ends_with(0);
+    assert_eq!(
+        (&summary["trained_groups"], &summary["dropped"]),
+        (&json!(5), &json!({ "lost": 1 }))
+    );
+    assert!(run.said().contains("is not trained on (lost, 1 so far)"), "{}", run.said());
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod environments;
 mod exports;
 mod failures;
 mod hosts;
+mod lasting;
 mod learning;
 mod reports;
 mod resuming;

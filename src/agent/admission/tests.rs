@@ -6,6 +6,7 @@ fn settings(groups: usize, bound: u64, late: Late) -> Settings {
     let mut settings = Settings::default();
     (settings.batch.groups, settings.staleness.bound) = (groups, bound);
     settings.staleness.late = late;
+    settings.sampling.max_tokens = 512;
     settings
 }
 
@@ -38,16 +39,28 @@ fn dropped(admission: &Admission) -> Vec<(&str, u64)> {
 fn simulate(
     admission: &mut Admission,
     lag: usize,
-    mut ticks: impl FnMut(u64) -> u64,
+    ticks: impl FnMut(u64) -> u64,
 ) -> Vec<(u64, u64)> {
+    simulate_timed(admission, lag, ticks).0
+}
+
+/// With the ticks that it took.
+fn simulate_timed(
+    admission: &mut Admission,
+    lag: usize,
+    mut ticks: impl FnMut(u64) -> u64,
+) -> (Vec<(u64, u64)>, u64) {
     let (mut playing, mut trained) = (Vec::new(), Vec::new());
     let mut versions = vec![admission.version; lag];
     for now in 0..100_000 {
         if admission.is_done() {
-            return trained;
+            return (trained, now);
         }
         versions.push(admission.version);
         let version = versions[now as usize];
+        while admission.version - (admission.running_steps as u64) < version {
+            admission.step_ended();
+        }
         for prompt in admit_all(admission, version) {
             let ticks = ticks(prompt);
             playing.push((
@@ -80,31 +93,56 @@ fn waiting_trains_every_slow_prompt_within_the_bound() {
 }
 
 #[test]
-fn dropping_counts_its_drops_by_length() {
+fn a_stale_group_is_counted_by_its_length_and_its_slow_prompt_is_not_starved() {
     let mut admission = Admission::new(&settings(2, 2, Late::Drop), 40, 0, Ledger::default());
-    let trained = simulate(&mut admission, 0, every_fourth_is_slow);
-    let missing: Vec<_> = (0..40).filter(|&it| trained.iter().all(|done| done.0 != it)).collect();
-    assert!(!missing.is_empty() && missing.iter().all(|prompt| prompt % 4 == 3), "{missing:?}");
-    assert_eq!(dropped(&admission), [("stale", missing.len() as u64)]);
-    assert_eq!(admission.ledger().stale_by_length, [(64, missing.len() as u64)].into());
+    let mut plays = [0; 40];
+    let trained = simulate(&mut admission, 0, |prompt| {
+        plays[prompt as usize] += 1;
+        every_fourth_is_slow(prompt)
+    });
+    assert!(BTreeSet::from_iter(trained.iter().map(|it| it.0)).into_iter().eq(0..40));
+    assert!((0..40).all(|prompt| plays[prompt] <= 1 + usize::from(prompt % 4 == 3)), "{plays:?}");
+    let stale = (plays.iter().sum::<usize>() - 40) as u64;
+    assert_eq!(admission.ledger().replayed, [("stale".to_owned(), stale)].into());
+    assert_eq!(admission.ledger().stale_by_length, [(64, stale)].into());
+    assert_eq!(dropped(&admission), []);
 }
 
 #[test]
-fn under_any_delays_each_prompt_is_settled_once_and_the_bound_holds() {
-    for seed in 0..300 {
+fn under_any_delays_each_prompt_is_trained_once_and_the_bound_holds() {
+    for seed in 0..600 {
         let mut random = Random::new(seed);
-        let (groups, bound, prompts) = (1 + random.below(4), random.below(4), 1 + random.below(40));
+        let (groups, bound, prompts) = (1 + random.below(4), random.below(8), 1 + random.below(99));
         let late = if seed % 2 == 0 { Late::Wait } else { Late::Drop };
         let settings = settings(groups, bound as u64, late);
         let mut admission = Admission::new(&settings, prompts, 0, Ledger::default());
-        let trained =
+        let mut trained =
             simulate(&mut admission, seed as usize % 3, |_| 1 + random.below(3).pow(3) as u64);
-        let distinct: BTreeSet<_> = trained.iter().map(|it| it.0).collect();
-        let drops: u64 = admission.ledger().dropped.values().sum();
-        assert_eq!((distinct.len(), trained.len() + drops as usize), (trained.len(), prompts));
+        trained.sort_unstable();
+        assert!(trained.iter().map(|it| it.0).eq(0..prompts as u64), "seed {seed}");
         assert!(trained.iter().all(|it| it.1 <= bound as u64), "seed {seed}");
-        assert!(drops == 0 || late == Late::Drop && bound > 0, "seed {seed}");
+        let has_replays = !admission.ledger().replayed.is_empty();
+        assert!(!has_replays || late == Late::Drop && bound > 0, "seed {seed}");
     }
+}
+
+#[test]
+fn staleness_follows_what_the_actors_need_and_not_the_bound() {
+    const STEPS: u64 = 900;
+    // The actors are quick, then slow for a third of the run, then quick again.
+    let ticks = |prompt: u64| if prompt / 4 * 3 / STEPS == 1 { 20 } else { 1 };
+    let run = |admit| {
+        let mut settings = settings(4, 32, Late::Drop);
+        settings.staleness.admit = admit;
+        let mut admission = Admission::new(&settings, 4 * STEPS as usize, 0, Ledger::default());
+        let (trained, ticks) = simulate_timed(&mut admission, 1, ticks);
+        let staleness_at = |step: usize| trained[4 * step].1;
+        ([250, 550, 850].map(staleness_at), ticks)
+    };
+    let (staleness, ticks) = run(Admit::Needed);
+    assert!(matches!(staleness, [1..=3, 20..=23, 1..=3]), "{staleness:?}");
+    assert!(ticks < STEPS * 11 / 10, "the learner idled: {ticks} ticks");
+    assert_eq!(run(Admit::All).0, [32; 3]);
 }
 
 #[test]
@@ -116,8 +154,8 @@ fn a_group_of_mixed_versions_gets_one_verdict_and_gives_its_admission_back() {
         admission.settle(0, group(0, 2, &[7, 7, 9, 9]));
         let batch = admission.take_batch().map(|it| (it[0].staleness, it[0].episodes.len()));
         assert_eq!(batch, is_trained.then_some((2, 4)));
-        assert_eq!(admission.ledger().dropped.len(), usize::from(!is_trained));
-        assert_eq!(admit_all(&mut admission, 10), [3]);
+        assert_eq!(admission.ledger().replayed.len(), usize::from(!is_trained));
+        assert_eq!(admit_all(&mut admission, 10), [if is_trained { 3 } else { 0 }]);
     }
 }
 
@@ -137,12 +175,12 @@ fn a_bound_of_zero_admits_nothing_until_the_step_is_published() {
 fn unscored_episodes_are_left_out_and_one_scored_gives_no_update() {
     let mut admission = Admission::new(&settings(1, 2, Late::Drop), 9, 0, Ledger::default());
     admit_all(&mut admission, 0);
-    for (prompt, unscored, is_useful) in [(0, 2, false), (1, 1, true)] {
+    for (prompt, unscored, reason) in [(0, 2, Some(Reason::Unscored)), (1, 1, None)] {
         let mut episodes = group(prompt, 2, &[0; 3]);
         episodes[..unscored].iter_mut().for_each(|episode| episode.reward = None);
-        assert_eq!(admission.settle(prompt, episodes), is_useful);
+        assert_eq!(admission.settle(prompt, episodes), reason);
     }
-    assert!(!admission.settle(2, group(2, 2, &[0])));
+    assert_eq!(admission.settle(2, group(2, 2, &[0])), Some(Reason::Lost));
     assert_eq!(admission.take_batch().unwrap()[0].episodes, group(1, 2, &[0; 2]));
     assert_eq!(dropped(&admission), [("lost", 1), ("unscored", 1)]);
 }
@@ -158,7 +196,8 @@ fn dynamic_sampling_drops_groups_of_equal_reward_and_refills_the_batch() {
         episodes
     };
     assert_eq!(admit_all(&mut admission, 0), [0, 1]);
-    assert!(!admission.settle(0, group(0, 2, &[0, 0])) && admission.settle(1, mixed(1)));
+    assert_eq!(admission.settle(0, group(0, 2, &[0, 0])), Some(Reason::Uniform));
+    assert_eq!(admission.settle(1, mixed(1)), None);
     assert!(admission.take_batch().is_none());
     assert_eq!(admit_all(&mut admission, 0), [2]);
     admission.settle(2, mixed(2));
@@ -174,13 +213,13 @@ fn with_a_value_head_one_episode_is_enough() {
     settings.loss.preset = crate::agent::Preset::Ppo;
     let mut admission = Admission::new(&settings, 9, 0, Ledger::default());
     admit_all(&mut admission, 0);
-    assert!(admission.settle(0, group(0, 2, &[0])));
+    assert_eq!(admission.settle(0, group(0, 2, &[0])), None);
 }
 
 #[test]
 fn an_episode_past_the_largest_bucket_is_a_counted_drop() {
     let mut settings = settings(1, 2, Late::Drop);
-    settings.batch.buckets = vec![4, 8];
+    settings.sampling.max_tokens = 8;
     let mut admission = Admission::new(&settings, 2, 0, Ledger::default());
     admit_all(&mut admission, 0);
     admission.settle(0, group(0, 11, &[0, 0]));

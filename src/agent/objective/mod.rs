@@ -12,10 +12,10 @@ use std::sync::Arc;
 
 pub(super) use self::program::program;
 pub(super) use self::terms::Statistics;
-use super::Settings;
 use super::admission::Scored;
 use super::settings::Method;
 use super::trajectory::Trajectory;
+use super::{Advantage, Settings};
 use crate::error::Result;
 use crate::model::feed::{Feed, StepProgram};
 use crate::model::{Architecture, Weights, packed};
@@ -96,28 +96,34 @@ impl Objective {
         self.programs.values().map(|it| Arc::clone(&it.1)).collect()
     }
 
+    /// Whether a step on `groups` would move weights that no step has moved yet.
+    pub(super) fn has_gradient(&self, groups: &[Scored]) -> bool {
+        let advantage = self.settings.loss.method().advantage;
+        self.settings.loss.entropy_bonus != 0.0
+            || groups.iter().any(|group| has_signal(advantage, &group.episodes))
+    }
+
     /// Packs the step that starts from `version`.
     pub(super) fn pack(&mut self, groups: &[Scored], version: u64) -> Result<Batch> {
-        let (episodes, method) = (self.credit(groups), self.settings.loss.method());
-        self.packer
-            .plan(episodes.iter().map(|(episode, ..)| episode.tokens.len()), &mut self.plan)?;
+        let credited = self.credit(groups);
+        let method = self.settings.loss.method();
+        self.packer.plan(credited.iter().map(|it| it.episode.tokens.len()), &mut self.plan)?;
         self.layout.arrange(&self.plan);
-        let ((dims, program), rows) = (&self.programs[&self.plan.row_length()], self.layout.rows());
-        let mut columns = packed::token_columns(
-            &rows,
-            dims,
-            |at| &episodes[at].0.tokens,
-            |ids| Ok(ids.to_vec()),
-        )?;
+        let (dims, program) = &self.programs[&self.plan.row_length()];
+        let rows = self.layout.rows();
+        let episode = |at: usize| credited[at].episode;
+        let mut columns =
+            packed::token_columns(&rows, dims, |at| &episode(at).tokens, |ids| Ok(ids.to_vec()))?;
         let mut values = vec![0f32; dims.iter().product()];
-        let weight =
-            |at: usize, token| if episodes[at].0.is_sampled(token) { episodes[at].2 } else { 0.0 };
-        let is_last = |at: usize, token| f32::from(token + 1 == episodes[at].0.sampled_end());
+        let weight = |at: usize, token| {
+            if episode(at).is_sampled(token) { credited[at].weight } else { 0.0 }
+        };
+        let is_last = |at: usize, token| f32::from(token + 1 == episode(at).sampled_end());
         type Writer<'w> = &'w dyn Fn(&mut [f32]) -> Result<()>;
         let writers: [Writer<'_>; 4] = [
             &|out| rows.write_column_with(out, weight),
-            &|out| rows.write_column(out, |at| Values::Constant(episodes[at].1)),
-            &|out| rows.write_column(out, |at| Values::PerToken(&episodes[at].0.log_probabilities)),
+            &|out| rows.write_column(out, |at| Values::Constant(credited[at].advantage)),
+            &|out| rows.write_column(out, |at| Values::PerToken(&episode(at).log_probabilities)),
             &|out| rows.write_column_with(out, is_last),
         ];
         for write in &writers[..loss_columns(&method)] {
@@ -130,28 +136,52 @@ impl Objective {
         Ok(Batch { feed: program.feed(&schedule, self.layout.shape()[0], columns), tokens, fill })
     }
 
-    /// The episodes that have a gradient, each with its advantage and its tokens' weight.
-    fn credit<'e>(&self, groups: &'e [Scored]) -> Vec<(&'e Trajectory, f32, f32)> {
+    /// The episodes that have a gradient.
+    fn credit<'e>(&self, groups: &'e [Scored]) -> Vec<Credited<'e>> {
         let Settings { loss, sampling, .. } = &self.settings;
         let length =
             Some(loss.fixed_length).filter(|&it| it > 0).unwrap_or(sampling.max_new_tokens);
-        let (method, all) = (loss.method(), groups.iter().flat_map(|group| &group.episodes));
-        let weight = credit::weigher(method.average, length, groups);
-        if self.goal == Goal::Imitation {
-            return all.map(|episode| (episode, 1.0, weight(episode))).collect();
+        let method = loss.method();
+        let weigh = credit::weigher(method.average, length, groups);
+        let mut credited = Vec::new();
+        for group in groups {
+            let advantages = match self.goal {
+                Goal::Reward => credit::advantages(method.advantage, &rewards(&group.episodes)),
+                Goal::Imitation => vec![1.0; group.episodes.len()],
+            };
+            let has_other_terms = loss.entropy_bonus != 0.0
+                || loss.kl != 0.0
+                || loss.anchor != 0.0 && group.staleness > 0
+                || method.has_value_head();
+            // One with no advantage and no other term adds nothing but its share of the weights.
+            credited.extend(
+                (group.episodes.iter().zip(advantages))
+                    .filter(|&(_, advantage)| advantage != 0.0 || has_other_terms)
+                    .map(|(episode, advantage)| Credited {
+                        episode,
+                        advantage,
+                        weight: weigh(episode),
+                    }),
+            );
         }
-        let advantages = groups.iter().flat_map(|group| {
-            let rewards = Vec::from_iter(group.episodes.iter().filter_map(|it| it.reward));
-            credit::advantages(method.advantage, &rewards)
-        });
-        // One with no advantage and no other term adds nothing but its share of the weights.
-        let has_other_terms =
-            loss.entropy_bonus != 0.0 || loss.kl != 0.0 || method.has_value_head();
-        (all.zip(advantages))
-            .filter(|&(_, advantage)| advantage != 0.0 || has_other_terms)
-            .map(|(episode, advantage)| (episode, advantage, weight(episode)))
-            .collect()
+        credited
     }
+}
+
+struct Credited<'e> {
+    episode: &'e Trajectory,
+    advantage: f32,
+    /// Of each sampled token.
+    weight: f32,
+}
+
+/// Whether the rewards of a group's `episodes` give any of them an advantage.
+pub(super) fn has_signal(kind: Advantage, episodes: &[Trajectory]) -> bool {
+    credit::advantages(kind, &rewards(episodes)).iter().any(|it| it.abs() > 0.0)
+}
+
+fn rewards(episodes: &[Trajectory]) -> Vec<f32> {
+    episodes.iter().filter_map(|episode| episode.reward).collect()
 }
 
 fn loss_columns(method: &Method) -> usize {

@@ -63,6 +63,7 @@ impl<'g> Tokens<'g> {
         let value_loss = self.value_error.map(|error| error * error * 0.5);
         for (term, factor) in [
             (Some(self.entropy), -loss.entropy_bonus),
+            (Some(self.anchor()), loss.anchor),
             (kl, loss.kl),
             (value_loss, loss.value_weight),
         ] {
@@ -79,6 +80,14 @@ impl<'g> Tokens<'g> {
             kl.unwrap_or(zero),
             value_loss.unwrap_or(zero),
         ]
+    }
+
+    /// The squared distance from the sampler. An importance weight only shrinks the gradient of a
+    /// token that the policy has left behind; this pulls it back. It is the tangent at the step's
+    /// start, so on fresh data it is zero in a step's later updates too.
+    fn anchor(self) -> Tensor<'g> {
+        let drift = (self.old - self.sampled) * self.mask;
+        drift * (drift + (self.now - self.old) * 2.0)
     }
 
     fn ratio(self, over: Ratio) -> Tensor<'g> {

@@ -208,6 +208,16 @@ fn episodes_without_advantage_still_count_in_the_average() {
 }
 
 #[test]
+fn a_stale_group_of_equal_rewards_is_still_held_near_its_sampler() {
+    let tiny = Tiny::open("untied", "");
+    let member = || sampled_by(&tiny, episode(&[1, 2], &[0, 1], 1.0, 0), |_| -2.0);
+    let stale = Scored { staleness: 1, episodes: vec![member(), member()] };
+    let (norm, statistics) = Trainee::frozen(&tiny, &small_batches(&[8])).step(&[stale]);
+    assert_close(&[statistics.loss], &[0.1 * 2.0 * 2.0], 1e-4, "loss");
+    assert!(norm > 0.0);
+}
+
+#[test]
 #[ignore = "compiles for a third of a minute"]
 fn long_each_bucket_compiles_once_whatever_the_batches() {
     let tiny = Tiny::open("untied", "");

@@ -39,6 +39,7 @@ impl Counterpart for TwoTurns {
 fn play(tiny: &Tiny, environment: TwoTurns, max_tokens: usize, groups: u64) -> Vec<Trajectory> {
     let mut settings = Settings::default();
     (settings.actors.sampler.slots, settings.sampling.max_tokens) = (8, max_tokens);
+    settings.sampling.max_new_tokens = 64;
     let mut player =
         Player::new(&tiny.devices, &tiny.architecture, &settings, Box::new(environment), 0)
             .unwrap();

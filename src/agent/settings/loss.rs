@@ -28,6 +28,8 @@ section! {
         kl: f64 = 0.0,
         /// The weight of the entropy bonus.
         entropy_bonus: f64 = 0.0,
+        /// The weight of the squared distance of a token's log-probability from the sampler's.
+        anchor: f64 = 0.1,
         /// How episodes from older weights are corrected for.
         importance: Importance = Importance::default(),
         /// The cap on a token's weight, which is its probability now over that when sampled.
@@ -188,6 +190,7 @@ impl LossSettings {
             ("loss.clip_high", method.clip[1], 0.0, 1e3),
             ("loss.kl", self.kl, 0.0, 1e3),
             ("loss.entropy_bonus", self.entropy_bonus, 0.0, 1e3),
+            ("loss.anchor", self.anchor, 0.0, 1e3),
             ("loss.importance_cap", self.importance_cap, 1.0, 1e9),
             ("loss.importance_floor", self.importance_floor, 0.0, 1.0),
             ("loss.gamma", self.gamma, 0.0, 1.0),

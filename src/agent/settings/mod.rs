@@ -7,9 +7,9 @@ use std::path::PathBuf;
 
 pub(super) use self::loss::Method;
 pub use self::loss::{Advantage, Average, Importance, LossSettings, Preset, Ratio};
-use crate::error::{At, Result, ensure};
+use crate::error::{At, Error, Result, ensure};
 use crate::files::Columns;
-use crate::model::{AdamW, Lora, Precision, SamplerSettings};
+use crate::model::{AdamW, Decay, Lora, Precision, SamplerSettings};
 use crate::pack::Buckets;
 use crate::run::{CheckpointSettings, PodSettings, RemoteSettings, check_ranges, choice, section};
 use crate::spmd::DeviceSettings;
@@ -63,7 +63,7 @@ section! {
         held_out: HeldOutSettings = HeldOutSettings::default(),
         /// Checkpoints.
         checkpoint: CheckpointSettings = CheckpointSettings::default(),
-        /// The log of played groups.
+        /// What the folder keeps of the episodes.
         log: LogSettings = LogSettings::default(),
     }
 }
@@ -155,9 +155,10 @@ section! {
     SamplingSettings {
         /// The learner takes its log-probabilities at this temperature too.
         temperature: f64 = 1.0,
-        /// The most tokens in one turn of the model.
-        max_new_tokens: usize = 64,
-        /// The most tokens in an episode, prompt included. Zero is the largest bucket.
+        /// The most tokens in one turn of the model. Zero is 512, or 64 in a task on bare tokens.
+        max_new_tokens: usize = 0,
+        /// The most tokens in an episode, prompt included. Zero is the largest bucket, or without
+        /// any, what the longest prompt and the replies take.
         max_tokens: usize = 0,
         /// Must be 1: a cut distribution would bias the gradient.
         top_p: f64 = 1.0,
@@ -174,7 +175,8 @@ section! {
         /// Episodes for each prompt.
         group_size: usize = 8,
         /// The row lengths. Each costs one compile; a step takes the cheapest for its episodes.
-        buckets: Vec<usize> = vec![128, 256, 512],
+        /// With none, they follow from the longest episode.
+        buckets: Vec<usize> = Vec::new(),
         /// Tokens that go through the model at once, over all devices. Gradients accumulate.
         micro_batch_tokens: usize = 512,
     }
@@ -187,13 +189,25 @@ section! {
         bound: u64 = 2,
         /// What happens to a group that would pass the bound.
         late: Late = Late::default(),
+        /// How much of the room below the bound is used.
+        admit: Admit = Admit::default(),
+    }
+}
+
+choice! {
+    /// How many prompts are under way.
+    Admit {
+        /// As few as keep the learner busy.
+        Needed,
+        /// All that the bound allows, to study the effect of staleness.
+        All,
     }
 }
 
 choice! {
     /// What happens to a group that would pass the staleness bound.
     Late {
-        /// It is dropped whole, and counted. That leans against slow episodes.
+        /// It is dropped whole. Its prompt is played again, and that time the learner waits.
         Drop,
         /// The learner waits for it.
         Wait,
@@ -241,10 +255,12 @@ section! {
 }
 
 section! {
-    /// The log of played groups, which a resumed run takes them from.
+    /// What a run's folder keeps of its episodes.
     LogSettings {
-        /// How much of it is kept. Zero writes none.
+        /// How much is kept of the log that a resumed run takes played groups from. Zero writes none.
         megabytes: usize = 256,
+        /// Whether every episode is written to `episodes.jsonl`.
+        episodes: bool = false,
     }
 }
 
@@ -271,7 +287,7 @@ section! {
         command: Vec<String> = Vec::new(),
         /// How often each is restarted in a row, after it dies.
         restarts: u32 = 3,
-        /// A group that is still open after this long is settled with the episodes it has.
+        /// A group that is still open after this long is trained on as it is, or played again.
         group_timeout_seconds: f64 = 600.0,
         /// Each one's plugin and devices. `ids` for several actors are shared out in order.
         device: DeviceSettings = DeviceSettings::default(),
@@ -285,7 +301,8 @@ section! {
     HeldOutSettings {
         /// Episodes for each prompt.
         samples: usize = 4,
-        /// Also evaluate after every so many steps. Zero does not.
+        /// Also evaluate after every so many steps. Zero is as often as adds a tenth to the episodes,
+        /// and at most every 100 steps.
         every_steps: u64 = 0,
     }
 }
@@ -331,6 +348,35 @@ impl Settings {
         }
     }
 
+    /// The prompts that the run admits, out of so many in an epoch, if that has a limit.
+    pub(super) fn prompt_limit(&self, prompts: usize) -> Option<u64> {
+        let StopSettings { steps, epochs, reward } = self.stop;
+        let has_no_limit = steps == 0 && epochs == 0 && reward == 0.0;
+        let epochs = if has_no_limit { 1 } else { epochs };
+        (epochs > 0).then(|| epochs.saturating_mul(prompts as u64))
+    }
+
+    /// Gives a value to each count of steps that follows from the numbers of prompts.
+    pub(super) fn settle_steps(&mut self, train: usize, held_out: usize) -> Result<()> {
+        if self.held_out.every_steps == 0 {
+            let episodes_per_step = self.batch.groups * self.batch.group_size;
+            let steps = (10 * held_out * self.held_out.samples).div_ceil(episodes_per_step);
+            self.held_out.every_steps = steps.max(1).next_multiple_of(100) as u64;
+        }
+        if self.optimizer.decay != Decay::None && self.optimizer.decay_steps == 0 {
+            let by_epochs =
+                self.prompt_limit(train).map(|it| it.div_ceil(self.batch.groups as u64));
+            let by_steps = Some(self.stop.steps).filter(|&steps| steps > 0);
+            let endless = "optimizer.decay needs an end: set optimizer.decay_steps or stop.steps";
+            self.optimizer.decay_steps = by_epochs
+                .into_iter()
+                .chain(by_steps)
+                .min()
+                .ok_or_else(|| Error::invalid(endless))?;
+        }
+        Ok(())
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         let Self { sampling, batch, actors, .. } = self;
         let slots = actors.sampler.slots;
@@ -344,13 +390,17 @@ impl Settings {
             "a pod makes no warm start: make it on one host, and name its checkpoint as the model"
         );
         let is_users = matches!(self.task(), Task::Own | Task::Environment);
-        let largest = Buckets::new(batch.buckets.iter().copied()).at("batch.buckets")?.largest();
+        let largest = match &batch.buckets[..] {
+            [] => sampling.max_tokens,
+            given => Buckets::new(given.iter().copied()).at("batch.buckets")?.largest(),
+        };
         check_ranges(&[
             ("batch.groups", batch.groups, 1, 1 << 16),
             ("warm_start.batch", self.warm_start.batch, 1, 1 << 16),
             ("log.megabytes", self.log.megabytes, 0, 1 << 24),
             ("batch.micro_batch_tokens", batch.micro_batch_tokens, 1, 1 << 28),
-            ("sampling.max_new_tokens", sampling.max_new_tokens, 1, 1 << 24),
+            ("sampling.max_new_tokens", sampling.max_new_tokens, 0, 1 << 24),
+            ("sampling.max_tokens", sampling.max_tokens, 0, 1 << 24),
             ("staleness.bound", self.staleness.bound as usize, 0, 1 << 16),
             ("own.prompts", self.own.prompts, 0, 1 << 22),
             ("own.held_out_prompts", self.own.held_out_prompts, 0, 1 << 22),

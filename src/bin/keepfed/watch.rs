@@ -57,9 +57,10 @@ fn score(evaluation: &HeldOutMetrics) -> String {
 fn describe(step: &StepMetrics) -> String {
     let of = step.planned_steps.map(|steps| format!("/{steps}")).unwrap_or_default();
     format!(
-        "step {}{of}  reward {:.3}  learner busy {:.0}%  staleness {:.1}  dropped {}  {:.0} s",
+        "step {}{of}  reward {:.3}  cut off {:.0}%  learner busy {:.0}%  staleness {:.1}  dropped {}  {:.0} s",
         step.step,
         step.recent_reward,
+        100.0 * step.cut_short_share,
         100.0 * step.learner_busy,
         step.staleness,
         step.dropped.values().sum::<u64>(),
@@ -99,6 +100,7 @@ pub fn table(headings: &[&str], runs: &[&Summary]) -> Result<()> {
             replayed
                 .map(|(reason, it)| vec![format!("groups played again: {reason}"), it.to_string()]),
         );
+        rows.extend(run.collapse.map(|it| vec!["the reward has collapsed".into(), it.to_string()]));
         let failed = run.failed_episodes.iter();
         rows.extend(
             failed.map(|(reason, it)| vec![format!("episodes lost: {reason}"), it.to_string()]),

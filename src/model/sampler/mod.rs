@@ -105,6 +105,7 @@ pub struct Sampler {
 
 impl Sampler {
     /// A sampler for sequences of up to `max_tokens`, from the softmax of `logits / temperature`.
+    /// At a temperature of 0 it takes the likeliest token, and gives its log-probability at 1.
     pub fn new(
         devices: &Devices,
         architecture: &Architecture,
@@ -113,7 +114,7 @@ impl Sampler {
         temperature: f64,
     ) -> Result<Self> {
         settings.check()?;
-        ensure!(temperature > 0.0 && temperature.is_finite(), "the temperature must be above 0");
+        ensure!(temperature >= 0.0 && temperature.is_finite(), "the temperature must be 0 or more");
         ensure!((1..=1 << 24).contains(&max_tokens), "sequences cannot have {max_tokens} tokens");
         let recipe =
             Recipe { mesh: devices.mesh(), architecture, settings, max_tokens, temperature };

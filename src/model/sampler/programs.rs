@@ -5,7 +5,7 @@
 
 use super::SamplerSettings;
 use crate::DType;
-use crate::device_kernels::{Distribution, cached_attention, sample};
+use crate::device_kernels::{Distribution, cached_attention, likeliest, sample};
 use crate::error::Result;
 use crate::hlo::{Keep, Tensor};
 use crate::model::transformer::{Heads, Transformer};
@@ -187,8 +187,13 @@ impl Recipe<'_> {
         ]));
         let [hidden, table] = model.logit_factors(ends);
         let logits = hidden.reshape(&[rows, table.dims()[1]]).dot(table, "rw,vw->rv");
-        let distribution = Distribution::new(map, logits, self.temperature);
-        let drawn = sample(&distribution, words.slice(1, 3..HEADER));
+        let is_greedy = self.temperature == 0.0;
+        let temperature = if is_greedy { 1.0 } else { self.temperature };
+        let distribution = Distribution::new(map, logits, temperature);
+        let drawn = match is_greedy {
+            true => likeliest(&distribution),
+            false => sample(&distribution, words.slice(1, 3..HEADER)),
+        };
         map.output(
             Tensor::stack([drawn.convert(DType::F32), distribution.log_probability(drawn)]),
             Spec::default(),

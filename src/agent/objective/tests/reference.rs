@@ -41,7 +41,9 @@ impl Run {
             log_probabilities: it.sampled.clone(),
             ..episode(&it.tokens, &it.mask, it.reward, 0)
         };
-        self.groups.iter().map(|group| scored(group.iter().map(member).collect())).collect()
+        let stale =
+            |group: &Vec<_>| Scored { staleness: 1, episodes: group.iter().map(member).collect() };
+        self.groups.iter().map(stale).collect()
     }
 
     fn check_gradients(&self, tiny: &Tiny, tolerance: f32) {

@@ -5,6 +5,7 @@ const END: u32 = 2;
 
 fn dialogue(change: impl FnOnce(&mut EnvironmentSettings)) -> Dialogue {
     let mut settings = Settings::default();
+    settings.sampling.max_tokens = 64;
     change(&mut settings.environment);
     let architecture = Architecture::read("tests/data/reference/tied".as_ref()).unwrap();
     Dialogue::open(&settings, &architecture, Some(TINY.as_ref())).unwrap()

@@ -1,0 +1,120 @@
+//! The lengths that the user did not set follow from the prompts, the model and each other.
+
+use super::{Settings, Task};
+use crate::error::{Result, ensure};
+
+/// Room to work a word problem through.
+const TEXT_REPLY_TOKENS: usize = 512;
+/// In a task on bare tokens, a turn may end only by its length.
+const BARE_REPLY_TOKENS: usize = 64;
+/// Every slot of the sampler is as long as the longest episode, so one outlier would cost them all.
+const MOST_PROMPT_TOKENS: usize = 2048;
+/// For tasks in which prompts and observations are not known beforehand.
+const UNKNOWN_TOKENS: usize = 384;
+const BUCKET_STEP: usize = 64;
+const LEAST_BUCKET: usize = 128;
+
+/// The limits that hold before any prompt has been read.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Lengths {
+    /// The most tokens in one turn of the model.
+    reply: usize,
+    /// A longer prompt leaves the reply too little room.
+    pub(super) prompt: usize,
+    /// No episode or demonstration may be longer.
+    pub(super) ceiling: usize,
+}
+
+impl Lengths {
+    /// For a model of so many `positions`.
+    pub(super) fn new(settings: &Settings, positions: usize) -> Result<Self> {
+        let asked_reply = Some(settings.sampling.max_new_tokens).filter(|&it| it > 0);
+        let asked_episode = Some(settings.sampling.max_tokens).filter(|&it| it > 0);
+        let largest_bucket = settings.batch.buckets.iter().copied().max();
+        let is_text = matches!(settings.task(), Task::Answers | Task::Environment);
+        let reply =
+            asked_reply.unwrap_or(if is_text { TEXT_REPLY_TOKENS } else { BARE_REPLY_TOKENS });
+        if let Some(episode) = asked_episode {
+            ensure!(
+                episode <= positions,
+                "sampling.max_tokens is {episode}, and the model has only {positions} positions"
+            );
+            return Ok(Self { reply, prompt: episode - 1, ceiling: episode });
+        }
+        let room = asked_reply.unwrap_or(1);
+        ensure!(
+            room < positions,
+            "sampling.max_new_tokens is {room}, and the model has only {positions} positions"
+        );
+        let ceiling = largest_bucket.map_or(positions, |bucket| bucket.min(positions));
+        ensure!(
+            room < ceiling,
+            "sampling.max_new_tokens is {room}, which does not fit behind a prompt in the largest \
+             of batch.buckets, {ceiling}: add a larger bucket, or leave batch.buckets out"
+        );
+        let most_prompt = if largest_bucket.is_some() { usize::MAX } else { MOST_PROMPT_TOKENS };
+        Ok(Self { reply, prompt: most_prompt.min(ceiling - room), ceiling })
+    }
+
+    /// Gives every length in `settings` its value, from the longest prompt and demonstration.
+    pub(super) fn settle(&self, settings: &mut Settings, prompt: usize, demonstration: usize) {
+        let needed = match settings.task() {
+            Task::Answers => prompt + self.reply,
+            _ => prompt + UNKNOWN_TOKENS + 2 * self.reply,
+        };
+        let Settings { sampling, batch, .. } = settings;
+        let is_free = sampling.max_tokens == 0 && batch.buckets.is_empty();
+        sampling.max_new_tokens = self.reply;
+        sampling.max_tokens =
+            if is_free { needed.max(demonstration).min(self.ceiling) } else { self.ceiling };
+        if batch.buckets.is_empty() {
+            let bucket = |part| sampling.max_tokens.div_ceil(part).next_multiple_of(BUCKET_STEP);
+            batch.buckets.extend([4, 2].map(bucket).into_iter().filter(|&it| it >= LEAST_BUCKET));
+            batch.buckets.push(bucket(1));
+            batch.buckets.dedup();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settings(max_new_tokens: usize, max_tokens: usize, buckets: &[usize]) -> Settings {
+        let mut settings = Settings::default();
+        settings.sampling.max_new_tokens = max_new_tokens;
+        settings.sampling.max_tokens = max_tokens;
+        settings.batch.buckets = buckets.into();
+        settings
+    }
+
+    #[test]
+    fn what_the_user_did_not_set_follows_from_the_rest() {
+        for (mut given, positions, longest_prompt, expected) in [
+            (settings(0, 0, &[]), 8192, 2048, settings(512, 612, &[192, 320, 640])),
+            (settings(1024, 0, &[]), 8192, 2048, settings(1024, 1124, &[320, 576, 1152])),
+            (settings(12, 0, &[]), 8192, 2048, settings(12, 112, &[128])),
+            (settings(0, 0, &[]), 200, 199, settings(512, 200, &[128, 256])),
+            (settings(0, 5000, &[]), 8192, 4999, settings(512, 5000, &[1280, 2560, 5056])),
+            (settings(0, 0, &[128]), 8192, 127, settings(512, 128, &[128])),
+            (settings(28, 0, &[64, 4096]), 8192, 4068, settings(28, 4096, &[64, 4096])),
+        ] {
+            let lengths = Lengths::new(&given, positions).unwrap();
+            assert_eq!(lengths.prompt, longest_prompt, "{:?}", expected.batch);
+            lengths.settle(&mut given, 100, 0);
+            assert_eq!(given, expected);
+        }
+    }
+
+    #[test]
+    fn a_length_that_the_user_set_is_never_cut_in_silence() {
+        for (given, words) in [
+            (settings(1024, 0, &[128, 512]), "batch.buckets, 512"),
+            (settings(4096, 0, &[]), "2048 positions"),
+            (settings(0, 4096, &[]), "2048 positions"),
+        ] {
+            let error = Lengths::new(&given, 2048).unwrap_err().to_string();
+            assert!(error.contains(words), "{error}");
+        }
+    }
+}
