@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use super::reward::is_correct;
 use crate::agent::Reward;
 use crate::agent::environment::{Environment, Problem, Reply, Turn};
 use crate::error::Result;
@@ -29,7 +28,7 @@ impl Environment for Answers {
 
     fn step(&mut self, episode: u64, turn: Turn<'_>) {
         let [question, answer] = self.open.remove(&episode).expect("an episode that was reset");
-        let reward = is_correct(self.rule, &question, &answer, turn.text).into();
+        let reward = self.rule.judge(&question, &answer, turn.text, turn.is_cut_short).reward;
         self.replies.push_back((episode, Reply::new().reward("", reward).done()));
     }
 

@@ -1,0 +1,178 @@
+//! The rule `auto`: which passage of a reply is its answer, and whether the reply stands by it.
+
+use super::expected::Expected;
+use super::marks::{Mark, Style, bold, marks, sentence_end};
+use super::plain::plain;
+use super::reading::{Miss, Reading, Scope};
+use super::tokens::{spelling, tokens};
+use super::words::{self, ALTERNATIVES, APPROXIMATELY};
+
+/// How far around a mark a denial or another guess is looked for.
+const CONTEXT_BYTES: usize = 120;
+
+pub(super) struct Reply<'a> {
+    pub(super) expected: &'a Expected,
+    pub(super) question: &'a str,
+    /// Without its thinking.
+    pub(super) text: &'a str,
+    pub(super) is_cut_short: bool,
+}
+
+impl Reply<'_> {
+    pub(super) fn answer(&self) -> Reading {
+        let mut marks = marks(self.text);
+        marks.retain(|mark| mark.is_complete || !self.is_cut_short);
+        match marks.iter().rposition(|mark| self.is_firm(mark)) {
+            Some(last) if marks[last].style.is_enclosing() || !self.is_expression() => {
+                self.marked(&marks[..=last])
+            }
+            // Any words pass for such an answer, so a later sentence does not overrule a box.
+            Some(last) => {
+                let enclosed = marks.iter().rposition(|it| it.style.is_enclosing());
+                self.marked(&marks[..=enclosed.unwrap_or(last)])
+            }
+            None if self.is_cut_short => Err(Miss::CutShort),
+            None => self.unmarked(marks.last()),
+        }
+    }
+
+    fn is_expression(&self) -> bool {
+        matches!(self.expected, Expected::Expression(_))
+    }
+
+    fn read(&self, passage: &str, scope: Scope) -> Reading {
+        self.expected.read(passage, scope, self.question)
+    }
+
+    fn read_body(&self, mark: &Mark) -> Reading {
+        let scope = if mark.style.is_enclosing() { Scope::Whole } else { Scope::Start };
+        self.expected.read(&self.text[mark.body.clone()], scope, "")
+    }
+
+    /// Whether the mark commits to an answer, unlike "the answer is not 5".
+    fn is_firm(&self, mark: &Mark) -> bool {
+        mark.style.is_enclosing()
+            || !matches!(self.read_body(mark), Err(Miss::Nothing | Miss::Denied))
+    }
+
+    /// The answer in the last of `marks`.
+    fn marked(&self, marks: &[Mark]) -> Reading {
+        let is_run = |pair: &&[Mark]| {
+            let gap = &self.text[pair[0].span.end..pair[1].span.start];
+            is_joint(gap) && (pair[0].style == pair[1].style || gap.contains("or"))
+        };
+        let run = &marks[marks.len() - 1 - marks.windows(2).rev().take_while(is_run).count()..];
+        let last = &run[run.len() - 1];
+        if run.len() > 1 && self.is_expression() {
+            // The answer may be a list, with a box for each entry.
+            let entries: Vec<_> = run.iter().map(|it| &self.text[it.body.clone()]).collect();
+            if let Some(list) =
+                self.read(&entries.join(", "), Scope::Whole).ok().filter(|it| it.is_right)
+            {
+                return Ok(list);
+            }
+        }
+
+        let mut found = self.read_body(last)?;
+        if !found.is_right && !last.style.is_enclosing() && self.is_expression() {
+            // "Answer: the capital is Lima."
+            found = self.read(&self.text[last.body.clone()], Scope::End).unwrap_or(found);
+        }
+        self.check_context(last)?;
+        let mut others = run[..run.len() - 1].iter().map(|mark| self.read_body(mark));
+        match others.any(|other| other.is_ok_and(|it| it.is_right != found.is_right)) {
+            true => Err(Miss::Guesses),
+            false => Ok(found),
+        }
+    }
+
+    /// Refuses a mark that the words around it deny, or offer as one of several.
+    fn check_context(&self, mark: &Mark) -> Result<(), Miss> {
+        let start = self.text.ceil_char_boundary(mark.span.start.saturating_sub(CONTEXT_BYTES));
+        let end = self.text.floor_char_boundary(mark.span.end + CONTEXT_BYTES);
+        let before = &self.text[start..mark.span.start];
+        let after = &self.text[mark.span.end..end];
+        if mark.style == Style::Boxed && is_within_expression(before, after) {
+            return Err(Miss::Piece);
+        }
+        let before = plain(before);
+        let after = plain(after);
+        let before = tokens(&before);
+        let after = tokens(&after);
+        if words::denies(&before) || words::retracts(&after) {
+            return Err(Miss::Denied);
+        }
+
+        let is_wrong = |passage: &str, scope| match self.read(passage, scope) {
+            Ok(found) => !found.is_right,
+            Err(miss) => miss == Miss::Guesses,
+        };
+        if let [.., value, joint] = &before[..]
+            && joint.is("or")
+            && !value.is(",")
+            && !self.is_expression()
+            && is_wrong(value.text, Scope::Whole)
+            && is_wrong(&spelling(&before[..before.len() - 1]), Scope::End)
+        {
+            return Err(Miss::Guesses);
+        }
+        let after = &after[after.iter().take_while(|it| it.is(", . ; ( \n")).count()..];
+        let offer =
+            after.iter().take_while(|it| it.is(ALTERNATIVES) || it.is("it is it's")).count();
+        let is_offer = after.first().is_some_and(|it| it.is(ALTERNATIVES));
+        if is_offer
+            && !after
+                .get(offer)
+                .is_some_and(|it| it.is(APPROXIMATELY) || it.is(", equivalently in"))
+        {
+            let other = spelling(&after[offer..]);
+            if is_wrong(&other[..sentence_end(&other).unwrap_or(other.len())], Scope::Start) {
+                return Err(Miss::Guesses);
+            }
+        }
+        Ok(())
+    }
+
+    /// The answer of a reply whose marks, if any, do not start with one. `last` is the last such.
+    fn unmarked(&self, last: Option<&Mark>) -> Reading {
+        if let Some(mark) = last.filter(|it| it.style == Style::Phrase) {
+            match self.read(&self.text[mark.body.clone()], Scope::End) {
+                // A later sentence may still give one.
+                Err(Miss::Nothing | Miss::Denied) => {}
+                reading => return self.check_context(mark).and(reading),
+            }
+        }
+        let from = last.map_or(0, |mark| mark.body.start);
+        if let Some(mark) = bold(self.text).filter(|it| it.body.start >= from)
+            && self.read_body(&mark).is_ok()
+        {
+            // Bold type picks one of several numbers, but does not excuse a list of them.
+            return match self.read(&self.text[from..], Scope::End) {
+                Err(Miss::Guesses) if !matches!(self.expected, Expected::Label(_)) => {
+                    Err(Miss::Guesses)
+                }
+                _ => self.marked(&[mark]),
+            };
+        }
+        self.read(&self.text[from..], Scope::End)
+    }
+}
+
+/// Whether `gap`, the text between two marks, makes them entries of one list.
+pub(super) fn is_joint(gap: &str) -> bool {
+    let gap = plain(gap);
+    let gap = tokens(gap.trim_start_matches("/answer>"));
+    words::offers_another(&gap) || gap.iter().all(|it| it.is(", ; . ? \n - * / and"))
+}
+
+/// Whether a box that stands between these texts is part of a larger expression.
+fn is_within_expression(before: &str, after: &str) -> bool {
+    let openings = ["frac{", "}{", "sqrt{", "^{", "^", "/", "+", "+ ", "-"];
+    let after = plain(after);
+    let goes_on = match &tokens(&after)[..] {
+        [symbol, ..] if symbol.is("√ π") => true,
+        [sign, next, ..] => sign.is("^ / +") && next.is_numeral(),
+        _ => false,
+    };
+    goes_on || openings.iter().any(|end| before.ends_with(end))
+}

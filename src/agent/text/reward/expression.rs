@@ -1,0 +1,298 @@
+//! Answers that are neither a number nor a label, compared as normalised text.
+
+use std::collections::HashSet;
+
+use super::number::Number;
+use super::plain::plain;
+use super::quantity::Quantity;
+use super::reading::{Found, Miss, Reading, Scope};
+use super::tokens::{self, Kind, Token, is_at, spelling};
+use super::units::Unit;
+use super::words::{self, ALTERNATIVES, COPULAS};
+
+/// They part the entries of a list, a tuple, an interval or a matrix.
+const STRUCTURE: &str = ", ; & ( ) [ ] { } ∪ =";
+
+/// Words, or mathematics such as `2√3` and `(1, 2]`.
+#[derive(Debug)]
+pub(super) struct Expression {
+    /// The `x` of `x = 2√3`.
+    name: Option<String>,
+    atoms: Vec<Atom>,
+    unit: Unit,
+}
+
+#[derive(Debug, PartialEq)]
+enum Atom {
+    Number(Number),
+    Letter(char),
+}
+
+impl Expression {
+    pub(super) fn new(tokens: &[Token<'_>]) -> Self {
+        let (name, tokens) = split_name(trimmed(tokens));
+        let (tokens, unit) = split_unit(tokens);
+        let mut atoms = Vec::new();
+        if tokens.first().is_some_and(|it| it.is("( [ {")) {
+            // In `[1,100]` the comma parts two numbers. In `[1,000, 2,000]` the spaces do.
+            let text = spelling(tokens);
+            let spaced = if text.contains(", ") { text } else { text.replace(',', ", ") };
+            push_entries(&mut atoms, &tokens::tokens(&spaced));
+        } else {
+            push_entries(&mut atoms, tokens);
+        }
+        Self { name, atoms, unit }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.atoms.is_empty()
+    }
+
+    /// Whether it has a number or a sign in it, unlike a name.
+    fn is_formula(&self) -> bool {
+        self.atoms.iter().any(|atom| match atom {
+            Atom::Number(_) => true,
+            Atom::Letter(letter) => "+/^√π∞=<>≤≥".contains(*letter),
+        })
+    }
+
+    /// The members of a set such as `{1, 2}`, if none of them has a comma of its own.
+    fn members(&self) -> Option<Vec<&[Atom]>> {
+        let [Atom::Letter('{'), inside @ .., Atom::Letter('}')] = &self.atoms[..] else {
+            return None;
+        };
+        let members: Vec<_> = inside.split(|it| *it == Atom::Letter(',')).collect();
+        let count = |member: &[Atom], signs: &str| {
+            member.iter().filter(|it| matches!(it, Atom::Letter(it) if signs.contains(*it))).count()
+        };
+        members.iter().all(|it| count(it, "([{") == count(it, ")]}")).then_some(members)
+    }
+
+    fn matches(&self, other: &Self) -> bool {
+        let names = self.name.as_ref().zip(other.name.as_ref());
+        let is_same_set = self.members().zip(other.members()).is_some_and(|(ours, its)| {
+            ours.len() == its.len()
+                && ours.iter().all(|member| its.contains(member))
+                && its.iter().all(|member| ours.contains(member))
+        });
+        (self.atoms == other.atoms || is_same_set)
+            && names.is_none_or(|(ours, its)| ours == its)
+            && self.unit.agrees_with(&other.unit)
+    }
+}
+
+pub(super) fn read(
+    expected: &Expression,
+    tokens: &[Token<'_>],
+    scope: Scope,
+    question: &str,
+) -> Reading {
+    let found = |tokens: &[Token<'_>]| Found {
+        text: spelling(trimmed(tokens)),
+        is_right: Expression::new(tokens).matches(expected),
+    };
+    let tokens = trimmed(tokens);
+    if tokens.is_empty() {
+        return Err(Miss::Nothing);
+    }
+    let whole = found(tokens);
+    if whole.is_right {
+        return Ok(whole);
+    }
+    let point = match scope {
+        Scope::End if expected.is_formula() => last_formula(tokens)?,
+        Scope::End => conclusion(tokens, question)?,
+        Scope::Whole | Scope::Start => tokens,
+    };
+    if point.iter().any(|it| it.is(ALTERNATIVES)) {
+        return Err(Miss::Guesses);
+    }
+    // `2√3 ≈ 3.46` gives its answer first, and `√12 = 2√3` last.
+    let exact = point.split(|it| it.is("≈")).next().unwrap_or(point);
+    let is_list = exact.iter().any(|it| it.is(", ; and"));
+    let result = exact.rsplit(|it| it.is("=")).next().filter(|_| !is_list && is_calculation(exact));
+    Ok(found(result.unwrap_or(exact)))
+}
+
+/// Whether `tokens` work a value out, as `x = √12 = 2√3` does and the equation `x + y = 2√3` does not.
+fn is_calculation(tokens: &[Token<'_>]) -> bool {
+    let is_named = is_at(tokens, 1, "=");
+    let is_chain = tokens.iter().filter(|it| it.is("=")).count() > 1;
+    let left = tokens.split(|it| it.is("=")).next().unwrap_or_default();
+    if is_named { is_chain } else { !(0..left.len()).any(|at| words::is_variable(left, at)) }
+}
+
+/// The mathematics that `tokens` end with, after their last word of English.
+fn last_formula<'a, 'b>(tokens: &'a [Token<'b>]) -> Result<&'a [Token<'b>], Miss> {
+    let (value, _) = split_unit(tokens);
+    let is_prose = |at: &usize| {
+        let token = &value[*at];
+        let is_spaced = value.get(at + 1).is_some_and(|next| !next.is_glued);
+        let is_english =
+            token.is_word() && !words::is_symbol(token) && !words::is_variable(value, *at);
+        is_english && !token.is("and or")
+            || token.is("\n →")
+            || token.is(". :") && token.is_glued && is_spaced
+    };
+    let start = (0..value.len()).rfind(is_prose).map_or(0, |at| at + 1);
+    if words::denies(&tokens[..start]) {
+        return Err(Miss::Denied);
+    }
+    let formula = &tokens[start + usize::from(is_at(tokens, start, ","))..];
+    if formula.is_empty() { Err(Miss::Nothing) } else { Ok(formula) }
+}
+
+/// The `Lima` of a last sentence such as "The capital is Lima".
+fn conclusion<'a, 'b>(tokens: &'a [Token<'b>], question: &str) -> Result<&'a [Token<'b>], Miss> {
+    let ends_sentence = |at: &usize| {
+        let follows_initial = *at > 0 && tokens[at - 1].is_letter();
+        let is_spaced = tokens.get(at + 1).is_some_and(|it| !it.is_glued);
+        tokens[*at].is("\n") || tokens[*at].is(". ! ?") && is_spaced && !follows_initial
+    };
+    let sentence = &tokens[(0..tokens.len()).rfind(ends_sentence).map_or(0, |at| at + 1)..];
+    let Some(verb) = sentence.iter().rposition(|it| it.is(COPULAS)) else {
+        // A last line by itself may as well be the last of a list.
+        return if sentence.len() == tokens.len() { Ok(tokens) } else { Err(Miss::Nothing) };
+    };
+    let (subject, complement) = (&sentence[..verb], &sentence[verb + 1..]);
+    if words::denies(subject) || is_at(complement, 0, "not") {
+        return Err(Miss::Denied);
+    }
+    if subject.iter().any(|it| it.is(ALTERNATIVES)) {
+        return Err(Miss::Guesses);
+    }
+    // In "Lima is the capital of Peru", all that follows the verb repeats the question.
+    let question = plain(question).to_lowercase();
+    let asked: HashSet<_> = tokens::tokens(&question).iter().map(|it| it.text).collect();
+    let is_repeat = complement.len() > 2
+        && complement.iter().all(|it| it.is_word() && asked.contains(&*it.text.to_lowercase()));
+    Ok(if is_repeat { subject } else { complement })
+}
+
+/// Without the quotes, the article and the full stop around it.
+pub(super) fn trimmed<'a, 'b>(mut tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
+    loop {
+        tokens = match tokens {
+            [first, rest @ ..] if first.is("\n \" * :") => rest,
+            [rest @ .., last] if last.is("\n \" * . ,") => rest,
+            [.., word, last] if last.is("!") && word.is_word() && !word.is_letter() => {
+                &tokens[..tokens.len() - 1]
+            }
+            [open, rest @ .., close] if open.is("'") && close.is("'") => rest,
+            [article, word, ..]
+                if article.is("the a an") && word.is_word() && word.text.len() > 2 =>
+            {
+                &tokens[1..]
+            }
+            _ => return tokens,
+        };
+    }
+}
+
+/// Parts `x = 5` or `x ∈ [1, 2]` into the name and its value.
+pub(super) fn split_name<'a, 'b>(tokens: &'a [Token<'b>]) -> (Option<String>, &'a [Token<'b>]) {
+    match tokens {
+        [name, sign, value @ ..]
+            if (name.is_word() || name.kind == Kind::Command)
+                && sign.is("= ∈")
+                && !value.iter().any(|it| it.is("=")) =>
+        {
+            (Some(name.text.to_lowercase()), value)
+        }
+        _ => (None, tokens),
+    }
+}
+
+/// Parts `2√3 cm` into the value and a known unit.
+fn split_unit<'a, 'b>(tokens: &'a [Token<'b>]) -> (&'a [Token<'b>], Unit) {
+    const MAX_UNIT_TOKENS: usize = 8;
+    let starts = tokens.len().saturating_sub(MAX_UNIT_TOKENS).max(1)..tokens.len();
+    let follows_value = |&at: &usize| tokens[at - 1].is_numeral() || tokens[at - 1].is(") π");
+    let split = starts.filter(follows_value).filter(|&at| !tokens[at].is("/")).find_map(|at| {
+        let (unit, end) = Unit::read(tokens, at);
+        (end == tokens.len() && !unit.has_nouns()).then(|| (&tokens[..at], unit))
+    });
+    split.unwrap_or((tokens, Unit::default()))
+}
+
+/// An entry that is a number counts by its value, so that `(1/2, 3)` is `(0.5, 3)`.
+fn push_entries(atoms: &mut Vec<Atom>, tokens: &[Token<'_>]) {
+    let tokens = with_factors_on_top(&without_decoration(tokens));
+    for run in tokens.split_inclusive(|it| it.is(STRUCTURE)) {
+        let (entry, end) = run.split_at(run.len() - usize::from(run[run.len() - 1].is(STRUCTURE)));
+        match Quantity::whole(entry).filter(|it| !it.is_percentage && it.unit == Unit::default()) {
+            Some(quantity) => atoms.push(Atom::Number(quantity.number)),
+            None => entry.iter().for_each(|token| push_token(atoms, token)),
+        }
+        end.iter().for_each(|token| push_token(atoms, token));
+    }
+}
+
+/// Writes `2/3 π` as `2π/3`, and `1/3 √2` as `√2/3`.
+fn with_factors_on_top<'a>(mut tokens: &[Token<'a>]) -> Vec<Token<'a>> {
+    let mut moved: Vec<Token<'a>> = Vec::new();
+    while let [first, rest @ ..] = tokens {
+        tokens = rest;
+        let starts_term = moved.last().is_none_or(|it| it.is("+ -") || it.is(STRUCTURE));
+        let factor_length = match rest {
+            [bar, under, ..] if !bar.is("/") || !under.is_numeral() => 0,
+            [_, _, root, radicand, ..] if root.is("√") && radicand.is_numeral() => 2,
+            [_, _, factor, ..] if factor.is("π pi") || factor.is_letter() => 1,
+            _ => 0,
+        };
+        let ends_term = rest
+            .get(2 + factor_length)
+            .is_none_or(|it| it.is("+ -") || it.is(STRUCTURE) && !it.is("("));
+        if first.is_numeral() && factor_length > 0 && starts_term && ends_term {
+            moved.extend((first.text != "1").then(|| first.clone()));
+            moved.extend_from_slice(&rest[2..2 + factor_length]);
+            moved.extend_from_slice(&rest[..2]);
+            tokens = &rest[2 + factor_length..];
+        } else {
+            moved.push(first.clone());
+        }
+    }
+    moved
+}
+
+/// Drops what changes no meaning: the `*` of `2*x`, the brackets of `√(3)`, the dots of `D.C.`.
+fn without_decoration<'a>(tokens: &[Token<'a>]) -> Vec<Token<'a>> {
+    let mut kept: Vec<Token<'a>> = Vec::new();
+    let mut at = 0;
+    while let Some(token) = tokens.get(at) {
+        let before = kept.last();
+        let next = tokens.get(at + 1);
+        let is_between_words = before.is_some_and(|it| it.is_word() && !it.is_letter())
+            && next.is_some_and(|it| it.is_word() && it.text.len() > 2);
+        let is_operand = before.is_some_and(|it| it.is("^ _ / √") || words::is_symbol(it));
+        if token.is("(") && is_operand && is_at(tokens, at + 2, ")") {
+            kept.push(tokens[at + 1].clone());
+            at += 2;
+        } else if token.is("and") {
+            if !before.is_some_and(|it| it.is(",")) {
+                kept.push(Token { kind: Kind::Sign, text: ",", is_glued: true });
+            }
+        } else {
+            let is_decoration = token.is("\n $")
+                || token.is("*") && !next.is_some_and(|it| it.is_numeral() || it.is("- +"))
+                || token.is("+") && before.is_none_or(|it| it.is(", ( [ ="))
+                || token.is(".") && before.is_some_and(Token::is_word)
+                || token.is("-") && token.is_glued && is_between_words;
+            kept.extend((!is_decoration).then(|| token.clone()));
+        }
+        at += 1;
+    }
+    kept
+}
+
+fn push_token(atoms: &mut Vec<Atom>, token: &Token<'_>) {
+    let text = match (&token.kind, token.text) {
+        (Kind::Numeral(number), _) => return atoms.push(Atom::Number(number.clone())),
+        (_, "sqrt") => "√",
+        (_, "factorial") => "!",
+        (_, "pi") => "π",
+        (_, "inf" | "infinity") => "∞",
+        (_, text) => text.trim_start_matches('\\'),
+    };
+    atoms.extend(text.chars().flat_map(char::to_lowercase).map(Atom::Letter));
+}

@@ -1,0 +1,151 @@
+//! The numbers in a text, and whether each stands alone.
+
+use std::ops::Range;
+
+use super::quantity::Quantity;
+use super::tokens::{Kind, Token, is_at};
+use super::words::{self, OPERATOR_WORDS};
+
+/// How tightly a number is bound to its neighbours.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Bond {
+    Free,
+    /// A number in its own right, within an expression: the 4 of `3 + 4`.
+    Operand,
+    /// Not a number in its own right: the 2 of `H2O` or `x^2`, the 30 of `4:30`.
+    Fragment,
+}
+
+pub(super) struct Mention {
+    pub(super) quantity: Quantity,
+    /// Its tokens, with the sign and the unit.
+    pub(super) span: Range<usize>,
+    pub(super) bond: Bond,
+}
+
+/// With `is_prose`, a dash that starts the text can be a bullet.
+pub(super) fn mentions(tokens: &[Token<'_>], is_prose: bool) -> Vec<Mention> {
+    let mut mentions = Vec::new();
+    let mut at = 0;
+    while at < tokens.len() {
+        let is_operator = tokens[at].is("- + minus") && !is_sign(tokens, at, is_prose);
+        let Some((quantity, end)) = Quantity::read(tokens, at).filter(|_| !is_operator) else {
+            at += 1;
+            continue;
+        };
+        let bond = left_bond(tokens, at).max(right_bond(tokens, end));
+        mentions.push(Mention { quantity, span: at..end, bond });
+        at = end;
+    }
+    mentions
+}
+
+/// Whether the plus or minus at `at` belongs to what follows it.
+fn is_sign(tokens: &[Token<'_>], at: usize, is_prose: bool) -> bool {
+    let touches_next = tokens.get(at + 1).is_some_and(|next| next.is_glued);
+    let Some(before) = at.checked_sub(1) else { return touches_next || !is_prose };
+    if tokens[before].is("\n") {
+        touches_next
+    } else if tokens[before].is_word() || ends_operand(tokens, before) {
+        touches_next && !tokens[at].is_glued || tokens[at].is_word() && tokens[before].is("is")
+    } else {
+        true
+    }
+}
+
+fn ends_operand(tokens: &[Token<'_>], at: usize) -> bool {
+    let token = &tokens[at];
+    token.is_numeral()
+        || token.is(") ] %")
+        || words::is_symbol(token)
+        || words::is_variable(tokens, at)
+}
+
+fn starts_operand(tokens: &[Token<'_>], at: usize) -> bool {
+    tokens.get(at).is_some_and(|token| {
+        token.is_numeral()
+            || token.is("( [ - $ € £")
+            || words::is_symbol(token)
+            || words::is_variable(tokens, at)
+    })
+}
+
+/// What ties the number that starts at `start` to the text before it.
+fn left_bond(tokens: &[Token<'_>], start: usize) -> Bond {
+    let brackets = tokens[..start].iter().rev().take_while(|it| it.is("( [")).count();
+    let Some(at) = (start - brackets).checked_sub(1) else { return Bond::Free };
+    let neighbour = &tokens[at];
+    let touches = tokens[at + 1].is_glued;
+    let beyond = at.checked_sub(1).map(|beyond| &tokens[beyond]);
+    let follows_numeral = beyond.is_some_and(Token::is_numeral);
+    let follows_operand = at > 0 && ends_operand(tokens, at - 1);
+
+    let is_fragment = match neighbour.text {
+        "^" | "/" | "√" => true,
+        "_" => neighbour.is_glued,
+        "." => follows_numeral && touches && neighbour.is_glued,
+        ":" => follows_numeral && touches == neighbour.is_glued,
+        // A hyphen, as in COVID-19.
+        "-" => neighbour.is_glued && touches && !follows_operand,
+        // As in US$5.
+        _ if tokens[start].is("$") => false,
+        _ => touches && (neighbour.is_word() || neighbour.kind == Kind::Command),
+    };
+    let is_operand = match neighbour.text {
+        "+" | "-" => beyond.is_some_and(|it| !it.is("\n")),
+        "*" => follows_operand || !touches && beyond.is_some_and(Token::is_word),
+        "," => beyond.is_some_and(words::is_symbol),
+        "<" | ">" | "≤" | "≥" | "|" => beyond.is_some_and(|it| !it.is("\n")) || touches,
+        "x" => follows_numeral,
+        "of" => beyond.is_some_and(|it| it.is("root power log factorial")),
+        "by" => beyond.is_some_and(|it| it.is("divided multiplied")),
+        "than" => beyond.is_some_and(|it| it.is("less more greater fewer smaller larger")),
+        _ if neighbour.is(OPERATOR_WORDS) => follows_operand,
+        _ => {
+            let is_signed = tokens[start].is("- +") && brackets == 0;
+            words::is_symbol(neighbour) || (touches || is_signed) && ends_operand(tokens, at)
+        }
+    };
+    bond(is_fragment, is_operand)
+}
+
+/// What ties the number that ends at `end` to the text after it.
+fn right_bond(tokens: &[Token<'_>], end: usize) -> Bond {
+    let at = end + tokens[end..].iter().take_while(|it| it.is(") ]")).count();
+    let Some(neighbour) = tokens.get(at) else { return Bond::Free };
+    let beyond = tokens.get(at + 1);
+    let precedes_numeral = beyond.is_some_and(Token::is_numeral);
+    let touches_beyond = beyond.is_some_and(|it| it.is_glued);
+    let precedes_operand = starts_operand(tokens, at + 1);
+
+    let is_fragment = match neighbour.text {
+        "^" | "/" => true,
+        "_" => touches_beyond && beyond.is_some_and(|it| it.kind != Kind::Sign || it.is("(")),
+        "." => {
+            let goes_on = precedes_numeral || beyond.is_some_and(|it| it.kind == Kind::Command);
+            neighbour.is_glued && touches_beyond && goes_on
+        }
+        ":" => precedes_numeral && neighbour.is_glued == touches_beyond,
+        _ => neighbour.is_glued && (neighbour.is_word() || words::is_symbol(neighbour)),
+    };
+    let is_operand = match neighbour.text {
+        "+" | "<" | ">" | "≤" | "≥" => true,
+        "-" => precedes_operand || beyond.is_none(),
+        "*" => precedes_operand,
+        "(" => neighbour.is_glued,
+        "," => tokens
+            .get(at + 1 + usize::from(is_at(tokens, at + 1, "- +")))
+            .is_some_and(words::is_symbol),
+        _ if neighbour.is(OPERATOR_WORDS) => precedes_operand || is_at(tokens, at + 1, "by"),
+        _ => words::is_symbol(neighbour) || words::is_variable(tokens, at),
+    };
+    bond(is_fragment, is_operand)
+}
+
+fn bond(is_fragment: bool, is_operand: bool) -> Bond {
+    match (is_fragment, is_operand) {
+        (true, _) => Bond::Fragment,
+        (false, true) => Bond::Operand,
+        (false, false) => Bond::Free,
+    }
+}

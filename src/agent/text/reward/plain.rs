@@ -1,0 +1,244 @@
+//! LaTeX, Markdown and typeset signs as plain text: `-\dfrac{\sqrt{3}}{2}` becomes `-√3/2`.
+
+/// Each level copies its text once, so this bounds the time as well as the stack.
+const MAX_DEPTH: usize = 24;
+
+const VULGAR_FRACTIONS: &str =
+    "½1/2 ⅓1/3 ⅔2/3 ¼1/4 ¾3/4 ⅕1/5 ⅖2/5 ⅗3/5 ⅘4/5 ⅙1/6 ⅚5/6 ⅛1/8 ⅜3/8 ⅝5/8 ⅞7/8";
+const SUPERSCRIPTS: &str = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻";
+
+pub(super) fn plain(text: &str) -> String {
+    let text = narrowed(text)
+        .replace("{,}", ",")
+        .replace(",\\!", ",")
+        .replace("^{\\circ}", "°")
+        .replace("^\\circ", "°");
+    let mut reader = Reader { rest: &text };
+    let mut plain = String::new();
+    while !reader.rest.is_empty() {
+        reader.item(&mut plain, 0);
+    }
+    plain
+}
+
+/// With one spelling for each sign that has several.
+fn narrowed(text: &str) -> String {
+    let mut narrow = String::with_capacity(text.len());
+    let mut previous = ' ';
+    for letter in text.chars() {
+        match letter {
+            _ if letter.is_ascii() => narrow.push(letter),
+            // The full-width forms of East Asian keyboards.
+            '，' => narrow.push_str(", "),
+            '！'..='～' => narrow.extend(char::from_u32(letter as u32 - 0xfee0)),
+            '。' => narrow.push_str(". "),
+            '—' if !previous.is_whitespace() && !previous.is_ascii_digit() => {
+                narrow.push_str("; ")
+            }
+            '−' | '‐'..='—' | '﹣' => narrow.push('-'),
+            '×' | '·' | '⋅' | '∗' => narrow.push('*'),
+            '÷' | '⁄' | '∕' => narrow.push('/'),
+            '‘' | '’' => narrow.push('\''),
+            '“' | '”' => narrow.push('"'),
+            '\u{200b}' | '\u{feff}' => {}
+            '₀'..='₉' => narrow.extend(char::from_digit(letter as u32 - '₀' as u32, 10)),
+            _ if letter.is_whitespace() => narrow.push(' '),
+            _ => {
+                if let Some(place) = SUPERSCRIPTS.chars().position(|it| it == letter) {
+                    narrow.extend((!SUPERSCRIPTS.contains(previous)).then_some('^'));
+                    narrow.push(char::from_digit(place as u32, 10).unwrap_or('-'));
+                } else if let Some(fraction) =
+                    VULGAR_FRACTIONS.split(' ').find_map(|it| it.strip_prefix(letter))
+                {
+                    narrow.extend(previous.is_ascii_digit().then_some(' '));
+                    narrow.push_str(fraction);
+                } else {
+                    narrow.push(letter);
+                }
+            }
+        }
+        previous = letter;
+    }
+    narrow
+}
+
+struct Reader<'a> {
+    rest: &'a str,
+}
+
+impl Reader<'_> {
+    fn next(&mut self) -> Option<char> {
+        let letter = self.rest.chars().next()?;
+        self.rest = &self.rest[letter.len_utf8()..];
+        Some(letter)
+    }
+
+    fn skip(&mut self, start: &str) -> bool {
+        self.rest.strip_prefix(start).map(|rest| self.rest = rest).is_some()
+    }
+
+    /// Writes one character, group or command.
+    fn item(&mut self, out: &mut String, depth: usize) {
+        let Some(letter) = self.next() else { return };
+        match letter {
+            _ if depth > MAX_DEPTH => out.push(letter),
+            '{' => {
+                while !self.rest.is_empty() && !self.skip("}") {
+                    self.item(out, depth + 1);
+                }
+            }
+            '\\' => self.command(out, depth + 1),
+            '^' | '_' if self.rest.starts_with(['{', '\\']) => {
+                out.push(letter);
+                self.operand(out, depth + 1);
+            }
+            '$' => out.extend(self.is_at_price().then_some('$')),
+            '*' if self.skip("*") => {
+                let is_power = out.ends_with(|it: char| it.is_alphanumeric() || it == ')')
+                    && self.rest.starts_with(|it: char| it.is_ascii_digit());
+                out.extend(is_power.then_some('^'));
+            }
+            '_' if self.skip("_") => {}
+            '}' | '`' => {}
+            '~' => out.push(' '),
+            // GSM8K's notes for a calculator, and arrows.
+            '<' if self.skip("<") => out.push_str("; "),
+            '>' if self.skip(">") => out.push_str("; "),
+            '-' | '=' if self.skip(">") => out.push('→'),
+            '<' if self.skip("=") => out.push('≤'),
+            '>' if self.skip("=") => out.push('≥'),
+            '!' if self.skip("=") => out.push('≠'),
+            // Within mathematics it is no exclamation.
+            '!' if self.rest.starts_with('$') || self.rest.starts_with("\\)") => {
+                out.push_str(" factorial");
+            }
+            '<' if self.skip_tag() => out.push(' '),
+            _ => out.push(letter),
+        }
+    }
+
+    /// Whether the `$` just read is money, as opposed to the start or the end of mathematics.
+    fn is_at_price(&self) -> bool {
+        let closes = |at: usize| {
+            self.rest[at..].starts_with('$')
+                && !self.rest[..at].ends_with([' ', '\\'])
+                && !self.rest[at + 1..].starts_with(|it: char| it.is_ascii_digit())
+        };
+        self.rest.starts_with(|it: char| it.is_ascii_digit())
+            && !self.rest.find(['$', '\n']).is_some_and(closes)
+    }
+
+    /// Skips what follows the `<` of a tag such as `<b>` or `</answer>`.
+    fn skip_tag(&mut self) -> bool {
+        let name = self.rest.strip_prefix('/').unwrap_or(self.rest);
+        let after = name.trim_start_matches(|it: char| it.is_ascii_alphabetic() || it == '_');
+        let rest = after.strip_prefix('>').filter(|_| after.len() < name.len());
+        rest.map(|rest| self.rest = rest).is_some()
+    }
+
+    fn argument(&mut self, depth: usize) -> String {
+        self.rest = self.rest.trim_start();
+        let mut argument = String::new();
+        self.item(&mut argument, depth);
+        argument.trim().into()
+    }
+
+    /// Writes the next argument, in brackets unless it is one number or one symbol.
+    fn operand(&mut self, out: &mut String, depth: usize) {
+        let argument = self.argument(depth);
+        let symbol = argument.strip_prefix('√').unwrap_or(&argument);
+        let is_single = symbol.chars().count() == 1
+            || symbol.chars().all(|it| it.is_ascii_digit() || it == '.');
+        out.push_str(&if is_single { argument } else { format!("({argument})") });
+        if self.rest.starts_with(|it: char| it.is_ascii_digit()) {
+            out.push('*');
+        }
+    }
+
+    fn fraction(&mut self, out: &mut String, depth: usize) {
+        // The space keeps the whole part of a mixed number apart.
+        out.extend(out.ends_with(|it: char| it.is_ascii_digit()).then_some(' '));
+        let numerator = self.argument(depth);
+        let is_compound = numerator.trim_start_matches('-').contains(['+', '-', '/', '±']);
+        out.push_str(&if is_compound { format!("({numerator})/") } else { numerator + "/" });
+        self.operand(out, depth);
+    }
+
+    fn command(&mut self, out: &mut String, depth: usize) {
+        let length = self.rest.bytes().take_while(u8::is_ascii_alphabetic).count();
+        let (name, rest) = self.rest.split_at(length);
+        self.rest = rest;
+        match name {
+            "" => match self.next() {
+                Some('(' | ')' | '!') | None => {}
+                Some('[' | ']' | ',' | ';' | ':' | ' ') => out.push(' '),
+                Some('\\') => out.push(';'),
+                Some(escaped) => out.push(escaped),
+            },
+            "frac" | "dfrac" | "tfrac" | "cfrac" => self.fraction(out, depth),
+            "sqrt" => {
+                out.push('√');
+                if self.rest.starts_with('[') {
+                    while let Some(letter) = self.next() {
+                        out.push(letter);
+                        if letter == ']' {
+                            break;
+                        }
+                    }
+                }
+                self.operand(out, depth);
+            }
+            "text" | "textbf" | "textit" | "textrm" | "textnormal" | "mathrm" | "mbox" => {
+                let words = self.argument(depth);
+                // The space tells the unit in `5\text{m}` from the variable in `5m`.
+                out.extend(words.starts_with(char::is_alphabetic).then_some(' '));
+                out.push_str(&words);
+                out.extend(words.ends_with(char::is_alphabetic).then_some(' '));
+            }
+            "begin" | "end" => {
+                if self.argument(depth).ends_with("matrix") {
+                    out.push(if name == "begin" { '[' } else { ']' });
+                }
+            }
+            "left" | "right" => drop(self.skip(".")),
+            "boxed" | "fbox" | "mathbf" | "mathit" | "boldsymbol" | "operatorname" | "big"
+            | "Big" | "bigl" | "bigr" | "displaystyle" | "textstyle" => {}
+            _ => match symbol(name) {
+                Some(symbol) => out.push_str(symbol),
+                None => {
+                    out.extend(["\\", name]);
+                    while self.rest.starts_with('{') {
+                        let argument = self.argument(depth);
+                        out.extend(["(", &argument, ")"]);
+                    }
+                }
+            },
+        }
+    }
+}
+
+fn symbol(command: &str) -> Option<&'static str> {
+    Some(match command {
+        "quad" | "qquad" => " ",
+        "times" | "cdot" => "*",
+        "div" => "/",
+        "pm" => "±",
+        "pi" => "π",
+        "infty" => "∞",
+        "le" | "leq" | "leqslant" => "≤",
+        "ge" | "geq" | "geqslant" => "≥",
+        "lt" => "<",
+        "gt" => ">",
+        "ne" | "neq" => "≠",
+        "approx" => "≈",
+        "in" => "∈",
+        "cup" => "∪",
+        "lbrace" => "{",
+        "rbrace" => "}",
+        "degree" | "textdegree" => "°",
+        "euro" => "€",
+        "pounds" => "£",
+        "to" | "rightarrow" | "Rightarrow" | "implies" | "therefore" => "→",
+        _ => return None,
+    })
+}

@@ -1,0 +1,136 @@
+//! A number with its sign and its unit, however it is written.
+
+use super::number::Number;
+use super::tokens::{Token, is_at};
+use super::units::{self, Unit};
+
+const SCALES: [(&str, i32); 5] =
+    [("hundred", 2), ("thousand", 3), ("million", 6), ("billion", 9), ("trillion", 12)];
+
+#[derive(Clone, Debug)]
+pub(super) struct Quantity {
+    pub(super) number: Number,
+    pub(super) is_percentage: bool,
+    pub(super) unit: Unit,
+}
+
+impl Quantity {
+    /// The quantity that starts at `start`, and where it ends.
+    pub(super) fn read(tokens: &[Token<'_>], start: usize) -> Option<(Self, usize)> {
+        let mut cursor = Cursor { tokens, at: start };
+        let mut is_negative = cursor.sign();
+        let currency = cursor.currency();
+        if currency.is_some() && !is_negative {
+            is_negative = cursor.sign();
+        }
+        let mut number = cursor.attempt(Cursor::mixed).or_else(|| cursor.fraction())?;
+        if let Some(power) = cursor.attempt(Cursor::power_of_ten) {
+            number = number.shifted(power);
+        }
+        while let Some((_, power)) = SCALES.iter().find(|(word, _)| cursor.skip(word)) {
+            number = number.shifted(*power);
+        }
+        let is_percentage = cursor.skip("% percent")
+            || cursor.attempt(|it| (it.skip("per") && it.skip("cent")).then_some(())).is_some();
+        let (mut unit, end) = Unit::read(tokens, cursor.at);
+        unit.currency = unit.currency.or(currency);
+        let number = if is_negative { number.negated() } else { number };
+        Some((Self { number, is_percentage, unit }, end))
+    }
+
+    /// The quantity that is all of `tokens`.
+    pub(super) fn whole(tokens: &[Token<'_>]) -> Option<Self> {
+        Self::read(tokens, 0).filter(|(_, end)| *end == tokens.len()).map(|(quantity, _)| quantity)
+    }
+
+    pub(super) fn matches(&self, other: &Self) -> bool {
+        self.has_value_of(other) && self.unit.agrees_with(&other.unit)
+    }
+
+    pub(super) fn has_value_of(&self, other: &Self) -> bool {
+        if self.is_percentage == other.is_percentage {
+            return self.number == other.number;
+        }
+        let (percentage, bare) = if self.is_percentage { (self, other) } else { (other, self) };
+        // Data sets answer "what percentage?" with a bare 53. A bare 0.5 is a half, though.
+        percentage.number.clone().shifted(-2) == bare.number
+            || percentage.number == bare.number && !bare.number.is_proper_fraction()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Cursor<'a> {
+    tokens: &'a [Token<'a>],
+    at: usize,
+}
+
+impl Cursor<'_> {
+    fn skip(&mut self, list: &str) -> bool {
+        let is_there = is_at(self.tokens, self.at, list);
+        self.at += usize::from(is_there);
+        is_there
+    }
+
+    /// Moves on only if `read` succeeds.
+    fn attempt<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        let mut ahead = *self;
+        let found = read(&mut ahead)?;
+        *self = ahead;
+        Some(found)
+    }
+
+    /// Whether there is a minus. A plus is passed too.
+    fn sign(&mut self) -> bool {
+        !self.skip("+") && self.skip("- negative minus")
+    }
+
+    fn currency(&mut self) -> Option<&'static str> {
+        let token =
+            self.tokens.get(self.at).filter(|it| !it.is_word() || it.is("usd eur gbp rs"))?;
+        units::currency(token).inspect(|_| self.at += 1)
+    }
+
+    fn numeral(&mut self) -> Option<Number> {
+        self.tokens.get(self.at)?.number().cloned().inspect(|_| self.at += 1)
+    }
+
+    /// A numeral with any sign and brackets, as under a bar or in an exponent.
+    fn signed<T>(&mut self, make: impl FnOnce(Number, bool) -> Option<T>) -> Option<T> {
+        let is_bracketed = self.skip("(");
+        let is_negative = self.sign();
+        let number = self.numeral()?;
+        (!is_bracketed || self.skip(")")).then(|| make(number, is_negative))?
+    }
+
+    fn fraction(&mut self) -> Option<Number> {
+        let numerator = self.numeral()?;
+        let quotient = self.attempt(|cursor| {
+            cursor.skip("/").then_some(())?;
+            cursor.signed(|divisor, is_negative| {
+                numerator.over(&if is_negative { divisor.negated() } else { divisor })
+            })
+        });
+        Some(quotient.unwrap_or(numerator))
+    }
+
+    fn mixed(&mut self) -> Option<Number> {
+        let whole = self.numeral()?;
+        if self.skip("and") {
+            let is_half = self.skip("a") && self.skip("half");
+            let [one, two] = ["1", "2"].map(|digit| Number::decimal(digit, 0));
+            return Number::mixed(&whole, &one, &two).filter(|_| is_half);
+        }
+        let numerator = self.numeral()?;
+        self.skip("/").then_some(())?;
+        Number::mixed(&whole, &numerator, &self.numeral()?)
+    }
+
+    /// The `× 10^-5` of scientific notation.
+    fn power_of_ten(&mut self) -> Option<i32> {
+        (self.skip("* x") && self.skip("10") && self.skip("^")).then_some(())?;
+        self.signed(|power, is_negative| {
+            let power = i32::try_from(power.natural()?).ok()?;
+            Some(if is_negative { -power } else { power })
+        })
+    }
+}

@@ -1,0 +1,81 @@
+//! The English and the mathematics that decide what a number or a letter beside them means.
+
+use super::tokens::{Kind, Token, is_at};
+
+/// They are neither units nor variables.
+pub(super) const GRAMMAR: &str = "a after all altogether am an and are as at be because been \
+    before but by can could do each either for from had has have he i if in is isn't it it's its \
+    left maybe me might my no nor not now of oh ok on or overall per perhaps pm possibly probably \
+    remain remaining she since so than that the then there they this to too tv total up us was we \
+    were when where which while will with would yes you";
+pub(super) const COPULAS: &str = "is are was were be it's that's";
+pub(super) const APPROXIMATELY: &str = "≈ about approximately approx around roughly nearly";
+/// They offer another answer.
+pub(super) const ALTERNATIVES: &str = "or maybe perhaps possibly";
+/// Between two answers, they make both of them guesses.
+const HEDGES: &str = "could might may wait";
+/// What else may stand between two guesses.
+const FILLERS: &str =
+    ", ; . ? ( ) [ ] \" * - = \n and but no it it's is can be even else also the answer";
+pub(super) const MONTHS: &str = "january february march april may june july august september \
+    october november december";
+/// Between two numbers they make one expression.
+pub(super) const OPERATOR_WORDS: &str = "plus minus times over mod modulo divided multiplied";
+const FUNCTIONS: &str = "sqrt pi sin cos tan cot sec csc log ln exp squared cubed factorial \
+    halves thirds quarters fourths fifths sixths sevenths eighths ninths tenths";
+const NEGATIONS: &str = "not never isn't aren't wasn't can't cannot couldn't won't wouldn't \
+    doesn't don't neither nor except ≠";
+/// How many tokens before an answer a negation may stand.
+const DENIAL_REACH: usize = 12;
+
+/// Whether the token is mathematics by itself, as `π` and `\sin` are.
+pub(super) fn is_symbol(token: &Token<'_>) -> bool {
+    let is_greek = token.text.chars().count() == 1 && ("α".."ϊ").contains(&token.text);
+    token.kind == Kind::Command || is_greek || token.is("√ ∞ ±") || token.is(FUNCTIONS)
+}
+
+/// Whether the word at `at` reads as one or more variables, as `x` and `ab` do.
+pub(super) fn is_variable(tokens: &[Token<'_>], at: usize) -> bool {
+    let Some(token) = tokens.get(at).filter(|it| it.is_word()) else { return false };
+    match token.text {
+        "a" | "I" => !tokens.get(at + 1).is_some_and(|it| it.is_word() && it.text.len() > 1),
+        "abc" | "xyz" => true,
+        _ => token.is_letter() || token.text.len() == 2 && !token.is(GRAMMAR),
+    }
+}
+
+/// Whether `gap`, the text between two answers, only offers the second: "or it could be".
+pub(super) fn offers_another(gap: &[Token<'_>]) -> bool {
+    let is_offer = |it: &Token<'_>| it.is(ALTERNATIVES) || it.is(HEDGES);
+    gap.iter().any(is_offer)
+        && gap.iter().all(|it| is_offer(it) || it.is(FILLERS) || it.is_letter())
+}
+
+/// Whether `before`, the words that lead up to an answer, deny it: "it can't be".
+pub(super) fn denies(before: &[Token<'_>]) -> bool {
+    let is_passed = |token: &&Token<'_>| {
+        token.is("be equal equals to exactly really actually simply the a an option choice think")
+            || token.is("believe that it it's is answer final correct ( \" * $ :")
+    };
+    before
+        .iter()
+        .rev()
+        .take(DENIAL_REACH)
+        .find(|token| !is_passed(token))
+        .is_some_and(|token| token.is(NEGATIONS))
+}
+
+/// Whether `after`, the words that follow an answer, take it back: "is wrong".
+pub(super) fn retracts(after: &[Token<'_>]) -> bool {
+    let start = after.iter().take_while(|token| token.is(") \" *")).count();
+    let verdict = if is_at(after, start, "isn't") {
+        start + 1
+    } else if !is_at(after, start, "is was") {
+        return false;
+    } else if is_at(after, start + 1, "not") {
+        start + 2
+    } else {
+        return is_at(after, start + 1, "wrong incorrect false impossible");
+    };
+    is_at(after, verdict, "the it right correct true possible")
+}
