@@ -117,7 +117,7 @@ section! {
 choice! {
     /// How a reply earns its reward of 1.
     Reward {
-        /// `last_number` where the answer is a number, and `exact` elsewhere.
+        /// Its final answer has the value of the file's. If it was cut short, that must be marked.
         Auto,
         /// It is the answer, apart from case, surrounding space and a final full stop.
         Exact,

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use super::dialogue::Dialogue;
-use super::reward::check_answer;
 use crate::agent::order::Example;
 use crate::agent::trajectory::Trajectory;
 use crate::agent::{Settings, Task};
@@ -32,7 +31,7 @@ pub(in crate::agent) fn examples(
         }
         if is_builtin {
             example.answer = columns.answer(&record)?;
-            return check_answer(data.reward, &example.answer).map(|()| example);
+            return data.reward.check_answer(&example.answer).map(|()| example);
         }
         let answer = record.fields.get(columns.answer);
         if answer

@@ -15,6 +15,7 @@ use self::chat::Chat;
 use self::dialogue::Dialogue;
 pub(super) use self::examples::{demonstrations, examples};
 use self::program::Program;
+pub use self::reward::Verdict;
 use super::environment::Environment;
 use super::samples::Speller;
 use super::tasks::Counterpart;
