@@ -191,6 +191,11 @@ fn answer(value: &Value) -> Result<String> {
                 float.to_string()
             }
         },
+        // Any of them is accepted.
+        Value::Array(items) if !items.iter().any(Value::is_array) => {
+            ensure!(!items.is_empty(), "the list is empty");
+            Value::from(items.iter().map(answer).collect::<Result<Vec<_>>>()?).to_string()
+        }
         other => return Err(wrong_type("text or a number", other)),
     };
     ensure!(!text.is_empty(), "it is empty");

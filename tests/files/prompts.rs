@@ -67,7 +67,7 @@ fn a_bad_record_is_named_by_its_line() {
         ),
         (r#"{"prompt": "?", "Answer": 5}"#, "no `answer` field; the record has `Answer`, `prompt`"),
         (r#"{"prompt": "?", "answer": null}"#, "`answer` is null"),
-        (r#"{"prompt": "?", "answer": [5]}"#, "expected text or a number, and found a list"),
+        (r#"{"prompt": "?", "answer": [[5]]}"#, "expected text or a number, and found a list"),
         (r#"{"prompt": "?", "answer": " "}"#, "`answer`: it is empty"),
         (r#"{"prompt": [], "answer": 5}"#, "`prompt`: it is empty"),
         (r#"{"prompt": ["?"], "answer": 5}"#, "message 1: it has no role"),
