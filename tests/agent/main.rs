@@ -10,6 +10,7 @@ mod hosts;
 mod learning;
 mod reports;
 mod resuming;
+mod scoring;
 mod sizing;
 #[path = "../support/mod.rs"]
 mod support;
