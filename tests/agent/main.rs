@@ -11,6 +11,7 @@ mod lasting;
 mod learning;
 mod reports;
 mod resuming;
+mod scoring;
 mod sizing;
 #[path = "../support/mod.rs"]
 mod support;
