@@ -1,14 +1,15 @@
 //! A run's settings. They mirror the TOML file.
 
+mod data;
 mod loss;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+pub use self::data::DataSettings;
 pub(super) use self::loss::Method;
 pub use self::loss::{Advantage, Average, Importance, LossSettings, Preset, Ratio};
 use crate::error::{At, Result, ensure};
-use crate::files::Columns;
 use crate::model::{AdamW, Lora, Precision, SamplerSettings};
 use crate::pack::Buckets;
 use crate::run::{CheckpointSettings, PodSettings, RemoteSettings, check_ranges, choice, section};
@@ -91,26 +92,6 @@ section! {
         epochs: u64 = 0,
         /// The mean reward over the last 20 steps' episodes.
         reward: f64 = 0.0,
-    }
-}
-
-section! {
-    /// The files of prompts.
-    DataSettings {
-        /// The file to train on.
-        train: PathBuf = PathBuf::new(),
-        /// The file to evaluate on, if any.
-        held_out: PathBuf = PathBuf::new(),
-        /// The field or column with the prompt.
-        prompt_column: String = "prompt".into(),
-        /// The one with the answer.
-        answer_column: String = "answer".into(),
-        /// Variables for the model's chat template, such as `enable_thinking` or `tools`.
-        template: BTreeMap<String, serde_json::Value> = BTreeMap::new(),
-        /// A system message for the prompts that have none.
-        system: String = String::new(),
-        /// How a reply is compared with the answer.
-        reward: Reward = Reward::default(),
     }
 }
 
@@ -287,12 +268,6 @@ section! {
         samples: usize = 4,
         /// Also evaluate after every so many steps. Zero does not.
         every_steps: u64 = 0,
-    }
-}
-
-impl DataSettings {
-    pub(super) fn columns(&self) -> Columns<'_> {
-        Columns { prompt: &self.prompt_column, answer: &self.answer_column }
     }
 }
 
