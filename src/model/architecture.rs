@@ -10,6 +10,38 @@ use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
 use crate::shard::{Mesh, Parameter, Spec, TransformerShape};
 
+/// Keys of a config that change the computation when they are true.
+const SWITCHES: [&str; 11] = [
+    "use_sliding_window",
+    "attention_bias",
+    "mlp_bias",
+    "use_bidirectional_attention",
+    "alibi",
+    "rope_interleaved",
+    "rope_traditional",
+    "qk_layernorm",
+    "use_qk_norm",
+    "parallel_attn",
+    "use_parallel_residual",
+];
+/// Those that count experts.
+const EXPERTS: [&str; 4] =
+    ["num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts"];
+/// Those that scale activations.
+const FACTORS: [&str; 5] =
+    ["embedding_multiplier", "residual_multiplier", "logits_scaling", "logit_scale", "scale_emb"];
+/// Those that change it with any value.
+const EXTRAS: [&str; 8] = [
+    "attn_logit_softcapping",
+    "final_logit_softcapping",
+    "clip_qkv",
+    "attention_multiplier",
+    "query_pre_attn_scalar",
+    "scale_depth",
+    "no_rope_layers",
+    "kv_lora_rank",
+];
+
 /// What a transformer computes, apart from its weights.
 #[derive(Clone, Debug)]
 pub struct Architecture {
@@ -17,6 +49,7 @@ pub struct Architecture {
     pub(super) norm_epsilon: f64,
     /// Radians per position, for each pair of a head's elements.
     pub(super) frequencies: Vec<f64>,
+    max_positions: Option<usize>,
     config: Value,
     pub(crate) lora: Option<Lora>,
     /// Whether it also estimates the reward that is to come.
@@ -72,6 +105,22 @@ impl Architecture {
         &self.shape
     }
 
+    /// The longest sequence that the model was made for, if its config says.
+    pub fn max_positions(&self) -> Option<usize> {
+        self.max_positions
+    }
+
+    /// Refuses a sequence of more tokens than that. The model would go on, and give nonsense.
+    pub fn check_length(&self, tokens: usize) -> Result<()> {
+        let limit = self.max_positions.unwrap_or(usize::MAX);
+        ensure!(
+            tokens <= limit,
+            "{tokens} tokens are more than the model's {limit} positions \
+             (max_position_embeddings in its config.json)"
+        );
+        Ok(())
+    }
+
     /// Refuses a token that the model has no embedding for; a device would read another's.
     pub fn check_tokens(&self, tokens: &[u32]) -> Result<()> {
         let vocabulary = self.shape.vocabulary;
@@ -108,24 +157,11 @@ impl Architecture {
         if !["llama", "qwen2", "qwen3"].contains(&family) {
             return Err(unsupported("model_type", &config["model_type"], "llama, qwen2 and qwen3"));
         }
-        let mut layer_types = config["layer_types"].as_array().into_iter().flatten();
-        if let Some(kind) = layer_types.find(|&kind| kind != "full_attention") {
-            return Err(unsupported("layer type", kind, "full attention"));
-        }
-        for (key, supported) in [
-            ("use_sliding_window", json!(false)),
-            ("hidden_act", json!("silu")),
-            ("attention_bias", json!(false)),
-            ("mlp_bias", json!(false)),
-        ] {
-            if !config[key].is_null() && config[key] != supported {
-                return Err(unsupported(key, &config[key], &supported.to_string()));
-            }
-        }
-        if !config["quantization_config"].is_null() {
-            let method = &config["quantization_config"]["quant_method"];
-            return Err(unsupported("quantization", method, "weights that are not quantised"));
-        }
+        let max_positions = match config["max_position_embeddings"] {
+            Value::Null => None,
+            _ => Some(positive(&config, "max_position_embeddings", None)? as usize),
+        };
+        refuse_other_mathematics(&config, max_positions)?;
         let size = |key: &str, default: Option<usize>| {
             field(&config, key, default, |value| usize::try_from(value.as_u64()?).ok())
         };
@@ -151,6 +187,7 @@ impl Architecture {
             norm_epsilon,
             frequencies: frequencies(&config, shape.head_size)?,
             shape,
+            max_positions,
             config,
             lora: None,
             has_value_head: false,
@@ -158,14 +195,46 @@ impl Architecture {
     }
 }
 
+/// Models that derive from Llama often keep its `model_type`, and say by one more key how they differ.
+fn refuse_other_mathematics(config: &Value, max_positions: Option<usize>) -> Result<()> {
+    let is_number = |value: &Value, number: f64| value.as_f64() == Some(number);
+    let check = |keys: &[&str], supported: &str, is_plain: &dyn Fn(&Value) -> bool| {
+        let other = keys.iter().find(|&&key| !config[key].is_null() && !is_plain(&config[key]));
+        other.map_or(Ok(()), |&key| Err(unsupported(key, &config[key], supported)))
+    };
+    let mut layer_types = config["layer_types"].as_array().into_iter().flatten();
+    if let Some(kind) = layer_types.find(|&kind| kind != "full_attention") {
+        return Err(unsupported("layer type", kind, "full attention"));
+    }
+    if !config["quantization_config"].is_null() {
+        let method = &config["quantization_config"]["quant_method"];
+        return Err(unsupported("quantization", method, "weights that are not quantised"));
+    }
+    check(&["hidden_act", "hidden_activation"], "\"silu\"", &|it| it == "silu" || it == "swish")?;
+    check(&["is_causal"], "causal attention", &|it| it == true)?;
+    check(&SWITCHES, "false", &|it| it == false)?;
+    check(&EXPERTS, "models without experts", &|it| is_number(it, 0.0) || is_number(it, 1.0))?;
+    check(&FACTORS, "1", &|it| is_number(it, 1.0))?;
+    check(&EXTRAS, "models without it", &|_| false)?;
+    // A window that holds every position changes nothing.
+    let is_wide = |window: &Value| {
+        max_positions.is_some_and(|all| window.as_u64().is_some_and(|it| it >= all as u64))
+    };
+    check(&["attention_chunk_size"], "full attention", &is_wide)?;
+    // Qwen's configs name a window, which only `use_sliding_window` turns on.
+    let is_off = config["model_type"] != "llama" || config["use_sliding_window"] == false;
+    check(&["sliding_window"], "full attention", &|window| is_off || is_wide(window))
+}
+
 /// transformers 5 keeps the rotary settings in `rope_parameters`; 4 has `rope_scaling`.
 fn frequencies(config: &Value, head_size: usize) -> Result<Vec<f64>> {
-    let rope = if config["rope_scaling"].is_null() {
-        &config["rope_parameters"]
-    } else {
-        &config["rope_scaling"]
-    };
-    ensure!(rope.is_null() || rope.is_object(), "rope_scaling cannot be {rope}");
+    let is_unset = config["rope_scaling"].is_null() || config["rope_scaling"] == json!({});
+    let key = if is_unset { "rope_parameters" } else { "rope_scaling" };
+    let rope = &config[key];
+    ensure!(rope.is_null() || rope.is_object(), "{key} cannot be {rope}");
+    if rope.as_object().is_some_and(|entries| entries.values().any(Value::is_object)) {
+        return Err(unsupported(key, rope, "the same rotary positions in every layer"));
+    }
     for share in [&config["partial_rotary_factor"], &rope["partial_rotary_factor"]] {
         if !share.is_null() && share.as_f64() != Some(1.0) {
             return Err(unsupported("partial_rotary_factor", share, "1"));
@@ -175,7 +244,11 @@ fn frequencies(config: &Value, head_size: usize) -> Result<Vec<f64>> {
     let plain = (0..head_size / 2).map(|pair| base.powf(-2.0 * pair as f64 / head_size as f64));
     let kind = if rope["rope_type"].is_null() { &rope["type"] } else { &rope["rope_type"] };
     match kind.as_str() {
-        None | Some("default") => Ok(plain.collect()),
+        None if !rope["factor"].is_null() => Err(Error::invalid(format!(
+            "{key} has a factor, and no rope_type that says how to use it"
+        ))),
+        None if kind.is_null() => Ok(plain.collect()),
+        Some("default") => Ok(plain.collect()),
         Some("llama3") => {
             let get = |key| positive(rope, key, None);
             let (low, high) = (get("low_freq_factor")?, get("high_freq_factor")?);
@@ -188,7 +261,7 @@ fn frequencies(config: &Value, head_size: usize) -> Result<Vec<f64>> {
             };
             Ok(plain.map(stretch).collect())
         }
-        Some(_) => Err(unsupported("rope_type", kind, "\"default\" and \"llama3\"")),
+        _ => Err(unsupported("rope_type", kind, "\"default\" and \"llama3\"")),
     }
 }
 

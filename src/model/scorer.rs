@@ -36,6 +36,7 @@ impl Scorer {
     pub fn check(architecture: &Architecture, tokens: &[u32]) -> Result<()> {
         let (length, limit) = (tokens.len(), Self::MAX_TOKENS);
         ensure!(length <= limit, "it has {length} tokens, and the limit is {limit}");
+        architecture.check_length(length)?;
         architecture.check_tokens(tokens)
     }
 
