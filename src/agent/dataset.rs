@@ -1,6 +1,8 @@
 //! A run's prompts, and the order in which they are trained on.
 
+use super::Settings;
 use super::order::Example;
+use crate::error::{Result, ensure};
 use crate::host_kernels::crc32c;
 use crate::pjrt::as_bytes;
 use crate::random::Random;
@@ -42,6 +44,38 @@ pub(super) fn fingerprint<'a>(parts: impl Iterator<Item = &'a [u8]>) -> u32 {
     crc32c(as_bytes(&parts.map(crc32c).collect::<Vec<_>>()))
 }
 
+/// Leaves out the prompts that have no room for a reply, of those to train on and those held out.
+pub(super) fn leave_out_overlong(
+    examples: &mut [Vec<Example>; 2],
+    settings: &Settings,
+    mut warn: impl FnMut(&str),
+) -> Result<()> {
+    const SHOWN: usize = 3;
+    let limit = settings.max_tokens();
+    for (examples, setting) in examples.iter_mut().zip(["data.train", "data.held_out"]) {
+        let all = examples.len();
+        let overlong: Vec<_> = examples.extract_if(.., |it| it.tokens.len() >= limit).collect();
+        if overlong.is_empty() {
+            continue;
+        }
+        let described =
+            |it: &Example| format!("{}: the prompt has {} tokens", it.place, it.tokens.len());
+        let mut first: Vec<_> = overlong.iter().take(SHOWN).map(described).collect();
+        first.extend((overlong.len() > SHOWN).then(|| "...".to_owned()));
+        let cause = format!(
+            "room for a reply in an episode of at most {limit} tokens ({}); raise batch.buckets and \
+             sampling.max_tokens, as far as the model's positions allow",
+            first.join("; ")
+        );
+        ensure!(!examples.is_empty(), "no prompt of {setting} leaves {cause}");
+        let count = overlong.len();
+        warn(&format!(
+            "warning: left out {count} of the {all} prompts of {setting}, for want of {cause}"
+        ));
+    }
+    Ok(())
+}
+
 impl Dataset {
     pub(super) fn new([train, held_out]: [Vec<Example>; 2], seed: u64) -> Self {
         Self { shuffle: Shuffle::new(train.len(), seed), train, held_out }
@@ -53,19 +87,17 @@ impl Dataset {
 
     /// Tells these training prompts from others.
     pub(super) fn fingerprint(&self) -> u32 {
-        fingerprint(self.train.iter().flat_map(|it| {
-            let data = (!it.data.is_empty()).then_some(it.data.as_bytes());
-            [as_bytes(&it.tokens), it.answer.as_bytes()].into_iter().chain(data)
-        }))
+        let checksums = self.train.iter().flat_map(|it| {
+            let data = (!it.data.is_empty()).then(|| crc32c(it.data.as_bytes()));
+            let prompt = [crc32c(as_bytes(&it.tokens)), crc32c(it.answer.as_bytes())];
+            prompt.into_iter().chain(it.record_crc32c.or(data))
+        });
+        crc32c(as_bytes(&checksums.collect::<Vec<_>>()))
     }
 
     /// The size of the largest order's example.
     pub(super) fn largest_bytes(&self) -> usize {
-        // At worst JSON spends 11 bytes on a token and 6 on a byte of text.
-        let bytes = |it: &Example| {
-            let messages: usize = it.messages.iter().map(|it| 16 + it.content.len()).sum();
-            11 * it.tokens.len() + 6 * (messages + it.answer.len() + it.data.len())
-        };
+        let bytes = |it: &Example| serde_json::to_vec(it).expect("text and numbers").len();
         self.train.iter().chain(&self.held_out).map(bytes).max().unwrap_or(0)
     }
 

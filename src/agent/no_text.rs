@@ -27,6 +27,7 @@ pub(super) fn examples(
     _: &Settings,
     _: &Architecture,
     _: Option<&Path>,
+    _: impl FnMut(&str),
 ) -> Result<[Vec<Example>; 2]> {
     refuse()
 }
@@ -35,6 +36,7 @@ pub(super) fn demonstrations(
     _: &Settings,
     _: &Architecture,
     _: Option<&Path>,
+    _: impl FnMut(&str),
 ) -> Result<Vec<Trajectory>> {
     refuse()
 }

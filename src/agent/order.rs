@@ -3,8 +3,10 @@
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use crate::files::Message;
+use crate::host_kernels::crc32c;
 
 /// A prompt, ready to be played.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -12,10 +14,29 @@ pub(crate) struct Example {
     pub(crate) tokens: Vec<u32>,
     /// What those tokens say, in a task in text.
     pub(crate) messages: Vec<Message>,
+    /// The record's own for the chat template, such as `tools`.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub(crate) variables: Map<String, Value>,
     pub(crate) answer: String,
     /// For the user's own program: the prompt's place among all, and its record as JSON.
     pub(crate) number: usize,
     pub(crate) data: String,
+    /// Of that record with its keys sorted, so that their order is no reason to refuse a resume.
+    #[serde(skip)]
+    pub(crate) record_crc32c: Option<u32>,
+    /// Its file and line, which only the learner knows.
+    #[serde(skip)]
+    pub(crate) place: String,
+}
+
+impl Example {
+    /// With `fields` as the record that the user's program gets.
+    pub(crate) fn with_record(self, fields: Map<String, Value>) -> Self {
+        let mut record = Value::Object(fields);
+        let data = record.to_string();
+        record.sort_all_objects();
+        Self { data, record_crc32c: Some(crc32c(record.to_string().as_bytes())), ..self }
+    }
 }
 
 /// Play `size` episodes of one prompt. It carries the prompt, so an actor needs no data file.

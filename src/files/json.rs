@@ -1,5 +1,6 @@
 //! JSON files: one value, or a list of objects.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::path::Path;
@@ -28,14 +29,62 @@ pub struct JsonRecord {
 }
 
 impl JsonRecord {
+    /// The value at a dotted path, such as `reward_model.ground_truth` or `answers.0`.
+    ///
+    /// A key that has a dot of its own goes first. A path also leads into text that is JSON, which
+    /// is how a table holds an object.
+    pub fn get(&self, path: &str) -> Option<Cow<'_, Value>> {
+        descend(path, |key| self.fields.get(key))
+    }
+
     /// The error for a record that lacks `wanted`. It lists the fields that the record does have.
     pub fn missing(&self, wanted: impl Display) -> Error {
         const SHOWN: usize = 20;
-        let mut names: Vec<_> = self.fields.keys().take(SHOWN).map(|k| format!("`{k}`")).collect();
-        names.extend((self.fields.len() > SHOWN).then(|| "...".to_owned()));
+        let mut names = Vec::new();
+        for (key, value) in &self.fields {
+            match value.as_object().filter(|inner| !inner.is_empty()) {
+                Some(inner) => names.extend(inner.keys().map(|inner| format!("`{key}.{inner}`"))),
+                None => names.push(format!("`{key}`")),
+            }
+        }
+        names.sort();
+        if names.len() > SHOWN {
+            names.splice(SHOWN.., ["...".to_owned()]);
+        }
         let has = if names.is_empty() { "no fields".to_owned() } else { names.join(", ") };
         Error::invalid(format!("no {wanted} field; the record has {has}"))
     }
+}
+
+/// Follows `path` from the value whose entries `child` gives, by the longest key that it has.
+fn descend<'a>(path: &str, child: impl Fn(&str) -> Option<&'a Value>) -> Option<Cow<'a, Value>> {
+    if let Some(value) = child(path) {
+        return Some(Cow::Borrowed(value));
+    }
+    path.rmatch_indices('.').find_map(|(dot, _)| inside(child(&path[..dot])?, &path[dot + 1..]))
+}
+
+fn inside<'a>(value: &'a Value, path: &str) -> Option<Cow<'a, Value>> {
+    match value {
+        Value::Object(fields) => descend(path, |key| fields.get(key)),
+        Value::Array(items) => descend(path, |key| items.get(key.parse::<usize>().ok()?)),
+        Value::String(text) if text.starts_with(['{', '[']) => {
+            Some(Cow::Owned(inside(&serde_json::from_str(text).ok()?, path)?.into_owned()))
+        }
+        _ => None,
+    }
+}
+
+pub(super) fn wrong_type(expected: &str, found: &Value) -> Error {
+    let found = match found {
+        Value::Null => "nothing",
+        Value::Bool(_) => "true or false",
+        Value::Number(_) => "a number",
+        Value::String(_) => "text",
+        Value::Array(_) => "a list",
+        Value::Object(_) => "an object",
+    };
+    Error::invalid(format!("expected {expected}, and found {found}"))
 }
 
 /// The objects of a JSON Lines file, or of a file that is one JSON array.
@@ -147,10 +196,16 @@ impl Scanner<'_> {
         }
         let line = self.line;
         let mut objects = serde_json::Deserializer::from_str(self.rest).into_iter();
-        let fields = objects
-            .next()
-            .expect("the text is not blank")
-            .map_err(|error| json_error(&error, self.file, (line, self.column)))?;
+        let fields = objects.next().expect("the text is not blank").map_err(|error| {
+            // Python's `json` writes a missing number so.
+            let fault = self.rest.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+            let fault = fault.get(error.column().saturating_sub(1)..).unwrap_or_default();
+            let error = json_error(&error, self.file, (line, self.column));
+            match fault.starts_with("NaN") {
+                true => Error::invalid(format!("{error}; JSON has no NaN: write a value, or null")),
+                false => error,
+            }
+        })?;
         self.advance(objects.byte_offset());
         Ok(JsonRecord { line, fields })
     }

@@ -2,15 +2,25 @@
 //!
 //! Every error names the file and, where there is one, the line.
 
+#[cfg(feature = "pjrt")]
+mod answer;
+#[cfg(feature = "pjrt")]
+mod data_set;
 #[cfg(feature = "download")]
 pub(crate) mod download;
 #[cfg(feature = "pjrt")]
 mod gzip;
 #[cfg(feature = "pjrt")]
 mod json;
+#[cfg(feature = "pjrt")]
+mod message;
+#[cfg(feature = "parquet")]
+mod parquet;
 mod paths;
 #[cfg(feature = "pjrt")]
 mod progress;
+#[cfg(feature = "text")]
+mod prompt_template;
 #[cfg(feature = "pjrt")]
 mod prompts;
 #[cfg(feature = "pjrt")]
@@ -26,16 +36,22 @@ pub(crate) use gzip::unpacked;
 #[cfg(feature = "pjrt")]
 pub use json::{JsonRecord, JsonRecords, read_json};
 #[cfg(feature = "pjrt")]
+pub use message::Message;
+#[cfg(feature = "pjrt")]
 pub(crate) use paths::path_variable;
 #[cfg(feature = "download")]
 pub(crate) use paths::user_cache;
 pub use paths::{cache_dir, expand_home};
 #[cfg(feature = "pjrt")]
 pub use progress::Progress;
+#[cfg(feature = "text")]
+pub(crate) use prompt_template::PromptTemplate;
+#[cfg(feature = "text")]
+pub(crate) use prompts::template_variables;
 #[cfg(feature = "pjrt")]
 pub(crate) use prompts::{Columns, DAY_VARIABLE, today};
 #[cfg(feature = "pjrt")]
-pub use prompts::{Message, Prompt, read_prompts};
+pub use prompts::{Prompt, read_prompts};
 #[cfg(feature = "pjrt")]
 pub(crate) use replace::{publish, replace};
 #[cfg(feature = "toml")]

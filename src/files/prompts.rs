@@ -1,153 +1,245 @@
-//! Files of prompts with their answers.
+//! Files of prompts with their answers: which field of a record is which.
 
+use std::borrow::Cow;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::{JsonRecord, JsonRecords, place};
+use super::json::wrong_type;
+use super::{JsonRecord, Message, answer, data_set};
 use crate::error::{At, ensure};
 use crate::{Error, Result};
 
 /// Many templates silently leave out a message with a role that they do not know.
-const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
-
-/// One turn of a chat.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Message {
-    /// Who speaks: usually `system`, `user`, `assistant` or `tool`.
-    pub role: String,
-    /// What is said.
-    pub content: String,
-}
-
-impl Message {
-    /// A message in which `role` says `content`.
-    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into() }
-    }
-}
+const ROLES: [&str; 7] =
+    ["system", "developer", "user", "assistant", "tool", "function", "ipython"];
+/// What published data sets call the prompt, where they have no `prompt` or `messages`.
+const OTHER_PROMPTS: [&str; 2] = ["question", "problem"];
+/// verl's name for the answer. It goes before the others, which may be worked solutions.
+const VERL_ANSWER: &str = "reward_model.ground_truth";
+const OTHER_ANSWERS: [&str; 3] = ["ground_truth", "solution", "target"];
+pub(super) const TOOLS: &str = "tools";
+pub(super) const TEMPLATE_ARGUMENTS: &str = "chat_template_kwargs";
 
 /// A task for the model.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Prompt {
-    /// The line of the file that it starts on.
+    /// The line of the file that it starts on, or its row in Parquet.
     pub line: usize,
     /// The chat so far, never empty. A plain prompt is one message from `user`.
     pub messages: Vec<Message>,
-    /// The right answer, without spaces around it.
+    /// For the chat template: the record's `tools`, and the entries of its `chat_template_kwargs`.
+    pub variables: Map<String, Value>,
+    /// The right answer, without spaces around it. Several are a JSON list of texts.
     pub answer: String,
 }
 
-/// Reads prompts from JSON Lines or one JSON array, and with the feature `text` from CSV.
+/// Reads prompts from JSON Lines or one JSON array, with the feature `text` from CSV, and with
+/// `parquet` from Parquet. A folder, or a name with `*` in it, stands for several such files.
 ///
-/// Each record has `prompt` (text, or chat messages) or `messages`, and `answer` (text or a
-/// number). Other fields are ignored.
+/// Each record has `prompt` (text, or chat messages), `messages`, `question` or `problem`; and
+/// `answer` (text, a number, or a list of them), `reward_model.ground_truth`, `ground_truth`,
+/// `solution` or `target`.
 pub fn read_prompts(path: impl AsRef<Path>) -> Result<Vec<Prompt>> {
     let columns = Columns { prompt: "prompt", answer: "answer" };
     columns.read(path.as_ref(), |record| {
-        let (messages, answer) = (columns.prompt(&record)?, columns.answer(&record)?);
-        Ok(Prompt { line: record.line, messages, answer })
+        Ok(Prompt {
+            line: record.line,
+            messages: columns.prompt(&record)?,
+            variables: template_variables(&record)?,
+            answer: columns.answer(&record)?,
+        })
     })
 }
 
-/// The names of the fields that keepfed itself reads.
+/// The paths of the fields that keepfed itself reads. `prompt` and `answer` also stand for the
+/// other usual names.
 #[derive(Clone, Copy)]
 pub(crate) struct Columns<'a> {
     pub(crate) prompt: &'a str,
     pub(crate) answer: &'a str,
 }
 
-impl Columns<'_> {
-    /// What `take` makes of each record of a file. Its errors get the record's line.
+impl<'a> Columns<'a> {
+    /// What `take` makes of each record of a data set. Its errors get the record's place.
     pub(crate) fn read<T>(
         self,
         path: &Path,
         mut take: impl FnMut(JsonRecord) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let name = if path == "-" { "standard input".into() } else { path.to_string_lossy() };
-        let taken = self.records(path)?.map(|record| {
-            let record = record?;
-            let line = record.line;
-            take(record).at(place(&name, line))
-        });
-        let taken = taken.collect::<Result<Vec<_>>>()?;
+        self.read_with_places(path, |record, _| take(record))
+    }
+
+    /// As [`Columns::read`], and `take` is told the record's file and line.
+    pub(crate) fn read_with_places<T>(
+        self,
+        path: &Path,
+        mut take: impl FnMut(JsonRecord, &str) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut known = vec![self.prompt, self.answer, "messages", "completion"];
+        known.extend([TOOLS, TEMPLATE_ARGUMENTS]);
+        known.extend(self.other_prompts().iter().chain(self.other_answers()));
+        let mut taken = Vec::new();
+        data_set::visit(path, &known, |record, place| {
+            taken.push(take(record, place).at(place)?);
+            Ok(())
+        })?;
         ensure!(
             !taken.is_empty(),
-            r#"{name}: there are no prompts; write one a line, like {{"prompt": "2+3?", "answer": "5"}}"#
+            r#"{}: there are no prompts; write one a line, like {{"prompt": "2+3?", "answer": "5"}}"#,
+            data_set::name(path)
         );
         Ok(taken)
     }
 
     /// A chat that the model is to go on with.
     pub(crate) fn prompt(self, record: &JsonRecord) -> Result<Vec<Message>> {
-        let messages = self.chat(record)?;
-        ensure!(
-            messages.last().is_some_and(|last| last.role != "assistant"),
-            "the last message is the assistant's; remove it, since that turn is the model's to write"
-        );
-        Ok(messages)
+        open_chat(self.chat(record)?)
+    }
+
+    /// Whether the record has a field that is meant as its prompt, be it sound or not.
+    #[cfg(feature = "text")]
+    pub(crate) fn has_prompt(self, record: &JsonRecord) -> bool {
+        // A prompt under `Prompt` gets a message, rather than being taken for data.
+        let is_prompt = |key: &String| {
+            [self.prompt, "messages"].iter().any(|name| name.eq_ignore_ascii_case(key))
+        };
+        self.prompt != "prompt"
+            || record.fields.keys().any(is_prompt)
+            || OTHER_PROMPTS.iter().any(|name| record.fields.contains_key(*name))
     }
 
     pub(crate) fn chat(self, record: &JsonRecord) -> Result<Vec<Message>> {
-        let prompt = self.prompt;
-        match (field(record, prompt), field(record, "messages").filter(|_| prompt != "messages")) {
-            (Some(chat), None) => messages(chat).at(format_args!("`{prompt}`")),
-            (None, Some(chat)) => messages(chat).at("`messages`"),
-            (Some(chat), Some(_)) if prompt != "prompt" => {
-                messages(chat).at(format_args!("`{prompt}`"))
-            }
-            (Some(_), Some(_)) => {
-                Err(Error::invalid("both `prompt` and `messages` are given; keep one"))
-            }
-            (None, None) => Err(absent(record, prompt, &format!("`{prompt}` or `messages`"))),
-        }
+        let name = self.prompt_field(record)?;
+        messages(&*required(record, name)?).at(format_args!("`{name}`"))
     }
 
     pub(crate) fn answer(self, record: &JsonRecord) -> Result<String> {
-        let name = format!("`{}`", self.answer);
-        answer(field(record, self.answer).ok_or_else(|| absent(record, self.answer, &name))?)
-            .at(name)
+        let Some(name) = self.answer_field(record)? else {
+            let missing = record.missing(format_args!("`{}`", self.answer));
+            return Err(Error::invalid(format!("{missing}; name one in data.answer_column")));
+        };
+        answer::text(&*required(record, name)?).at(format_args!("`{name}`"))
     }
 
-    fn records(self, path: &Path) -> Result<Box<dyn Iterator<Item = Result<JsonRecord>>>> {
-        #[cfg(feature = "text")]
-        if is_table(path)? {
-            let known = [self.prompt, self.answer, "messages", "completion"];
-            return Ok(Box::new(super::table::read(path, &known)?.into_iter().map(Ok)));
+    /// As [`Columns::answer`], but only the first of a list.
+    #[cfg(feature = "text")]
+    pub(crate) fn first_answer(self, record: &JsonRecord) -> Result<String> {
+        let all = self.answer(record)?;
+        let value = self.answer_field(record)?.and_then(|path| record.get(path));
+        value.as_deref().and_then(|list| list.get(0)).map_or(Ok(all), answer::single)
+    }
+
+    /// The path of the record's answer, if it has one.
+    pub(crate) fn answer_field(self, record: &JsonRecord) -> Result<Option<&'a str>> {
+        if record.get(self.answer).is_some() {
+            return Ok(Some(self.answer));
         }
-        Ok(Box::new(JsonRecords::open(path)?))
+        // `Answer` beside `solution` is the answer misspelt, and the solution is not meant.
+        if record.fields.keys().any(|key| key.eq_ignore_ascii_case(self.answer)) {
+            return Ok(None);
+        }
+        if self.answer == "answer" && record.get(VERL_ANSWER).is_some() {
+            return Ok(Some(VERL_ANSWER));
+        }
+        only_one(record, self.other_answers(), "name the answer in data.answer_column")
+    }
+
+    fn prompt_field(self, record: &JsonRecord) -> Result<&'a str> {
+        let has_value = |name| field(record, name).is_some();
+        if self.prompt == "prompt" && has_value("messages") {
+            ensure!(!has_value("prompt"), "both `prompt` and `messages` are given; keep one");
+            return Ok("messages");
+        }
+        let own = [self.prompt, "messages"];
+        let with_value = own.into_iter().find(|name| has_value(name));
+        if let Some(name) = with_value.or(own.into_iter().find(|it| record.get(it).is_some())) {
+            return Ok(name);
+        }
+        let advice = "name one in data.prompt_column, or join several in data.prompt_template";
+        only_one(record, self.other_prompts(), advice)?.ok_or_else(|| {
+            let missing = record.missing(format_args!("`{}` or `messages`", self.prompt));
+            Error::invalid(format!("{missing}; {advice}"))
+        })
+    }
+
+    fn other_prompts(self) -> &'static [&'static str] {
+        if self.prompt == "prompt" { &OTHER_PROMPTS } else { &[] }
+    }
+
+    fn other_answers(self) -> &'static [&'static str] {
+        if self.answer == "answer" { &OTHER_ANSWERS } else { &[] }
     }
 }
 
-/// A name that ends in `json` says what it is. Any other file does by its first line.
-#[cfg(feature = "text")]
-fn is_table(path: &Path) -> Result<bool> {
-    let ending = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    if ending.contains("json") || !path.is_file() {
-        return Ok(false);
+/// What a record gives the chat template beside its messages.
+pub(crate) fn template_variables(record: &JsonRecord) -> Result<Map<String, Value>> {
+    // A table whose rows have different tools can hold them only as JSON text.
+    let parsed = |name: &str| match field(record, name).as_deref() {
+        Some(Value::String(text)) if text.trim().is_empty() => Ok(Value::Null),
+        Some(Value::String(text)) => serde_json::from_str(text).map_err(|error| {
+            Error::invalid(format!(
+                "`{name}` goes to the chat template, and is not JSON ({error}); mend or rename it"
+            ))
+        }),
+        value => Ok(value.cloned().unwrap_or_default()),
+    };
+    let mut variables = match parsed(TEMPLATE_ARGUMENTS)? {
+        Value::Null => Map::new(),
+        Value::Object(arguments) => arguments,
+        other => return Err(wrong_type("an object", &other).at(format!("`{TEMPLATE_ARGUMENTS}`"))),
+    };
+    match parsed(TOOLS)? {
+        Value::Null => {}
+        Value::Array(tools) if tools.iter().all(Value::is_object) => {
+            ensure!(
+                variables.insert(TOOLS.into(), tools.into()).is_none(),
+                "`{TOOLS}` is in `{TEMPLATE_ARGUMENTS}` too; keep one"
+            );
+        }
+        _ => {
+            return Err(Error::invalid(format!(
+                "`{TOOLS}` goes to the chat template, and is not a list of objects, each a tool's \
+                 JSON schema; mend or rename it"
+            )));
+        }
     }
-    let first = super::Lines::open(path)?.next().transpose()?;
-    Ok(first.is_some_and(|line| !line.text.trim_start().starts_with(['{', '['])))
+    Ok(variables)
+}
+
+/// Refuses a chat whose next turn is not the model's.
+pub(super) fn open_chat(messages: Vec<Message>) -> Result<Vec<Message>> {
+    ensure!(
+        messages.last().is_some_and(|last| last.role != "assistant"),
+        "the last message is the assistant's; remove it, since that turn is the model's to write"
+    );
+    Ok(messages)
+}
+
+/// The one of `names` that the record uses.
+fn only_one<'a>(record: &JsonRecord, names: &[&'a str], advice: &str) -> Result<Option<&'a str>> {
+    let mut with_values = names.iter().filter(|name| field(record, name).is_some());
+    match (with_values.next(), with_values.next()) {
+        (Some(first), Some(second)) => {
+            Err(Error::invalid(format!("there is both `{first}` and `{second}`; {advice}")))
+        }
+        (found, _) => Ok(found.or(names.iter().find(|name| record.get(name).is_some())).copied()),
+    }
 }
 
 /// Tables have null for the columns that a row does not use.
-fn field<'a>(record: &'a JsonRecord, name: &str) -> Option<&'a Value> {
-    record.fields.get(name).filter(|value| !value.is_null())
+fn field<'a>(record: &'a JsonRecord, path: &str) -> Option<Cow<'a, Value>> {
+    record.get(path).filter(|value| !value.is_null())
 }
 
-fn absent(record: &JsonRecord, name: &str, wanted: &str) -> Error {
-    match record.fields.get(name) {
-        Some(_) => Error::invalid(format!(
-            "`{name}` is null or empty; give it a value, or drop the record"
-        )),
-        None => record.missing(wanted),
-    }
+fn required<'a>(record: &'a JsonRecord, path: &str) -> Result<Cow<'a, Value>> {
+    field(record, path).ok_or_else(|| {
+        Error::invalid(format!("`{path}` is null or empty; give it a value, or drop the record"))
+    })
 }
 
-fn messages(value: &Value) -> Result<Vec<Message>> {
+pub(super) fn messages(value: &Value) -> Result<Vec<Message>> {
     let messages = match value {
         Value::String(text) => vec![Message::new("user", text)],
         Value::Array(items) => (items.iter().zip(1..))
@@ -155,58 +247,17 @@ fn messages(value: &Value) -> Result<Vec<Message>> {
             .collect::<Result<_>>()?,
         other => return Err(wrong_type("text or a list of messages", other)),
     };
-    ensure!(messages.iter().any(|message| !message.content.trim().is_empty()), "it is empty");
+    let speaks = |it: &Message| !it.content.trim().is_empty() || it.get("tool_calls").is_some();
+    ensure!(messages.iter().any(speaks), "it is empty");
     Ok(messages)
 }
 
 fn message(value: &Value) -> Result<Message> {
-    let (Some(role), content) = (value["role"].as_str(), &value["content"]) else {
-        return Err(Error::invalid(r#"it has no role; write {"role": "user", "content": "..."}"#));
-    };
-    let role = role.trim().to_lowercase();
+    let mut message = Message::try_from(value.clone())?;
+    let role = message.role.trim().to_lowercase();
     ensure!(ROLES.contains(&&*role), "there is no role `{role:.40}`; use {}", ROLES.join(", "));
-    ensure!(
-        value["tool_calls"].as_array().is_none_or(Vec::is_empty),
-        "it has `tool_calls`; write them into `content`, as the model would"
-    );
-    let content = match content {
-        Value::String(text) => text.clone(),
-        // OpenAI's form: a list of parts, each with a type.
-        Value::Array(parts) => (parts.iter().map(|part| part["text"].as_str()))
-            .collect::<Option<_>>()
-            .ok_or_else(|| Error::invalid("`content` has a part that is not text"))?,
-        other => return Err(wrong_type("text", other).at("`content`")),
-    };
-    Ok(Message::new(role, content))
-}
-
-fn answer(value: &Value) -> Result<String> {
-    let text = match value {
-        Value::String(text) => text.trim().to_owned(),
-        Value::Number(number) => match number.as_f64().filter(|_| number.is_f64()) {
-            None => number.to_string(),
-            Some(float) => {
-                ensure!(float.abs() < 1e15, "a number this large loses digits; put it in quotes");
-                // 5.0, which is how pandas writes 5 in a column with one fraction, becomes 5.
-                float.to_string()
-            }
-        },
-        other => return Err(wrong_type("text or a number", other)),
-    };
-    ensure!(!text.is_empty(), "it is empty");
-    Ok(text)
-}
-
-fn wrong_type(expected: &str, found: &Value) -> Error {
-    let found = match found {
-        Value::Null => "nothing",
-        Value::Bool(_) => "true or false",
-        Value::Number(_) => "a number",
-        Value::String(_) => "text",
-        Value::Array(_) => "a list",
-        Value::Object(_) => "an object",
-    };
-    Error::invalid(format!("expected {expected}, and found {found}"))
+    message.role = role;
+    Ok(message)
 }
 
 /// The variable that fixes the date in a chat template.

@@ -35,7 +35,15 @@ pub(super) fn read(path: &Path, known: &[&str]) -> Result<Vec<JsonRecord>> {
         line = position.line() as usize + blanks.count();
         let spelt = || row.iter().map(|cell| spelling(cell, known));
         if row.get(0) == Some(END) {
-            return Ok(records);
+            let last = records.last().filter(|last| is_total(last, &names));
+            return match last {
+                None => Ok(records),
+                Some(last) => {
+                    let message = "this last row looks like a spreadsheet's total: remove it, or \
+                                   move it up if it is a prompt";
+                    Err(Error::invalid(message).at(place(path.display(), last.line)))
+                }
+            };
         } else if row.iter().any(|cell| cell.ends_with(END)) {
             break;
         } else if names.is_empty() && row.iter().any(|cell| !cell.is_empty()) {
@@ -51,6 +59,11 @@ pub(super) fn read(path: &Path, known: &[&str]) -> Result<Vec<JsonRecord>> {
         }
     }
     Err(Error::invalid("a quote opens here and is never closed").at(place(path.display(), line)))
+}
+
+fn is_total(record: &JsonRecord, names: &[String]) -> bool {
+    let first = names.iter().find_map(|name| record.fields.get(name)?.as_str());
+    first.is_some_and(|it| ["total", "totals", "grand total"].contains(&&*it.to_lowercase()))
 }
 
 fn spelling<'a>(name: &'a str, known: &[&'a str]) -> &'a str {

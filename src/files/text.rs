@@ -11,11 +11,13 @@ use crate::{Error, Result};
 pub(super) const MAX_TEXT_BYTES: usize = 256 << 20;
 
 /// How the files start that people most often give in place of text.
-const NOT_TEXT: [(&[u8], &str); 4] = [
+const NOT_TEXT: [(&[u8], &str); 6] = [
     (b"\x1f\x8b", "it is compressed with gzip; unpack it first"),
     (b"\x28\xb5\x2f\xfd", "it is compressed with zstd; unpack it first"),
     (b"PK\x03\x04", "it is a zip archive or a spreadsheet; unpack it, or export it as text"),
-    (b"PAR1\x15", "it is a Parquet file; export it as text"),
+    (b"PAR1\x15", "it is Parquet, which serves only as a file of prompts, and not through a pipe"),
+    (b"ARROW1", "it is an Arrow file; write it as Parquet or JSON Lines"),
+    (b"\xff\xff\xff\xff", "it is an Arrow stream; write it as Parquet or JSON Lines"),
 ];
 
 /// Reads a whole text file of at most 256 MiB, in any form that [`Lines`] takes.

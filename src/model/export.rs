@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::Precision;
-use super::pretrained::{Source, WEIGHTS_INDEX};
+use super::pretrained::{self, Source, WEIGHTS_INDEX};
 use super::tensor_file::{self, Stored, TensorFiles, tensor_dims, tensor_names};
 use crate::error::Result;
 use crate::host_kernels::{self, to_bfloat16};
@@ -42,7 +42,11 @@ pub(crate) fn write(
     let adapter = adapter.as_deref().map(TensorFiles::open).transpose()?;
     let (files, adapter, single) = match adapter {
         Some(adapter) if merged.is_none() => (adapter, None, tensor_file::ADAPTER),
-        adapter => (TensorFiles::of_model(&source.base)?, adapter, tensor_file::MODEL),
+        adapter => (
+            TensorFiles::of_model(&source.base, architecture.shape())?,
+            adapter,
+            tensor_file::MODEL,
+        ),
     };
     files.refuse_others(&parameters)?;
     let (stored, dtype) = match precision {
@@ -90,7 +94,7 @@ pub(crate) fn write(
         fs::write(folder.join(WEIGHTS_INDEX), format!("{index:#}\n"))?;
     }
     let companions = Source::companions(Some(source), &architecture, dtype)?;
-    Ok(companions.iter().try_for_each(|(name, bytes)| fs::write(folder.join(name), bytes))?)
+    companions.iter().try_for_each(|(name, bytes)| pretrained::write_companion(folder, name, bytes))
 }
 
 fn items(parameter: &Parameter, pair: Option<[Parameter; 2]>) -> Vec<Item<'_>> {

@@ -27,7 +27,7 @@ impl Weights {
     /// Loads a folder's `model.safetensors`, or the files that its index names, a shard at a time.
     pub fn load(devices: &Devices, architecture: &Architecture, folder: &Path) -> Result<Self> {
         let parameters = architecture.shape().parameters(devices.mesh())?;
-        let files = TensorFiles::of_model(folder)?;
+        let files = TensorFiles::of_model(folder, architecture.shape())?;
         files.refuse_others(&parameters)?;
         files.load(devices, &parameters, "").map(Self::new)
     }

@@ -233,10 +233,14 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 def _known(reset: Json) -> Json:
     """What a parameter can ask for. A column goes before a value of ours with the same name."""
-    said = [it["content"] for it in reset["messages"] if it["role"] == "user"]
+    said = [_text(it["content"]) for it in reset["messages"] if it["role"] == "user"]
     ours = {name: reset[name] for name in ("answer", "seed", "member", "held_out")}
     known: Json = ours | {"prompt": said[-1] if said else ""} | reset["data"]
     return known | {"messages": reset["messages"]}
+
+
+def _text(content: str | list[Json]) -> str:
+    return content if isinstance(content, str) else "".join(part["text"] for part in content)
 
 
 def _shown(observation: Any) -> Json:

@@ -10,14 +10,16 @@ use crate::run::section;
 section! {
     /// The files of prompts.
     DataSettings {
-        /// The file to train on.
+        /// What to train on: a file, a folder of shards, or a name with `*` in it.
         train: PathBuf = PathBuf::new(),
-        /// The file to evaluate on, if any.
+        /// What to evaluate on, if anything.
         held_out: PathBuf = PathBuf::new(),
-        /// The field or column with the prompt.
+        /// The dotted path of the prompt. `prompt` also stands for `question` and `problem`.
         prompt_column: String = "prompt".into(),
-        /// The one with the answer.
+        /// That of the answer. `answer` also stands for the other usual names.
         answer_column: String = "answer".into(),
+        /// Makes the prompt from fields, as in `{question} Put the answer in \boxed{}.`
+        prompt_template: String = String::new(),
         /// Variables for the model's chat template, such as `enable_thinking` or `tools`.
         template: BTreeMap<String, serde_json::Value> = BTreeMap::new(),
         /// A system message for the prompts that have none.

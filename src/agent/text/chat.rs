@@ -96,14 +96,14 @@ impl Chat {
         }
         let Some((length, last)) = episode.end else {
             ensure!(!reply.is_done, "it was done before the model had a turn");
-            let Example { messages, tokens, .. } = &*episode.example;
+            let Example { messages, variables, tokens, .. } = &*episode.example;
             if reply.messages.is_none() && reply.observation.is_none() {
                 ensure!(!tokens.is_empty(), "the record has no prompt, and `reset` gave none");
                 return Ok(Some(tokens.clone()));
             }
             let mut messages = reply.messages.unwrap_or_else(|| messages.clone());
             messages.extend(reply.observation.map(|text| Message::new("user", text)));
-            return self.dialogue.prompt(&messages).map(Some);
+            return self.dialogue.prompt(&messages, variables).map(Some);
         };
         if reply.is_done || episode.turns == self.settings.max_turns {
             return Ok(None);
@@ -112,10 +112,11 @@ impl Chat {
         messages.extend(reply.observation.map(|text| self.dialogue.observation(text)));
         ensure!(!messages.is_empty(), "the reply to a turn has no observation, and is not done");
         // No token has this many bytes, and a huge text takes long to tokenise.
-        if messages.iter().map(|it| it.content.len()).sum::<usize>() > 256 * self.max_tokens {
+        let bytes: usize = messages.iter().map(|it| it.to_json().to_string().len()).sum();
+        if bytes > 256 * self.max_tokens {
             return Ok(None);
         }
-        let tokens = self.dialogue.after(last, &messages)?;
+        let tokens = self.dialogue.after(last, &messages, &episode.example.variables)?;
         Ok((length + tokens.len() < self.max_tokens).then_some(tokens))
     }
 

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::prompter::{Prompter, Variables};
 use crate::agent::trajectory::Trajectory;
 use crate::agent::{EnvironmentSettings, Settings, Task};
 use crate::error::{Error, Result, ensure};
@@ -9,10 +10,12 @@ use crate::files::Message;
 use crate::model::Architecture;
 use crate::model::pretrained::Tokenizer;
 
+/// The keys under which a turn of the assistant has more to say than its `content`.
+const SPOKEN_KEYS: [&str; 4] = ["tool_calls", "reasoning_content", "reasoning", "thinking"];
+
 pub(super) struct Dialogue {
-    tokenizer: Tokenizer,
+    pub(super) prompter: Prompter,
     architecture: Architecture,
-    system: String,
     settings: EnvironmentSettings,
     max_tokens: usize,
     /// An environment needs them to find a tool call. In an answer their spelling would be scored.
@@ -26,12 +29,9 @@ impl Dialogue {
         model: Option<&Path>,
     ) -> Result<Self> {
         let absent = || Error::invalid("set model to a Hugging Face name or a folder");
-        let mut tokenizer = Tokenizer::open(model.ok_or_else(absent)?)?;
-        settings.data.template.iter().for_each(|(name, it)| tokenizer.set_variable(name, it));
         Ok(Self {
-            tokenizer,
+            prompter: Prompter::open(&settings.data, model.ok_or_else(absent)?)?,
             architecture: architecture.clone(),
-            system: settings.data.system.clone(),
             settings: settings.environment.clone(),
             max_tokens: settings.max_tokens(),
             spells_special_tokens: settings.task() != Task::Answers,
@@ -39,12 +39,17 @@ impl Dialogue {
     }
 
     /// The tokens that an episode starts with.
-    pub(super) fn prompt(&self, messages: &[Message]) -> Result<Vec<u32>> {
-        let lacks_system = !self.system.is_empty() && messages.iter().all(|it| it.role != "system");
-        let system = lacks_system.then(|| Message::new("system", &self.system));
-        let tokens = self.tokenizer.chat(&[system.as_slice(), messages].concat())?;
-        ensure!(!tokens.is_empty(), "the prompt has no tokens");
-        self.check_room("prompt", tokens.len(), 1)?;
+    pub(super) fn prompt(&self, messages: &[Message], variables: &Variables) -> Result<Vec<u32>> {
+        let tokens = self.prompt_of_any_length(messages, variables)?;
+        self.check_room("prompt", tokens.len(), 1).map(|()| tokens)
+    }
+
+    pub(super) fn prompt_of_any_length(
+        &self,
+        messages: &[Message],
+        variables: &Variables,
+    ) -> Result<Vec<u32>> {
+        let tokens = self.prompter.render(messages, variables)?.tokens;
         self.architecture.check_tokens(&tokens).map(|()| tokens)
     }
 
@@ -52,7 +57,7 @@ impl Dialogue {
     pub(super) fn ends_turn(&self, turn: &[u32]) -> bool {
         // It is asked after every token, and a token has at least a byte.
         let ends_with = |stop: &String| {
-            let tail = self.tokenizer.spell(&turn[turn.len().saturating_sub(stop.len() + 1)..]);
+            let tail = self.tokenizer().spell(&turn[turn.len().saturating_sub(stop.len() + 1)..]);
             tail.is_ok_and(|tail| tail.contains(stop))
         };
         self.is_stop(turn.last()) || self.settings.stop.iter().any(ends_with)
@@ -62,8 +67,8 @@ impl Dialogue {
     pub(super) fn text(&self, turn: &[u32]) -> Result<String> {
         let said = &turn[..turn.len() - usize::from(self.is_stop(turn.last()))];
         match self.spells_special_tokens {
-            true => self.tokenizer.spell(said),
-            false => self.tokenizer.decode(said),
+            true => self.tokenizer().spell(said),
+            false => self.tokenizer().decode(said),
         }
     }
 
@@ -73,13 +78,18 @@ impl Dialogue {
     }
 
     /// The tokens that bring `messages` to the model, after a turn that ended with the token `last`.
-    pub(super) fn after(&self, last: u32, messages: &[Message]) -> Result<Vec<u32>> {
+    pub(super) fn after(
+        &self,
+        last: u32,
+        messages: &[Message],
+        variables: &Variables,
+    ) -> Result<Vec<u32>> {
         let has_stopped = self.is_stop(Some(&last));
         let mut tokens = match messages {
             [only] if self.settings.inline && !has_stopped => {
-                self.tokenizer.encode_literally(&only.content)?
+                self.tokenizer().encode_literally(&only.content)?
             }
-            _ => self.tokenizer.between_turns(messages)?,
+            _ => self.tokenizer().between_turns(messages, variables)?,
         };
         if has_stopped && self.is_stop(tokens.first()) {
             tokens.remove(0);
@@ -88,7 +98,11 @@ impl Dialogue {
     }
 
     /// The episode in which the model says just what the assistant does in `messages`.
-    pub(super) fn demonstration(&self, messages: &[Message]) -> Result<Trajectory> {
+    pub(super) fn demonstration(
+        &self,
+        messages: &[Message],
+        variables: &Variables,
+    ) -> Result<Trajectory> {
         let is_own = |message: &Message| message.role == "assistant";
         let end = messages.iter().rposition(is_own).map_or(0, |last| last + 1);
         ensure!(end > 0, "there is no message from the assistant to learn from");
@@ -96,14 +110,14 @@ impl Dialogue {
         let mut episode = Trajectory::default();
         for run in messages[..end].chunk_by(|a, b| is_own(a) == is_own(b)) {
             match (run, episode.tokens.last()) {
-                (_, None) => episode.observe(&self.prompt(run)?),
+                (_, None) => episode.observe(&self.prompt(run, variables)?),
                 ([first, ..], Some(&last)) if !is_own(first) => {
-                    episode.observe(&self.after(last, run)?)
+                    episode.observe(&self.after(last, run, variables)?)
                 }
                 ([turn], _) => {
-                    let mut tokens = self.tokenizer.encode(&turn.content)?;
+                    let mut tokens = self.spoken(turn, variables)?;
                     if !self.ends_turn(&tokens) {
-                        tokens.push(self.end_of_turn()?);
+                        tokens.push(self.end_of_turn(variables)?);
                     }
                     tokens.into_iter().for_each(|token| episode.push(token, 0.0, 0));
                 }
@@ -114,16 +128,40 @@ impl Dialogue {
         self.architecture.check_tokens(&episode.tokens).map(|()| episode)
     }
 
+    /// The tokens of a turn of the assistant, without the one that ends it.
+    fn spoken(&self, turn: &Message, variables: &Variables) -> Result<Vec<u32>> {
+        let tokenizer = self.tokenizer();
+        if SPOKEN_KEYS.iter().all(|key| turn.get(key).is_none()) {
+            return tokenizer.encode(&turn.content);
+        }
+        let text = tokenizer.turn_text(turn, variables)?;
+        let plain = Message::new(&turn.role, &turn.content);
+        if text == tokenizer.turn_text(&plain, variables)? {
+            ensure!(
+                turn.get("tool_calls").is_none(),
+                "the model's chat template does not show `tool_calls`; write them into `content`, \
+                 as the model is to"
+            );
+            return tokenizer.encode(&turn.content);
+        }
+        let tokens = tokenizer.encode(&text)?;
+        Ok(tokens.into_iter().take_while(|token| !self.is_stop(Some(token))).collect())
+    }
+
+    fn tokenizer(&self) -> &Tokenizer {
+        &self.prompter.tokenizer
+    }
+
     /// The one that the template writes, where a model has several.
-    fn end_of_turn(&self) -> Result<u32> {
-        let after = self.tokenizer.between_turns(&[Message::new("user", "?")])?;
+    fn end_of_turn(&self, variables: &Variables) -> Result<u32> {
+        let after = self.tokenizer().between_turns(&[Message::new("user", "?")], variables)?;
         let written = after.into_iter().find(|token| self.is_stop(Some(token)));
-        let token = written.or(self.tokenizer.stop_tokens().first().copied());
+        let token = written.or(self.tokenizer().stop_tokens().first().copied());
         token.ok_or_else(|| Error::invalid("the model has no token that ends a turn"))
     }
 
     fn is_stop(&self, token: Option<&u32>) -> bool {
-        token.is_some_and(|token| self.tokenizer.stop_tokens().contains(token))
+        token.is_some_and(|token| self.tokenizer().stop_tokens().contains(token))
     }
 
     fn check_room(&self, what: &str, length: usize, more: usize) -> Result<()> {

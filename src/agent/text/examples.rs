@@ -2,53 +2,70 @@
 
 use std::path::Path;
 
+use serde_json::Value;
+
 use super::dialogue::Dialogue;
+use super::prompter::Unseen;
 use super::reward::check_answer;
 use crate::agent::order::Example;
 use crate::agent::trajectory::Trajectory;
 use crate::agent::{Settings, Task};
-use crate::error::{Result, ensure};
-use crate::files::{Columns, JsonRecord, Message};
+use crate::error::Result;
+use crate::files::{Columns, JsonRecord, Message, template_variables};
 use crate::model::Architecture;
 
-/// The prompts to train on, and those held out.
+/// The prompts to train on, and those held out, however long they are. A setting that is empty
+/// gives none.
 pub(in crate::agent) fn examples(
     settings: &Settings,
     architecture: &Architecture,
     model: Option<&Path>,
+    warn: impl FnMut(&str),
 ) -> Result<[Vec<Example>; 2]> {
-    let (data, dialogue) = (&settings.data, Dialogue::open(settings, architecture, model)?);
-    ensure!(!data.train.as_os_str().is_empty(), "set data.train to a file of prompts");
-    let (columns, is_builtin) = (data.columns(), settings.task() == Task::Answers);
-    let example = |mut record: JsonRecord| -> Result<Example> {
-        let mut example = Example::default();
+    let data = &settings.data;
+    let columns = data.columns();
+    let dialogue = Dialogue::open(settings, architecture, model)?;
+    let is_builtin = settings.task() == Task::Answers;
+    let mut unseen = Unseen::new(warn);
+    let mut example = |mut record: JsonRecord, place: &str| -> Result<Example> {
+        let variables = template_variables(&record)?;
+        let mut example = Example { variables, place: place.to_owned(), ..Example::default() };
         // An environment may make the prompt itself, and need no answer.
-        let is_prompt = |key: &String| {
-            [columns.prompt, "messages"].iter().any(|it| it.eq_ignore_ascii_case(key))
-        };
-        if is_builtin || record.fields.keys().any(is_prompt) {
-            example.messages = columns.prompt(&record)?;
-            example.tokens = dialogue.prompt(&example.messages)?;
+        if is_builtin || dialogue.prompter.has_prompt(&record) {
+            example.messages = dialogue.prompter.messages(&record)?;
+            example.tokens =
+                dialogue.prompt_of_any_length(&example.messages, &example.variables)?;
+            unseen.check(&dialogue.prompter, &example.messages, &example.variables, place);
         }
         if is_builtin {
             example.answer = columns.answer(&record)?;
             return check_answer(data.reward, &example.answer).map(|()| example);
         }
-        let answer = record.fields.get(columns.answer);
-        if answer
-            .is_some_and(|it| it.is_number() || it.as_str().is_some_and(|it| !it.trim().is_empty()))
-        {
-            example.answer = columns.answer(&record)?;
-            record.fields[columns.answer] = example.answer.clone().into();
+        example.answer = environments_answer(columns, &record)?;
+        // A reward function gets text for 5 and for "5" alike.
+        let single = record.fields.get_mut(columns.answer).filter(|it| !it.is_array());
+        if let Some(single) = single.filter(|_| !example.answer.is_empty()) {
+            *single = example.answer.as_str().into();
         }
-        example.data = serde_json::json!(record.fields).to_string();
-        Ok(example)
+        Ok(example.with_record(record.fields))
     };
-    let read = |path: &Path| match path.as_os_str().is_empty() {
+    let mut read = |path: &Path| match path.as_os_str().is_empty() {
         true => Ok(Vec::new()),
-        false => columns.read(path, example),
+        false => columns.read_with_places(path, &mut example),
     };
     Ok([read(&data.train)?, read(&data.held_out)?])
+}
+
+/// Empty where the record has none, or has one of a shape that only the environment understands.
+fn environments_answer(columns: Columns<'_>, record: &JsonRecord) -> Result<String> {
+    let field = columns.answer_field(record).unwrap_or_default();
+    match field.and_then(|path| record.get(path)).as_deref() {
+        Some(Value::String(text)) if text.trim().is_empty() => Ok(String::new()),
+        Some(Value::String(_) | Value::Number(_)) => columns.answer(record),
+        // A path that the user gave and that leads nowhere is a mistake.
+        None if columns.answer != "answer" => columns.answer(record),
+        _ => Ok(columns.answer(record).unwrap_or_default()),
+    }
 }
 
 /// The episodes of `warm_start.data`: whole chats, or prompts with a completion or an answer.
@@ -56,31 +73,35 @@ pub(in crate::agent) fn demonstrations(
     settings: &Settings,
     architecture: &Architecture,
     model: Option<&Path>,
+    warn: impl FnMut(&str),
 ) -> Result<Vec<Trajectory>> {
-    let (columns, dialogue) =
-        (settings.data.columns(), Dialogue::open(settings, architecture, model)?);
-    columns.read(&settings.warm_start.data, |record| {
-        let mut messages = columns.chat(&record)?;
-        let completion = record.fields.get("completion").filter(|it| !it.is_null());
+    let columns = settings.data.columns();
+    let dialogue = Dialogue::open(settings, architecture, model)?;
+    let mut unseen = Unseen::new(warn);
+    columns.read_with_places(&settings.warm_start.data, |record, place| {
+        let mut messages = dialogue.prompter.demonstration(&record)?;
+        let has_completion = record.fields.get("completion").is_some_and(|it| !it.is_null());
         let is_open = messages.last().is_some_and(|last| last.role != "assistant");
-        if is_open && completion.is_some() || messages.iter().all(|it| it.role != "assistant") {
-            match completion {
-                Some(turns) if turns.is_array() => {
-                    messages.extend(Columns { prompt: "completion", ..columns }.chat(&record)?);
-                }
-                // Its spaces are kept, since a base model goes on from the prompt's last word.
-                Some(serde_json::Value::String(text)) => {
-                    messages.push(Message::new("assistant", text))
-                }
-                None if record.fields.contains_key(columns.answer) => {
-                    messages.push(Message::new("assistant", columns.answer(&record)?));
-                }
-                _ => {
-                    let text = Columns { answer: "completion", ..columns }.answer(&record)?;
-                    messages.push(Message::new("assistant", text));
-                }
-            }
+        if is_open && has_completion || messages.iter().all(|it| it.role != "assistant") {
+            messages.extend(completion(columns, &record)?);
         }
-        dialogue.demonstration(&messages)
+        let variables = template_variables(&record)?;
+        let episode = dialogue.demonstration(&messages, &variables)?;
+        unseen.check(&dialogue.prompter, &messages, &variables, place);
+        Ok(episode)
     })
+}
+
+/// What follows the prompt of a demonstration: its `completion`, or else its first answer.
+fn completion(columns: Columns<'_>, record: &JsonRecord) -> Result<Vec<Message>> {
+    let own = Columns { prompt: "completion", answer: "completion" };
+    let text = match record.fields.get("completion").unwrap_or(&Value::Null) {
+        Value::Array(_) => return own.chat(record),
+        // Its spaces are kept, since a base model goes on from the prompt's last word.
+        Value::String(text) => text.clone(),
+        Value::Null if columns.answer_field(record)?.is_some() => columns.first_answer(record)?,
+        Value::Null => return Err(record.missing("`completion` or `answer`")),
+        _ => own.answer(record)?,
+    };
+    Ok(vec![Message::new("assistant", text)])
 }

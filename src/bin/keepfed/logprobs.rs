@@ -22,7 +22,7 @@ const PACKED_LINES: usize = 64;
     Each line is {\"text\": \"...\"}, to which no special tokens are added, or {\"tokens\": [...]}.\n\n\
     Example:\n  keepfed logprobs --model HuggingFaceTB/SmolLM2-135M-Instruct lines.jsonl --packed")]
 pub struct Arguments {
-    /// A Hugging Face name, or a folder with a model or a LoRA adapter
+    /// A Hugging Face name, a folder with a model or a LoRA adapter, or a run's folder
     #[arg(long)]
     model: String,
     /// JSON Lines, or - for standard input

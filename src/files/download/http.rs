@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use ureq::http::{HeaderValue, Method, Request, Response};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
@@ -16,6 +16,8 @@ const MAX_REDIRECTS: usize = 10;
 /// Requests in a row that may fail without bringing any more of the file.
 const MAX_ATTEMPTS: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
+/// The longest that a server may have us wait. The hub counts requests over five minutes.
+const MAX_PAUSE: Duration = Duration::from_secs(600);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Long, because a mirror may fetch a whole file for itself before it sends the first byte.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(180);
@@ -28,6 +30,8 @@ pub(crate) type Report<'a> = &'a mut dyn FnMut(Progress<'_>);
 pub(crate) enum Failure {
     /// Asking again may work. If the attempt `advanced`, it is not counted against the limit.
     Passing { error: Error, advanced: bool },
+    /// The server is busy, and has said when to ask again.
+    Postponed { error: Error, pause: Duration },
     /// The server said no, with this status.
     Refused { error: Error, status: u16 },
     /// Asking again would change nothing.
@@ -43,6 +47,7 @@ impl Failure {
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         let (Failure::Passing { error, .. }
+        | Failure::Postponed { error, .. }
         | Failure::Refused { error, .. }
         | Failure::Lasting(error)) = failure;
         error
@@ -56,8 +61,9 @@ pub(crate) fn with_retries<T>(
 ) -> Result<T, Failure> {
     let mut failures = 0;
     loop {
-        let (error, advanced) = match attempt(report) {
-            Err(Failure::Passing { error, advanced }) => (error, advanced),
+        let (error, advanced, asked) = match attempt(report) {
+            Err(Failure::Passing { error, advanced }) => (error, advanced, Duration::ZERO),
+            Err(Failure::Postponed { error, pause }) if pause <= MAX_PAUSE => (error, false, pause),
             outcome => return outcome,
         };
         failures = if advanced { 1 } else { failures + 1 };
@@ -69,7 +75,7 @@ pub(crate) fn with_retries<T>(
             return Err(Failure::Lasting(Error::new(error.kind(), message)));
         }
         report(Progress::Retrying(&error));
-        thread::sleep(FIRST_PAUSE * (1 << (failures - 1)));
+        thread::sleep(asked.max(FIRST_PAUSE * (1 << (failures - 1))));
     }
 }
 
@@ -194,7 +200,14 @@ impl Client {
         let status = response.status();
         let error = || Error::new(ErrorKind::Io, format!("{url}: the server answered {status}"));
         match status.as_u16() {
-            408 | 429 | 500.. => Err(Failure::passing(error())),
+            408 | 429 | 500.. => Err(match asked_pause(&response) {
+                Some(pause) => {
+                    let message =
+                        format!("{}, and asks for a pause of {} s", error(), pause.as_secs());
+                    Failure::Postponed { error: Error::new(ErrorKind::Io, message), pause }
+                }
+                None => Failure::passing(error()),
+            }),
             status @ 400.. => Err(Failure::Refused { error: error(), status }),
             _ => Ok(response),
         }
@@ -204,6 +217,20 @@ impl Client {
 /// The value of a header, if it is text.
 pub(crate) fn header<'a>(response: &'a Response<ureq::Body>, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
+}
+
+/// From `Retry-After`, in seconds or as a date, or from the hub's `RateLimit: "api";r=0;t=SECONDS`.
+fn asked_pause(response: &Response<ureq::Body>) -> Option<Duration> {
+    let seconds = |text: &str| text.trim().parse().ok().map(Duration::from_secs);
+    let Some(after) = header(response, "retry-after") else {
+        let limit = header(response, "ratelimit").filter(|_| response.status() == 429)?;
+        return limit.split(';').find_map(|part| seconds(part.trim().strip_prefix("t=")?));
+    };
+    seconds(after).or_else(|| {
+        let date = chrono::DateTime::parse_from_rfc2822(after).ok()?;
+        Duration::from_secs(date.timestamp().try_into().ok()?)
+            .checked_sub(UNIX_EPOCH.elapsed().ok()?)
+    })
 }
 
 fn transport_failure(error: ureq::Error, url: &Url) -> Failure {

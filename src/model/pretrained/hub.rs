@@ -3,8 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::hub_name::{HubName, python_home};
-use super::{CONFIG, TEXT_FILES, WEIGHTS, WEIGHTS_INDEX, indexed_files, no_weights, weight_files};
+use super::hub_name::{HubName, token};
+use super::{
+    CONFIG, TEXT_FILES, TOOL_USE_TEMPLATE, WEIGHTS, WEIGHTS_INDEX, Wanted, indexed_files,
+    no_weights, weight_files,
+};
 use crate::error::{At, ensure};
 use crate::files::Progress;
 use crate::files::download::{self, Checksum, Client, Failure, Report, Url, header, with_retries};
@@ -12,40 +15,65 @@ use crate::{Error, ErrorKind, Result};
 
 pub(super) fn by_name(
     text: &str,
-    check: &dyn Fn(&Path) -> Result<()>,
+    wanted: Wanted<'_>,
     mut progress: impl FnMut(Progress<'_>),
 ) -> Result<PathBuf> {
     let name = HubName::parse(text)?;
     let cache = name.cache()?;
-    // A folder gets this name only when everything is in it.
-    let folder = cache.join(name.revision);
-    if folder.is_dir() {
-        return Ok(folder);
+    // A folder gets its name only when everything is in it.
+    let revision = name.revision_folder();
+    let own_name = match wanted {
+        Wanted::Model { .. } => revision.clone(),
+        Wanted::Tokenizer => format!(".{revision}.tokenizer"),
+    };
+    let snapshot = name.python_snapshot().filter(|snapshot| snapshot.is_dir());
+    let lacking = snapshot.as_deref().and_then(|snapshot| first_lacking(snapshot, wanted));
+    let folder = cache.join(&own_name);
+    let held = [Some(cache.join(revision)), snapshot.clone().filter(|_| lacking.is_none())];
+    if let Some(held) = held.into_iter().flatten().chain([folder.clone()]).find(|it| it.is_dir()) {
+        return Ok(held);
     }
-    if let Some(snapshot) = name.python_snapshot().filter(|snapshot| is_whole(snapshot)) {
-        return Ok(snapshot);
-    }
+    // Without the hub, only the user can know that the model has no such file.
+    let explain = |error: Error| match snapshot.as_ref().zip(lacking) {
+        Some((snapshot, file)) => {
+            let message = format!(
+                "{error}. The copy of huggingface_hub may be incomplete, since it lacks {file}; if \
+                 the model has no such file, give the folder {}",
+                snapshot.display()
+            );
+            Error::new(error.kind(), message).at(text)
+        }
+        None => error.at(text),
+    };
     let offline = env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
-    ensure!(
-        !matches!(&*offline, "1" | "true" | "yes" | "on"),
-        "{text}: not a folder and not in the cache, and HF_HUB_OFFLINE forbids a download"
-    );
+    if matches!(&*offline, "1" | "true" | "yes" | "on") {
+        let message = "not a folder and not in the cache, and HF_HUB_OFFLINE forbids a download";
+        return Err(explain(Error::invalid(message)));
+    }
 
-    let partial = cache.join(format!(".{}.partial", name.revision));
+    let partial = cache.join(format!(".{own_name}.partial"));
     let mut hub = Hub::connect(name, &mut progress)?;
-    hub.pin_commit().at(text)?;
+    hub.pin_commit().map_err(explain)?;
     let _lock = download::lock(&cache, hub.report)?;
     if !folder.is_dir() {
         fs::create_dir_all(&partial).at(partial.display())?;
-        hub.fetch_model(&partial, check).at(text)?;
+        hub.fetch_model(&partial, wanted).at(text)?;
         fs::rename(&partial, &folder).at(folder.display())?;
     }
     Ok(folder)
 }
 
-fn is_whole(snapshot: &Path) -> bool {
-    [CONFIG].iter().chain(&TEXT_FILES[..2]).all(|file| snapshot.join(file).is_file())
-        && weight_files(snapshot).is_ok()
+/// A file that a snapshot of Python's neither has nor knows the model to be without.
+///
+/// `huggingface_hub` fetches only what it is asked for, and a chat model without its template would
+/// pass for a base model.
+fn first_lacking(snapshot: &Path, wanted: Wanted<'_>) -> Option<&'static str> {
+    let marks = snapshot.with_file_name("").with_file_name(".no_exist");
+    let marks = marks.join(snapshot.file_name().unwrap_or_default());
+    let is_settled = |file: &&str| snapshot.join(file).is_file() || marks.join(file).exists();
+    let lacks_weights = matches!(wanted, Wanted::Model { .. }) && weight_files(snapshot).is_err();
+    let text = [CONFIG].into_iter().chain(TEXT_FILES).find(|file| !is_settled(file));
+    text.or(lacks_weights.then_some(WEIGHTS))
 }
 
 /// What the hub says of a file.
@@ -68,11 +96,10 @@ struct Hub<'a> {
 impl<'a> Hub<'a> {
     fn connect(name: HubName, report: Report<'a>) -> Result<Self> {
         let endpoint = Url::from_variable("HF_ENDPOINT", "https://huggingface.co")?;
-        let token = env::var("HF_TOKEN").ok().filter(|token| !token.trim().is_empty());
-        let token = token.or_else(|| fs::read_to_string(python_home()?.join("token")).ok());
+        let token = token();
         let mut client = Client::new();
         if let Some(token) = &token {
-            client.authorize(&endpoint, token.trim()).at("HF_TOKEN")?;
+            client.authorize(&endpoint, token).at("HF_TOKEN")?;
         }
         Ok(Self {
             client,
@@ -98,13 +125,15 @@ impl<'a> Hub<'a> {
         Ok(())
     }
 
-    fn fetch_model(&mut self, folder: &Path, check: &dyn Fn(&Path) -> Result<()>) -> Result<()> {
+    fn fetch_model(&mut self, folder: &Path, wanted: Wanted<'_>) -> Result<()> {
         self.fetch(CONFIG, folder)?;
-        check(folder)?;
-        for file in TEXT_FILES {
+        if let Wanted::Model { check } = wanted {
+            check(folder)?;
+        }
+        for file in TEXT_FILES.into_iter().chain([TOOL_USE_TEMPLATE]) {
             self.fetch(file, folder)?;
         }
-        if self.fetch(WEIGHTS, folder)? {
+        if matches!(wanted, Wanted::Tokenizer) || self.fetch(WEIGHTS, folder)? {
             return Ok(());
         }
         if !self.fetch(WEIGHTS_INDEX, folder)? {
@@ -129,6 +158,7 @@ impl<'a> Hub<'a> {
             }
             return Ok(false);
         };
+        fs::create_dir_all(path.with_file_name("")).at(folder.display())?;
         let is_right = |path: &Path| checksum.same_kind_of(path).is_ok_and(|sum| sum == checksum);
         let link_from_python = |cache: &PathBuf| {
             let blob = cache.join("blobs").join(checksum.to_string());
@@ -141,7 +171,7 @@ impl<'a> Hub<'a> {
     }
 
     fn list(&mut self, file: &str) -> Result<Option<Listing>> {
-        let url = self.base.child(&[&self.revision, file])?;
+        let url = self.base.child(&[&self.revision])?.child(&Vec::from_iter(file.split('/')))?;
         let response = match with_retries(self.report, |_| self.client.head(&url)) {
             Err(Failure::Refused { status: 404, .. }) => return Ok(None),
             // The hub answers the same for a private model and for one that does not exist.

@@ -1,7 +1,7 @@
 //! A model's name on the hub, and the folders that it stands for.
 
-use std::fs;
 use std::path::PathBuf;
+use std::{env, fs};
 
 use crate::Result;
 use crate::error::ensure;
@@ -18,14 +18,15 @@ impl<'a> HubName<'a> {
     pub(super) fn parse(text: &'a str) -> Result<Self> {
         let (repository, revision) = text.split_once('@').unwrap_or((text, "main"));
         let repository: Vec<_> = repository.split('/').collect();
-        let valid = |part: &&str| {
+        let valid = |part: &str| {
             (1..=96).contains(&part.len())
                 && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
                 && !part.starts_with(['.', '-'])
                 && !part.contains("--")
         };
         ensure!(
-            repository.len() <= 2 && repository.iter().chain([&revision]).all(valid),
+            repository.len() <= 2
+                && repository.iter().copied().chain(revision.split('/')).all(valid),
             "`{text}` is neither a folder nor a model's name, such as \
              HuggingFaceTB/SmolLM2-135M-Instruct"
         );
@@ -37,9 +38,16 @@ impl<'a> HubName<'a> {
         Ok(cache_dir()?.join("models").join(self.repository.join("--")))
     }
 
+    /// The revision as one folder's name. It may be `refs/pr/1`, and no part of it has `--`.
+    pub(super) fn revision_folder(&self) -> String {
+        self.revision.replace('/', "--")
+    }
+
     /// The model's place in the cache of `huggingface_hub`, which is only ever read.
     pub(super) fn python_cache(&self) -> Option<PathBuf> {
-        let cache = path_variable("HF_HUB_CACHE").or_else(|| Some(python_home()?.join("hub")))?;
+        let cache = path_variable("HF_HUB_CACHE")
+            .or_else(|| path_variable("HUGGINGFACE_HUB_CACHE"))
+            .or_else(|| Some(python_home()?.join("hub")))?;
         Some(expand_home(cache).join(format!("models--{}", self.repository.join("--"))))
     }
 
@@ -51,7 +59,17 @@ impl<'a> HubName<'a> {
     }
 }
 
+/// The user's token for the hub, from where `huggingface_hub` would take it.
+pub(super) fn token() -> Option<String> {
+    let saved = || {
+        let path = path_variable("HF_TOKEN_PATH").map(expand_home);
+        fs::read_to_string(path.or_else(|| Some(python_home()?.join("token")))?).ok()
+    };
+    let places = [env::var("HF_TOKEN").ok(), env::var("HUGGING_FACE_HUB_TOKEN").ok(), saved()];
+    places.into_iter().flatten().map(|token| token.trim().to_owned()).find(|it| !it.is_empty())
+}
+
 /// The folder of `huggingface_hub`.
-pub(super) fn python_home() -> Option<PathBuf> {
+fn python_home() -> Option<PathBuf> {
     path_variable("HF_HOME").map(expand_home).or_else(|| Some(user_cache()?.join("huggingface")))
 }

@@ -1,9 +1,15 @@
 //! Pretrained models: their files, tokenizers and chat templates.
 
+#[cfg(feature = "text")]
+mod declared;
 #[cfg(feature = "download")]
 mod hub;
 #[cfg(feature = "download")]
 mod hub_name;
+#[cfg(feature = "text")]
+mod jinja;
+#[cfg(feature = "text")]
+mod python_json;
 mod source;
 #[cfg(feature = "text")]
 mod template;
@@ -11,32 +17,52 @@ mod template;
 mod tokenizer;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 pub use source::Source;
 #[cfg(feature = "text")]
-pub use tokenizer::Tokenizer;
+pub use tokenizer::{Rendered, Tokenizer};
 
 use super::tensor_file::MODEL as WEIGHTS;
-use crate::error::ensure;
+use super::{Lora, adapter};
+use crate::error::{At, ensure};
 use crate::files::{Progress, expand_home, read_json};
 use crate::{Error, ErrorKind, Result};
 
 /// What a tokenizer reads. They are fetched, and copied into checkpoints, if the model has them.
-/// A snapshot of Python's must have the first two.
-pub(crate) const TEXT_FILES: [&str; 5] = [
+const TEXT_FILES: [&str; 6] = [
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
+    "added_tokens.json",
     "chat_template.jinja",
     "generation_config.json",
 ];
+/// The folder in which transformers saves the chat templates other than the default one.
+const NAMED_TEMPLATES: &str = "additional_chat_templates";
+/// The only one of them that is used without being asked for.
+#[cfg(feature = "download")]
+const TOOL_USE_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 const CONFIG: &str = "config.json";
 pub(super) const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
 
+/// How much of a model is to be on this machine.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "download"), allow(dead_code))]
+enum Wanted<'a> {
+    /// All of it, if `check` passes its config.
+    Model {
+        check: &'a dyn Fn(&Path) -> Result<()>,
+    },
+    Tokenizer,
+}
+
 /// The folder that holds a model in Hugging Face's layout.
 ///
-/// A folder is taken as it is. With the feature `download`, anything else is a name on the hub,
+/// A folder is taken as it is, and a run's folder stands for its newest checkpoint.
+/// With the feature `download`, anything else is a name on the hub,
 /// `owner/model` or `owner/model@revision`. It is fetched once, unless `huggingface_hub` already
 /// has it; after that the network is not used.
 ///
@@ -47,12 +73,10 @@ pub fn locate(
     check: impl Fn(&Path) -> Result<()>,
     progress: impl FnMut(Progress<'_>),
 ) -> Result<PathBuf> {
-    let folder = expand_home(name_or_dir);
-    ensure!(
-        !folder.is_file(),
-        "{name_or_dir}: this is a file; give the folder that holds the model"
-    );
-    let folder = if folder.is_dir() { folder } else { by_name(name_or_dir, &check, progress)? };
+    let folder = match local_folder(name_or_dir)? {
+        Some(folder) => folder,
+        None => by_name(name_or_dir, Wanted::Model { check: &check }, progress)?,
+    };
     ensure!(
         folder.join(CONFIG).is_file(),
         "{}: there is no {CONFIG} in this folder; give the folder that holds the model",
@@ -62,15 +86,74 @@ pub fn locate(
     Ok(folder)
 }
 
+/// The folder with a model's tokenizer and chat template.
+///
+/// It is found as by [`Source::open`], but no weights are needed or fetched, and the model may be of
+/// any architecture.
+pub fn locate_tokenizer(name_or_dir: &str, progress: impl FnMut(Progress<'_>)) -> Result<PathBuf> {
+    let mut name = name_or_dir.to_owned();
+    if let Some(folder) = local_folder(name_or_dir)?.filter(|it| !has_tokenizer(it))
+        && let Some((_, base)) = Lora::read(&folder)?
+    {
+        name = base;
+    }
+    local_folder(&name)?.map_or_else(|| by_name(&name, Wanted::Tokenizer, progress), Ok)
+}
+
+fn has_tokenizer(folder: &Path) -> bool {
+    folder.join(TEXT_FILES[0]).exists()
+}
+
+/// The folder that a model's name stands for, unless it is a name on the hub.
+fn local_folder(name_or_dir: &str) -> Result<Option<PathBuf>> {
+    let folder = expand_home(name_or_dir);
+    ensure!(
+        !folder.is_file(),
+        "{name_or_dir}: this is a file; give the folder that holds the model"
+    );
+    let checkpoints = folder.join("checkpoints");
+    let is_model = [CONFIG, adapter::CONFIG].iter().any(|file| folder.join(file).exists());
+    if is_model || !checkpoints.is_dir() {
+        return Ok(folder.is_dir().then_some(folder));
+    }
+    // `step-N-2` is the second save of a step. One that was set aside as damaged has an ending.
+    let order = |path: &Path| -> Option<Vec<u64>> {
+        let numbers = path.file_name()?.to_str()?.strip_prefix("step-")?.split('-');
+        numbers.map(|number| number.parse().ok()).collect()
+    };
+    let entries = checkpoints.read_dir().at(checkpoints.display())?.flatten();
+    let newest = entries.filter_map(|entry| Some((order(&entry.path())?, entry.path()))).max();
+    ensure!(newest.is_some(), "{name_or_dir}: the run has no checkpoint yet");
+    Ok(newest.map(|(_, path)| path))
+}
+
+/// The names of all files in `folder` that a tokenizer reads, apart from the model's config.
+pub(crate) fn text_files(folder: &Path) -> Vec<String> {
+    let named = named_templates(folder).into_iter();
+    let named = named.map(|name| format!("{NAMED_TEMPLATES}/{name}.jinja"));
+    let usual = TEXT_FILES.into_iter().filter(|name| folder.join(name).exists());
+    usual.map(str::to_owned).chain(named).collect()
+}
+
+/// Writes one of [`Source::companions`] into `folder`, and onto the disk. Its name may have a folder.
+pub(crate) fn write_companion(folder: &Path, name: &str, bytes: &[u8]) -> Result<()> {
+    let path = folder.join(name);
+    fs::create_dir_all(path.with_file_name(""))?;
+    let mut file = File::create(path)?;
+    file.write_all(bytes)?;
+    Ok(file.sync_all()?)
+}
+
+fn named_templates(folder: &Path) -> BTreeSet<String> {
+    let entries = folder.join(NAMED_TEMPLATES).read_dir().into_iter().flatten().flatten();
+    entries.filter_map(|it| Some(it.file_name().to_str()?.strip_suffix(".jinja")?.into())).collect()
+}
+
 #[cfg(feature = "download")]
 use hub::by_name;
 
 #[cfg(not(feature = "download"))]
-fn by_name(
-    name: &str,
-    _: &dyn Fn(&Path) -> Result<()>,
-    _: impl FnMut(Progress<'_>),
-) -> Result<PathBuf> {
+fn by_name(name: &str, _: Wanted<'_>, _: impl FnMut(Progress<'_>)) -> Result<PathBuf> {
     let message =
         format!("{name}: no such folder, and a model by name needs the feature `download`");
     Err(Error::new(ErrorKind::Unsupported, message))

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{TEXT_FILES, locate};
+use super::{has_tokenizer, local_folder, locate, text_files};
 use crate::error::{At, Result};
 use crate::files::{Progress, expand_home};
 use crate::model::tensor_file::TensorFiles;
@@ -37,8 +37,8 @@ impl Source {
         check: impl Fn(&Architecture) -> Result<()>,
         progress: impl FnMut(Progress<'_>),
     ) -> Result<Self> {
-        let folder = expand_home(name_or_dir);
-        let (lora, name) = Lora::read(&folder)?.unzip();
+        let folder = local_folder(name_or_dir)?;
+        let (lora, name) = folder.as_deref().map(Lora::read).transpose()?.flatten().unzip();
         let name = name.as_deref().map_or(name_or_dir, |own| under.unwrap_or(own));
         let base = locate(name, |folder| check(&Architecture::read(folder)?), progress);
         let base = match lora {
@@ -46,11 +46,12 @@ impl Source {
             None => base?,
         };
         let mut architecture = Architecture::read(&base)?;
-        let name = match expand_home(name).canonicalize() {
-            Ok(folder) => folder.to_string_lossy().into_owned(),
-            Err(_) => name.to_owned(),
+        // Of a run it names the checkpoint, since the run may go on.
+        let name = match expand_home(name).is_dir() {
+            true => base.canonicalize().at(base.display())?.to_string_lossy().into_owned(),
+            false => name.to_owned(),
         };
-        let adapter = lora.is_some().then_some(folder);
+        let adapter = folder.filter(|_| lora.is_some());
         architecture.lora = lora;
         Ok(Self { name, base, adapter, architecture })
     }
@@ -63,7 +64,7 @@ impl Source {
     /// The folder with its tokenizer. An adapter may bring its own.
     pub fn text_folder(&self) -> &Path {
         let adapter = self.adapter.as_deref();
-        adapter.filter(|folder| folder.join(TEXT_FILES[0]).exists()).unwrap_or(&self.base)
+        adapter.filter(|folder| has_tokenizer(folder)).unwrap_or(&self.base)
     }
 
     /// Puts its weights on `devices`.
@@ -74,13 +75,13 @@ impl Source {
 
     /// Whether the weights of the whole model are still there.
     pub(crate) fn has_weights(&self) -> bool {
-        TensorFiles::of_model(&self.base).is_ok()
+        TensorFiles::of_model(&self.base, self.architecture.shape()).is_ok()
     }
 
     /// Tells the weights of the whole model from another's.
     pub(crate) fn fingerprint(&self) -> Result<u32> {
         let parameters = self.architecture.shape().parameters(&Mesh::default())?;
-        TensorFiles::of_model(&self.base)?.fingerprint(&parameters)
+        TensorFiles::of_model(&self.base, self.architecture.shape())?.fingerprint(&parameters)
     }
 
     /// The files that stand beside weights of `architecture` that were trained from this model.
@@ -100,10 +101,10 @@ impl Source {
             }
             files.push((super::CONFIG.into(), format!("{config:#}\n").into()));
         }
-        for name in TEXT_FILES {
-            let path = model.map(|model| model.text_folder().join(name));
-            if let Some(path) = path.filter(|path| path.exists()) {
-                files.push((name.to_owned(), std::fs::read(&path).at(path.display())?));
+        if let Some(folder) = model.map(Self::text_folder) {
+            for name in text_files(folder) {
+                let path = folder.join(&name);
+                files.push((name, std::fs::read(&path).at(path.display())?));
             }
         }
         Ok(files)

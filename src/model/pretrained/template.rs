@@ -1,135 +1,150 @@
-//! Chat templates, rendered with the settings and functions that transformers gives them.
+//! A model's chat templates: which one applies, and what it is given.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Kwargs, Serde};
-use minijinja::{Environment, ErrorKind as JinjaErrorKind, Value};
-use serde::Serialize;
+use minijinja::Environment;
+use minijinja::value::Serde;
+use serde_json::{Map, Value, json};
 
-use crate::files::{self, Message};
+use super::{NAMED_TEMPLATES, jinja, named_templates};
+use crate::error::{At, ensure};
+use crate::files::{Message, read_text};
 use crate::{Error, ErrorKind, Result};
 
-const NAME: &str = "chat template";
-/// Instructions that one rendering may take, so that a faulty template ends. Real ones take a few
-/// hundred for each message.
-const MAX_INSTRUCTIONS: u64 = 20_000_000;
+/// Stands for the text of a message, to find what a template puts around it.
+pub(super) const MARK: &str = "keepfed0text0goes0here";
+const DEFAULT: &str = "default";
 
-pub(super) struct ChatTemplate(Environment<'static>);
+/// What a template is given beside the messages, such as `tools` or `enable_thinking`.
+pub(super) type Variables = Map<String, Value>;
 
-impl ChatTemplate {
-    /// `special_tokens` maps names such as `eos_token` to their text.
-    pub(super) fn new(source: &str, special_tokens: &BTreeMap<String, String>) -> Result<Self> {
-        let mut jinja = Environment::new();
-        let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
-        jinja.set_syntax(syntax.expect("the default delimiters"));
-        jinja.set_fuel(Some(MAX_INSTRUCTIONS));
-        jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        jinja.add_function("raise_exception", |message: String| -> Result<(), _> {
-            Err(minijinja::Error::new(JinjaErrorKind::InvalidOperation, message))
-        });
-        jinja.add_function("strftime_now", |state: &minijinja::State, format: &str| {
-            let given = state.lookup(files::DAY_VARIABLE).and_then(|it| it.as_usize());
-            format_date(format, given.map_or_else(files::today, |day| day.min(1 << 22) as u64))
-        });
-        jinja.add_filter("tojson", |value: Value, layout: Kwargs| {
-            to_json(&value, layout.get("indent")?).map_err(|error| {
-                minijinja::Error::new(JinjaErrorKind::InvalidOperation, error.to_string())
-            })
-        });
-        for name in ["tools", "documents"] {
-            jinja.add_global(name, ());
+pub(super) struct ChatTemplates {
+    /// Holds each template under its name.
+    jinja: Environment<'static>,
+    /// Those that cannot be read, which matters only once one is needed.
+    broken: BTreeMap<String, Error>,
+    /// For every chat.
+    variables: Variables,
+}
+
+impl ChatTemplates {
+    /// Those in `folder`, or else those in its `tokenizer_config.json`, which is `settings`.
+    pub(super) fn open(folder: &Path, settings: &Variables) -> Result<Self> {
+        let mut jinja = jinja::environment();
+        let mut broken = BTreeMap::new();
+        for (name, source) in sources(folder, settings)? {
+            if let Err(error) = jinja.add_template_owned(name.clone(), jinja::prepare(&source)) {
+                let message = format!("the chat template cannot be read: {error}");
+                broken
+                    .insert(name, Error::new(ErrorKind::Unsupported, message).at(folder.display()));
+            }
         }
-        for (name, text) in special_tokens {
-            jinja.add_global(name.clone(), text.as_str());
-        }
-        jinja.add_template_owned(NAME, without_generation_tags(source)).map_err(|error| {
-            Error::new(ErrorKind::Unsupported, format!("the {NAME} cannot be read: {error}"))
-        })?;
-        Ok(Self(jinja))
+        Ok(Self { jinja, broken, variables: Variables::new() })
     }
 
-    pub(super) fn set(&mut self, name: &str, value: &serde_json::Value) {
-        self.0.add_global(name.to_owned(), Value::from(Serde(value)));
+    pub(super) fn set(&mut self, name: &str, value: Value) {
+        self.variables.insert(name.to_owned(), value);
     }
 
-    /// The chat as text, ending where the assistant starts to speak.
-    pub(super) fn render(&self, messages: &[Message]) -> Result<String> {
-        let context = minijinja::context! {
-            messages => Value::from(Serde(messages)),
-            add_generation_prompt => true,
+    /// Whether there is one for a chat with these variables. A base model has none.
+    pub(super) fn applies(&self, own: &Variables) -> bool {
+        self.jinja.templates().next().is_some()
+            || !self.broken.is_empty()
+            || self.variable(own, "chat_template").is_some()
+    }
+
+    /// The chat as text. With `is_open` it ends where the assistant starts to speak.
+    pub(super) fn render(
+        &self,
+        messages: &[Message],
+        own: &Variables,
+        is_open: bool,
+    ) -> Result<String> {
+        for (name, usual) in [("add_generation_prompt", true), ("continue_final_message", false)] {
+            ensure!(
+                self.variable(own, name).is_none_or(|value| *value == usual),
+                "`{name}` must be {usual}, since the model always writes a turn of its own"
+            );
+        }
+        let mut written: Vec<_> = messages.iter().map(Message::to_json).collect();
+        if written.iter().any(|it| it["content"].is_array()) && !self.reads_parts(own) {
+            for (written, message) in written.iter_mut().zip(messages) {
+                if written["content"].is_array() {
+                    written["content"] = message.content.as_str().into();
+                }
+            }
+        }
+        self.run(written.into(), own, is_open)
+    }
+
+    /// A template that expects text would fail on a list of parts, skip it, or print it as a list.
+    fn reads_parts(&self, own: &Variables) -> bool {
+        let parts = json!([{ "type": "text", "text": MARK }]);
+        let printed = minijinja::Value::from(Serde(&parts)).to_string();
+        let text = self.run(json!([{ "role": "user", "content": parts }]), own, true);
+        text.is_ok_and(|text| text.contains(MARK) && !text.contains(&printed))
+    }
+
+    fn run(&self, messages: Value, own: &Variables, is_open: bool) -> Result<String> {
+        let chat = [("messages", &messages), ("add_generation_prompt", &Value::Bool(is_open))];
+        let given = self.variables.iter().chain(own).map(|(name, value)| (name.as_str(), value));
+        let context: BTreeMap<_, _> = given.chain(chat).collect();
+        let context = minijinja::Value::from(Serde(context));
+
+        let has = |name| self.jinja.get_template(name).is_ok() || self.broken.contains_key(name);
+        let name = match self.variable(own, "chat_template") {
+            Some(chosen) => chosen.as_str().unwrap_or_default(),
+            None if self.variable(own, "tools").is_some() && has("tool_use") => "tool_use",
+            None => DEFAULT,
         };
-        self.0.get_template(NAME).and_then(|template| template.render(context)).map_err(|error| {
+        let text = match (self.jinja.get_template(name), self.broken.get(name)) {
+            (Ok(template), _) => template.render(context),
+            (_, Some(error)) => return Err(error.clone()),
+            _ if name.contains('{') => self.jinja.render_str(&jinja::prepare(name), context),
+            _ => {
+                let names: Vec<_> = self.jinja.templates().map(|(name, _)| name).collect();
+                return Err(Error::invalid(format!(
+                    "the model has no chat template named `{name:.40}`; set \
+                     data.template.chat_template to one of {names:?}, or to a template's text"
+                )));
+            }
+        };
+        text.map_err(|error| {
             let cause = error.detail().map_or_else(|| error.kind().to_string(), str::to_owned);
-            Error::invalid(format!("the model's {NAME} refuses these messages: {cause}"))
+            Error::invalid(format!("the model's chat template refuses these messages: {cause}"))
         })
     }
+
+    /// A chat's own goes before that for every chat. Null is none.
+    fn variable<'a>(&'a self, own: &'a Variables, name: &str) -> Option<&'a Value> {
+        own.get(name).or(self.variables.get(name)).filter(|value| !value.is_null())
+    }
 }
 
-/// As Python's `json.dumps` lays it out.
-fn to_json(value: &Value, indent: Option<usize>) -> serde_json::Result<String> {
-    let (mut text, spaces) = (Vec::new(), " ".repeat(indent.unwrap_or(0).min(64)));
-    let formatter = serde_json::ser::PrettyFormatter::with_indent(spaces.as_bytes());
-    value.serialize(&mut serde_json::Serializer::with_formatter(&mut text, formatter))?;
-    let text = String::from_utf8(text).expect("JSON is text");
-    // A string's own line ends are escaped, so these are all layout.
-    Ok(if indent.is_some() { text } else { text.replace(",\n", ", ").replace('\n', "") })
-}
-
-/// transformers adds `{% generation %}`, which marks the assistant's text and prints it unchanged.
-fn without_generation_tags(source: &str) -> String {
-    let pieces = source.split("{%").enumerate().map(|(index, piece)| {
-        let tag = piece.split_once("%}").filter(|_| index > 0).map(|(tag, _)| tag);
-        match tag.map(|tag| tag.trim_matches(['-', '+']).trim()) {
-            Some(word @ "generation") => piece.replacen(word, "if true", 1),
-            Some(word @ "endgeneration") => piece.replacen(word, "endif", 1),
-            _ => piece.to_owned(),
+/// The text of each template, by its name.
+fn sources(folder: &Path, settings: &Variables) -> Result<BTreeMap<String, String>> {
+    let mut sources = BTreeMap::new();
+    let default = folder.join("chat_template.jinja");
+    if default.exists() {
+        sources.insert(DEFAULT.to_owned(), read_text(default)?);
+    }
+    for name in named_templates(folder) {
+        let source = read_text(folder.join(NAMED_TEMPLATES).join(format!("{name}.jinja")))?;
+        sources.insert(name, source);
+    }
+    if !sources.is_empty() {
+        return Ok(sources);
+    }
+    let entry = |name: Option<&str>, source: &Value| Some((name?.into(), source.as_str()?.into()));
+    let sources = match settings.get("chat_template").unwrap_or(&Value::Null) {
+        Value::Null => Some(sources),
+        Value::Array(named) => {
+            named.iter().map(|it| entry(it["name"].as_str(), &it["template"])).collect()
         }
-    });
-    pieces.collect::<Vec<_>>().join("{%")
-}
-
-/// The date codes of `strftime`, for a day counted from 1 January 1970.
-fn format_date(format: &str, mut day: u64) -> String {
-    const MONTHS: &str =
-        "January February March April May June July August September October November December";
-    let (mut year, mut month) = (1970_u64, 0);
-    loop {
-        let leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
-        let days = [31, 28 + u64::from(leap), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][month];
-        if day < days {
-            break;
-        }
-        day -= days;
-        (year, month) = if month == 11 { (year + 1, 0) } else { (year, month + 1) };
-    }
-    let month_name = MONTHS.split(' ').nth(month).expect("one of twelve");
-    format
-        .replace("%Y", &year.to_string())
-        .replace("%m", &format!("{:02}", month + 1))
-        .replace("%d", &format!("{:02}", day + 1))
-        .replace("%B", month_name)
-        .replace("%b", &month_name[..3])
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn tools_are_laid_out_as_python_does() {
-        let source =
-            "{{ tools | tojson }}|{{ tools[0].b | tojson(indent=2) }}|{{ documents is none }}";
-        let mut template = ChatTemplate::new(source, &BTreeMap::new()).unwrap();
-        template.set("tools", &serde_json::json!([{ "a": "x,\ny", "b": [1, {}] }]));
-        let expected = "[{\"a\": \"x,\\ny\", \"b\": [1, {}]}]|[\n  1,\n  {}\n]|true";
-        assert_eq!(template.render(&[]).unwrap().to_lowercase(), expected);
-    }
-
-    #[test]
-    fn dates_read_as_strftime_prints_them() {
-        assert_eq!(format_date("%d %b %Y", 0), "01 Jan 1970");
-        assert_eq!(format_date("%Y-%m-%d", 19_782), "2024-02-29");
-        assert_eq!(format_date("%B %d, %Y", 47_541), "March 01, 2100");
-    }
+        Value::Object(named) => named.iter().map(|(name, it)| entry(Some(name), it)).collect(),
+        single => entry(Some(DEFAULT), single).map(|entry| [entry].into()),
+    };
+    let fault = || Error::invalid("`chat_template` is neither text nor a list of named templates");
+    sources.ok_or_else(fault).at(folder.join("tokenizer_config.json").display())
 }

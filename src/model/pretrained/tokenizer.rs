@@ -1,26 +1,32 @@
 //! Text to token ids and back.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::CONFIG;
-use super::template::ChatTemplate;
+use super::declared::{Declared, optional_fields};
+use super::template::{ChatTemplates, MARK, Variables};
 use crate::error::{At, ensure};
-use crate::files::{Message, read_json, read_text};
+use crate::files::{Message, read_text};
 use crate::{Error, ErrorKind, Result};
 
-/// Stands for the text of a message, to find what a template puts around it.
-const MARK: &str = "keepfed0text0goes0here";
-
-type Fields = Map<String, Value>;
+/// A chat as the model sees it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Rendered {
+    /// Its text, special tokens included.
+    pub text: String,
+    /// The tokens of that text.
+    pub tokens: Vec<u32>,
+}
 
 /// A model's tokenizer, with its chat template and the tokens that end its turn.
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
-    template: Option<ChatTemplate>,
+    templates: ChatTemplates,
     stop_tokens: Vec<u32>,
     /// The spellings of the special tokens.
     special: Vec<String>,
@@ -43,38 +49,31 @@ impl Tokenizer {
         // Some files are saved with these on, which would silently cut or pad every text.
         inner.with_padding(None).with_truncation(None).map_err(from_tokenizers)?;
 
-        let settings = optional_fields(folder, "tokenizer_config.json")?;
-        let older_settings = optional_fields(folder, "special_tokens_map.json")?;
-        let special_tokens: BTreeMap<_, _> = (older_settings.iter().chain(&settings))
-            .filter(|(name, _)| name.ends_with("_token"))
-            .filter_map(|(name, token)| {
-                let text = token.as_str().or_else(|| token["content"].as_str())?;
-                Some((name.clone(), text.to_owned()))
-            })
-            .collect();
-
+        let mut declared = Declared::read(folder)?;
+        declared.apply(&mut inner).map_err(from_tokenizers).at(folder.display())?;
+        let mut templates = ChatTemplates::open(folder, &declared.settings)?;
         let mut stop_tokens = end_token_ids(folder, "generation_config.json")?;
         stop_tokens.extend(end_token_ids(folder, CONFIG)?);
-        stop_tokens.extend(special_tokens.get("eos_token").and_then(|end| inner.token_to_id(end)));
+        for (name, token) in declared.named_tokens() {
+            if name == "eos_token" {
+                stop_tokens.extend(inner.token_to_id(&token.content));
+            }
+            templates.set(name, token.content.into());
+        }
         stop_tokens.sort_unstable();
         stop_tokens.dedup();
 
-        let template = template_source(folder, &settings)?
-            .map(|source| ChatTemplate::new(&source, &special_tokens).at(folder.display()));
         let added = inner.get_added_tokens_decoder().into_values();
-        let special = added.filter(|token| token.special).map(|token| token.content).collect();
-        Ok(Self {
-            inner,
-            template: template.transpose()?,
-            stop_tokens,
-            special,
-            literal: OnceLock::new(),
-        })
+        let special = added.filter(|token| token.special).map(|token| token.content);
+        let mut special: Vec<_> = special.collect();
+        // So that one spelling inside another is found the same way in every process.
+        special.sort_by(|a, b| (b.len(), a).cmp(&(a.len(), b)));
+        Ok(Self { inner, templates, stop_tokens, special, literal: OnceLock::new() })
     }
 
     /// The tokens of `text`, with no special token added.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        self.token_ids(text, false)
+        Ok(self.inner.encode_fast(text, false).map_err(from_tokenizers)?.get_ids().to_vec())
     }
 
     /// The text of `tokens`. Special tokens, and ids past the vocabulary, are left out.
@@ -87,14 +86,32 @@ impl Tokenizer {
     /// A base model has no template. It gets the messages' text, one after another on lines of
     /// their own, behind its start token if its tokenizer adds one.
     pub fn chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
+        Ok(self.render(messages, &Variables::new())?.tokens)
+    }
+
+    /// As [`Tokenizer::chat`], with its text too. `variables` are what transformers'
+    /// `apply_chat_template` takes by name, such as `tools` or `enable_thinking`.
+    pub fn render(&self, messages: &[Message], variables: &Map<String, Value>) -> Result<Rendered> {
         ensure!(!messages.is_empty(), "a chat needs at least one message");
-        match &self.template {
-            Some(template) => self.encode(&template.render(messages)?),
-            None => {
-                let texts: Vec<_> = messages.iter().map(|message| &*message.content).collect();
-                self.token_ids(&texts.join("\n"), true)
-            }
+        let text = self.chat_text(messages, variables)?;
+        if self.templates.applies(variables) {
+            return Ok(Rendered { tokens: self.encode(&text)?, text });
         }
+        let encoding = self.inner.encode_fast(&*text, true).map_err(from_tokenizers)?;
+        let tokens = encoding.get_ids().to_vec();
+        let is_added = encoding.get_special_tokens_mask();
+        let start = is_added.iter().take_while(|&&added| added == 1).count();
+        let end = is_added.iter().rposition(|&added| added == 0).map_or(start, |last| last + 1);
+        let text = [self.spell(&tokens[..start])?, text, self.spell(&tokens[end..])?].concat();
+        Ok(Rendered { text, tokens })
+    }
+
+    /// The text of [`Tokenizer::render`], but for a base model's start token.
+    pub(crate) fn chat_text(&self, messages: &[Message], variables: &Variables) -> Result<String> {
+        if self.templates.applies(variables) {
+            return self.templates.render(messages, variables, true);
+        }
+        Ok(messages.iter().map(|message| &*message.content).collect::<Vec<_>>().join("\n"))
     }
 
     /// The tokens that end the model's turn, in rising order.
@@ -104,7 +121,7 @@ impl Tokenizer {
 
     /// Gives the chat template a variable, such as `enable_thinking`.
     pub(crate) fn set_variable(&mut self, name: &str, value: &Value) {
-        self.template.iter_mut().for_each(|template| template.set(name, value));
+        self.templates.set(name, value.clone());
     }
 
     /// The text of `tokens`, special ones included.
@@ -127,46 +144,86 @@ impl Tokenizer {
 
     /// The tokens from the end of the assistant's text, through `messages`, to where it speaks
     /// again. The history plays no part, so it is never tokenised a second time.
-    pub(crate) fn between_turns(&self, messages: &[Message]) -> Result<Vec<u32>> {
-        let Some(template) = &self.template else {
+    pub(crate) fn between_turns(
+        &self,
+        messages: &[Message],
+        variables: &Variables,
+    ) -> Result<Vec<u32>> {
+        if !self.templates.applies(variables) {
             let lines = messages.iter().map(|message| format!("{}\n", message.content));
             return self.encode_literally(&format!("\n{}", lines.collect::<String>()));
-        };
+        }
         let render = |messages: &[Message]| {
             let before = [Message::new("user", "?"), Message::new("assistant", MARK)];
-            let text = template.render(&[&before, messages].concat())?;
+            let text = self.templates.render(&[&before, messages].concat(), variables, true)?;
             Result::<_>::Ok(text.split_once(MARK).unwrap_or_default().1.to_owned())
         };
-        let marked: Vec<_> = messages.iter().map(|it| Message::new(&it.role, MARK)).collect();
-        let frame = render(&marked)?;
+        let mut marked = messages.to_vec();
+        marked.iter_mut().for_each(|message| message.content = MARK.into());
         ensure!(
-            frame.matches(MARK).count() == messages.len(),
+            render(&marked)?.matches(MARK).count() >= messages.len(),
             "the model's chat template leaves out a message from {}",
             messages.iter().map(|it| &*it.role).collect::<Vec<_>>().join(" or ")
         );
-        if !messages.iter().any(|message| self.spells_special(&message.content)) {
-            return self.encode(&render(messages)?);
-        }
-        let (mut tokens, texts) = (Vec::new(), messages.iter().map(|it| &*it.content).chain([""]));
-        for (piece, text) in frame.split(MARK).zip(texts) {
-            tokens.extend([self.encode(piece)?, self.encode_literally(text)?].concat());
+
+        // A special token's spelling, under any key, goes through the template as a numbered mark.
+        let disguise = |message: &Message| {
+            let mut written = message.to_json();
+            // Parts could each hold half of a spelling.
+            if self.spells_special(&message.content) {
+                written["content"] = message.content.as_str().into();
+            }
+            self.disguise_special(&mut written);
+            Message::try_from(written)
+        };
+        let text = render(&messages.iter().map(disguise).collect::<Result<Vec<_>>>()?)?;
+        let mut tokens = Vec::new();
+        for (at, piece) in text.split(MARK).enumerate() {
+            let number = piece.parse().ok().filter(|_| at % 2 == 1);
+            tokens.extend(match number.and_then(|number: usize| self.special.get(number)) {
+                Some(spelling) => self.encode_literally(spelling)?,
+                None => self.encode(piece)?,
+            });
         }
         Ok(tokens)
+    }
+
+    /// The text that the model would write for `turn`, with whatever the template puts after it.
+    pub(crate) fn turn_text(&self, turn: &Message, variables: &Variables) -> Result<String> {
+        if !self.templates.applies(variables) {
+            return Ok(turn.content.clone());
+        }
+        let chat = [Message::new("user", "?"), turn.clone()];
+        let prompt = self.templates.render(&chat[..1], variables, true)?;
+        let whole = self.templates.render(&chat, variables, false)?;
+        whole.strip_prefix(&prompt).map(str::to_owned).ok_or_else(|| {
+            Error::invalid(
+                "the model's chat template does not write this turn as the rest of its prompt; \
+                 put the whole turn into `content`, as the model would write it",
+            )
+        })
+    }
+
+    fn disguise_special(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => {
+                // A mark of the text's own would vanish, and could join two halves of a spelling.
+                *text = text.replace(MARK, &MARK.to_uppercase());
+                for (number, spelling) in self.special.iter().enumerate() {
+                    if text.contains(spelling) {
+                        *text = text.replace(spelling, &format!("{MARK}{number}{MARK}"));
+                    }
+                }
+            }
+            Value::Array(items) => items.iter_mut().for_each(|it| self.disguise_special(it)),
+            Value::Object(fields) => fields.values_mut().for_each(|it| self.disguise_special(it)),
+            _ => {}
+        }
     }
 
     fn spells_special(&self, text: &str) -> bool {
         self.special.iter().any(|spelling| text.contains(spelling))
     }
-
-    fn token_ids(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>> {
-        let encoding = self.inner.encode_fast(text, add_special_tokens).map_err(from_tokenizers)?;
-        Ok(encoding.get_ids().to_vec())
-    }
-}
-
-fn optional_fields(folder: &Path, file: &str) -> Result<Fields> {
-    let path = folder.join(file);
-    if path.exists() { read_json(path) } else { Ok(Fields::new()) }
 }
 
 fn end_token_ids(folder: &Path, file: &str) -> Result<Vec<u32>> {
@@ -180,26 +237,6 @@ fn end_token_ids(folder: &Path, file: &str) -> Result<Vec<u32>> {
         id.ok_or_else(|| Error::invalid(format!("`eos_token_id` holds {value}, not a token id")))
     };
     ids.iter().map(id).collect::<Result<_>>().at(folder.join(file).display())
-}
-
-fn template_source(folder: &Path, settings: &Fields) -> Result<Option<String>> {
-    let path = folder.join("chat_template.jinja");
-    if path.exists() {
-        return read_text(path).map(Some);
-    }
-    let source = match settings.get("chat_template") {
-        None | Some(Value::Null) => return Ok(None),
-        Some(Value::Array(named)) => {
-            named.iter().find(|entry| entry["name"] == "default").map(|entry| &entry["template"])
-        }
-        single => single,
-    };
-    let source = source.and_then(Value::as_str).ok_or_else(|| {
-        Error::invalid("`chat_template` is neither text nor a list with one named `default`")
-            .at(folder.join("tokenizer_config.json").display())
-    })?;
-    // Jinja reads every line end in a template as LF.
-    Ok(Some(source.replace("\r\n", "\n")))
 }
 
 fn from_tokenizers(error: tokenizers::Error) -> Error {

@@ -15,9 +15,10 @@ use crate::host_kernels::Crc32c;
 use crate::model::pretrained;
 use crate::model::weights::layouts;
 use crate::pjrt::{as_bytes, as_bytes_mut};
-use crate::shard::Parameter;
+use crate::shard::{Parameter, TransformerShape};
 use crate::spmd::{Array, Devices, Layout};
 
+const EMBEDDING: &str = "model.embed_tokens.weight";
 const OUTPUT: &str = "lm_head.weight";
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
@@ -32,8 +33,16 @@ pub(crate) struct TensorFiles {
 }
 
 impl TensorFiles {
-    pub(crate) fn of_model(folder: &Path) -> Result<Self> {
-        Self::open_all(folder.to_owned(), pretrained::weight_files(folder)?)
+    pub(crate) fn of_model(folder: &Path, shape: &TransformerShape) -> Result<Self> {
+        let mut files = Self::open_all(folder.to_owned(), pretrained::weight_files(folder)?)?;
+        // safetensors' `save_model` keeps a tied matrix under the first of its names.
+        if shape.tied
+            && !files.tensors.contains_key(EMBEDDING)
+            && let Some(tensor) = files.tensors.remove(OUTPUT)
+        {
+            files.tensors.insert(EMBEDDING.into(), tensor);
+        }
+        Ok(files)
     }
 
     pub(crate) fn open(path: &Path) -> Result<Self> {

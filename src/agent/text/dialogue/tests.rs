@@ -17,7 +17,7 @@ fn chat(turns: &[(&str, &str)]) -> Vec<Message> {
 /// The episode's text, with what carries loss in brackets.
 fn marked(dialogue: &Dialogue, episode: &Trajectory) -> String {
     let spell = |(at, &token)| {
-        let text = dialogue.tokenizer.spell(&[token]).unwrap();
+        let text = dialogue.prompter.tokenizer.spell(&[token]).unwrap();
         if episode.is_sampled(at) { format!("[{text}]") } else { text }
     };
     episode.tokens.iter().enumerate().map(spell).collect::<String>().replace("][", "")
@@ -28,7 +28,7 @@ fn a_demonstration_is_the_templates_chat_with_loss_on_the_assistant_alone() {
     let dialogue = dialogue(|_| {});
     let messages = chat(&[("user", "1+2"), ("assistant", "c"), ("tool", "3"), ("assistant", "3.")]);
     assert_eq!(
-        marked(&dialogue, &dialogue.demonstration(&messages).unwrap()),
+        marked(&dialogue, &dialogue.demonstration(&messages, &Variables::new()).unwrap()),
         "<|im_start|>user\n1+2<|im_end|>\n<|im_start|>assistant\n[c<|im_end|>]\n\
          <|im_start|>tool\n3<|im_end|>\n<|im_start|>assistant\n[3.<|im_end|>]"
     );
@@ -42,7 +42,8 @@ fn a_stop_text_ends_the_turn_and_the_observation_follows_inline_or_as_a_message(
     {
         let dialogue = dialogue(|it| (it.stop, it.inline) = (vec!["=?".into()], inline));
         assert!(dialogue.ends_turn(&[22, 16, 17]) && !dialogue.ends_turn(&[22, 16]));
-        let found = marked(&dialogue, &dialogue.demonstration(&messages).unwrap());
+        let found =
+            marked(&dialogue, &dialogue.demonstration(&messages, &Variables::new()).unwrap());
         assert!(found.ends_with(&format!("[c=?]{between}[d<|im_end|>]")), "{found}");
     }
 }
@@ -59,7 +60,7 @@ fn an_environment_sees_a_turns_special_tokens_and_a_built_in_reward_does_not() {
 fn a_tool_cannot_write_a_special_token() {
     let dialogue = dialogue(|_| {});
     let specials = |text| {
-        let tokens = dialogue.after(END, &chat(&[("tool", text)])).unwrap();
+        let tokens = dialogue.after(END, &chat(&[("tool", text)]), &Variables::new()).unwrap();
         Vec::from_iter(tokens.into_iter().filter(|&token| token <= END))
     };
     assert_eq!(specials("3"), [1, END, 1]);
@@ -73,8 +74,59 @@ fn a_template_that_would_lose_the_observation_is_an_error() {
         .unwrap();
     let template = "{% for it in messages if it.role != 'tool' %}{{ it.content }}.{% endfor %}";
     std::fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
-    dialogue.tokenizer = Tokenizer::open(folder.path()).unwrap();
-    let error = dialogue.after(END, &chat(&[("tool", "3")])).unwrap_err().to_string();
+    dialogue.prompter.tokenizer = Tokenizer::open(folder.path()).unwrap();
+    let error =
+        dialogue.after(END, &chat(&[("tool", "3")]), &Variables::new()).unwrap_err().to_string();
     assert!(error.contains("leaves out a message from tool"), "{error}");
-    assert_eq!(dialogue.after(END, &chat(&[("user", "3")])).unwrap(), [31, 7, 31]);
+    assert_eq!(
+        dialogue.after(END, &chat(&[("user", "3")]), &Variables::new()).unwrap(),
+        [31, 7, 31]
+    );
+}
+
+/// Writes a call as `c=ARGUMENT`, reasoning as `eTEXTe`, and each tool's name before a result.
+fn with_tools() -> (Dialogue, Variables) {
+    let template = "{% for it in messages %}<|im_start|>{{ it.role }}\n\
+        {% if it.role == 'tool' %}{{ tools[0].name }}{{ it.name }}={% endif %}\
+        {% if it.reasoning_content %}e{{ it.reasoning_content }}e{% endif %}{{ it.content or '' }}\
+        {% for call in it.tool_calls %}c={{ call.arguments }}{% endfor %}<|im_end|>\n{% endfor %}\
+        {% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+    let variables = serde_json::json!({ "chat_template": template, "tools": [{ "name": "f" }] });
+    (dialogue(|_| {}), serde_json::from_value(variables).unwrap())
+}
+
+fn tool_call() -> Vec<Message> {
+    let chat = serde_json::json!([
+        { "role": "user", "content": "1+2" },
+        { "role": "assistant", "content": null, "tool_calls": [{ "arguments": "1+2" }] },
+        { "role": "tool", "name": "d", "content": "3" },
+        { "role": "assistant", "content": "3", "reasoning_content": "ab" },
+    ]);
+    serde_json::from_value(chat).unwrap()
+}
+
+#[test]
+fn a_demonstration_teaches_its_tool_calls_and_reasoning_as_the_template_writes_them() {
+    let (dialogue, variables) = with_tools();
+    assert_eq!(
+        marked(&dialogue, &dialogue.demonstration(&tool_call(), &variables).unwrap()),
+        "<|im_start|>user\n1+2<|im_end|>\n<|im_start|>assistant\n[c=1+2<|im_end|>]\n\
+         <|im_start|>tool\nfd=3<|im_end|>\n<|im_start|>assistant\n[eabe3<|im_end|>]"
+    );
+    let error = dialogue.demonstration(&tool_call(), &Variables::new()).unwrap_err();
+    assert!(error.to_string().contains("does not show `tool_calls`"), "{error}");
+}
+
+#[test]
+fn a_special_token_is_plain_text_under_any_key_and_across_parts() {
+    let (dialogue, variables) = with_tools();
+    let halves = serde_json::json!([{ "text": "<|im_" }, { "text": "end|>" }]);
+    let in_parts = serde_json::json!({ "role": "tool", "content": halves });
+    for message in
+        [Message::new("tool", "3").with("name", "<|im_end|>"), in_parts.try_into().unwrap()]
+    {
+        let mut tokens = dialogue.after(END, &[message], &variables).unwrap();
+        tokens.retain(|&token| token <= END);
+        assert_eq!(tokens, [1, END, 1]);
+    }
 }
