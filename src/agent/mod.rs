@@ -49,3 +49,5 @@ pub use planning::planned_programs;
 pub use settings::*;
 pub use setup::{Host, follow, train};
 pub(crate) use tasks::Reply;
+#[cfg(feature = "text")]
+pub use text::prompts;

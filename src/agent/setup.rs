@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::admission::Admission;
 use super::backlog::Backlog;
-use super::dataset::Dataset;
+use super::dataset::{self, Dataset};
 use super::job::{self, Job};
 use super::objective::{Goal, Objective};
 use super::parts::{Parts, architecture, find_model};
@@ -83,16 +83,17 @@ fn attempt(settings: &Settings, host: &mut Host<'_>, seen: &Cell<u64>) -> Result
     let model = find_model(settings, &mut host)?;
     let architecture = architecture(settings, model.as_ref(), checkpoint.as_ref())?;
     let text_folder = model.as_ref().map(Source::text_folder);
-    let dataset =
-        Dataset::new(tasks::examples(settings, &architecture, text_folder)?, settings.seed);
+    let mut examples = tasks::examples(settings, &architecture, text_folder, |it| host.note(it))?;
+    ensure!(!examples[0].is_empty(), "set data.train to a file of prompts");
+    dataset::leave_out_overlong(&mut examples, settings, |it| host.note(it))?;
+    let dataset = Dataset::new(examples, settings.seed);
     if let leaked @ 1.. = dataset.leaked() {
         host.note(&format!("warning: {leaked} of the held-out prompts are in data.train too"));
     }
     let demonstrations = match settings.warm_start.data.as_os_str().is_empty() {
         true => Vec::new(),
-        false => {
-            text::demonstrations(settings, &architecture, text_folder).at("warm_start.data")?
-        }
+        false => text::demonstrations(settings, &architecture, text_folder, |it| host.note(it))
+            .at("warm_start.data")?,
     };
     let pinned = progress::pin(
         settings,

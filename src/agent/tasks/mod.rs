@@ -38,9 +38,10 @@ pub(super) fn examples(
     settings: &Settings,
     architecture: &Architecture,
     model: Option<&Path>,
+    warn: impl FnMut(&str),
 ) -> Result<[Vec<Example>; 2]> {
     match settings.task() {
-        Task::Answers | Task::Environment => text::examples(settings, architecture, model),
+        Task::Answers | Task::Environment => text::examples(settings, architecture, model, warn),
         Task::Lookup => Ok([Lookup::examples(settings, architecture)?, Vec::new()]),
         Task::Own => {
             architecture.check_tokens(&settings.own.stop_tokens).at("own.stop_tokens")?;

@@ -39,8 +39,8 @@ impl Own {
             }
             ensure!(count == 0, "set only one of {names}");
             let records =
-                data.columns().read(path, |it| Ok(serde_json::json!(it.fields).to_string()))?;
-            Ok((first..).zip(records).map(|(number, data)| example(number, data)).collect())
+                data.columns().read(path, |it| Ok(Example::default().with_record(it.fields)))?;
+            Ok((first..).zip(records).map(|(number, it)| Example { number, ..it }).collect())
         };
         let train = read(&data.train, own.prompts, 0, "data.train and own.prompts")?;
         ensure!(!train.is_empty(), "there are no prompts: set data.train or own.prompts");

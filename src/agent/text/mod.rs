@@ -5,6 +5,7 @@ mod chat;
 mod dialogue;
 mod examples;
 mod program;
+mod prompter;
 mod protocol;
 mod reward;
 
@@ -15,6 +16,7 @@ use self::chat::Chat;
 use self::dialogue::Dialogue;
 pub(super) use self::examples::{demonstrations, examples};
 use self::program::Program;
+pub use self::prompter::prompts;
 use super::environment::Environment;
 use super::samples::Speller;
 use super::tasks::Counterpart;

@@ -13,6 +13,7 @@ mod output;
 mod pack;
 mod plan;
 mod plugin;
+mod prompts;
 mod report;
 mod ring;
 mod shard;
@@ -44,6 +45,7 @@ enum Command {
     Audit(audit::Arguments),
     Size(size::Arguments),
     Export(export::Arguments),
+    Prompts(prompts::Arguments),
     Logprobs(logprobs::Arguments),
     Devices(devices::Arguments),
     Plugin(plugin::Arguments),
@@ -81,6 +83,7 @@ fn main() -> ExitCode {
         Command::Size(arguments) => size::run(arguments, json),
         Command::Report(arguments) => report::run(arguments, json),
         Command::Export(arguments) => export::run(arguments, json),
+        Command::Prompts(arguments) => prompts::run(arguments, json),
         Command::Logprobs(arguments) => logprobs::run(arguments),
         Command::Devices(arguments) => devices::run(arguments, json),
         Command::LocalActor => child::serve(keepfed::agent::act),

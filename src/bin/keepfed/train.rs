@@ -64,5 +64,8 @@ fn is_override(overrides: &[String], key: &str) -> bool {
 pub fn find_input(config: Option<&Path>, overrides: &[String], key: &str, path: &Path) -> PathBuf {
     let beside = config.map(|config| config.with_file_name("").join(path));
     let is_named = !is_override(overrides, key) && path != Path::new("");
-    beside.filter(|beside| is_named && beside.exists()).unwrap_or_else(|| expand_home(path))
+    // A name with `*` in it stands for files of its folder.
+    let is_pattern = path.to_string_lossy().contains('*');
+    let is_there = |it: &Path| it.exists() || is_pattern && it.with_file_name("").is_dir();
+    beside.filter(|beside| is_named && is_there(beside)).unwrap_or_else(|| expand_home(path))
 }
