@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Settings, Task};
 use crate::error::{At, Error, Result, ensure};
-use crate::model::pretrained::{Source, TEXT_FILES};
+use crate::model::pretrained::{Source, text_files};
 use crate::model::{Architecture, Lora};
 use crate::run::{JoinSettings, Offer, Role};
 
@@ -78,7 +78,8 @@ impl Job {
     pub(super) fn offer(&self, settings: &Settings, run: u64) -> Result<Offer> {
         let mut files = Vec::new();
         if let Some(folder) = &self.model {
-            files.extend(TEXT_FILES.map(|name| (format!("{TEXT}/{name}"), folder.join(name))));
+            let names = text_files(folder).into_iter();
+            files.extend(names.map(|name| (format!("{TEXT}/{name}"), folder.join(name))));
             files.push((format!("{TEXT}/config.json"), folder.join("config.json")));
         }
         if let Some((_, folder)) = &self.adapted {

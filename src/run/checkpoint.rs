@@ -16,6 +16,7 @@ use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
 use crate::host_kernels::{Crc32c, crc32c};
 use crate::model::Weights;
+use crate::model::pretrained::write_companion;
 use crate::model::step::State;
 use crate::model::tensor_file::{self, ADAPTER, MODEL, TensorFiles};
 use crate::shard::Parameter;
@@ -206,7 +207,7 @@ impl Saver {
         let extras = self.extras.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice()));
         for (name, bytes) in extras.chain(recipe.0.iter().map(|(name, bytes)| (*name, &bytes[..])))
         {
-            fs::write(draft.join(name), bytes)?;
+            write_companion(draft, name, bytes)?;
             manifest.crc32c.insert(name.to_owned(), crc32c(bytes));
         }
         fs::write(draft.join(MANIFEST), format!("{:#}\n", serde_json::json!(manifest)))?;
