@@ -66,7 +66,8 @@ impl Fault {
             Cause::NotASection => {
                 let section = name.split('.').fold(defaults, |section, key| &section[key]);
                 let keys = section.as_object().into_iter().flat_map(|section| section.keys());
-                let names: Vec<_> = keys.map(|key| join(&name, key)).collect();
+                let mut names: Vec<_> = keys.map(|key| join(&name, key)).collect();
+                names.sort();
                 format!("`{name}` is a section and cannot be {found}; set {}", names.join(", "))
             }
             Cause::Other(message) if name.is_empty() => message,

@@ -19,6 +19,8 @@ pub(super) struct Node {
     pub(super) name: String,
     /// The file and line, or the `--set`.
     pub(super) place: String,
+    /// Where it starts in that text. A chat template shows the keys of a tool in this order.
+    pub(super) offset: usize,
     pub(super) is_override: bool,
     /// The value in the user's own spelling.
     pub(super) written: String,
@@ -67,6 +69,7 @@ impl Node {
             node = Self {
                 name: parts[..depth].join("."),
                 place: place.clone(),
+                offset: 0,
                 is_override: true,
                 written: String::new(),
                 content: Content::Section([((*part).to_owned(), node)].into()),
@@ -86,7 +89,14 @@ impl Node {
             .or_else(|| text.parse().map(Content::Whole).ok())
             .or_else(|| text.parse().map(Content::Real).ok())
             .unwrap_or_else(|| Content::Text(text.to_owned()));
-        Self { name, place: place.to_owned(), is_override: true, written: text.to_owned(), content }
+        Self {
+            name,
+            place: place.to_owned(),
+            offset: 0,
+            is_override: true,
+            written: text.to_owned(),
+            content,
+        }
     }
 
     /// Lays `newer` over this: sections are joined, and anything else is replaced.
@@ -136,8 +146,15 @@ impl Source<'_> {
             }
         };
         let content = content.unwrap_or_else(|| Content::Text(written.clone()));
-        let place = (self.place_at)(value.span().start);
-        Node { name, place, is_override: self.is_override, written, content }
+        let offset = value.span().start;
+        Node {
+            name,
+            place: (self.place_at)(offset),
+            offset,
+            is_override: self.is_override,
+            written,
+            content,
+        }
     }
 }
 

@@ -141,13 +141,15 @@ impl IntoDeserializer<'_, Fault> for &Node {
 
 /// The settings of a section. A fault in a name or a value is laid on that setting.
 struct Entries<'a> {
-    rest: btree_map::Iter<'a, String, Node>,
+    rest: std::vec::IntoIter<(&'a String, &'a Node)>,
     current: Option<&'a Node>,
 }
 
 impl<'a> Entries<'a> {
-    fn new(rest: btree_map::Iter<'a, String, Node>) -> Self {
-        Self { rest, current: None }
+    fn new(entries: btree_map::Iter<'a, String, Node>) -> Self {
+        let mut as_written = Vec::from_iter(entries);
+        as_written.sort_by_key(|(_, node)| node.offset);
+        Self { rest: as_written.into_iter(), current: None }
     }
 }
 
