@@ -1,5 +1,6 @@
 use std::path::{Path, PathBuf};
 use std::process::{self, Command};
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use keepfed::files::read_text;
@@ -11,6 +12,7 @@ use crate::{Scratch, assert_fails};
 const NAME: &str = "owner/tiny";
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 const ASKED: &str = "MODEL_TO_LOCATE";
+const ONLY_TOKENIZER: &str = "ONLY_THE_TOKENIZER";
 const WEIGHTS: &str = "model.safetensors";
 
 /// A file's name, its content, and what `git hash-object` or `sha256sum` says of that.
@@ -30,7 +32,10 @@ fn locate(home: &Scratch, name: &str, variables: &[(&str, &str)]) -> Result<Path
             "llama" => Ok(()),
             other => Err(keepfed::Error::invalid(format!("{other} is not supported"))),
         };
-        let result = pretrained::locate(&name, check, |_| {});
+        let result = match env::var_os(ONLY_TOKENIZER) {
+            Some(_) => pretrained::locate_tokenizer(&name, |_| {}),
+            None => pretrained::locate(&name, check, |_| {}),
+        };
         match &result {
             Ok(folder) => println!("\n{}", folder.display()),
             Err(error) => eprintln!("{error}"),
@@ -198,6 +203,13 @@ fn what_huggingface_hub_has_fetched_is_used_again() {
     for (name, content, _) in MODEL.iter().chain([&("tokenizer_config.json", "{}", "")]) {
         home.write(&format!("{snapshot}/{name}"), content);
     }
+    for name in ["special_tokens_map.json", "added_tokens.json", "generation_config.json"] {
+        home.write(&format!("{python}/.no_exist/{COMMIT}/{name}"), "");
+    }
+    // It may be a chat model whose template was never asked for.
+    let offline = locate(&home, NAME, &[("HF_HUB_OFFLINE", "1")]);
+    assert_fails(offline, &["lacks chat_template.jinja", &snapshot]);
+    home.write(&format!("{python}/.no_exist/{COMMIT}/chat_template.jinja"), "");
     assert_eq!(locate_at(&hub, &home).unwrap(), home.path().join(&snapshot));
     assert!(hub.requests().is_empty());
 
@@ -205,6 +217,72 @@ fn what_huggingface_hub_has_fetched_is_used_again() {
     home.write(&format!("{python}/blobs/{DIGITS_SHA256}"), DIGITS);
     assert_eq!(weights_in(&locate_at(&hub, &home).unwrap()), [DIGITS]);
     assert_eq!((hub.downloads("tokenizer.json").len(), hub.downloads(WEIGHTS).len()), (1, 0));
+}
+
+#[test]
+fn a_tokenizer_comes_without_weights_and_does_not_pass_for_the_model() {
+    const FILES: &[HubFile] = &[
+        CONFIG,
+        TOKENIZER,
+        ("added_tokens.json", TOKENIZER.1, TOKENIZER.2),
+        ("additional_chat_templates/tool_use.jinja", DIGITS, DIGITS_SHA256),
+        MODEL[2],
+    ];
+    let (hub, home) = (Server::start(|request| serve(FILES, request)), Scratch::new());
+    let tokenizer = || locate(&home, NAME, &[("HF_ENDPOINT", &hub.url), (ONLY_TOKENIZER, "1")]);
+    let folder = tokenizer().unwrap();
+    assert!(FILES[..4].iter().all(|it| read_text(folder.join(it.0)).unwrap() == it.1));
+    assert_eq!(tokenizer().unwrap(), folder);
+    assert_eq!((hub.downloads("/tokenizer.json").len(), hub.downloads(WEIGHTS).len()), (1, 0));
+
+    let model = locate_at(&hub, &home).unwrap();
+    assert_eq!(weights_in(&model), [DIGITS]);
+    assert_eq!(tokenizer().unwrap(), model);
+}
+
+#[test]
+fn a_busy_hub_is_given_the_pause_that_it_asks_for() {
+    // The usual pause before a second try is a quarter of this.
+    for (header, value) in [("retry-after", "1"), ("ratelimit", "\"resolvers\";r=0;t=1")] {
+        let mut first = None;
+        let hub = Server::start(move |request| {
+            match first.get_or_insert_with(Instant::now).elapsed() < Duration::from_secs(1) {
+                true => Reply::status(429).with(header, value),
+                false => serve(MODEL, request),
+            }
+        });
+        assert_eq!(weights_in(&locate_at(&hub, &Scratch::new()).unwrap()), [DIGITS]);
+        assert_eq!(hub.requests().iter().filter(|it| it.path.contains("/main/")).count(), 2);
+    }
+    for pause in ["86400", "Fri, 01 Jan 2100 00:00:00 GMT"] {
+        let hub = Server::start(move |_| Reply::status(429).with("retry-after", pause));
+        assert_fails(locate_at(&hub, &Scratch::new()), &["429", "asks for a pause of"]);
+        assert_eq!(hub.requests().len(), 1);
+    }
+}
+
+#[test]
+fn a_pull_request_is_fetched_with_the_token_in_the_named_file() {
+    let (hub, home) = (Server::start(|request| serve(MODEL, request)), Scratch::new());
+    let token = home.write("secret", "hf_right\n");
+    let variables = [("HF_ENDPOINT", &*hub.url), ("HF_TOKEN_PATH", token.to_str().unwrap())];
+    let folder = locate(&home, "owner/tiny@refs/pr/1", &variables).unwrap();
+    assert_eq!(weights_in(&folder), [DIGITS]);
+    let first = hub.requests().remove(0);
+    assert_eq!(first.path, "/owner/tiny/resolve/refs%2Fpr%2F1/config.json");
+    assert_eq!(first.headers["authorization"], "Bearer hf_right");
+    assert_ne!(locate_at(&hub, &home).unwrap(), folder);
+}
+
+#[test]
+fn a_runs_folder_is_its_newest_checkpoint() {
+    let home = Scratch::new();
+    home.write("run/checkpoints/.unfinished/config.json", "llama");
+    assert_fails(locate(&home, "~/run", &[]), &["no checkpoint yet"]);
+    for name in ["step-9", "step-10", "step-10-2", "step-11.damaged-1"] {
+        home.write(&format!("run/checkpoints/{name}/config.json"), "llama");
+    }
+    assert_eq!(locate(&home, "~/run", &[]).unwrap(), home.path().join("run/checkpoints/step-10-2"));
 }
 
 #[test]

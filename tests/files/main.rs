@@ -1,5 +1,11 @@
 //! Users' files, downloads, tokenizers and settings.
 
+#[cfg(feature = "cli")]
+mod chats;
+#[cfg(feature = "pjrt")]
+mod configs;
+#[cfg(feature = "cli")]
+mod data_sets;
 #[cfg(feature = "download")]
 mod hub;
 #[cfg(feature = "cli")]

@@ -1,4 +1,5 @@
 use keepfed::files::{Message, Prompt, read_prompts};
+use serde_json::json;
 
 use crate::{Scratch, assert_fails};
 
@@ -36,8 +37,8 @@ fn a_chat_is_taken_under_either_name() {
         .replace('\n', "");
     for fields in [r#""prompt""#, r#""prompt": null, "id": 7, "messages""#] {
         let prompts = read(&format!(r#"{{{fields}: {chat}, "answer": 5}}"#)).unwrap();
-        let expected = [Message::new("system", "Be brief."), Message::new("user", "2+3?")];
-        assert_eq!(prompts[0].messages, expected);
+        let said = prompts[0].messages.iter().map(|it| (&*it.role, &*it.content));
+        assert!(said.eq([("system", "Be brief."), ("user", "2+3?")]));
     }
 }
 
@@ -54,6 +55,37 @@ fn a_number_becomes_the_text_that_a_person_would_write() {
 }
 
 #[test]
+fn the_usual_names_serve_where_there_is_no_prompt_or_answer() {
+    for record in [
+        r#"{"question": "2+3?", "answer": 5, "solution": "Count."}"#,
+        r#"{"problem": "2+3?", "solution": "5"}"#,
+        r#"{"prompt": "2+3?", "question": "Why?", "target": 5, "solution": null}"#,
+        r#"{"prompt": "2+3?", "reward_model": {"ground_truth": "5"}, "solution": "Count."}"#,
+    ] {
+        let prompt = read(record).unwrap().remove(0);
+        assert_eq!((prompt.messages, &*prompt.answer), (vec![Message::new("user", "2+3?")], "5"));
+    }
+}
+
+#[test]
+fn several_answers_are_a_json_list_of_texts() {
+    let prompts = read(r#"{"prompt": "?", "answer": [4.0, " four", "n/a"]}"#).unwrap();
+    assert_eq!(prompts[0].answer, r#"["4","four","n/a"]"#);
+}
+
+#[test]
+fn a_message_keeps_its_other_keys_and_follows_changes_to_its_own() {
+    let written = json!({"role": "assistant", "content": null, "tool_calls": [{"id": "c"}]});
+    let mut message: Message = serde_json::from_value(written.clone()).unwrap();
+    assert_eq!((&*message.content, json!(message)), ("", written.clone()));
+    message.content = "7".into();
+    assert_eq!(
+        message,
+        Message::new("assistant", "7").with("tool_calls", written["tool_calls"].clone())
+    );
+}
+
+#[test]
 fn a_bad_record_is_named_by_its_line() {
     let deep = format!(r#"{{"prompt": {}"#, "[".repeat(100_000));
     for (record, cause) in [
@@ -61,13 +93,23 @@ fn a_bad_record_is_named_by_its_line() {
         (r#"{"prompt": "2+3?" "answer": 5}"#, "column 19"),
         ("prompt,answer", "found `prompt,answer`"),
         (&deep, "nests deeper"),
-        (
-            r#"{"question": "?", "answer": 5}"#,
-            "`messages` field; the record has `answer`, `question`",
-        ),
+        (r#"{"query": "?", "answer": 5}"#, "`messages` field; the record has `answer`, `query`"),
         (r#"{"prompt": "?", "Answer": 5}"#, "no `answer` field; the record has `Answer`, `prompt`"),
         (r#"{"prompt": "?", "answer": null}"#, "`answer` is null"),
-        (r#"{"prompt": "?", "answer": [5]}"#, "expected text or a number, and found a list"),
+        (r#"{"prompt": "?", "answer": [[5]]}"#, "item 1: expected text or a number"),
+        (r#"{"prompt": "?", "answer": []}"#, "it is an empty list"),
+        (r#"{"prompt": "?", "answer": NaN}"#, "JSON has no NaN"),
+        (r#"{"prompt": "?", "answer": "n/a"}"#, "`n/a` stands for a missing value"),
+        (r#"{"prompt": "?", "Answer": 5, "solution": "?"}"#, "no `answer` field"),
+        (r#"{"prompt": "?", "solution": "5", "target": 5}"#, "both `solution` and `target`"),
+        (r#"{"question": "?", "problem": "?", "answer": 5}"#, "both `question` and `problem`"),
+        (
+            r#"{"prompt": "?", "reward": {"truth": 5}}"#,
+            "`reward.truth`; name one in data.answer_column",
+        ),
+        (r#"{"prompt": "?", "tools": ["search"], "answer": 5}"#, "not a list of objects"),
+        (r#"{"prompt": "?", "chat_template_kwargs": [], "answer": 5}"#, "expected an object"),
+        (r#"{"prompt": [{"role": "user", "text": "?"}], "answer": 5}"#, "`content`: expected text"),
         (r#"{"prompt": "?", "answer": " "}"#, "`answer`: it is empty"),
         (r#"{"prompt": [], "answer": 5}"#, "`prompt`: it is empty"),
         (r#"{"prompt": ["?"], "answer": 5}"#, "message 1: it has no role"),
@@ -127,7 +169,10 @@ fn a_bad_row_is_named_by_its_line() {
         ("prompt;answer\n3/2;1,5\n", ["line 2", "decimal"]),
         ("prompt,Prompt,answer\n", ["line 1", "two columns"]),
         ("My sums\nprompt,answer\n", ["line 2", "first row must name"]),
-        ("question,answer\n1,1\n", ["line 2", "has `answer`, `question`"]),
+        ("query,answer\n1,1\n", ["line 2", "has `answer`, `query`"]),
+        ("prompt,answer\n1,1\n1/0,#DIV/0!\n", ["line 3", "`#DIV/0!` stands for a missing value"]),
+        ("prompt,answer\n1,1\n2,2\nTotal,3\n", ["line 4", "a spreadsheet's total"]),
+        ("prompt,answer\n1,NaN\n", ["line 2", "`NaN` stands for a missing value"]),
         ("messages,answer\n\"[{'role': 'user'}]\",1\n", ["line 2", "not JSON"]),
         ("prompt,answer\n\"2+5\", \"7\"\n", ["line 2", "a space stands before"]),
         ("prompt,answer\n", ["sums.csv", "no prompts"]),
