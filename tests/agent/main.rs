@@ -3,6 +3,7 @@
 
 mod bad_input;
 mod checkpoints;
+mod data;
 mod environments;
 mod exports;
 mod failures;
