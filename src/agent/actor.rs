@@ -173,7 +173,7 @@ impl Actor {
             while let Some(trajectory) = self.player.finished()? {
                 self.worker.send(&trajectory.encode())?;
             }
-            while let Some(order) = self.orders.pop_front_if(|it| self.player.has_room(it)) {
+            while let Some(order) = self.orders.pop_front_if(|it| self.player.has_room(it.size)) {
                 if self.is_own {
                     self.unprompted = Some(order);
                     return Ok(());

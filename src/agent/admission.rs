@@ -16,6 +16,10 @@ use super::trajectory::{Fault, Trajectory};
 use super::{Admit, Late, Settings};
 use crate::run::sizing::EpisodeTiming;
 
+/// Dynamic sampling drops at most this many batches' worth of groups for a step. Once nearly every
+/// prompt is solved, it would otherwise look for the rest without end.
+const MOST_REFILLS: usize = 4;
+
 /// A group that is fit to train on.
 #[derive(Debug)]
 pub(super) struct Scored {
@@ -43,6 +47,8 @@ pub(super) struct Admission {
     /// Of the groups that dynamic sampling has dropped since the last step. They still tell how
     /// well the model does.
     uniform: Rewards,
+    /// How many groups those are.
+    refills: usize,
     /// Of the groups that have left since the last step. Without the stale ones, the slow would be missing.
     timings: Vec<EpisodeTiming>,
     /// The groups that have been dropped since the last step, stale ones aside.
@@ -78,6 +84,7 @@ impl Admission {
             max_tokens: settings.max_tokens(),
             method: settings.loss.method(),
             uniform: Rewards::default(),
+            refills: 0,
             timings: Vec::new(),
             useless: 0,
             last_version: if stop.steps == 0 { u64::MAX } else { stop.steps },
@@ -176,11 +183,14 @@ impl Admission {
         let oldest = episodes.iter().filter_map(Trajectory::oldest_version).min();
         let is_uniform = episodes.windows(2).all(|pair| pair[0].reward == pair[1].reward);
         let least = self.method.least_episodes();
+        let may_refill =
+            self.method.dynamic_sampling && self.refills < MOST_REFILLS * self.groups_per_step;
         let reason = match oldest {
             _ if arrived < least => Reason::Lost,
             _ if longest > self.max_tokens => Reason::TooLong,
-            Some(_) if episodes.len() >= least && is_uniform && self.method.dynamic_sampling => {
+            Some(_) if episodes.len() >= least && is_uniform && may_refill => {
                 self.uniform.extend(&episodes);
+                self.refills += 1;
                 Reason::Uniform
             }
             Some(oldest) if episodes.len() >= least => {
@@ -235,6 +245,7 @@ impl Admission {
         let batch = (0..size).map(&mut take).collect();
         self.version += 1;
         self.running_steps += 1;
+        self.refills = 0;
         let stale = Vec::from_iter(self.ready.keys().copied().filter(|&it| self.is_stale(it)));
         for place in stale {
             let episodes = self.ready.remove(&place).expect("found above");

@@ -53,19 +53,17 @@ impl Dataset {
 
     /// Tells these training prompts from others.
     pub(super) fn fingerprint(&self) -> u32 {
-        fingerprint(self.train.iter().flat_map(|it| {
-            let data = (!it.data.is_empty()).then_some(it.data.as_bytes());
-            [as_bytes(&it.tokens), it.answer.as_bytes()].into_iter().chain(data)
-        }))
+        let checksums = self.train.iter().flat_map(|it| {
+            let data = (!it.data.is_empty()).then(|| crc32c(it.data.as_bytes()));
+            let prompt = [crc32c(as_bytes(&it.tokens)), crc32c(it.answer.as_bytes())];
+            prompt.into_iter().chain(it.record_crc32c.or(data))
+        });
+        crc32c(as_bytes(&checksums.collect::<Vec<_>>()))
     }
 
     /// The size of the largest order's example.
     pub(super) fn largest_bytes(&self) -> usize {
-        // At worst JSON spends 11 bytes on a token and 6 on a byte of text.
-        let bytes = |it: &Example| {
-            let messages: usize = it.messages.iter().map(|it| 16 + it.content.len()).sum();
-            11 * it.tokens.len() + 6 * (messages + it.answer.len() + it.data.len())
-        };
+        let bytes = |it: &Example| serde_json::to_vec(it).expect("text and numbers").len();
         self.train.iter().chain(&self.held_out).map(bytes).max().unwrap_or(0)
     }
 

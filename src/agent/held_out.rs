@@ -3,6 +3,15 @@
 use super::assembly::Group;
 use super::metrics::{HeldOutMetrics, Rewards};
 use super::trajectory::Finish;
+use crate::random::Random;
+
+/// Sets the seeds of evaluations apart from those of training.
+const STREAMS: u64 = 1 << 62;
+
+/// The seed of the group of this `number`, in every evaluation of a run with `seed`.
+pub(super) fn seed(seed: u64, number: u64) -> u64 {
+    Random::stream(seed, STREAMS + number).next_u64()
+}
 
 pub(super) struct Evaluation {
     /// The version that was published when it began.

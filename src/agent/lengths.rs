@@ -11,6 +11,7 @@ const BARE_REPLY_TOKENS: usize = 64;
 const MOST_PROMPT_TOKENS: usize = 2048;
 /// For tasks in which prompts and observations are not known beforehand.
 const UNKNOWN_TOKENS: usize = 384;
+const MOST_TOKENS: usize = 1 << 24;
 const BUCKET_STEP: usize = 64;
 const LEAST_BUCKET: usize = 128;
 
@@ -26,8 +27,9 @@ pub(super) struct Lengths {
 }
 
 impl Lengths {
-    /// For a model of so many `positions`.
-    pub(super) fn new(settings: &Settings, positions: usize) -> Result<Self> {
+    /// For a model of so many `positions`, if it says.
+    pub(super) fn new(settings: &Settings, positions: Option<usize>) -> Result<Self> {
+        let positions = positions.unwrap_or(MOST_TOKENS);
         let asked_reply = Some(settings.sampling.max_new_tokens).filter(|&it| it > 0);
         let asked_episode = Some(settings.sampling.max_tokens).filter(|&it| it > 0);
         let largest_bucket = settings.batch.buckets.iter().copied().max();
@@ -99,7 +101,7 @@ mod tests {
             (settings(0, 0, &[128]), 8192, 127, settings(512, 128, &[128])),
             (settings(28, 0, &[64, 4096]), 8192, 4068, settings(28, 4096, &[64, 4096])),
         ] {
-            let lengths = Lengths::new(&given, positions).unwrap();
+            let lengths = Lengths::new(&given, Some(positions)).unwrap();
             assert_eq!(lengths.prompt, longest_prompt, "{:?}", expected.batch);
             lengths.settle(&mut given, 100, 0);
             assert_eq!(given, expected);
@@ -113,7 +115,7 @@ mod tests {
             (settings(4096, 0, &[]), "2048 positions"),
             (settings(0, 4096, &[]), "2048 positions"),
         ] {
-            let error = Lengths::new(&given, 2048).unwrap_err().to_string();
+            let error = Lengths::new(&given, Some(2048)).unwrap_err().to_string();
             assert!(error.contains(words), "{error}");
         }
     }

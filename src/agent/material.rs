@@ -6,8 +6,11 @@ use super::lengths::Lengths;
 use super::order::Example;
 use super::trajectory::Trajectory;
 use super::{Settings, tasks, text};
-use crate::error::{At, Result};
+use crate::error::{At, Result, ensure};
 use crate::model::Architecture;
+
+/// A warning names this many of the prompts that are left out.
+const SHOWN: usize = 3;
 
 pub(super) struct Material {
     /// With a value for each length and count of steps that the user left open.
@@ -23,15 +26,20 @@ impl Material {
         given: &Settings,
         architecture: &Architecture,
         model: Option<&Path>,
+        mut warn: impl FnMut(&str),
     ) -> Result<Self> {
-        let lengths = Lengths::new(given, usize::MAX >> 16)?;
+        let lengths = Lengths::new(given, architecture.max_positions())?;
         let mut widest = given.clone();
-        widest.sampling.max_tokens = lengths.prompt + 1;
-        let examples = tasks::examples(&widest, architecture, model)?;
         widest.sampling.max_tokens = lengths.ceiling;
+        let mut examples = tasks::examples(&widest, architecture, model, &mut warn)?;
+        for examples in &mut examples {
+            leave_out_overlong(examples, &lengths, &mut warn)?;
+        }
         let demonstrations = match given.warm_start.data.as_os_str().is_empty() {
             true => Vec::new(),
-            false => text::demonstrations(&widest, architecture, model).at("warm_start.data")?,
+            false => {
+                text::demonstrations(&widest, architecture, model, warn).at("warm_start.data")?
+            }
         };
 
         let prompt = examples.iter().flatten().map(|it| it.tokens.len()).max();
@@ -39,7 +47,31 @@ impl Material {
         let mut settings = given.clone();
         lengths.settle(&mut settings, prompt.unwrap_or(0), demonstration.unwrap_or(0));
         settings.settle_steps(examples[0].len(), examples[1].len())?;
-        settings.check()?;
         Ok(Self { settings, examples, demonstrations })
     }
+}
+
+fn leave_out_overlong(
+    examples: &mut Vec<Example>,
+    lengths: &Lengths,
+    warn: impl FnOnce(&str),
+) -> Result<()> {
+    let all = examples.len();
+    let most = lengths.prompt;
+    let overlong = Vec::from_iter(examples.extract_if(.., |it| it.tokens.len() > most));
+    if overlong.is_empty() {
+        return Ok(());
+    }
+    let described =
+        |it: &Example| format!("{}: the prompt has {} tokens", it.place, it.tokens.len());
+    let mut first = Vec::from_iter(overlong.iter().take(SHOWN).map(described));
+    first.extend((overlong.len() > SHOWN).then(|| "...".to_owned()));
+    let cause = format!(
+        "more than {most} tokens, which leaves the reply too little room ({}); raise batch.buckets \
+         and sampling.max_tokens, as far as the model's positions allow",
+        first.join("; ")
+    );
+    ensure!(!examples.is_empty(), "every prompt has {cause}");
+    warn(&format!("warning: left out {} of the {all} prompts, for having {cause}", overlong.len()));
+    Ok(())
 }

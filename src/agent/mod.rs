@@ -13,6 +13,8 @@ mod collapse;
 mod dataset;
 #[cfg(feature = "text")]
 pub mod environment;
+#[cfg(feature = "text")]
+mod eval;
 mod held_out;
 mod job;
 mod ledger;
@@ -49,11 +51,14 @@ pub(crate) use actor::{Actor, Request};
 #[doc(hidden)]
 pub use bench::StepBench;
 pub use collapse::{Collapse, Level};
+#[cfg(feature = "text")]
+pub use eval::{Attempt, PromptScore, Score, evaluate};
 pub use job::role;
 pub use metrics::{Event, HeldOutMetrics, StepMetrics, Summary, WarmStartMetrics};
 pub use planning::planned_programs;
+pub use samples::ending;
 pub use settings::*;
 pub use setup::{Host, follow, train};
 pub(crate) use tasks::Reply;
 #[cfg(feature = "text")]
-pub use text::Verdict;
+pub use text::{Conversation, Utterance, Verdict, prompts};

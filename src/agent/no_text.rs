@@ -4,7 +4,6 @@ use std::path::Path;
 
 use super::Settings;
 use super::order::Example;
-use super::samples::Speller;
 use super::tasks::Counterpart;
 use super::trajectory::Trajectory;
 use crate::error::{Error, ErrorKind, Result};
@@ -27,6 +26,7 @@ pub(super) fn examples(
     _: &Settings,
     _: &Architecture,
     _: Option<&Path>,
+    _: impl FnMut(&str),
 ) -> Result<[Vec<Example>; 2]> {
     refuse()
 }
@@ -35,10 +35,23 @@ pub(super) fn demonstrations(
     _: &Settings,
     _: &Architecture,
     _: Option<&Path>,
+    _: impl FnMut(&str),
 ) -> Result<Vec<Trajectory>> {
     refuse()
 }
 
-pub(super) fn speller(_: &Path) -> Option<Speller> {
-    None
+pub(super) enum Dialogue {}
+
+impl Dialogue {
+    pub(super) fn open(_: &Settings, _: &Architecture, _: Option<&Path>) -> Result<Self> {
+        refuse()
+    }
+
+    pub(super) fn spell(&self, _: &[u32]) -> Result<String> {
+        match *self {}
+    }
+
+    pub(super) fn verdict(&self, _: &Example, _: &Trajectory) -> Option<String> {
+        match *self {}
+    }
 }

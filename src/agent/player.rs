@@ -74,8 +74,8 @@ impl Player {
         })
     }
 
-    pub(super) fn has_room(&self, order: &Order) -> bool {
-        order.size <= self.free.len() && self.counterpart.is_ready()
+    pub(super) fn has_room(&self, episodes: usize) -> bool {
+        episodes <= self.free.len() && self.counterpart.is_ready()
     }
 
     /// Whether any episode waits for the model.

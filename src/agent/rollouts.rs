@@ -9,7 +9,7 @@ use super::ailing::Ailing;
 use super::assembly::{Assembly, Group, Purpose};
 use super::backlog::Backlog;
 use super::dataset::Dataset;
-use super::held_out::Evaluation;
+use super::held_out::{self, Evaluation};
 use super::ledger::Reason;
 use super::order::{Example, Order};
 use super::retries::{Blame, Retries};
@@ -20,8 +20,6 @@ use crate::model::Architecture;
 use crate::random::Random;
 use crate::run::Supervisor;
 
-/// Sets the seeds of evaluations apart from those of training.
-const HELD_OUT_STREAMS: u64 = 1 << 62;
 /// After so many lost groups in a row, the user hears of an actor.
 const AILING_NOTED_AT: u32 = 3;
 /// A learner that has not looked for episodes in this long was paused, and its actors perhaps too.
@@ -160,23 +158,22 @@ impl<'a> Rollouts<'a> {
         let capacity = 2 * self.settings.actors.sampler.slots;
         while let Some((actor, published)) = self.next_actor(published) {
             let next_prompt = published.and_then(|published| self.admission.next_prompt(published));
-            let (purpose, example, size, stream) =
+            let (purpose, example, size, seed) =
                 match (next_prompt, self.evaluation.as_ref().and_then(Evaluation::next_group)) {
                     (_, Some((prompt, size, number))) => (
                         Purpose::HeldOut(prompt, number),
                         &self.dataset.held_out[prompt],
                         size,
-                        HELD_OUT_STREAMS + number,
+                        held_out::seed(self.settings.seed, number),
                     ),
                     (Some(prompt), None) => (
                         Purpose::Train(prompt),
                         self.dataset.example(prompt),
                         self.settings.batch.group_size,
-                        prompt,
+                        Random::stream(self.settings.seed, prompt).next_u64(),
                     ),
                     (None, None) => break,
                 };
-            let seed = Random::stream(self.settings.seed, stream).next_u64();
             let (group, is_held_out) =
                 (self.assembly.next_group(), matches!(purpose, Purpose::HeldOut(..)));
             let order = Order { group, size, seed, is_held_out, example, received: Instant::now() };

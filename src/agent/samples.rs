@@ -6,17 +6,18 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::assembly::Purpose;
+use super::order::Example;
+use super::text::Dialogue;
 use super::trajectory::{Failure, Finish, Trajectory};
 use crate::error::Result;
 use crate::run::{RunFolder, Sample};
 
 const EPISODES: &str = "episodes.jsonl";
-
-/// The text of tokens.
-pub(super) type Speller = Box<dyn Fn(&[u32]) -> Option<String>>;
+/// A warning shows this much of a reply's end.
+const SHOWN_CHARACTERS: usize = 300;
 
 pub(super) struct Samples {
-    speller: Option<Speller>,
+    dialogue: Option<Dialogue>,
     /// When the first was written, and the last.
     written: Option<(Instant, Instant)>,
 }
@@ -40,8 +41,8 @@ struct Line<'a> {
 }
 
 impl Samples {
-    pub(super) fn new(speller: Option<Speller>) -> Self {
-        Self { speller, written: None }
+    pub(super) fn new(dialogue: Option<Dialogue>) -> Self {
+        Self { dialogue, written: None }
     }
 
     /// Writes from the `episodes` of `step`, if it is time. The pauses grow with the run's age.
@@ -95,13 +96,28 @@ impl Samples {
         folder.add_line(EPISODES, &line)
     }
 
+    /// The model's last turn in `episode`, the answer to its prompt, and the verdict.
+    pub(super) fn judgement(&self, example: &Example, episode: &Trajectory) -> String {
+        let reply = self.spell(episode.last_turn().1);
+        let mut lines = format!("\n  reply:   {}", ending(&reply, SHOWN_CHARACTERS));
+        if !example.answer.is_empty() {
+            lines += &format!("\n  answer:  {}", ending(&example.answer, SHOWN_CHARACTERS));
+        }
+        lines += &format!("\n  verdict: reward {}", episode.reward.unwrap_or(f32::NAN));
+        match self.dialogue.as_ref().and_then(|it| it.verdict(example, episode)) {
+            Some(verdict) => format!("{lines}, since {verdict}"),
+            None => lines,
+        }
+    }
+
     /// What the model was given and what it wrote, in turns.
-    pub(super) fn parts(&self, episode: &Trajectory) -> Vec<String> {
-        let text = |tokens: &[u32]| {
-            let text = self.speller.as_ref().and_then(|spell| spell(tokens));
-            text.unwrap_or_else(|| tokens.iter().map(|token| format!("{token} ")).collect())
-        };
-        episode.parts().into_iter().map(text).collect()
+    fn parts(&self, episode: &Trajectory) -> Vec<String> {
+        episode.parts().into_iter().map(|tokens| self.spell(tokens)).collect()
+    }
+
+    fn spell(&self, tokens: &[u32]) -> String {
+        let text = self.dialogue.as_ref().and_then(|it| it.spell(tokens).ok());
+        text.unwrap_or_else(|| tokens.iter().map(|token| format!("{token} ")).collect())
     }
 
     fn sample(&self, step: u64, episode: &Trajectory) -> Sample {
@@ -112,5 +128,13 @@ impl Samples {
             rewards: episode.notes.rewards.clone(),
             parts: self.parts(episode),
         }
+    }
+}
+
+/// The last `characters` of `text`, quoted on one line.
+pub fn ending(text: &str, characters: usize) -> String {
+    match text.char_indices().rev().nth(characters) {
+        Some((at, last_hidden)) => format!("...{:?}", &text[at + last_hidden.len_utf8()..]),
+        None => format!("{text:?}"),
     }
 }

@@ -86,8 +86,10 @@ fn attempt(settings: &Settings, host: &mut Host<'_>, seen: &Cell<u64>) -> Result
     let architecture = architecture(settings, model.as_ref(), checkpoint.as_ref())?;
     let text_folder = model.as_ref().map(Source::text_folder);
     let Material { settings, examples, demonstrations } =
-        Material::read(settings, &architecture, text_folder)?;
+        Material::read(settings, &architecture, text_folder, |text| host.note(text))?;
     let settings = &settings;
+    settings.check()?;
+    ensure!(!examples[0].is_empty(), "set data.train to a file of prompts");
     let dataset = Dataset::new(examples, settings.seed);
     if let leaked @ 1.. = dataset.leaked() {
         host.note(&format!("warning: {leaked} of the held-out prompts are in data.train too"));
@@ -115,7 +117,7 @@ fn attempt(settings: &Settings, host: &mut Host<'_>, seen: &Cell<u64>) -> Result
         .is_on()
         .then(|| job.offer(settings, RunFolder::id(folder.as_ref())?))
         .transpose()?;
-    let samples = Samples::new(text_folder.filter(|_| settings.saves()).and_then(text::speller));
+    let samples = Samples::new(text::Dialogue::open(settings, &architecture, text_folder).ok());
 
     let pod = Pod::lead(
         (&settings.pod, &settings.remote, &settings.run_dir),
@@ -197,9 +199,8 @@ fn follower_settings(
     model: Option<&Source>,
 ) -> Result<Settings> {
     match settings.batch.buckets.is_empty() {
-        true => {
-            Ok(Material::read(settings, architecture, model.map(Source::text_folder))?.settings)
-        }
+        true => Ok(Material::read(settings, architecture, model.map(Source::text_folder), |_| {})?
+            .settings),
         false => Ok(settings.clone()),
     }
 }

@@ -19,8 +19,6 @@ use crate::run::sizing::{EPISODES_IN_A_LINE, EpisodeTiming, Line, StepTiming};
 use crate::run::{Busy, DOZE, Learner, Recipe, RecipeFiles, RunFolder, Step, Training};
 
 const WEIGHTS_SEEN_BY: u64 = 3;
-/// A warning shows this much of a reply's end.
-const SHOWN_CHARACTERS: usize = 300;
 
 pub(super) struct Trainer<'a> {
     settings: &'a Settings,
@@ -147,16 +145,7 @@ impl<'a> Trainer<'a> {
             let limit = "sampling.max_new_tokens or another limit";
             text += &format!(" {cut_short} of {episodes} were cut off by {limit}.");
         }
-        let reply = self.samples.parts(episode).into_iter().skip(1).step_by(2).next_back();
-        let reply = Vec::from_iter(reply.unwrap_or_default().chars());
-        let start = reply.len().saturating_sub(SHOWN_CHARACTERS);
-        let ellipsis = if start > 0 { "..." } else { "" };
-        text += &format!("\n  reply:   {ellipsis}{:?}", String::from_iter(&reply[start..]));
-        let example = self.rollouts.example(Purpose::Train(*prompt));
-        if !example.answer.is_empty() {
-            text += &format!("\n  answer:  {:?}", example.answer);
-        }
-        text + &format!("\n  verdict: reward {}", episode.reward.unwrap_or(f32::NAN))
+        text + &self.samples.judgement(self.rollouts.example(Purpose::Train(*prompt)), episode)
     }
 
     /// Evaluates the published version `step` while nothing trains, unless that has been done.

@@ -126,6 +126,13 @@ impl Trajectory {
         runs.map(|run| &self.tokens[run[0]..run[0] + run.len()]).collect()
     }
 
+    /// The tokens before the model's last turn, and those of that turn.
+    pub(super) fn last_turn(&self) -> (&[u32], &[u32]) {
+        let end = self.sampled_end();
+        let start = (0..end).rfind(|&at| !self.is_sampled(at)).map_or(0, |given| given + 1);
+        self.tokens[..end].split_at(start)
+    }
+
     pub(super) fn sampled_tokens(&self) -> usize {
         self.spans.iter().map(|span| span.length as usize).sum()
     }

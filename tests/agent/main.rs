@@ -3,6 +3,7 @@
 
 mod bad_input;
 mod checkpoints;
+mod data;
 mod environments;
 mod exports;
 mod failures;
@@ -24,11 +25,11 @@ use std::process::Command;
 use serde_json::Value;
 use support::{copy_folder, json_lines, keepfed};
 
-/// The tiny model must answer each prompt with one token.
+/// The tiny model must answer each prompt with one token, which `auto` would take for cut off.
 const CONFIG: &str = r#"
 model = "model"
 run_dir = "run"
-data = { train = "train.jsonl", held_out = "held_out.jsonl" }
+data = { train = "train.jsonl", held_out = "held_out.jsonl", reward = "last_number" }
 sampling.max_new_tokens = 1
 batch = { groups = 2, group_size = 16, buckets = [24] }
 optimizer.learning_rate = 0.01

@@ -208,6 +208,15 @@ fn dynamic_sampling_drops_groups_of_equal_reward_and_refills_the_batch() {
 }
 
 #[test]
+fn dynamic_sampling_goes_on_with_groups_of_equal_reward_when_there_are_no_others() {
+    let mut settings = settings(2, 0, Late::Drop);
+    settings.loss.preset = crate::agent::Preset::Dapo;
+    let mut admission = Admission::new(&settings, 30, 0, Ledger::default());
+    let trained = simulate(&mut admission, 0, |_| 1);
+    assert!(trained.iter().map(|it| it.0).eq([8, 9, 18, 19, 28, 29]));
+}
+
+#[test]
 fn with_a_value_head_one_episode_is_enough() {
     let mut settings = settings(1, 0, Late::Drop);
     settings.loss.preset = crate::agent::Preset::Ppo;

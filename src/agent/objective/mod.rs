@@ -139,8 +139,8 @@ impl Objective {
     /// The episodes that have a gradient.
     fn credit<'e>(&self, groups: &'e [Scored]) -> Vec<Credited<'e>> {
         let Settings { loss, sampling, .. } = &self.settings;
-        let length =
-            Some(loss.fixed_length).filter(|&it| it > 0).unwrap_or(sampling.max_new_tokens);
+        let longest_turn = sampling.max_new_tokens.min(self.settings.max_tokens());
+        let length = Some(loss.fixed_length).filter(|&it| it > 0).unwrap_or(longest_turn);
         let method = loss.method();
         let weigh = credit::weigher(method.average, length, groups);
         let mut credited = Vec::new();

@@ -55,7 +55,7 @@ fn play(tiny: &Tiny, environment: TwoTurns, max_tokens: usize, groups: u64) -> V
     let (mut orders, mut played) = (VecDeque::from_iter((0..groups).map(order)), Vec::new());
     for version in 0.. {
         played.extend(std::iter::from_fn(|| player.finished().unwrap()));
-        while let Some(order) = orders.pop_front_if(|order| player.has_room(order)) {
+        while let Some(order) = orders.pop_front_if(|order| player.has_room(order.size)) {
             player.start(order).unwrap();
         }
         if player.spare_time().is_none() {

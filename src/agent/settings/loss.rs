@@ -12,7 +12,7 @@ section! {
         advantage: Option<Advantage> = None,
         /// What counts equally.
         average: Option<Average> = None,
-        /// The divisor of [`Average::Fixed`]. Zero is `sampling.max_new_tokens`.
+        /// The divisor of [`Average::Fixed`]. Zero is the most tokens that a turn can have.
         fixed_length: usize = 0,
         /// What the policy's ratio is taken over.
         ratio: Option<Ratio> = None,

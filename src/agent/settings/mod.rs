@@ -1,14 +1,15 @@
 //! A run's settings. They mirror the TOML file.
 
+mod data;
 mod loss;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+pub use self::data::DataSettings;
 pub(super) use self::loss::Method;
 pub use self::loss::{Advantage, Average, Importance, LossSettings, Preset, Ratio};
 use crate::error::{At, Error, Result, ensure};
-use crate::files::Columns;
 use crate::model::{AdamW, Decay, Lora, Precision, SamplerSettings};
 use crate::pack::Buckets;
 use crate::run::{CheckpointSettings, PodSettings, RemoteSettings, check_ranges, choice, section};
@@ -91,26 +92,6 @@ section! {
         epochs: u64 = 0,
         /// The mean reward over the last 20 steps' episodes.
         reward: f64 = 0.0,
-    }
-}
-
-section! {
-    /// The files of prompts.
-    DataSettings {
-        /// The file to train on.
-        train: PathBuf = PathBuf::new(),
-        /// The file to evaluate on, if any.
-        held_out: PathBuf = PathBuf::new(),
-        /// The field or column with the prompt.
-        prompt_column: String = "prompt".into(),
-        /// The one with the answer.
-        answer_column: String = "answer".into(),
-        /// Variables for the model's chat template, such as `enable_thinking` or `tools`.
-        template: BTreeMap<String, serde_json::Value> = BTreeMap::new(),
-        /// A system message for the prompts that have none.
-        system: String = String::new(),
-        /// How a reply is compared with the answer.
-        reward: Reward = Reward::default(),
     }
 }
 
@@ -307,12 +288,6 @@ section! {
     }
 }
 
-impl DataSettings {
-    pub(super) fn columns(&self) -> Columns<'_> {
-        Columns { prompt: &self.prompt_column, answer: &self.answer_column }
-    }
-}
-
 impl EnvironmentSettings {
     fn check(&self) -> Result<()> {
         check_ranges(&[("environment.max_turns", self.max_turns, 1, 1 << 24)])?;
@@ -346,6 +321,22 @@ impl Settings {
             0 => self.batch.buckets.iter().copied().max().unwrap_or(0),
             tokens => tokens,
         }
+    }
+
+    /// Checks and applies what decides how a model is sampled outside a run, where it may be greedy.
+    #[cfg(feature = "text")]
+    pub(super) fn for_sampling(&self) -> Result<Self> {
+        let mut own = self.clone();
+        own.warm_start = WarmStartSettings::default();
+        own.optimizer = AdamW::default();
+        own.batch.buckets.clear();
+        let mut sampled = own.clone();
+        if sampled.sampling.temperature == 0.0 {
+            sampled.sampling.temperature = 1.0;
+        }
+        sampled.check()?;
+        own.actors.device.apply_environment().at("actors.device")?;
+        Ok(own)
     }
 
     /// The prompts that the run admits, out of so many in an epoch, if that has a limit.

@@ -21,7 +21,7 @@ impl Answers {
 
 impl Environment for Answers {
     fn reset(&mut self, episode: u64, Problem { messages, answer, .. }: Problem<'_>) {
-        let question = messages.iter().rfind(|it| it.role == "user").map_or("", |it| &it.content);
+        let question = super::question(messages);
         self.open.insert(episode, [question.into(), answer.into()]);
         self.replies.push_back((episode, Reply::new()));
     }

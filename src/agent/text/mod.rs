@@ -2,9 +2,11 @@
 
 mod answers;
 mod chat;
+mod conversation;
 mod dialogue;
 mod examples;
 mod program;
+mod prompter;
 mod protocol;
 mod reward;
 
@@ -12,17 +14,18 @@ use std::path::Path;
 
 use self::answers::Answers;
 use self::chat::Chat;
-use self::dialogue::Dialogue;
+pub use self::conversation::{Conversation, Utterance};
+pub(super) use self::dialogue::Dialogue;
 pub(super) use self::examples::{demonstrations, examples};
 use self::program::Program;
+pub use self::prompter::prompts;
 pub use self::reward::Verdict;
 use super::environment::Environment;
-use super::samples::Speller;
 use super::tasks::Counterpart;
 use super::{Settings, Task};
 use crate::error::{Result, ensure};
+use crate::files::Message;
 use crate::model::Architecture;
-use crate::model::pretrained::Tokenizer;
 
 /// The counterpart of a task in text. `model` is the folder with the tokenizer.
 pub(super) fn open(
@@ -42,7 +45,7 @@ pub(super) fn open(
     Ok(Box::new(Chat::new(environment, Dialogue::open(settings, architecture, model)?, settings)))
 }
 
-pub(super) fn speller(model: &Path) -> Option<Speller> {
-    let tokenizer = Tokenizer::open(model).ok()?;
-    Some(Box::new(move |tokens| tokenizer.spell(tokens).ok()))
+/// The user's last message.
+pub(super) fn question(messages: &[Message]) -> &str {
+    messages.iter().rfind(|it| it.role == "user").map_or("", |it| &it.content)
 }

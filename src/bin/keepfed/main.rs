@@ -2,9 +2,11 @@
 
 mod actor;
 mod audit;
+mod chat;
 mod child;
 mod demo;
 mod devices;
+mod eval;
 mod export;
 mod go;
 mod interrupt;
@@ -13,8 +15,10 @@ mod output;
 mod pack;
 mod plan;
 mod plugin;
+mod prompts;
 mod report;
 mod ring;
+mod sampling;
 mod score;
 mod shard;
 mod size;
@@ -45,7 +49,10 @@ enum Command {
     Audit(audit::Arguments),
     Size(size::Arguments),
     Export(export::Arguments),
+    Eval(eval::Arguments),
+    Chat(chat::Arguments),
     Score(score::Arguments),
+    Prompts(prompts::Arguments),
     Logprobs(logprobs::Arguments),
     Devices(devices::Arguments),
     Plugin(plugin::Arguments),
@@ -83,7 +90,10 @@ fn main() -> ExitCode {
         Command::Size(arguments) => size::run(arguments, json),
         Command::Report(arguments) => report::run(arguments, json),
         Command::Export(arguments) => export::run(arguments, json),
+        Command::Eval(arguments) => eval::run(arguments, json),
+        Command::Chat(arguments) => chat::run(arguments, json),
         Command::Score(arguments) => score::run(arguments, json),
+        Command::Prompts(arguments) => prompts::run(arguments, json),
         Command::Logprobs(arguments) => logprobs::run(arguments),
         Command::Devices(arguments) => devices::run(arguments, json),
         Command::LocalActor => child::serve(keepfed::agent::act),

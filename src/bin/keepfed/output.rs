@@ -7,7 +7,13 @@ use keepfed::{Error, Result};
 
 /// Prints one line of the result.
 pub fn line(text: impl Display) -> Result<()> {
-    match writeln!(io::stdout(), "{text}") {
+    piece(&format!("{text}\n"))
+}
+
+/// Prints part of a line at once.
+pub fn piece(text: &str) -> Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         // The reader has seen enough, as with `| head`. Shells report that as 141.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
             signal_hook::low_level::exit(141)
@@ -49,4 +55,9 @@ pub fn followed(steps: u64, as_json: bool) -> Result<()> {
     } else {
         line(format_args!("followed to step {steps}"))
     }
+}
+
+/// Asks the user to type.
+pub fn invitation(text: &str) {
+    let _ = write!(io::stderr(), "{text}");
 }

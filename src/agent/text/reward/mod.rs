@@ -31,6 +31,7 @@ use self::plain::plain;
 use self::quantity::Quantity;
 use self::reading::{Found, Miss, Reading};
 use self::thinking::spoken;
+pub(super) use self::thinking::{is_tag, opened_by};
 use self::tokens::{spelling, tokens};
 use crate::agent::Reward;
 use crate::error::{Result, ensure};

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::Verdict;
 use crate::agent::Reward;
+use crate::agent::text::question;
 use crate::error::{Error, Result};
 use crate::files::{Columns, JsonRecord};
 
@@ -22,7 +23,7 @@ impl Reward {
         self.check_answer(&answer)?;
 
         let messages = if prompt.is_some() { columns.chat(record)? } else { Vec::new() };
-        let question = messages.iter().rfind(|it| it.role == "user").map_or("", |it| &it.content);
+        let question = question(&messages);
         let reply = match record.fields.get("reply") {
             Some(Value::String(text)) => text.clone(),
             // A table's export turns the reply "5" into a number.

@@ -7,10 +7,19 @@ const TAGS: [(&str, &str); 4] = [
     ("[THINK]", "[/THINK]"),
 ];
 
+pub(in crate::agent::text) fn is_tag(text: &str) -> bool {
+    TAGS.iter().any(|&(open, close)| text == open || text == close)
+}
+
+/// The opening tag that `prompt` ends with, if it does.
+pub(in crate::agent::text) fn opened_by(prompt: &str) -> Option<&'static str> {
+    TAGS.iter().map(|&(open, _)| open).find(|open| prompt.trim_end().ends_with(open))
+}
+
 /// What `reply` says aloud. A block that never closes runs to the end, and one that never opens
 /// was opened by the prompt.
 pub(super) fn spoken(question: &str, reply: &str) -> String {
-    let mut is_thinking = TAGS.iter().any(|(open, _)| question.trim_end().ends_with(open));
+    let mut is_thinking = opened_by(question).is_some();
     let mut said = String::new();
     let mut rest = reply;
     while let Some(letter) = rest.chars().next() {

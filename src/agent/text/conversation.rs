@@ -1,0 +1,131 @@
+//! A chat with a model, in this process.
+
+use super::dialogue::Dialogue;
+use super::prompter::Variables;
+use crate::agent::{Event, Settings, planning};
+use crate::error::{At, Result, ensure};
+use crate::files::Message;
+use crate::model::pretrained::Source;
+use crate::model::{Sampled, Sampler, Slot, Weights};
+use crate::random::Random;
+
+/// The most that a chat holds, unless `sampling.max_tokens` or the model says otherwise.
+const CONTEXT_TOKENS: usize = 8192;
+
+/// A model's turn in a [`Conversation`].
+#[derive(Clone, Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct Utterance {
+    /// What it wrote.
+    pub reply: String,
+    /// Whether a limit of length ended it.
+    pub cut_short: bool,
+}
+
+/// The model sees the whole chat in its template at each turn, as it does in transformers.
+pub struct Conversation {
+    dialogue: Dialogue,
+    sampler: Sampler,
+    weights: Weights,
+    random: Random,
+    max_tokens: usize,
+    max_new_tokens: usize,
+    messages: Vec<Message>,
+    /// The sequence in the sampler, and the tokens that its cache holds.
+    cached: Option<(Slot, Vec<u32>)>,
+}
+
+impl Conversation {
+    /// Loads `settings.model` on `actors.device`. A `sampling.temperature` of 0 is greedy, and
+    /// without `sampling.max_new_tokens` a reply may fill the chat.
+    pub fn open(settings: &Settings, mut observe: impl FnMut(Event<'_>)) -> Result<Self> {
+        let mut settings = settings.for_sampling()?;
+        let model = Source::open(&settings.model, |_| Ok(()), |it| observe(Event::Download(it)))?;
+        let architecture = model.architecture();
+        let sampling = &mut settings.sampling;
+        if sampling.max_tokens == 0 {
+            sampling.max_tokens =
+                architecture.max_positions().unwrap_or(usize::MAX).min(CONTEXT_TOKENS);
+        }
+        architecture.check_length(sampling.max_tokens).at("sampling.max_tokens")?;
+        settings.actors.sampler.slots = 1;
+
+        let dialogue = Dialogue::open(&settings, architecture, Some(model.text_folder()))?;
+        let devices = planning::open_actor(&settings, architecture).at("actors.device")?;
+        let Settings { actors, sampling, seed, .. } = &settings;
+        let max_tokens = sampling.max_tokens;
+        Ok(Self {
+            dialogue,
+            weights: model.load(&devices)?,
+            sampler: Sampler::new(
+                &devices,
+                architecture,
+                &actors.sampler,
+                max_tokens,
+                sampling.temperature,
+            )?,
+            random: Random::new(*seed),
+            max_tokens,
+            max_new_tokens: Some(sampling.max_new_tokens)
+                .filter(|&it| it > 0)
+                .unwrap_or(max_tokens),
+            messages: Vec::new(),
+            cached: None,
+        })
+    }
+
+    /// Forgets what has been said.
+    pub fn clear(&mut self) {
+        self.messages.clear();
+    }
+
+    /// The model's reply to `text`. `write` gets it piece by piece. After an error in `text`, the
+    /// chat is as it was.
+    pub fn reply(
+        &mut self,
+        text: &str,
+        mut write: impl FnMut(&str) -> Result<()>,
+    ) -> Result<Utterance> {
+        let messages = [&self.messages[..], &[Message::new("user", text)]].concat();
+        let mut tokens = self.dialogue.prompt_of_any_length(&messages, &Variables::new())?;
+        let start = tokens.len();
+        let limit = self.max_tokens;
+        ensure!(start < limit, "the chat would have {start} tokens, and holds at most {limit}");
+        let slot = self.take_in(&tokens)?;
+        let mut written = 0;
+        loop {
+            let Some(Sampled { token, .. }) = self.sampler.step(&self.weights)?.pop() else {
+                continue;
+            };
+            self.cached = Some((slot, tokens.clone()));
+            tokens.push(token);
+            let (prompt, turn) = tokens.split_at(start);
+            let reply = self.dialogue.text(prompt, turn)?;
+            let has_ended = self.dialogue.ends_turn(turn);
+            let is_over = has_ended || turn.len() == self.max_new_tokens || tokens.len() == limit;
+            // A character may take several tokens.
+            let whole = if is_over { &reply } else { reply.trim_end_matches('\u{fffd}') };
+            if let Some(piece) = whole.get(written..) {
+                write(piece)?;
+                written = whole.len();
+            }
+            if is_over {
+                self.messages = messages;
+                self.messages.push(Message::new("assistant", &reply));
+                return Ok(Utterance { reply, cut_short: !has_ended });
+            }
+            self.sampler.feed(slot, &[token])?;
+        }
+    }
+
+    /// Goes on from the cache, unless the template has rewritten what that holds.
+    fn take_in(&mut self, tokens: &[u32]) -> Result<Slot> {
+        if let Some((slot, cached)) = self.cached.take() {
+            match tokens.strip_prefix(&cached[..]) {
+                Some(new @ [_, ..]) => return self.sampler.feed(slot, new).map(|()| slot),
+                _ => self.sampler.release(slot)?,
+            }
+        }
+        Ok(self.sampler.start(tokens, &[self.random.next_u64()])?[0])
+    }
+}

@@ -1,0 +1,65 @@
+//! `keepfed chat`.
+
+use std::io::{self, IsTerminal};
+
+use keepfed::agent::{Conversation, Event};
+use keepfed::{Error, ErrorKind, Result};
+
+use crate::plugin::download_bar;
+use crate::{output, sampling};
+
+const CLEAR: &str = "/clear";
+
+/// Talk to a model
+#[derive(clap::Args)]
+#[command(after_help = "\
+    Each line of standard input is a message. /clear begins a new chat, and Ctrl-D ends it.\n\n\
+    Example:\n  keepfed chat --model runs/sums --temperature 0")]
+pub struct Arguments {
+    #[command(flatten)]
+    sampling: sampling::Arguments,
+}
+
+pub fn run(Arguments { sampling }: Arguments, json: bool) -> Result<()> {
+    let mut download = download_bar();
+    let observe = |event: Event<'_>| {
+        if let Event::Download(progress) = event {
+            download(progress)
+        }
+    };
+    let mut conversation = Conversation::open(&sampling.settings(&[])?, observe)?;
+    let is_typed = io::stdin().is_terminal();
+    let invite = || {
+        if is_typed {
+            output::invitation("> ")
+        }
+    };
+    invite();
+    for line in io::stdin().lines() {
+        let line = line.map_err(|error| Error::from(error).at("standard input"))?;
+        match line.trim_start_matches('\u{feff}').trim() {
+            "" => {}
+            CLEAR => conversation.clear(),
+            text => match answer(&mut conversation, text, json) {
+                Err(error) if is_typed && error.kind() == ErrorKind::Invalid => {
+                    output::note(format_args!("keepfed: {error}; {CLEAR} begins a new chat"))
+                }
+                outcome => outcome?,
+            },
+        }
+        invite();
+    }
+    Ok(())
+}
+
+fn answer(conversation: &mut Conversation, text: &str, json: bool) -> Result<()> {
+    if json {
+        return output::json(&conversation.reply(text, |_| Ok(()))?);
+    }
+    let utterance = conversation.reply(text, output::piece)?;
+    output::line("")?;
+    if utterance.cut_short {
+        output::note("(cut off at the limit of tokens)");
+    }
+    Ok(())
+}
