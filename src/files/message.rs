@@ -38,6 +38,13 @@ impl Message {
         self
     }
 
+    #[cfg(feature = "text")]
+    pub(crate) fn without(&self, key: &str) -> Self {
+        let mut message = self.clone();
+        message.written.retain(|name, _| name != key);
+        message
+    }
+
     /// The value of a key other than `role` and `content`, unless it is null or empty.
     pub fn get(&self, key: &str) -> Option<&Value> {
         let is_empty = |value: &Value| {

@@ -36,7 +36,7 @@ fn a_records_tools_reach_every_turn_and_a_runs_folder_keeps_their_template() {
     );
     project.write("model/added_tokens.json", r#"{"user": 28}"#);
     let message = json!({ "name": "d", "role": "user", "content": "3+4" });
-    let record = json!({ "messages": [message], "tools": [{ "name": "f" }], "answer": [7, "c"] });
+    let record = json!({ "prompt": [message], "tools": [{ "name": "f" }], "answer": [7, "c"] });
     project.write("train.jsonl", format!("{record}\n{record}\n"));
     project.train("stop.steps=1 data.held_out= staleness.bound=0").unwrap();
 

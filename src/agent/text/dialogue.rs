@@ -165,14 +165,13 @@ impl Dialogue {
             return tokenizer.encode(&turn.content);
         }
         let text = tokenizer.turn_text(turn, variables)?;
-        let plain = Message::new(&turn.role, &turn.content);
-        if text == tokenizer.turn_text(&plain, variables)? {
+        if turn.get("tool_calls").is_some() {
+            let silent = tokenizer.turn_text(&turn.without("tool_calls"), variables);
             ensure!(
-                turn.get("tool_calls").is_none(),
+                silent.ok().as_ref() != Some(&text),
                 "the model's chat template does not show `tool_calls`; write them into `content`, \
                  as the model is to"
             );
-            return tokenizer.encode(&turn.content);
         }
         let tokens = tokenizer.encode(&text)?;
         Ok(tokens.into_iter().take_while(|token| !self.is_stop(Some(token))).collect())

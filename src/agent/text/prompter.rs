@@ -128,8 +128,8 @@ impl<W: FnMut(&str)> Unseen<W> {
         }
         let has_calls = messages.iter().any(|it| it.get("tool_calls").is_some());
         if has_calls && self.checked.insert("tool_calls") {
-            let silence = |it: &Message| it.clone().with("tool_calls", Value::Array(Vec::new()));
-            compare("tool_calls", text(&Vec::from_iter(messages.iter().map(silence)), variables));
+            let silent: Vec<_> = messages.iter().map(|it| it.without("tool_calls")).collect();
+            compare("tool_calls", text(&silent, variables));
         }
     }
 }

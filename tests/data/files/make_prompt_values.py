@@ -23,9 +23,11 @@ TEMPLATES = {
     "whole messages": ("{{ messages | tojson }}", CHAT),
     "printed values": ("{{ messages[1].content }}{{ messages[2] }}", CHAT),
     "cutting text": (
-        "{% set t = 'a-b-c' %}{{ t.rsplit('-', 1) }}{{ t.partition('-')[2] }}"
-        "{{ t.rpartition('-')[0] }}{{ t.rpartition('+')[2] }}{{ t.removeprefix('a-') }}"
-        "{{ t.removesuffix('-c') }}",
+        (
+            "{% set t = 'a-b-c' %}{{ t.rsplit('-', 1) }}{{ t.partition('-')[2] }}"
+            "{{ t.rpartition('-')[0] }}{{ t.rpartition('+')[2] }}{{ t.removeprefix('a-') }}"
+            "{{ t.removesuffix('-c') }}"
+        ),
         CHAT,
     ),
     "values as text": (
@@ -33,23 +35,31 @@ TEMPLATES = {
         TOOLS,
     ),
     "json layouts": (
-        "{{ tools | tojson(indent=2) }}{{ tools | tojson(sort_keys=true, ensure_ascii=true) }}"
-        "{{ tools | tojson(separators=(',', ':')) }}{{ [] | tojson(indent=0) }}",
+        (
+            "{{ tools | tojson(indent=2) }}{{ tools | tojson(sort_keys=true, ensure_ascii=true) }}"
+            "{{ tools | tojson(separators=(',', ':')) }}{{ [] | tojson(indent=0) }}"
+        ),
         TOOLS,
     ),
     "kinds of value": (
-        "{% for v in [none, nothing, 'a', 1, 1.5, true, [], {}] %}{{ v is iterable }}"
-        "{{ v is sequence }}{{ v is mapping }}{{ v is number }}{{ v is string }};{% endfor %}",
+        (
+            "{% for v in [none, nothing, 'a', 1, 1.5, true, [], {}] %}{{ v is iterable }}"
+            "{{ v is sequence }}{{ v is mapping }}{{ v is number }}{{ v is string }};{% endfor %}"
+        ),
         CHAT,
     ),
     "keys of a message": (
-        "{% for m in messages %}{{ 'tool_calls' in m }}{{ m.get('name', '-') }}"
-        "{{ m.content is none }}{{ m.keys() | list | join }}{% endfor %}",
+        (
+            "{% for m in messages %}{{ 'tool_calls' in m }}{{ m.get('name', '-') }}"
+            "{{ m.content is none }}{{ m.keys() | list | join }}{% endfor %}"
+        ),
         CHAT,
     ),
     "parts": (
-        "{% for m in messages %}{% if m.content is string %}{{ m.content }}{% else %}"
-        "{% for p in m.content %}[{{ p.text }}]{% endfor %}{% endif %}{% endfor %}",
+        (
+            "{% for m in messages %}{% if m.content is string %}{{ m.content }}{% else %}"
+            "{% for p in m.content %}[{{ p.text }}]{% endfor %}{% endif %}{% endfor %}"
+        ),
         {"messages": [USER, PARTS]},
     ),
 }
