@@ -8,14 +8,16 @@ use crate::support::{assert_fails, parse_lines};
 #[test]
 fn overlong_prompts_are_left_out_and_counted() {
     let project = Project::new();
-    let line = |question: &str| format!("{}\n", json!({ "question": question, "a": { "b": 7 } }));
+    // Any digit is right, so that the one step has a gradient.
+    let answers = json!({ "b": Vec::from_iter(0..10) });
+    let line = |question: &str| format!("{}\n", json!({ "question": question, "a": answers }));
     // The template adds 8 tokens, and an episode has 24.
     let (longest, overlong) = ("1".repeat(15), "1".repeat(16));
     project.write("part-0.jsonl", ["3+4", &overlong, &longest].map(line).concat());
     project.write("part-1.jsonl", [&*overlong].map(line).concat());
     let settings = "data.train=part-*.jsonl data.answer_column=a.b data.held_out= stop.steps=1";
     let all = project.train(&format!("{settings} data.held_out=part-1.jsonl"));
-    assert_fails(all, &["no prompt of data.held_out", "part-1.jsonl, line 1", "batch.buckets"]);
+    assert_fails(all, &["every prompt has more", "part-1.jsonl, line 1", "batch.buckets"]);
 
     let output = project.command(settings).output().unwrap();
     let said = String::from_utf8(output.stderr).unwrap();
