@@ -5,6 +5,7 @@ mod bad_input;
 mod checkpoints;
 mod data;
 mod environments;
+mod evaluating;
 mod exports;
 mod failures;
 mod hosts;
