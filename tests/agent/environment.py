@@ -46,6 +46,8 @@ for line in sys.stdin:
             reply = {"error": "no such\nthing"}
         elif fault == "fading":
             reply = {"reward": (number < 240) / 2 + episode["member"] % 2 / 2, "done": True}
+        elif fault == "unpaid":
+            reply = {"observation": "42"}
         elif fault == "poison":
             os.kill(os.getppid(), 9)
         elif fault == "typo":

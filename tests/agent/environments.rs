@@ -105,6 +105,15 @@ fn an_episode_that_meets_a_limit_keeps_its_rewards_and_the_program_hears_of_it()
 }
 
 #[test]
+fn an_episode_that_meets_a_limit_before_any_reward_earns_zero_and_is_trained_on() {
+    let project = Project::with_environment("");
+    project.write("faults.csv", "prompt,fault\n1,unpaid\n");
+    project.train(&format!("{ONE_PASS} data.train=faults.csv environment.max_turns=2")).unwrap();
+    let step = &project.steps()[0];
+    assert_eq!((number(&step["episodes"]), number(&step["reward"])), (4.0, 4.25 / 4.0));
+}
+
+#[test]
 #[ignore = "starts several runs"]
 fn long_a_program_that_cannot_work_ends_the_run_with_its_cause() {
     for (mode, settings, said) in [

@@ -124,6 +124,8 @@ impl Chat {
         let weight = |name| self.settings.weights.get(name).copied().unwrap_or(1.0);
         let terms = rewards.iter().map(|(name, value)| weight(name) * value);
         let reward = terms.reduce(|sum, term| sum + term).map(|sum| sum as f32);
+        // Were it left out, a model that never finishes would never do worse than one that does.
+        let reward = reward.or(is_cut_short.then_some(0.0));
         let named = rewards.into_iter().filter(|(name, _)| !name.is_empty());
         let rewards = named.map(|(name, value)| (name, value as f32)).collect();
         Ending { reward, is_cut_short, notes: Notes { rewards, ..Notes::default() } }
