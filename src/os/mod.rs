@@ -1,5 +1,7 @@
 //! The operating system: files, mappings, locks, futexes and shared libraries.
 
+#[cfg(feature = "pjrt")]
+mod exchange;
 mod file;
 pub(crate) mod futex;
 #[cfg(feature = "pjrt")]
@@ -11,6 +13,8 @@ mod memory;
 #[cfg(feature = "pjrt")]
 mod process;
 
+#[cfg(feature = "pjrt")]
+pub(crate) use exchange::exchange;
 pub(crate) use file::{NewFile, allocate, boot_id, descriptor_path, reopen, sync_name};
 #[cfg(feature = "pjrt")]
 pub(crate) use library::Library;

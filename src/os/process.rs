@@ -23,6 +23,11 @@ impl Family {
         Self::spawn(command)
     }
 
+    /// The child's number, until it has been collected.
+    pub(crate) fn id(&self) -> Option<u32> {
+        self.0.as_ref().map(Child::id)
+    }
+
     /// Whether the child has ended. It is not collected, so no other process can get its number.
     pub(crate) fn has_ended(&self) -> bool {
         let Some(child) = &self.0 else { return true };

@@ -121,6 +121,14 @@ impl Workload {
             .map_err(|error| Error::invalid(format!("{error}; {}", self.advice(topology))))
     }
 
+    /// What a device of `mesh` holds when `rows` go through it at once, whether that fits or not.
+    #[cfg(feature = "pjrt")]
+    pub(crate) fn memory(&self, mesh: &Mesh, rows: usize, recompute: bool) -> Result<Memory> {
+        let parameters = &self.shape.divide(mesh)?;
+        Ok(Candidate { workload: self, mesh, parameters, rows, micro_batches: 1, recompute }
+            .memory())
+    }
+
     fn search(&self, topology: &Topology) -> Result<Vec<Plan>> {
         let meshes = match &self.mesh {
             Some(mesh) => vec![mesh.for_model()?],
