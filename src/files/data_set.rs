@@ -47,7 +47,7 @@ pub(super) fn name(path: &Path) -> Cow<'_, str> {
 }
 
 /// The files that `path` stands for, in the order of their names.
-fn shards(path: &Path) -> Result<Vec<PathBuf>> {
+pub(super) fn shards(path: &Path) -> Result<Vec<PathBuf>> {
     let pattern = file_name(path);
     if let Some((start, end)) = pattern.split_once('*').filter(|_| !path.exists()) {
         ensure!(!end.contains('*'), "a name may have only one `*`");

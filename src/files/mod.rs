@@ -5,6 +5,8 @@
 #[cfg(feature = "pjrt")]
 mod answer;
 #[cfg(feature = "pjrt")]
+mod checksum;
+#[cfg(feature = "pjrt")]
 mod data_set;
 #[cfg(feature = "download")]
 pub(crate) mod download;
@@ -32,6 +34,8 @@ mod table;
 mod text;
 
 #[cfg(feature = "pjrt")]
+pub(crate) use checksum::{checksum, data_checksum, input_checksum};
+#[cfg(feature = "pjrt")]
 pub(crate) use gzip::unpacked;
 #[cfg(feature = "pjrt")]
 pub use json::{JsonRecord, JsonRecords, read_json};
@@ -53,7 +57,9 @@ pub(crate) use prompts::{Columns, DAY_VARIABLE, today};
 #[cfg(feature = "pjrt")]
 pub use prompts::{Prompt, read_prompts};
 #[cfg(feature = "pjrt")]
-pub(crate) use replace::{publish, replace};
+pub(crate) use replace::{create, is_taken, publish, replace, set_aside};
+#[cfg(feature = "toml")]
+pub(crate) use settings::Layers;
 #[cfg(feature = "toml")]
 pub use settings::{read_settings, read_settings_over};
 #[cfg(feature = "pjrt")]

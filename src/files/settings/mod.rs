@@ -1,6 +1,7 @@
 //! Settings from a TOML file and from the command line.
 
 mod fault;
+mod layers;
 mod node;
 mod typed;
 
@@ -9,8 +10,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::node::Node;
-use super::read_text;
+pub(crate) use self::layers::Layers;
 use crate::Result;
 
 /// Reads the TOML file at `path`, if any, and lays `overrides` of the form `a.b=VALUE` over it.
@@ -25,7 +25,7 @@ pub fn read_settings<T>(path: Option<&Path>, overrides: &[String]) -> Result<T>
 where
     T: DeserializeOwned + Serialize + Default,
 {
-    read_layers("", path, overrides)
+    Layers::read(path, overrides)?.settings()
 }
 
 /// As [`read_settings`], but what is not set has its value in `base`.
@@ -33,21 +33,8 @@ pub fn read_settings_over<T>(base: &T, path: Option<&Path>, overrides: &[String]
 where
     T: DeserializeOwned + Serialize + Default,
 {
-    let base = toml::to_string(base).map_err(|error| crate::Error::invalid(error.to_string()))?;
-    read_layers(&base, path, overrides)
-}
-
-fn read_layers<T>(base: &str, path: Option<&Path>, overrides: &[String]) -> Result<T>
-where
-    T: DeserializeOwned + Serialize + Default,
-{
-    let mut root = Node::from_file(base, Path::new("the settings"))?;
-    if let Some(path) = path {
-        root.merge(Node::from_file(&read_text(path)?, path)?);
-    }
-    for text in overrides {
-        root.merge(Node::from_override(text)?);
-    }
-    T::deserialize(&root)
-        .map_err(|fault| fault.explain(&serde_json::to_value(T::default()).unwrap_or_default()))
+    let base = serde_json::to_value(base).map_err(|it| crate::Error::invalid(it.to_string()))?;
+    let mut layers = Layers::read(path, overrides)?;
+    layers.underlay(&base, "the settings", |_| true);
+    layers.settings()
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use serde_json::Value;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -14,6 +15,7 @@ const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_NAME_PARTS: usize = 16;
 
 /// A section, a list or a single value.
+#[derive(Clone)]
 pub(super) struct Node {
     /// The full name, such as `optimizer.learning_rate`.
     pub(super) name: String,
@@ -27,7 +29,10 @@ pub(super) struct Node {
     pub(super) content: Content,
 }
 
+#[derive(Clone)]
 pub(super) enum Content {
+    /// An optional setting that has no value. TOML cannot say that.
+    Unset,
     Switch(bool),
     Whole(i128),
     Real(f64),
@@ -99,11 +104,72 @@ impl Node {
         }
     }
 
+    /// The setting or the section `name`, from its serialised `value`.
+    pub(super) fn from_value(name: String, value: &Value, place: &str) -> Self {
+        let content = match value {
+            Value::Null => Content::Unset,
+            Value::Bool(switch) => Content::Switch(*switch),
+            Value::Number(number) => match number.as_i128() {
+                Some(whole) => Content::Whole(whole),
+                None => Content::Real(number.as_f64().unwrap_or(f64::NAN)),
+            },
+            Value::String(text) => Content::Text(text.clone()),
+            Value::Array(items) => Content::List(
+                items.iter().map(|item| Self::from_value(name.clone(), item, place)).collect(),
+            ),
+            Value::Object(entries) => {
+                let entry = |(offset, (key, value)): (usize, (&String, &Value))| {
+                    (
+                        key.clone(),
+                        Self { offset, ..Self::from_value(join(&name, key), value, place) },
+                    )
+                };
+                Content::Section(entries.iter().enumerate().map(entry).collect())
+            }
+        };
+        let written = value.to_string();
+        Self { name, place: place.to_owned(), offset: 0, is_override: false, written, content }
+    }
+
+    pub(super) fn to_value(&self) -> Value {
+        match &self.content {
+            Content::Unset => Value::Null,
+            Content::Switch(switch) => (*switch).into(),
+            Content::Whole(whole) => match serde_json::Number::from_i128(*whole) {
+                Some(number) => number.into(),
+                None => self.written.as_str().into(),
+            },
+            Content::Real(real) => (*real).into(),
+            Content::Text(text) => text.as_str().into(),
+            Content::List(items) => items.iter().map(Self::to_value).collect(),
+            Content::Section(entries) => {
+                entries.iter().map(|(key, node)| (key.clone(), node.to_value())).collect()
+            }
+        }
+    }
+
+    /// Leaves only the settings whose full name `keep` accepts, and the sections that they are in.
+    pub(super) fn retain(&mut self, keep: &impl Fn(&str) -> bool) {
+        let Content::Section(entries) = &mut self.content else { return };
+        let is_empty = |node: &Self| matches!(&node.content, Content::Section(it) if it.is_empty());
+        entries.retain(|_, node| {
+            if is_empty(node) || !matches!(node.content, Content::Section(_)) {
+                return keep(&node.name);
+            }
+            node.retain(keep);
+            !is_empty(node)
+        });
+    }
+
     /// Lays `newer` over this: sections are joined, and anything else is replaced.
     pub(super) fn merge(&mut self, newer: Self) {
         match (&mut self.content, newer.content) {
-            (Content::Section(entries), Content::Section(newer)) => {
-                for (key, node) in newer {
+            (Content::Section(entries), Content::Section(newer_entries)) => {
+                // A file's order holds over that of the defaults, or of a record, under it.
+                if !newer.is_override {
+                    self.offset = newer.offset;
+                }
+                for (key, node) in newer_entries {
                     match entries.get_mut(&key) {
                         Some(older) => older.merge(node),
                         None => drop(entries.insert(key, node)),

@@ -13,6 +13,7 @@ impl Node {
     fn text(&self) -> Option<&str> {
         match &self.content {
             Content::Text(text) => Some(text),
+            Content::Unset => None,
             Content::List(_) | Content::Section(_) if !self.is_override => None,
             Content::Section(_) if self.written.is_empty() => None,
             _ => Some(&self.written),
@@ -47,6 +48,7 @@ impl<'de> Deserializer<'de> for &Node {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         match &self.content {
+            Content::Unset => visitor.visit_unit(),
             Content::Switch(switch) => visitor.visit_bool(*switch),
             Content::Whole(whole) => match (i64::try_from(*whole), u64::try_from(*whole)) {
                 (Ok(signed), _) => visitor.visit_i64(signed),
@@ -71,7 +73,11 @@ impl<'de> Deserializer<'de> for &Node {
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         let cleared = self.written.is_empty() && matches!(self.content, Content::Text(_));
-        if cleared { visitor.visit_none() } else { visitor.visit_some(self) }
+        if cleared || matches!(self.content, Content::Unset) {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
