@@ -4,6 +4,7 @@ pub(crate) mod adapter;
 mod architecture;
 pub(crate) mod export;
 pub(crate) mod feed;
+pub(crate) mod manifest;
 mod optimizer;
 pub(crate) mod packed;
 pub mod pretrained;

@@ -6,7 +6,7 @@ use super::{has_tokenizer, local_folder, locate, text_files};
 use crate::error::{At, Result};
 use crate::files::{Progress, expand_home};
 use crate::model::tensor_file::TensorFiles;
-use crate::model::{Architecture, Lora, Weights};
+use crate::model::{Architecture, Lora, Weights, manifest};
 use crate::shard::Mesh;
 use crate::spmd::Devices;
 
@@ -38,6 +38,7 @@ impl Source {
         progress: impl FnMut(Progress<'_>),
     ) -> Result<Self> {
         let folder = local_folder(name_or_dir)?;
+        folder.as_deref().map(manifest::verify_model).transpose()?;
         let (lora, name) = folder.as_deref().map(Lora::read).transpose()?.flatten().unzip();
         let name = name.as_deref().map_or(name_or_dir, |own| under.unwrap_or(own));
         let base = locate(name, |folder| check(&Architecture::read(folder)?), progress);
@@ -45,6 +46,9 @@ impl Source {
             Some(_) => base.at(format_args!("the model under the adapter {name_or_dir}"))?,
             None => base?,
         };
+        if Some(&base) != folder.as_ref() {
+            manifest::verify_model(&base)?;
+        }
         let mut architecture = Architecture::read(&base)?;
         // Of a run it names the checkpoint, since the run may go on.
         let name = match expand_home(name).is_dir() {
