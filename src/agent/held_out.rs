@@ -14,7 +14,7 @@ pub(super) fn seed(seed: u64, number: u64) -> u64 {
 }
 
 pub(super) struct Evaluation {
-    /// The version that was published when it began.
+    /// The version that it is of. The learner waits for it.
     pub(super) step: u64,
     /// The prompt, size and number of each group that is yet to be ordered, last first.
     unordered: Vec<(usize, usize, u64)>,
@@ -70,10 +70,11 @@ impl Evaluation {
         self.open + self.unordered.len()
     }
 
-    pub(super) fn metrics(&self) -> HeldOutMetrics {
+    pub(super) fn metrics(&self, series: &str) -> HeldOutMetrics {
         let episodes = self.rewards.total.1;
         HeldOutMetrics {
             step: self.step,
+            series: series.to_owned(),
             held_out_reward: (episodes > 0).then(|| self.rewards.mean()),
             rewards: self.rewards.named_means(),
             episodes,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::trajectory::Trajectory;
-use super::{Event, Host, Settings, planning, warm_start};
+use super::{Host, Settings, memory, planning, warm_start};
 use crate::error::{At, Result, ensure};
 use crate::model::pretrained::Source;
 use crate::model::step::State;
@@ -43,6 +43,7 @@ impl<'a> Parts<'a> {
         };
         let (devices, mut step_settings) = opened.at("learner.device")?;
         let parameters = architecture.parameters(devices.mesh()).at("learner.device.mesh")?.trained;
+        memory::check(&step_settings, &architecture, &devices)?;
         planning::check_mosaic(&devices, &architecture, &mut step_settings, |text| host.note(text));
         Ok(Self { settings, step_settings, model, architecture, devices, parameters, pinned })
     }
@@ -112,13 +113,6 @@ impl<'a> Parts<'a> {
             settings.seed,
         )
     }
-}
-
-pub(super) fn find_model(settings: &Settings, host: &mut Host<'_>) -> Result<Option<Source>> {
-    if settings.model.is_empty() {
-        return Ok(None);
-    }
-    Source::open(&settings.model, |_| Ok(()), |it| (host.observe)(Event::Download(it))).map(Some)
 }
 
 pub(super) fn architecture(

@@ -6,12 +6,12 @@ use super::collapse::CollapseWatch;
 use super::dataset::{self, Dataset};
 use super::ledger::Ledger;
 use super::trajectory::Trajectory;
-use super::{HeldOutMetrics, Settings};
+use super::{HeldOutMetrics, Settings, record};
 use crate::error::{Result, ensure};
-use crate::model::Architecture;
 use crate::model::pretrained::Source;
+use crate::model::{Architecture, manifest};
 use crate::pjrt::as_bytes;
-use crate::run::{Checkpoint, Pinned};
+use crate::run::{Checkpoint, Pinned, Score};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Progress {
@@ -22,6 +22,9 @@ pub(super) struct Progress {
     prompts_crc32c: u32,
     pub(super) ledger: Ledger,
     pub(super) held_out: Vec<HeldOutMetrics>,
+    /// That of this start's evaluations. Without held-out prompts it is empty.
+    #[serde(skip)]
+    pub(super) series: String,
     #[serde(default = "plain_model")]
     pinned: Pinned,
     /// Where the groups that wait to be trained on begin in the log.
@@ -51,6 +54,7 @@ impl Progress {
             prompts_crc32c: dataset.fingerprint(),
             ledger: Ledger::default(),
             held_out: Vec::new(),
+            series: series(settings, dataset),
             pinned: (pinned.clone().with("task", settings.task()))
                 .with("data.system", &settings.data.system),
             log_position: None,
@@ -60,6 +64,10 @@ impl Progress {
         };
         let Some(checkpoint) = checkpoint else { return Ok(new) };
         let saved: Self = checkpoint.progress()?;
+        // Each step trains on a group at least. This finds a wrong step in a manifest of format 1.
+        if saved.ledger.trained < checkpoint.step {
+            return Err(manifest::damaged(&checkpoint.path, manifest::FILE));
+        }
         ensure!(
             saved.seed == new.seed,
             "seed was {} in the run to resume, and decides the order of its prompts",
@@ -74,11 +82,57 @@ impl Progress {
         );
         let pinned = new.pinned.over(saved.pinned);
         if saved.play_crc32c == new.play_crc32c {
-            return Ok(Self { pinned, ..saved });
+            return Ok(Self { pinned, series: new.series, ..saved });
         }
         let Self { restart, ledger, held_out, inert_steps, .. } = saved;
         Ok(Self { restart, ledger, held_out, inert_steps, pinned, ..new })
     }
+
+    /// Whether there are held-out prompts, and the newest `version` has not been evaluated on them.
+    pub(super) fn lacks_evaluation(&self, version: u64) -> bool {
+        !self.series.is_empty() && self.evaluation(version).is_none()
+    }
+
+    /// The held-out reward of the newest `version`, if that beats all before it in its series.
+    pub(super) fn record_score(&self, version: u64) -> Option<Score> {
+        let reward = self.evaluation(version)?.held_out_reward?;
+        let earlier =
+            self.held_out.iter().filter(|it| it.series == self.series && it.step < version);
+        let is_record = earlier.filter_map(|it| it.held_out_reward).all(|other| other < reward);
+        is_record.then(|| Score { series: self.series.clone(), reward })
+    }
+
+    fn evaluation(&self, version: u64) -> Option<&HeldOutMetrics> {
+        self.held_out.last().filter(|last| last.step == version && last.series == self.series)
+    }
+}
+
+/// A checksum of all that decides a held-out score, but for the weights.
+fn series(settings: &Settings, dataset: &Dataset) -> String {
+    if dataset.held_out.is_empty() {
+        return String::new();
+    }
+    let prompts = (dataset.held_out.iter())
+        .flat_map(|it| [as_bytes(&it.tokens), it.answer.as_bytes(), it.data.as_bytes()]);
+    // Paths and time-outs may change, and the scores still compare.
+    let mut environment = settings.environment.clone();
+    let defaults = super::EnvironmentSettings::default();
+    environment.folder = defaults.folder;
+    environment.timeout_seconds = defaults.timeout_seconds;
+    environment.start_seconds = defaults.start_seconds;
+    environment.restarts = defaults.restarts;
+    let mut held_out = settings.held_out.clone();
+    held_out.every_steps = 0;
+    let terms = (Pinned::default().with("prompts", dataset::fingerprint(prompts)))
+        .with("sampling", &settings.sampling)
+        .with("max_tokens", settings.max_tokens())
+        .with("held_out", held_out)
+        .with("data.reward", settings.data.reward)
+        .with("environment", environment)
+        .with("own.stop_tokens", &settings.own.stop_tokens)
+        .with("actors.command", settings.actors.command.get(1..))
+        .with("programs", record::program_checksums(settings));
+    format!("{:08x}", terms.crc32c(&Pinned::default()))
 }
 
 /// What decides how a group is played and scored.

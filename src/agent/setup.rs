@@ -5,24 +5,25 @@ use std::process::Command;
 use std::time::Instant;
 
 use super::admission::Admission;
-use super::backlog::Backlog;
+use super::backlog::{self, Backlog};
 use super::dataset::Dataset;
 use super::job::{self, Job};
 use super::material::Material;
 use super::objective::{Goal, Objective};
-use super::parts::{Parts, architecture, find_model};
+use super::parts::{Parts, architecture};
 use super::progress::{self, Progress};
 use super::rollouts::Rollouts;
-use super::samples::Samples;
+use super::samples::{self, Samples};
 use super::trainer::{self, Trainer};
 use super::trajectory::Trajectory;
-use super::{Event, Late, Settings, Summary, text};
-use crate::error::{At, Result, ensure};
+use super::{Event, Late, Settings, Summary, base_model, record, text};
+use crate::error::{At, ErrorKind, Result, ensure};
 use crate::files;
 use crate::model::Architecture;
 use crate::model::pretrained::Source;
 use crate::run::sizing::{Line, Pool};
 use crate::run::{self, Checkpoint, Learner, Pod, RunFolder, Supervisor, Team, Training};
+use crate::spmd::DeviceSettings;
 
 /// What a run needs from the program that it is in.
 pub type Host<'a> = run::Host<'a, dyn FnMut(Event<'_>) + 'a>;
@@ -50,15 +51,16 @@ impl<'a> Host<'a> {
 pub fn train<'a>(settings: &'a Settings, mut host: Host<'a>) -> Result<Summary> {
     settings.check()?;
     settings.learner.device.apply_environment().at("learner.device")?;
+    settings.actors.device.check_threads().at("actors.device")?;
     if !settings.actors.command.is_empty() {
         host = host.with_worker(|| run::command_of(&settings.actors.command));
     }
     ensure!(settings.saves() || !host.resume, "there is no run_dir to resume");
-    let (mut settings, seen) = (settings.clone(), Cell::new(0));
+    let (mut device, seen) = (settings.learner.device.clone(), Cell::new(0));
     loop {
-        match attempt(&settings, &mut host, &seen) {
+        match attempt(settings, &device, &mut host, &seen) {
             Err(error) if settings.saves() && !settings.pod.is_on() => {
-                let warning = host.recover(error, &mut settings.learner.device)?;
+                let warning = host.recover(error, &mut device)?;
                 host.note(&warning);
             }
             outcome => return outcome,
@@ -66,23 +68,33 @@ pub fn train<'a>(settings: &'a Settings, mut host: Host<'a>) -> Result<Summary> 
     }
 }
 
-fn attempt(settings: &Settings, host: &mut Host<'_>, seen: &Cell<u64>) -> Result<Summary> {
-    let (started, mut dated) = (Instant::now(), settings.clone());
+/// `device` is the learner's, without those that have failed.
+fn attempt(
+    given: &Settings,
+    device: &DeviceSettings,
+    host: &mut Host<'_>,
+    seen: &Cell<u64>,
+) -> Result<Summary> {
+    let (started, mut settings) = (Instant::now(), given.clone());
+    settings.learner.device = device.clone();
     let mut host: Host<'_> = host.lend(|observe| Box::new(observe) as _);
-    let folder = settings.saves().then(|| RunFolder::open(&settings.run_dir, host.resume));
+    let folder = settings
+        .saves()
+        .then(|| RunFolder::open(&settings.run_dir, host.resume, &[backlog::FOLDER, samples::EPISODES]));
     let mut folder = folder.transpose()?;
     let checkpoint = if host.resume {
         Checkpoint::newest(&settings.run_dir, |text| host.note(&text))?
     } else {
         None
     };
+    let earlier = if host.resume { record::read(&settings.run_dir)? } else { None };
 
     // Llama 3.2 writes the date into every prompt, and a resumed run must find the same ones.
     let day = RunFolder::kept(folder.as_ref(), "day", files::today())?;
-    dated.data.template.entry(files::DAY_VARIABLE.into()).or_insert(day.into());
-    let settings = &dated;
+    settings.data.template.entry(files::DAY_VARIABLE.into()).or_insert(day.into());
+    let settings = &settings;
 
-    let model = find_model(settings, &mut host)?;
+    let model = base_model::find(settings, checkpoint.as_ref(), earlier.as_ref(), &mut host)?;
     let architecture = architecture(settings, model.as_ref(), checkpoint.as_ref())?;
     let text_folder = model.as_ref().map(Source::text_folder);
     let Material { settings, examples, demonstrations } =
@@ -110,6 +122,11 @@ fn attempt(settings: &Settings, host: &mut Host<'_>, seen: &Cell<u64>) -> Result
             None => "warning: the run has no checkpoint, so it starts again from step 0".into(),
         });
     }
+    if let Some(folder) = &mut folder {
+        let record = record::of(given, model.as_ref())?;
+        let notes = folder.remember(record, earlier.as_ref(), host.written.as_ref())?;
+        notes.iter().for_each(|text| host.note(text));
+    }
     let job = Job::new(settings, &architecture, model.as_ref(), progress.restart);
     let jobs = job.local(&architecture)?;
     let offer = settings
@@ -126,7 +143,12 @@ fn attempt(settings: &Settings, host: &mut Host<'_>, seen: &Cell<u64>) -> Result
     )?;
     let parts = Parts::open(settings, (model, architecture, pinned), pod.as_ref(), &mut host)?;
     let checkpoints = folder.as_ref().map(|folder| parts.checkpoints(folder)).transpose()?;
-    let (state, reference) = parts.start(&mut host, checkpoint.as_ref(), &demonstrations)?;
+    let first = parts.start(&mut host, checkpoint.as_ref(), &demonstrations);
+    // A warm start that is interrupted has run with these settings.
+    if first.as_ref().is_err_and(|error| error.kind() == ErrorKind::Interrupted) {
+        folder.iter_mut().for_each(RunFolder::confirm_start);
+    }
+    let (state, reference) = first?;
     let admission =
         Admission::new(settings, dataset.train.len(), state.version, progress.ledger.clone());
     let learner = Learner::new(state, &parts.spill(), pod)?;
@@ -177,9 +199,9 @@ fn attempt(settings: &Settings, host: &mut Host<'_>, seen: &Cell<u64>) -> Result
 pub fn follow(settings: &Settings, mut host: Host<'_>) -> Result<u64> {
     settings.check()?;
     settings.learner.device.apply_environment().at("learner.device")?;
-    let model = find_model(settings, &mut host)?;
     let (pod, checkpoint) =
         Pod::join((&settings.pod, &settings.remote, &settings.run_dir), |text| host.note(text))?;
+    let model = base_model::find_as_follower(settings, checkpoint.as_ref(), &mut host)?;
     let architecture = architecture(settings, model.as_ref(), checkpoint.as_ref())?;
     let settings = &follower_settings(settings, &architecture, model.as_ref())?;
     let pinned = progress::pin(settings, &architecture, model.as_ref(), checkpoint.as_ref(), &[])?;

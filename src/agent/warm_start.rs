@@ -48,7 +48,7 @@ pub(super) fn run(
         steps => steps,
     };
     let is_begun = parts.saves() && RunFolder::exists(&path);
-    let mut folder = parts.saves().then(|| RunFolder::open(&path, is_begun)).transpose()?;
+    let mut folder = parts.saves().then(|| RunFolder::open(&path, is_begun, &[])).transpose()?;
     // A resumed run may have another rate for its own steps. A new one must not inherit other weights.
     let own = parts
         .pinned
@@ -161,6 +161,10 @@ impl Recipe for Imitator<'_, '_> {
 
     fn files(&mut self, _: u64, is_repeat: bool) -> Result<Option<RecipeFiles>> {
         Ok((!is_repeat).then(|| RecipeFiles::new(&self.progress)))
+    }
+
+    fn note(&mut self, text: &str) {
+        self.host.note(text);
     }
 
     fn saved(&mut self, checkpoint: &Path) -> Result<()> {

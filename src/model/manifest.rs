@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Component, Path};
 
 use serde::{Deserialize, Serialize};
 
@@ -76,7 +76,8 @@ impl Manifest {
     fn is_sound(&self) -> bool {
         let has = |name| self.crc32c.contains_key(name);
         let is_complete = has(MOMENTS) && has(PROGRESS) && (has(MODEL) || has(ADAPTER));
-        let is_local = self.crc32c.keys().all(|name| !name.contains('/'));
+        let mut parts = self.crc32c.keys().flat_map(|name| Path::new(name).components());
+        let is_local = parts.all(|part| matches!(part, Component::Normal(_)));
         let is_intact = self.own_crc32c.map_or(self.format == 1, |it| it == self.own_checksum());
         is_complete && is_local && is_intact
     }

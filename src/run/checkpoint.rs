@@ -1,8 +1,6 @@
 //! Checkpoints: folders that appear whole or not at all, written beside training.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -14,22 +12,20 @@ use super::timeline::Stretch;
 use super::{Pod, RunFolder, Timeline};
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
-use crate::host_kernels::{Crc32c, crc32c};
+use crate::host_kernels::crc32c;
 use crate::model::Weights;
+use crate::model::manifest::{self, MOMENTS, Manifest, PROGRESS};
 use crate::model::pretrained::write_companion;
 use crate::model::step::State;
-use crate::model::tensor_file::{self, ADAPTER, MODEL, TensorFiles};
+use crate::model::tensor_file::{self, TensorFiles};
 use crate::shard::Parameter;
 use crate::spmd::Devices;
 
 pub(super) const FOLDER: &str = "checkpoints";
-const FORMAT: u32 = 1;
-const MANIFEST: &str = "checkpoint.json";
-const MOMENTS: &str = "optimizer.safetensors";
 const MOMENT_PREFIXES: [&str; 2] = ["mean.", "square."];
-/// The recipe's own state.
-const PROGRESS: &str = "progress.json";
 pub(super) const UNFINISHED: &str = ".unfinished";
+/// The wait after a save that failed. It doubles each time, up to the usual wait.
+const FIRST_RETRY: Duration = Duration::from_secs(1);
 
 /// When checkpoints are written. There is always one at the end, and after an interrupt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,13 +45,6 @@ impl Default for CheckpointSettings {
     fn default() -> Self {
         Self { every_seconds: 600.0, keep: 2, background: true }
     }
-}
-
-#[derive(Serialize, Deserialize)]
-struct Manifest {
-    format: u32,
-    step: u64,
-    crc32c: BTreeMap<String, u32>,
 }
 
 /// The recipe's own part of a checkpoint.
@@ -85,6 +74,8 @@ pub(crate) struct Checkpoints {
     every: Duration,
     pub(super) in_background: bool,
     last: Instant,
+    /// The saves that have failed in a row.
+    failures: u32,
     writing: Option<JoinHandle<Result<Checkpoint>>>,
 }
 
@@ -111,15 +102,36 @@ impl Checkpoints {
         let (folder, timeline) = (run.path().join(FOLDER), run.timeline());
         let saver = Arc::new(Saver { folder, keep: settings.keep, parameters, extras, timeline });
         let in_background = settings.background;
-        Ok(Self { saver, every, in_background, last: Instant::now(), writing: None })
+        Ok(Self { saver, every, in_background, last: Instant::now(), failures: 0, writing: None })
     }
 
     pub(super) fn timeline(&self) -> Timeline {
         self.saver.timeline.clone()
     }
 
+    /// The run's folder.
+    pub(super) fn run(&self) -> &Path {
+        self.saver.folder.parent().expect("a folder within the run's")
+    }
+
     pub(crate) fn is_due(&self) -> bool {
-        self.writing.is_none() && self.last.elapsed() >= self.every
+        self.writing.is_none() && self.last.elapsed() >= self.interval()
+    }
+
+    fn interval(&self) -> Duration {
+        match self.failures.checked_sub(1) {
+            None => self.every,
+            Some(earlier) => {
+                (FIRST_RETRY * (1 << earlier.min(20))).min(self.every.max(FIRST_RETRY))
+            }
+        }
+    }
+
+    /// Notes that a save has failed, and returns the time until the next is due.
+    pub(super) fn count_failure(&mut self) -> Duration {
+        self.failures = self.failures.saturating_add(1);
+        self.last = Instant::now();
+        self.interval()
     }
 
     /// Starts to save `state`, whose steps have all come back finite. None may be under way.
@@ -154,7 +166,9 @@ impl Checkpoints {
         };
         let saved = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         self.last = Instant::now();
-        saved.map(Some)
+        let saved = saved?;
+        self.failures = 0;
+        Ok(Some(saved))
     }
 }
 
@@ -175,8 +189,10 @@ impl Saver {
         let repeat = newest.filter(|it| it.0 == state.version).map(|it| format!("-{}", it.1 + 1));
         let name = format!("step-{:08}{}", state.version, repeat.unwrap_or_default());
         let (draft, path) = (self.folder.join(UNFINISHED), self.folder.join(name));
-        let written = write_shards(&draft, state, &self.parameters)
-            .and_then(|()| pod.map_or(Ok(()), |pod| pod.await_saves(state.version)))
+        let own_shards = write_shards(&draft, state, &self.parameters);
+        // Also after a failure, or the next try would take these answers for its own.
+        let other_shards = pod.map_or(Ok(()), |pod| pod.await_saves(state.version));
+        let written = (own_shards.and(other_shards))
             .and_then(|()| self.complete(&draft, state, recipe))
             .and_then(|()| files::publish(&File::open(&draft)?, &draft, &path));
         if written.is_err() {
@@ -199,10 +215,9 @@ impl Saver {
 
     /// Adds the small files, and the checksums of all.
     fn complete(&self, draft: &Path, state: &State, recipe: &RecipeFiles) -> Result<()> {
-        let mut manifest =
-            Manifest { format: FORMAT, step: state.version, crc32c: BTreeMap::new() };
+        let mut manifest = Manifest::new(state.version);
         for name in tensor_file::by_file(&self.parameters).map(|it| it.0).chain([MOMENTS]) {
-            manifest.crc32c.insert(name.to_owned(), checksum(&draft.join(name))?);
+            manifest.crc32c.insert(name.to_owned(), files::checksum(&draft.join(name))?);
         }
         let extras = self.extras.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice()));
         for (name, bytes) in extras.chain(recipe.0.iter().map(|(name, bytes)| (*name, &bytes[..])))
@@ -210,7 +225,7 @@ impl Saver {
             write_companion(draft, name, bytes)?;
             manifest.crc32c.insert(name.to_owned(), crc32c(bytes));
         }
-        fs::write(draft.join(MANIFEST), format!("{:#}\n", serde_json::json!(manifest)))?;
+        manifest.write(draft)?;
         Ok(fs::read_dir(draft)?.try_for_each(|entry| File::open(entry?.path())?.sync_all())?)
     }
 }
@@ -226,24 +241,32 @@ pub(super) fn write_shards(draft: &Path, state: &State, all: &[Parameter]) -> Re
 }
 
 impl Checkpoint {
+    /// The one at `path`, if its manifest is sound and every file has its checksum.
+    pub(crate) fn open(path: PathBuf) -> Result<Self> {
+        let manifest = Manifest::read(&path)?;
+        // A manifest of format 1 has no checksum of its own, and the folder's name repeats its step.
+        if place(&path).is_some_and(|(step, _)| step != manifest.step) {
+            return Err(manifest::damaged(&path, manifest::FILE));
+        }
+        manifest.verify(&path, |_| true)?;
+        Ok(Self { path, step: manifest.step })
+    }
+
     /// The run's newest sound checkpoint. Damaged newer ones are reported and set aside.
     pub(crate) fn newest(run: &Path, mut warn: impl FnMut(String)) -> Result<Option<Self>> {
         let mut damaged: Vec<(PathBuf, Error)> = Vec::new();
         for path in newest_first(&run.join(FOLDER)) {
-            match verify(&path) {
-                Ok(step) => {
+            match Self::open(path.clone()) {
+                Ok(sound) => {
                     for (path, error) in damaged {
-                        let aside = (1..)
-                            .map(|number| path.with_extension(format!("damaged-{number}")))
-                            .find(|it| !it.exists());
-                        let aside = aside.expect("an endless range");
-                        fs::rename(&path, &aside).at(path.display())?;
+                        let numbered = |number| path.with_extension(format!("damaged-{number}"));
+                        let aside = files::set_aside(&path, numbered)?;
                         warn(format!(
                             "{error}; it is now {}, and the one before it is used",
                             aside.display()
                         ));
                     }
-                    return Ok(Some(Self { path, step }));
+                    return Ok(Some(sound));
                 }
                 Err(error) if error.kind() == ErrorKind::Unsupported => return Err(error),
                 Err(error) => damaged.push((path, error)),
@@ -258,12 +281,11 @@ impl Checkpoint {
     /// The checkpoint at `path`, or the newest sound one of the run there. It changes nothing, and
     /// tells `skipped` of the newer ones.
     pub(crate) fn find(path: &Path, skipped: impl FnMut(Error)) -> Option<Result<Self>> {
-        let open = |path: PathBuf| Ok(Self { step: verify(&path)?, path });
-        if path.join(MANIFEST).exists() {
-            return Some(open(path.to_owned()));
+        if path.join(manifest::FILE).exists() {
+            return Some(Self::open(path.to_owned()));
         }
         let mut damaged = Vec::new();
-        for found in newest_first(&path.join(FOLDER)).into_iter().map(open) {
+        for found in newest_first(&path.join(FOLDER)).into_iter().map(Self::open) {
             match found {
                 Ok(sound) => {
                     damaged.into_iter().for_each(skipped);
@@ -307,43 +329,4 @@ fn newest_first(folder: &Path) -> Vec<PathBuf> {
         entries.map(|entry| entry.path()).filter(|path| place(path).is_some()).collect();
     paths.sort_by_key(|path| std::cmp::Reverse(place(path)));
     paths
-}
-
-/// The step of the checkpoint at `path`, if every file has its checksum.
-fn verify(path: &Path) -> Result<u64> {
-    let manifest: serde_json::Value = files::read_json(path.join(MANIFEST))?;
-    if let Some(format) = manifest["format"].as_u64().filter(|&format| format > u64::from(FORMAT)) {
-        let message = format!(
-            "{} has format {format}, and this keepfed reads up to {FORMAT}",
-            path.display()
-        );
-        return Err(Error::new(ErrorKind::Unsupported, message));
-    }
-    let damaged = |what: &str| {
-        Error::new(ErrorKind::Corrupt, format!("{} is damaged", path.join(what).display()))
-    };
-    let manifest: Manifest = serde_json::from_value(manifest).map_err(|_| damaged(MANIFEST))?;
-    let has = |name| manifest.crc32c.contains_key(name);
-    // The manifest has no checksum of its own, and the folder's name repeats its step.
-    let is_misnamed = place(path).is_some_and(|(step, _)| step != manifest.step);
-    if is_misnamed || !(has(MOMENTS) && has(PROGRESS) && (has(MODEL) || has(ADAPTER))) {
-        return Err(damaged(MANIFEST));
-    }
-    for (name, &expected) in &manifest.crc32c {
-        if checksum(&path.join(name))? != expected {
-            return Err(damaged(name));
-        }
-    }
-    Ok(manifest.step)
-}
-
-fn checksum(path: &Path) -> Result<u32> {
-    let (mut file, mut buffer, mut crc) =
-        (File::open(path).at(path.display())?, vec![0; 1 << 20], 0);
-    loop {
-        match file.read(&mut buffer).at(path.display())? {
-            0 => return Ok(crc),
-            read => crc = Crc32c::fastest().extend(crc, &buffer[..read]),
-        }
-    }
 }

@@ -80,8 +80,11 @@ pub fn export(
 
     let to = &std::path::absolute(to)?.components().collect::<PathBuf>();
     let draft = to.with_added_extension(format!("unfinished-{}", std::process::id()));
-    let written = fs::create_dir_all(&draft).map_err(Error::from).and_then(|()| {
-        model::export::write(&source, &draft, options.merge, options.precision, progress)?;
+    // A new folder, since a failure removes it.
+    let created = fs::create_dir_all(to.with_file_name("")).and_then(|()| fs::create_dir(&draft));
+    created.at(draft.display())?;
+    let written = model::export::write(&source, &draft, options.merge, options.precision, progress);
+    let written = written.and_then(|()| {
         fs::read_dir(&draft)?.try_for_each(|entry| File::open(entry?.path())?.sync_all())?;
         files::publish(&File::open(&draft)?, &draft, to)
     });

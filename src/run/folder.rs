@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::events::{self, Events};
 use super::sizing;
 use super::timeline::{self, Timeline};
-use super::{Checkpoint, checkpoint};
-use crate::error::{At, Result, ensure};
+use super::{Checkpoint, Record, Written, best, checkpoint, record};
+use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
 
 pub(super) const METRICS: &str = "metrics.jsonl";
@@ -26,6 +26,16 @@ pub(crate) const GAMES: &str = "games";
 const LINE_FORMAT: u32 = 1;
 const RESTARTS: &str = "restarts";
 const ID: &str = "id";
+/// What a run of any recipe would replace, remove or append to.
+const NAMES: [&str; 7] = [
+    record::FILE,
+    best::FOLDER,
+    super::pod::SHARDS,
+    RESTARTS,
+    SAMPLES,
+    timeline::FILE,
+    sizing::FILE,
+];
 /// A killed run keeps its lock until the kernel has freed its memory.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -48,6 +58,12 @@ struct Versioned<T> {
     line: T,
 }
 
+/// The record as a resume found it.
+enum EarlierRecord {
+    Absent,
+    Text(Vec<u8>),
+}
+
 /// A folder that only this process trains in.
 pub(crate) struct RunFolder {
     path: PathBuf,
@@ -59,13 +75,27 @@ pub(crate) struct RunFolder {
     events: Option<Events>,
     /// The number of this restart, and the step that it goes on from.
     origin: (u32, u64),
+    /// What comes back if this resume fails to start.
+    unconfirmed: Option<EarlierRecord>,
+    /// That of the run's first evaluation, once it has been needed.
+    first_series: Option<String>,
 }
 
 impl RunFolder {
-    /// Opens the folder at `path`. One that holds a run is refused unless the caller resumes it.
-    pub(crate) fn open(path: &Path, resume: bool) -> Result<Self> {
+    /// Opens the folder at `path`. One that holds a run is refused unless the caller resumes it,
+    /// and so is one in which the user has something under a run's names, or the recipe's `own`.
+    pub(crate) fn open(path: &Path, resume: bool, own: &[&str]) -> Result<Self> {
         let shown = path.display();
-        ensure!(!resume || Self::exists(path), "{shown} holds no run to resume");
+        if !Self::exists(path) {
+            ensure!(!resume, "{shown} holds no run to resume");
+            for name in NAMES.iter().chain(own) {
+                ensure!(
+                    !files::is_taken(&path.join(name)),
+                    "{shown} already has a {name}, which a new run would write over: move it, or \
+                     choose another run_dir"
+                );
+            }
+        }
         fs::create_dir_all(path).at(&shown)?;
         let metrics = open_lines(&path.join(METRICS)).at(&shown)?;
         ensure!(lock(&metrics), "another run is using {shown}");
@@ -77,7 +107,16 @@ impl RunFolder {
         let timings = open_lines(&path.join(sizing::FILE)).at(&shown)?;
         [&metrics, &timeline, &timings].into_iter().try_for_each(end_line).at(&shown)?;
         let timeline = Timeline(Some(timeline.into()));
-        Ok(Self { path: path.to_owned(), metrics, timeline, timings, events: None, origin: (0, 0) })
+        Ok(Self {
+            path: path.to_owned(),
+            metrics,
+            timeline,
+            timings,
+            events: None,
+            origin: (0, 0),
+            unconfirmed: None,
+            first_series: None,
+        })
     }
 
     /// Whether a run has been begun at `path`.
@@ -101,10 +140,39 @@ impl RunFolder {
     /// The number that the run in `folder` began with, or else `new`.
     pub(crate) fn kept(folder: Option<&Self>, name: &str, new: u64) -> Result<u64> {
         let Some(path) = folder.map(|it| it.path.join(name)) else { return Ok(new) };
-        match fs::read_to_string(&path).ok().and_then(|text| text.trim().parse().ok()) {
-            Some(number) => Ok(number),
-            None => files::replace(&path, |out| Ok(writeln!(out, "{new}")?)).map(|()| new),
+        if !files::is_taken(&path) {
+            return files::replace(&path, |out| Ok(writeln!(out, "{new}")?)).map(|()| new);
         }
+        fs::read_to_string(&path).at(path.display())?.trim().parse().map_err(|_| {
+            let message = "a run keeps a number under this name: move it away";
+            Error::new(ErrorKind::Corrupt, message).at(path.display())
+        })
+    }
+
+    /// Writes the `record` of this start, after the `earlier` one of a run that is resumed, and
+    /// returns what the user should hear of it. It is taken back unless the start is confirmed, so
+    /// that a setting with which the run cannot start does not stick.
+    pub(crate) fn remember(
+        &mut self,
+        mut record: Record,
+        earlier: Option<&Record>,
+        written: Option<&Written>,
+    ) -> Result<Vec<String>> {
+        let (restart, step) = self.origin;
+        let mut notes = record.begin(earlier, written, restart, step);
+        if restart > 0 && earlier.is_none() {
+            notes.push("the run has no record of its settings, so it takes those given now".into());
+        }
+        let found = fs::read(self.path.join(record::FILE));
+        record.write(&self.path)?;
+        self.unconfirmed =
+            (restart > 0).then(|| found.map_or(EarlierRecord::Absent, EarlierRecord::Text));
+        Ok(notes)
+    }
+
+    /// The run has got going with the settings of this start.
+    pub(crate) fn confirm_start(&mut self) {
+        self.unconfirmed = None;
     }
 
     pub(crate) fn add_timing(&self, line: &sizing::Line) -> Result<()> {
@@ -129,15 +197,31 @@ impl RunFolder {
     /// Appends one line of metrics. TensorBoard gets its numbers under `section`.
     pub(crate) fn record(&mut self, section: &str, metrics: &impl Serialize) -> Result<()> {
         write_line(&self.metrics, metrics).at(self.path.join(METRICS).display())?;
+        let metrics = serde_json::to_value(metrics).map_err(io::Error::from)?;
+        let section = match metrics["series"].as_str() {
+            Some(series) => series_section(section, series, self.first_series()?),
+            None => section.to_owned(),
+        };
         let (restart, step) = self.origin;
         let mut add = || {
             let events = match &mut self.events {
                 Some(events) => events,
                 none => none.insert(Events::create(&self.path, restart, step)?),
             };
-            events.add(section, &serde_json::to_value(metrics)?)
+            events.add(&section, &metrics)
         };
         add().at(self.path.join(events::FOLDER).display())
+    }
+
+    fn first_series(&mut self) -> Result<&str> {
+        if self.first_series.is_none() {
+            read_lines(&self.path.join(METRICS), |line: serde_json::Value| {
+                if self.first_series.is_none() {
+                    self.first_series = series_of(&line).map(String::from);
+                }
+            })?;
+        }
+        Ok(self.first_series.as_deref().unwrap_or_default())
     }
 
     pub(crate) fn add_sample(&self, sample: &Sample) -> Result<()> {
@@ -150,6 +234,30 @@ impl RunFolder {
         let file = open_lines(&path).at(path.display())?;
         end_line(&file).and_then(|()| write_versioned_line(&file, line)).at(path.display())
     }
+}
+
+impl Drop for RunFolder {
+    fn drop(&mut self) {
+        let path = self.path.join(record::FILE);
+        // If this fails too, the failure of the start is still what the user needs to hear of.
+        match self.unconfirmed.take() {
+            Some(EarlierRecord::Absent) => drop(fs::remove_file(path)),
+            Some(EarlierRecord::Text(text)) => {
+                drop(files::replace(&path, |out| Ok(out.write_all(&text)?)))
+            }
+            None => {}
+        }
+    }
+}
+
+/// The series of a line of metrics, if that is an evaluation.
+pub(super) fn series_of(line: &serde_json::Value) -> Option<&str> {
+    line.get("held_out_reward").map(|_| line["series"].as_str().unwrap_or_default())
+}
+
+/// Where the curves of a `series` go: apart from those of the run's `first`, under `section`.
+pub(super) fn series_section(section: &str, series: &str, first: &str) -> String {
+    if series == first { section.to_owned() } else { format!("{section}-{series}") }
 }
 
 fn open_lines(path: &Path) -> io::Result<File> {
@@ -235,13 +343,16 @@ mod tests {
     #[test]
     fn a_folder_opens_once_a_dying_run_lets_go_of_it() {
         let folder = tempfile::tempdir().unwrap();
-        let dying = RunFolder::open(folder.path(), false).unwrap();
+        let dying = RunFolder::open(folder.path(), false, &[]).unwrap();
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 std::thread::sleep(Duration::from_millis(100));
                 drop(dying);
             });
-            assert_eq!(RunFolder::open(folder.path(), false).err().map(|it| it.to_string()), None);
+            assert_eq!(
+                RunFolder::open(folder.path(), false, &[]).err().map(|it| it.to_string()),
+                None
+            );
         });
     }
 }

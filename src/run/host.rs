@@ -3,6 +3,7 @@
 use std::process::Command;
 use std::rc::Rc;
 
+use super::Written;
 use crate::error::{Error, ErrorKind, Result};
 use crate::spmd::DeviceSettings;
 
@@ -12,11 +13,18 @@ pub struct Host<'a, Observer: ?Sized> {
     pub(crate) observe: Box<Observer>,
     pub(crate) interrupted: Box<dyn Fn() -> bool + 'a>,
     pub(crate) resume: bool,
+    pub(crate) written: Option<Written>,
 }
 
 impl<'a, Observer: ?Sized> Host<'a, Observer> {
     pub(crate) fn with(worker: impl Fn() -> Command + 'a, observe: Box<Observer>) -> Self {
-        Self { worker: Rc::new(worker), observe, interrupted: Box::new(|| false), resume: false }
+        Self {
+            worker: Rc::new(worker),
+            observe,
+            interrupted: Box::new(|| false),
+            resume: false,
+            written: None,
+        }
     }
 
     /// Once `interrupted` returns true, the run finishes its queued steps, saves and returns.
@@ -29,6 +37,11 @@ impl<'a, Observer: ?Sized> Host<'a, Observer> {
         Self { resume, ..self }
     }
 
+    /// What the user wrote to get the settings, for the run's record.
+    pub fn written(self, written: Written) -> Self {
+        Self { written: Some(written), ..self }
+    }
+
     pub(crate) fn with_worker(self, worker: impl Fn() -> Command + 'a) -> Self {
         Self { worker: Rc::new(worker), ..self }
     }
@@ -38,12 +51,13 @@ impl<'a, Observer: ?Sized> Host<'a, Observer> {
         &'b mut self,
         observer: impl FnOnce(&'b mut Observer) -> Box<Lent>,
     ) -> Host<'b, Lent> {
-        let Self { worker, observe, interrupted, resume } = self;
+        let Self { worker, observe, interrupted, resume, written } = self;
         Host {
             worker: Rc::clone(worker),
             observe: observer(observe),
             interrupted: Box::new(&**interrupted),
             resume: *resume,
+            written: written.clone(),
         }
     }
 

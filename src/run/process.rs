@@ -8,8 +8,9 @@ use std::process::Command;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
-use super::Timeline;
+use super::stopped::is_stopped;
 use super::worker::{Briefing, Notice};
+use super::{Echo, Timeline};
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::os::Family;
 use crate::ring::Writer;
@@ -20,18 +21,33 @@ const LAST_WORDS: Duration = Duration::from_millis(100);
 /// The most silence that one look adds. A longer gap is this process's own, as after Ctrl-Z.
 const LONGEST_LOOK: Duration = Duration::from_millis(500);
 
+/// A worker that has lived for this long has proved itself, whatever ends it.
+const PROVEN: Duration = Duration::from_secs(600);
+
+/// A worker that a signal has kept stopped for this long is not going to go on.
+const STOPPED_PATIENCE: Duration = Duration::from_secs(3);
+
 /// Dropping it hangs up, whoever else has inherited an end.
 struct Link(UnixStream);
 
 /// A running worker.
 pub(super) struct Process {
     pub(super) child: Family,
+    /// After the child, so that it is dropped after it.
+    pub(super) echo: Echo,
     _link: Link,
     pub(super) orders: Writer,
     notices: Receiver<Notice>,
-    pub(super) born: Instant,
+    born: Instant,
     /// How long it had been silent, and when that was.
     silence: (Duration, Instant),
+    /// When its state was last looked at, and how long it had been stopped by then.
+    looked: Instant,
+    stopped_for: Duration,
+    /// Whether a sound result has come from it.
+    pub(super) has_delivered: bool,
+    /// Whether it has told of a failure of its own.
+    has_complained: bool,
     /// Its count of compiles, once it is ready.
     pub(super) compiles: Option<u64>,
     failure: Option<String>,
@@ -55,8 +71,9 @@ impl Process {
         lane: (Timeline, String),
     ) -> Result<Self> {
         let (link, other_end) = UnixStream::pair()?;
-        // The learner's standard output is for its results.
-        command.stdin(OwnedFd::from(other_end)).stdout(std::io::stderr());
+        // The learner's standard output is for its results, so both go to its standard error.
+        let (echo, printed) = Echo::start()?;
+        command.stdin(OwnedFd::from(other_end)).stdout(printed.try_clone()?).stderr(printed);
         command.env_remove(super::link::PASSWORD_VARIABLE);
         let child = Family::spawn(&mut command).at(command.get_program().display())?;
         drop(command);
@@ -73,11 +90,16 @@ impl Process {
         let (compiles, failure, busy) = Default::default();
         Ok(Self {
             child,
+            echo,
             _link: link,
             orders,
             notices,
             born: Instant::now(),
             silence: (Duration::ZERO, Instant::now()),
+            looked: Instant::now(),
+            stopped_for: Duration::ZERO,
+            has_delivered: false,
+            has_complained: false,
             compiles,
             failure,
             lane,
@@ -100,7 +122,7 @@ impl Process {
                     self.lane.0.add(&self.lane.1, stretch);
                 }
                 Notice::Alive => {}
-                Notice::Failed(cause) => self.failure = Some(cause),
+                Notice::Failed(cause) => (self.failure, self.has_complained) = (Some(cause), true),
                 Notice::NotFinite(cause) => {
                     let message =
                         format!("{cause} with the newest weights; lower optimizer.learning_rate");
@@ -123,6 +145,33 @@ impl Process {
         if self.compiles.is_some() && self.silence.0.as_secs_f64() > seconds {
             self.kill(format!("it gave no sign of life for {seconds} s"));
         }
+    }
+
+    /// Kills it if a signal has stopped it for good, be it warming up or at work.
+    pub(super) fn kill_if_stopped(&mut self) {
+        if self.looked.elapsed() < LONGEST_LOOK {
+            return;
+        }
+        self.looked = Instant::now();
+        // A wrapper's child has no time-out while it warms up. Later, one may be stopped on purpose.
+        let with_children = self.compiles.is_none();
+        self.stopped_for = match self.child.id().is_some_and(|id| is_stopped(id, with_children)) {
+            true => self.stopped_for + LONGEST_LOOK,
+            false => Duration::ZERO,
+        };
+        if self.was_stopped() {
+            self.kill("a signal had stopped it".into());
+        }
+    }
+
+    pub(super) fn was_stopped(&self) -> bool {
+        self.stopped_for >= STOPPED_PATIENCE
+    }
+
+    /// Whether it worked well before it died, so that its death is the first of a row. A failure
+    /// that it tells of itself may well come again after a few results, and never end.
+    pub(super) fn is_proven(&self) -> bool {
+        self.has_delivered && !self.has_complained || self.born.elapsed() >= PROVEN
     }
 
     /// Why the process ended, if it has.

@@ -18,8 +18,6 @@ use crate::ring::{self, Reader, Ring, RingOptions, WeightSlots};
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
-/// A worker that has lived for this long starts its count of deaths anew.
-const PROVEN: Duration = Duration::from_secs(600);
 /// How long workers have to end by themselves. A user's may have something to put away.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -148,6 +146,9 @@ impl<'a> Supervisor<'a> {
                 (self.received.0 + 1, self.received.1 + bytes.map_or(0, |it| it.len() as u64));
             let found = bytes.and_then(&decode);
             self.news.suspects.extend((found.is_none() && lane < local).then_some(lane));
+            if let Some(process) = self.places.get_mut(lane).and_then(|it| it.process.as_mut()) {
+                process.has_delivered |= found.is_some();
+            }
             decoded.push(found);
         }
         self.ring_bytes = self.ring_bytes.max(self.results.ring().queued_bytes());
@@ -203,8 +204,8 @@ impl<'a> Supervisor<'a> {
 
     /// Whether no worker of this host is still warming up.
     pub(crate) fn has_started(&self) -> bool {
-        self.ready_here().count()
-            == self.places.iter().filter(|place| place.process.is_some()).count()
+        let is_in_use = |place: &&Place| place.process.is_some() || place.restart_at.is_some();
+        self.ready_here().count() == self.places.iter().filter(is_in_use).count()
     }
 
     /// Programs that workers compiled after they had reported ready.
@@ -252,7 +253,7 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Looks after the workers. It fails when none is left and none can come, or when one dies
-    /// before any was ever ready, since a restart would not cure that.
+    /// by itself before any was ever ready, since a restart would not cure that.
     pub(crate) fn poll(&mut self) -> Result<News> {
         let role = self.team.role;
         for worker in 0..self.places.len() {
@@ -264,10 +265,12 @@ impl<'a> Supervisor<'a> {
             self.late_compiles += process.listen(Duration::ZERO)?;
             self.was_ready |= process.compiles.is_some();
             self.team.silence_seconds.into_iter().for_each(|it| process.kill_if_silent(it));
+            process.kill_if_stopped();
             let Some(cause) = process.death()? else { continue };
-            let earlier = if process.born.elapsed() < PROVEN { place.deaths } else { 0 };
+            let earlier = if process.is_proven() { 0 } else { place.deaths };
+            let was_stopped = process.was_stopped();
             (place.process, place.deaths) = (None, earlier + 1);
-            if !self.was_ready {
+            if !self.was_ready && !was_stopped {
                 return Err(Error::new(
                     ErrorKind::Training,
                     format!("{role} {worker} could not start: {cause}"),
@@ -321,11 +324,14 @@ impl<'a> Supervisor<'a> {
     pub(crate) fn dismiss(&mut self) {
         // Without its orders and its link, a worker knows that the run is over.
         let processes = self.places.iter_mut().filter_map(|place| std::mem::take(place).process);
-        let running: Vec<_> = processes.map(|process| process.child).collect();
+        let (running, echoes): (Vec<_>, Vec<_>) = processes.map(|it| (it.child, it.echo)).unzip();
         let started = Instant::now();
         while !running.iter().all(Family::has_ended) && started.elapsed() < GRACE {
             std::thread::sleep(Duration::from_millis(2));
         }
+        drop(running);
+        // An environment ends after its actor, and may print as it puts its things away.
+        echoes.iter().for_each(|echo| echo.wait_until(started + GRACE));
     }
 }
 

@@ -9,9 +9,10 @@ use serde::Serialize;
 use super::checkpoint::RecipeFiles;
 use super::sizing::StepTiming;
 use super::timeline::Meter;
-use super::{Checkpoint, Checkpoints, Learner, Step, Timeline};
+use super::{Best, Checkpoint, Checkpoints, Learner, Score, Step, Timeline, best};
 use crate::error::{ErrorKind, Result};
 use crate::model::feed::Feed;
+use crate::model::step::State;
 
 /// The longest wait for one thing while another may need attention.
 const GLANCE: Duration = Duration::from_millis(2);
@@ -60,6 +61,15 @@ pub(crate) trait Recipe {
     fn files(&mut self, version: u64, is_repeat: bool) -> Result<Option<RecipeFiles>>;
 
     fn saved(&mut self, checkpoint: &Path) -> Result<()>;
+
+    /// What `version` has scored, if no version before it did as well. It is asked while the
+    /// learner is idle, and that version then becomes the run's best.
+    fn record_score(&self, _version: u64) -> Option<Score> {
+        None
+    }
+
+    /// Tells the user.
+    fn note(&mut self, text: &str);
 }
 
 /// How much of the time a step has been executing.
@@ -103,6 +113,8 @@ pub(crate) struct Training<R: Recipe> {
     checkpoints: Option<Checkpoints>,
     /// The last checkpoint on disk.
     newest: Option<Checkpoint>,
+    /// The last version that was offered as the best.
+    offered: Option<u64>,
     /// With each step, what to save once it has proved finite, and when its packing began, its
     /// upload began, and that ended.
     queued: VecDeque<(R::Notes, Option<RecipeFiles>, [Instant; 3])>,
@@ -122,6 +134,7 @@ impl<R: Recipe> Training<R> {
             busy: Busy { timeline: timeline.unwrap_or_default(), ..Busy::default() },
             checkpoints,
             newest,
+            offered: None,
             queued: VecDeque::new(),
         }
     }
@@ -145,8 +158,50 @@ impl<R: Recipe> Training<R> {
         Ok(self.newest.as_ref().map(|newest| newest.path.clone()))
     }
 
+    /// What the run keeps as its best.
+    pub(crate) fn best(&self) -> Option<Best> {
+        Best::of(self.checkpoints.as_ref()?.run())
+    }
+
+    /// If the learner is idle on a version with a record score, saves that and makes it the best.
+    pub(crate) fn keep_best(&mut self) -> Result<()> {
+        let version = self.learner.published();
+        // The first weights are the model that the run was given.
+        let is_new = self.learner.is_idle() && version > 0 && self.offered != Some(version);
+        let Some(checkpoints) = self.checkpoints.as_ref().filter(|_| is_new) else { return Ok(()) };
+        let Some(score) = self.recipe.record_score(version) else { return Ok(()) };
+        let run = checkpoints.run().to_owned();
+        self.offered = Some(version);
+        if !best::is_beaten(&run, &score) {
+            return Ok(());
+        }
+        let reward = score.reward;
+        let kept = self.save_and_wait().and_then(|()| {
+            let saved = self.newest.as_ref().filter(|newest| newest.step == version);
+            best::keep(&run, saved.expect("a recipe saves a version that it has scored"), score)
+        });
+        match kept {
+            Ok(aside) => {
+                let path = run.join(best::FOLDER);
+                let path = path.display();
+                if let Some(aside) = aside {
+                    let aside = aside.display();
+                    self.recipe.note(&format!("{path} was of another series, and is now {aside}"));
+                }
+                self.recipe.note(&format!("kept step {version}, with {reward:.3}, as {path}"));
+            }
+            Err(error) if error.kind() == ErrorKind::Io => {
+                self.recipe
+                    .note(&format!("warning: step {version} is not kept as the best: {error}"));
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
     fn train(&mut self) -> Result<Stop> {
         loop {
+            self.keep_best()?;
             if self.recipe.is_interrupted() {
                 return Ok(Stop::Interrupted);
             } else if self.recipe.stop(&self.learner).is_some() {
@@ -171,7 +226,7 @@ impl<R: Recipe> Training<R> {
 
             let is_idle = self.learner.is_idle();
             if is_idle && self.is_repeat() && self.is_due() {
-                self.save_now()?;
+                self.try_to_save(Self::save_now)?;
             }
             let needs_results = self.has_room() && (self.recipe.expects_results() || is_idle);
             let (for_results, for_step) = match (needs_results, is_idle) {
@@ -181,7 +236,7 @@ impl<R: Recipe> Training<R> {
             };
             self.report(for_step)?;
             self.recipe.collect(for_results)?;
-            self.note_checkpoint(false)?;
+            self.try_to_save(|training| training.note_checkpoint(false))?;
         }
     }
 
@@ -220,13 +275,10 @@ impl<R: Recipe> Training<R> {
         last.publishing = step.ended.elapsed().as_secs_f32();
         self.busy.add(step.started, step.ended);
         self.recipe.report(&step, notes, &self.busy)?;
-        if let (Some(checkpoints), Some(state), Some(files)) =
-            (&mut self.checkpoints, step.snapshot, files)
-        {
-            checkpoints.start(state, files, self.learner.pod())?;
-            self.note_checkpoint(!self.saves_in_background())?;
+        match step.snapshot.zip(files) {
+            Some((state, files)) => self.try_to_save(|training| training.save(state, files)),
+            None => Ok(()),
         }
-        Ok(())
     }
 
     /// Waits for the queued steps.
@@ -237,19 +289,36 @@ impl<R: Recipe> Training<R> {
         Ok(())
     }
 
+    /// Does a part of a periodic save. A disk that fails for a while need not end the run.
+    fn try_to_save(&mut self, part: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        match (part(self), &mut self.checkpoints) {
+            (Err(error), Some(checkpoints)) if error.kind() == ErrorKind::Io => {
+                let seconds = checkpoints.count_failure().as_secs_f64();
+                self.recipe.note(&format!("warning: {error}; trying again in {seconds:.0} s"));
+                Ok(())
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    fn save(&mut self, state: State, files: RecipeFiles) -> Result<()> {
+        let Some(checkpoints) = &mut self.checkpoints else { return Ok(()) };
+        checkpoints.start(state, files, self.learner.pod())?;
+        self.note_checkpoint(!self.saves_in_background())
+    }
+
     fn save_now(&mut self) -> Result<()> {
         let (version, is_repeat) = (self.learner.published(), self.is_repeat());
-        if let Some(checkpoints) = &mut self.checkpoints
+        if self.checkpoints.is_some()
             && let Some(files) = self.recipe.files(version, is_repeat)?
         {
-            checkpoints.start(self.learner.snapshot(), files, self.learner.pod())?;
-            self.note_checkpoint(!self.saves_in_background())?;
+            self.save(self.learner.snapshot(), files)?;
         }
         Ok(())
     }
 
     fn save_and_wait(&mut self) -> Result<()> {
-        self.note_checkpoint(true)?;
+        self.try_to_save(|training| training.note_checkpoint(true))?;
         self.save_now()?;
         self.note_checkpoint(true)
     }

@@ -13,6 +13,10 @@ use crate::shard::{Mesh, Plan, Workload};
 const CPU_DEVICE_COUNT: &str = "cpu_device_count";
 /// Each one takes threads of its own.
 const MAX_CPU_DEVICES: usize = 256;
+/// More threads than this, and than there are cores, only take memory and time.
+const MAX_THREADS: usize = 1024;
+/// Linux's usual size of a thread's stack.
+const STACK_BYTES: f64 = 8.0 * 1024.0 * 1024.0;
 
 /// The plugin and devices of one process.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,7 +38,8 @@ pub struct DeviceSettings {
     pub chip: String,
     /// The plugin's own client options.
     pub options: BTreeMap<String, ClientOption>,
-    /// Variables for the plugin, such as `XLA_FLAGS` or `CUDA_VISIBLE_DEVICES`.
+    /// Variables for the plugin, such as `XLA_FLAGS` or `CUDA_VISIBLE_DEVICES`. A run never saves
+    /// their values, and sends them to no other host.
     pub environment: BTreeMap<String, String>,
 }
 
@@ -44,9 +49,28 @@ impl DeviceSettings {
         self.mesh.parse::<Mesh>().and_then(|mesh| mesh.for_model()).at("mesh")
     }
 
+    /// Refuses more threads than the plugin could start.
+    pub(crate) fn check_threads(&self) -> Result<()> {
+        let (threads, cores) = (self.threads, crate::os::cores());
+        ensure!(
+            threads <= MAX_THREADS.max(cores),
+            "threads is {threads}, whose stacks alone would take about {:.1} GB, on {cores} cores: \
+             it must be 0 to {}",
+            threads as f64 * STACK_BYTES / 1e9,
+            MAX_THREADS.max(cores)
+        );
+        Ok(())
+    }
+
+    /// Whether these are sure to be CPU devices, given that the `other` ones are of `platform`.
+    pub(crate) fn is_cpu_beside(&self, other: &Self, platform: &str) -> bool {
+        self.plugin == "cpu" || platform == "cpu" && self.plugin == other.plugin
+    }
+
     /// Puts `threads` and `environment` into the process's environment. Opening does it too,
     /// but it can only be done while the process has one thread.
     pub fn apply_environment(&self) -> Result<()> {
+        self.check_threads()?;
         self.variables().iter().try_for_each(|(name, value)| pjrt::set_variable(name, value))?;
         if std::env::var_os("TF_CPP_MIN_LOG_LEVEL").is_none() {
             // It only hides XLA's start-up lines, so being too late for it is no failure.

@@ -1,16 +1,18 @@
-//! The settings, the networks and the games in a run's folder.
+//! The networks and the games in a run's folder. No trained network is ever written over, but for
+//! the run's own result by a later one.
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::Settings;
-use crate::error::{At, Result};
+use crate::error::{At, Result, ensure};
 use crate::files;
+use crate::model::Network;
 use crate::run::GAMES;
 
-const SETTINGS: &str = "settings.json";
 const NETWORKS: &str = "networks";
+/// What a run writes in its folder, beside what every recipe does.
+pub(super) const NAMES: [&str; 2] = [Network::FILE, NETWORKS];
 const GAMES_IN_A_FILE: u64 = 1000;
 
 pub(super) fn create(run: &Path) -> Result<()> {
@@ -28,6 +30,51 @@ pub(super) fn network_path(run: &Path, step: u64) -> PathBuf {
     run.join(network_name(step))
 }
 
+fn holds(path: &Path, network: &Network) -> bool {
+    Network::read(path).is_ok_and(|found| found == *network)
+}
+
+/// Adds the network of `step`. Another of that step, which a resume has undone, is set aside.
+pub(super) fn add_network(run: &Path, step: u64, network: &Network) -> Result<()> {
+    let path = network_path(run, step);
+    if holds(&path, network) {
+        return Ok(());
+    } else if files::is_taken(&path) {
+        files::set_aside(&path, |it| path.with_extension(format!("undone-{it}.safetensors")))?;
+    }
+    network.save(path)
+}
+
+/// Refuses to begin again from `first` in a folder whose result is another network.
+pub(super) fn check_no_result(run: &Path, first: &Network) -> Result<()> {
+    let result = run.join(Network::FILE);
+    // A run that was interrupted before its first game leaves its first network, and no checkpoint.
+    let is_untrained = || holds(&result, first) && holds(&network_path(run, 0), first);
+    ensure!(
+        !files::is_taken(&result) || is_untrained(),
+        "{0} would be replaced, and the run has no checkpoint to go on from: choose another \
+         run_dir, with start.network = \"{0}\" to train it further",
+        result.display()
+    );
+    Ok(())
+}
+
+/// Before a resume replaces the run's result: copies it among the networks, unless it is the one
+/// of any of `steps` there. It may be newer than the checkpoint, or one that the user has put there.
+pub(super) fn keep_result(run: &Path, steps: [u64; 2], restart: u32) -> Result<()> {
+    let result = run.join(Network::FILE);
+    if !result.exists() {
+        return Ok(());
+    }
+    let bytes = fs::read(&result).at(result.display())?;
+    if steps.iter().any(|&step| fs::read(network_path(run, step)).is_ok_and(|it| it == bytes)) {
+        return Ok(());
+    }
+    // No two starts have the same number.
+    let copy = run.join(NETWORKS).join(format!("before-restart-{restart}.safetensors"));
+    files::replace(&copy, |out| out.write_all(&bytes).at(copy.display()))
+}
+
 /// Appends the game of this `number`. Each restart has files of its own, since a crash may have
 /// cut a game short, and the numbers after a checkpoint come again.
 pub(super) fn add_game(run: &Path, restart: u32, number: u64, sgf: &str) -> Result<()> {
@@ -35,20 +82,4 @@ pub(super) fn add_game(run: &Path, restart: u32, number: u64, sgf: &str) -> Resu
     let path = run.join(GAMES).join(format!("{first:08}-{restart}.sgf"));
     let file = File::options().create(true).append(true).open(&path);
     file.and_then(|mut file| file.write_all(format!("{sgf}\n").as_bytes())).at(path.display())
-}
-
-impl Settings {
-    /// Those that the run in a folder last started with, if there is one.
-    pub fn saved(run: impl AsRef<Path>) -> Result<Option<Self>> {
-        let path = run.as_ref().join(SETTINGS);
-        path.exists().then(|| files::read_json(path)).transpose()
-    }
-
-    pub(super) fn save(&self) -> Result<()> {
-        let path = self.run_dir.join(SETTINGS);
-        files::replace(&path, |out| {
-            let written = serde_json::to_writer_pretty(out, self).map_err(std::io::Error::from);
-            written.at(path.display())
-        })
-    }
 }

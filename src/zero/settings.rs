@@ -301,6 +301,7 @@ impl Settings {
         );
         self.pod.check(&self.remote, &self.run_dir)?;
         data_mesh(&workers.device).at("workers.device")?;
+        workers.device.check_threads().at("workers.device")?;
         let (batch, devices) =
             (learner.batch, data_mesh(&learner.device).at("learner.device")?.devices());
         ensure!(

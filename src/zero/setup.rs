@@ -12,7 +12,9 @@ use super::objective::{self, Objective};
 use super::settings::data_mesh;
 use super::trainer::{self, Parts, Trainer};
 use super::window::Window;
-use super::{Event, Games, Method, Settings, Summary, archive, examples};
+use super::{
+    Event, Games, Method, Settings, Summary, archive, examples, memory, read_network, record,
+};
 use crate::device_kernels::BoardKernels;
 use crate::error::{At, Result, ensure};
 use crate::host_kernels::crc32c;
@@ -103,12 +105,14 @@ pub fn train(settings: &Settings, mut host: Host<'_>) -> Result<Summary> {
 
 fn attempt(settings: &Settings, device: &DeviceSettings, mut host: Host<'_>) -> Result<Summary> {
     let mut settings = settings.clone();
-    let mut folder = RunFolder::open(&settings.run_dir, host.resume)?;
+    let mut folder = RunFolder::open(&settings.run_dir, host.resume, &archive::NAMES)?;
     let checkpoint = match host.resume {
         true => Checkpoint::newest(&settings.run_dir, |text| host.note(&text))?,
         false => None,
     };
     let (mut progress, first) = origin(&mut settings, checkpoint.as_ref())?;
+    first.iter().try_for_each(|first| archive::check_no_result(&settings.run_dir, first))?;
+    let earlier = if host.resume { record::read(&settings.run_dir)? } else { None };
     if host.resume {
         progress.restart = folder.count_restart(progress.restart, checkpoint.as_ref())?;
         host.note(&match &checkpoint {
@@ -116,7 +120,15 @@ fn attempt(settings: &Settings, device: &DeviceSettings, mut host: Host<'_>) -> 
             None => "warning: the run has no checkpoint, so it starts again from step 0".into(),
         });
     }
-    let given = settings.clone();
+    let record = record::of(&settings, first.as_ref(), !progress.has_played)?;
+    let notes = folder.remember(record, earlier.as_ref(), host.written.as_ref())?;
+    notes.iter().for_each(|text| host.note(text));
+    let network = settings.start.network.to_string_lossy();
+    let is_new = earlier.is_some_and(|earlier| *earlier.setting("start.network") != *network);
+    if is_new && !network.is_empty() && checkpoint.is_some() {
+        host.note("warning: start.network is not used, since the run goes on from its checkpoint");
+    }
+    record::protect_bare_settings(&settings.run_dir)?;
     settings.learner.device = device.clone();
     if settings.workers.count == 0 && !settings.remote.is_on() {
         settings.workers.count = (os::cores() - 1).clamp(1, 1024);
@@ -133,11 +145,15 @@ fn attempt(settings: &Settings, device: &DeviceSettings, mut host: Host<'_>) -> 
         |text| host.note(text),
     )?;
     let devices = open(settings, pod.as_ref(), first.as_ref())?;
+    memory::check(settings, &devices)?;
     let checkpoints =
         Checkpoints::new(&folder, &settings.checkpoint, settings.network.parameters(), Vec::new())?;
     archive::create(&settings.run_dir)?;
-    given.save()?;
-    first.iter().try_for_each(|first| first.save(archive::network_path(&settings.run_dir, 0)))?;
+    first.iter().try_for_each(|first| archive::add_network(&settings.run_dir, 0, first))?;
+    if let Some(checkpoint) = &checkpoint {
+        let steps = [checkpoint.step, progress.ladder.best];
+        archive::keep_result(&settings.run_dir, steps, progress.restart)?;
+    }
     let state = first_state(&devices, settings, checkpoint.as_ref(), first.as_ref())?;
     let learner = Learner::new(state, &settings.run_dir, pod)?;
 
@@ -218,7 +234,7 @@ fn origin(
         return saved.check(settings).map(|()| (saved, None));
     }
     let first = match is_named {
-        true => Network::read(&settings.start.network).at("start.network")?,
+        true => read_network(&settings.start.network).at("start.network")?,
         false => Network::random(&settings.network, settings.seed)?,
     };
     settings.network = first.shape().clone();

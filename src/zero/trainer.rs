@@ -10,7 +10,7 @@ use super::objective::Objective;
 use super::setup::Progress;
 use super::window::{self, Window};
 use super::{Event, Games, Host, Settings, StepMetrics, Stop, Summary, archive};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::model::Network;
 use crate::model::feed::Feed;
 use crate::random::Random;
@@ -44,6 +44,8 @@ pub(super) struct Trainer<'a> {
     origin: (Instant, f64),
     /// The games in the last checkpoint.
     saved_games: u64,
+    /// And in the one that is being written, which may yet fail.
+    saving_games: u64,
     /// Whether the run's network is older than its last checkpoint.
     owes_network: bool,
     staleness: u64,
@@ -57,6 +59,7 @@ pub(super) fn run(mut training: Training<Trainer<'_>>) -> Result<Summary> {
     while !trainer.parts.supervisor.has_started() && !trainer.is_interrupted() {
         trainer.collect(DOZE)?;
     }
+    trainer.parts.folder.confirm_start();
     trainer.origin.0 = Instant::now();
     let stop = training.run()?;
     if stop != Stop::Interrupted {
@@ -89,6 +92,7 @@ impl<'a> Trainer<'a> {
             orders: Random::stream(settings.seed, progress.restart.into()),
             origin: (Instant::now(), progress.seconds),
             saved_games: progress.games.games,
+            saving_games: progress.games.games,
             owes_network: false,
             staleness: 0,
             published: 0,
@@ -122,7 +126,7 @@ impl<'a> Trainer<'a> {
     /// Puts the published network among the run's, and returns its step.
     fn archive_newest(&self, learner: &Learner) -> Result<u64> {
         let (step, network) = self.newest(learner)?;
-        network.save(archive::network_path(&self.parts.settings.run_dir, step)).map(|()| step)
+        archive::add_network(&self.parts.settings.run_dir, step, &network).map(|()| step)
     }
 
     /// The step of the network to play with, unless that is the newest.
@@ -222,7 +226,12 @@ impl Recipe for Trainer<'_> {
         let settings = Rc::clone(&self.parts.settings);
         self.published = learner.published();
         if std::mem::take(&mut self.owes_network) {
-            self.save_network(learner)?;
+            match self.save_network(learner) {
+                Err(error) if error.kind() == ErrorKind::Io => {
+                    self.note(&format!("warning: {error}; trying again at the next checkpoint"));
+                }
+                saved => saved?,
+            }
         }
         if self.parts.supervised.is_some() {
             if self.published < settings.start.steps {
@@ -314,16 +323,22 @@ impl Recipe for Trainer<'_> {
 
     fn files(&mut self, _: u64, is_repeat: bool) -> Result<Option<RecipeFiles>> {
         let games = self.parts.progress.games.games;
-        if std::mem::replace(&mut self.saved_games, games) == games && is_repeat {
+        if self.saved_games == games && is_repeat {
             return Ok(None);
         }
+        self.saving_games = games;
         self.parts.progress.seconds = self.seconds();
         let mut examples = Vec::new();
         self.parts.window.0.write(&mut examples)?;
         Ok(Some(RecipeFiles::new(&self.parts.progress).with(window::FILE, examples)))
     }
 
+    fn note(&mut self, text: &str) {
+        (self.parts.host.observe)(Event::Note(text));
+    }
+
     fn saved(&mut self, checkpoint: &Path) -> Result<()> {
+        self.saved_games = self.saving_games;
         self.owes_network = true;
         (self.parts.host.observe)(Event::Saved(checkpoint));
         Ok(())

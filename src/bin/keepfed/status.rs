@@ -22,7 +22,7 @@ impl Status {
         let is_log = self.bar.is_hidden();
         if self.shown.elapsed() >= Duration::from_millis(if is_log { 5000 } else { 100 }) {
             self.shown = Instant::now();
-            if is_log { output::note(line()) } else { self.bar.set_message(line()) }
+            if is_log { output::note(line()) } else { self.bar.set_message(output::shown(&line())) }
         }
     }
 

@@ -30,7 +30,7 @@ use crate::spmd::{DeviceSettings, Devices};
 
 const PULSE: Duration = Duration::from_millis(250);
 /// Where the shards of each version meet, in the run's folder.
-const SHARDS: &str = "shards";
+pub(super) const SHARDS: &str = "shards";
 
 section! {
     /// A learner that is one process on each of several hosts.

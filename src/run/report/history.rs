@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::chart::Curve;
 use crate::error::Result;
 use crate::run::events::for_each_number;
-use crate::run::folder::{METRICS, read_lines};
+use crate::run::folder::{METRICS, read_lines, series_of, series_section};
 
 #[derive(Default)]
 pub(super) struct History {
@@ -23,19 +23,25 @@ impl History {
     /// The lines of steps go under `section`.
     pub(super) fn read(run: &Path, section: &str) -> Result<Self> {
         let mut history = Self::default();
+        let mut first_series = None;
         history.unreadable = read_lines(&run.join(METRICS), |line: Value| {
             let Some(step) = line["step"].as_u64().and_then(|it| u32::try_from(it).ok()) else {
                 return;
             };
-            let kinds = [("held_out_reward", "held_out"), ("elo", "rating")];
-            let kind = kinds.into_iter().find(|it| line.get(it.0).is_some()).map(|it| it.1);
+            let kind = match series_of(&line) {
+                Some(series) => {
+                    let first = first_series.get_or_insert_with(|| series.to_owned());
+                    Some(series_section("held_out", series, first))
+                }
+                None => line.get("elo").map(|_| "rating".to_owned()),
+            };
             if kind.is_none() {
                 if std::mem::replace(&mut history.step, step) >= step {
                     history.curves.values_mut().for_each(|points| cut(points, step));
                 }
                 history.restart = line["restart"].as_u64().unwrap_or(0);
             }
-            for_each_number(kind.unwrap_or(section), &line, &mut |tag, value| {
+            for_each_number(kind.as_deref().unwrap_or(section), &line, &mut |tag, value| {
                 let points = history.curves.entry(tag).or_default();
                 cut(points, step);
                 points.extend((value as f32).is_finite().then_some((step, value as f32)));
@@ -44,19 +50,32 @@ impl History {
         Ok(history)
     }
 
-    /// The curves with these `tags` that have a point.
+    /// The curves with these `tags` that have a point: one for each series, the run's first first.
     pub(super) fn select(&self, tags: &[&str]) -> Vec<Curve<'_>> {
         let mut curves = Vec::new();
         for wanted in tags {
+            let mut found = Vec::new();
             for (tag, points) in self.curves.iter().filter(|(_, points)| !points.is_empty()) {
-                let name = match (wanted.strip_suffix('*'), tag.split_once('/')) {
-                    (Some(prefix), _) => tag.strip_prefix(prefix).map(String::from),
-                    _ if tag != wanted => None,
-                    (None, Some(("held_out", _))) => Some("held out".into()),
-                    (None, parts) => parts.map(|it| it.1.replace('_', " ")),
+                let (section, field) = tag.split_once('/').unwrap_or_default();
+                let (section, series) = section.split_once('-').unwrap_or((section, ""));
+                let tag = format!("{section}/{field}");
+                let name = match wanted.strip_suffix('*') {
+                    Some(prefix) => tag.strip_prefix(prefix).map(String::from),
+                    None if tag != *wanted => None,
+                    None if section == "held_out" => Some("held out".into()),
+                    None => Some(field.replace('_', " ")),
                 };
-                curves.extend(name.map(|name| Curve { name, points }));
+                let Some(name) = name else { continue };
+                found.push(match series {
+                    "" => (None, Curve { name, points }),
+                    _ => (
+                        Some(points[0].0),
+                        Curve { name: format!("{name}, series {series}"), points },
+                    ),
+                });
             }
+            found.sort_by_key(|(later_start, _)| *later_start);
+            curves.extend(found.into_iter().map(|(_, curve)| curve));
         }
         curves
     }

@@ -6,6 +6,8 @@ mod examples;
 mod history;
 mod html;
 
+use std::fs::File;
+use std::io::{Read, Write};
 use std::path::Path;
 
 use self::history::History;
@@ -13,6 +15,9 @@ use self::html::{Text, figure};
 use super::{RunFolder, WARM_START};
 use crate::error::{At, Result, ensure};
 use crate::files;
+
+/// By this a page of keepfed's is known.
+const TITLE_END: &str = " · keepfed</title>";
 
 /// Each has a title, and the curves that it shows if the run has them. `/*` takes all below a name.
 const LEARNING: &[(&str, &[&str])] = &[
@@ -48,6 +53,7 @@ const FEEDING: &[(&str, &[&str])] = &[
 ];
 
 /// Writes the page of the run in the folder `run`, of either recipe, to `page`. It may still be training.
+/// It replaces no file but an earlier page.
 pub fn report(run: &Path, page: &Path) -> Result<()> {
     ensure!(RunFolder::exists(run), "{} holds no run: it has no metrics.jsonl", run.display());
     let mut history = History::read(run, "train")?;
@@ -78,20 +84,31 @@ pub fn report(run: &Path, page: &Path) -> Result<()> {
         "<!doctype html>\n<html lang='en'><head><meta charset='utf-8'>\n\
          <meta http-equiv='Content-Security-Policy' content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
          <meta name='viewport' content='width=device-width, initial-scale=1'>\n\
-         <title>{name} · keepfed</title>\n<style>{}</style></head>\n\
+         <title>{name}{TITLE_END}\n<style>{}</style></head>\n\
          <body><h1>{name}</h1>\n<dl>{tiles}</dl>{unread}\n{sections}</body></html>\n",
         include_str!("page.css"),
     );
-    files::replace(page, |out| out.write_all(html.as_bytes()).at(page.display()))
+    let write = |out: &mut dyn Write| out.write_all(html.as_bytes()).at(page.display());
+    if is_replaceable(page) { files::replace(page, write) } else { files::create(page, write) }
+}
+
+/// Whether `path` is an earlier page, or an empty file such as `mktemp` makes.
+fn is_replaceable(path: &Path) -> bool {
+    let mut head = Vec::new();
+    let is_read = path.is_file()
+        && File::open(path).and_then(|file| file.take(4096).read_to_end(&mut head)).is_ok();
+    is_read && (head.is_empty() || String::from_utf8_lossy(&head).contains(TITLE_END))
 }
 
 fn tiles(history: &History) -> String {
     let curve = |tag| history.curves.get(tag).filter(|points| !points.is_empty());
     let last = |tag| curve(tag).map(|points| f64::from(points[points.len() - 1].1));
-    let held_out = curve("held_out/held_out_reward").map(|points| {
-        let ends = points.iter().take(1).chain(points[1..].last());
+    let progress = |series: &chart::Curve<'_>| {
+        let ends = series.points.iter().take(1).chain(series.points[1..].last());
         ends.map(|point| figure(point.1.into())).collect::<Vec<_>>().join(" → ")
-    });
+    };
+    let held_out = history.select(&["held_out/held_out_reward"]);
+    let held_out = held_out.iter().map(progress).reduce(|all, next| format!("{all}; {next}"));
     let total = |tag| {
         let counts = history.select(&[tag]).into_iter().filter_map(|curve| curve.points.last());
         counts.map(|point| point.1).reduce(|sum, count| sum + count).map(|sum| sum.to_string())

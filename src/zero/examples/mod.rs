@@ -24,14 +24,14 @@ pub enum Format {
     Leela,
 }
 
-/// Writes all examples of `source` to a file, which appears whole or not at all.
+/// Writes all examples of `source` to a new file, which appears whole or not at all.
 pub fn export(
     source: &Source,
     path: &Path,
     format: Format,
     observe: impl FnMut(Progress<'_>),
 ) -> Result<Tally> {
-    files::replace(path, |out| {
+    files::create(path, |out| {
         let tally = match format {
             Format::Protobuf => {
                 source.read(|example| protobuf::write(&example, out).at(path.display()), observe)?

@@ -89,7 +89,9 @@ impl<W: Write> Session<'_, W> {
                     Ok(Some(text)) => write!(self.output, "={id} {text}\n\n")?,
                     Ok(None) => writeln!(self.output)?,
                     Err(error) => {
-                        write!(self.output, "?{id} {}\n\n", error.to_string().replace('\n', " "))?
+                        // It may quote a file.
+                        let message = crate::run::printable(&error.to_string()).replace('\n', " ");
+                        write!(self.output, "?{id} {message}\n\n")?
                     }
                 }
                 self.output.flush()?;

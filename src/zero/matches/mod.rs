@@ -1,7 +1,9 @@
 //! Games against another engine, under our own rules and count.
 
+mod games_file;
 mod opponent;
 
+pub use games_file::GamesFile;
 pub use opponent::Opponent;
 use opponent::letter;
 use serde::Serialize;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::go::{Color, Game};
 use crate::random::Random;
+use crate::run::Echo;
 
 const MAX_LINE_BYTES: u64 = 1 << 20;
 
@@ -25,6 +26,7 @@ struct Program {
     child: Child,
     lines: Receiver<String>,
     patience: Duration,
+    _echo: Echo,
 }
 
 impl Opponent {
@@ -37,10 +39,13 @@ impl Opponent {
     /// Starts a GTP engine, which has `patience` for each answer.
     pub fn program(mut command: Command, patience: Duration) -> Result<Self> {
         let name = command.get_program().display().to_string();
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().at(&name)?;
+        let (echo, printed) = Echo::start()?;
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(printed);
+        let mut child = command.spawn().at(&name)?;
+        drop(command);
         let mut output = BufReader::new(child.stdout.take().expect("a piped output"));
         let (sender, lines) = sync_channel(64);
-        let mut program = Program { name, child, lines, patience };
+        let mut program = Program { name, child, lines, patience, _echo: echo };
         std::thread::Builder::new().name("opponent".into()).spawn(move || {
             let mut line = Vec::new();
             while output

@@ -7,13 +7,13 @@ use keepfed::Result;
 use keepfed::go::Game;
 use keepfed::model::{Network, Precision};
 use keepfed::run::RemoteSettings;
-use keepfed::zero::{Engine, EngineSettings};
+use keepfed::zero::{Engine, EngineSettings, read_network};
 
 use crate::output;
 
 #[derive(clap::Args)]
 pub struct NetworkFlags {
-    /// A network, a run's folder, or Leela Zero's weights. Without it, the 9x9 network that ships
+    /// A network, a run's folder, a checkpoint, or Leela Zero's weights. Without it, the 9x9 network that ships
     #[arg(long, value_name = "FILE")]
     net: Option<PathBuf>,
     /// A PJRT plugin's path or name
@@ -50,7 +50,7 @@ pub struct SearchFlags {
 
 impl NetworkFlags {
     pub fn read(&self) -> Result<Network> {
-        self.net.as_ref().map_or_else(|| Ok(Network::shipped()), Network::read)
+        self.net.as_ref().map_or_else(|| Ok(Network::shipped()), read_network)
     }
 
     fn settings(&self) -> EngineSettings {

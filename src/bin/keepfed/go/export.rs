@@ -33,10 +33,6 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { from, to, format, size }: Arguments, json: bool) -> Result<()> {
-    if to.exists() {
-        return Err(keepfed::Error::invalid("it exists; remove it, or choose another name")
-            .at(to.display()));
-    }
     let (mut source, mut status) = (Source::new(from), Status::new());
     let format = match format {
         Format::Protobuf => examples::Format::Protobuf,

@@ -1,13 +1,11 @@
 //! `keepfed go match`.
 
-use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use keepfed::files::expand_home;
-use keepfed::zero::{Engine, Match, Opponent, Score};
+use keepfed::zero::{Engine, GamesFile, Match, Opponent, Score};
 use keepfed::{Error, Result};
 
 use super::engine::SearchFlags;
@@ -63,7 +61,8 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let opponent =
         start(&opponent, search.seed, timeout_seconds).map_err(|it| it.at("--opponent"))?;
     let mut contest = Match::new(engine, opponent, komi)?;
-    let ((path, mut file), mut status) = (open(sgf)?, Status::new());
+    let mut file = sgf.map_or_else(|| GamesFile::create_in(Path::new("runs")), GamesFile::open)?;
+    let mut status = Status::new();
     for number in 1..=games {
         let wins = contest.score().wins;
         let show =
@@ -71,11 +70,10 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
         let record = contest
             .play(show)
             .map_err(|error| error.at(format_args!("game {number}, with {wins} won before it")))?;
-        file.write_all(format!("{record}\n").as_bytes())
-            .map_err(|it| Error::from(it).at(path.display()))?;
+        file.add(record)?;
     }
     drop(status);
-    let (score, sgf) = (contest.score(), path.display().to_string());
+    let (score, sgf) = (contest.score(), file.path().display().to_string());
     if score.forfeits > 0 {
         output::note(format_args!(
             "warning: {} wins came from illegal moves; the opponent needs positional superko",
@@ -94,18 +92,6 @@ fn start(line: &str, seed: u64, timeout_seconds: u32) -> Result<Opponent> {
     };
     command.args(&words[1..]);
     Opponent::program(command, Duration::from_secs(timeout_seconds.into()))
-}
-
-fn open(given: Option<PathBuf>) -> Result<(PathBuf, File)> {
-    let unused = || {
-        (1..)
-            .map(|number| Path::new("runs").join(format!("match-{number}.sgf")))
-            .find(|it| !it.exists())
-    };
-    let path = given.or_else(unused).expect("an endless range");
-    let file = std::fs::create_dir_all(path.with_file_name(""))
-        .and_then(|()| File::options().create(true).append(true).open(&path));
-    file.map_err(|error| Error::from(error).at(path.display())).map(|file| (path, file))
 }
 
 fn table(score: &Score, sgf: String) -> Result<()> {

@@ -3,13 +3,11 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use keepfed::files::{expand_home, read_settings, read_settings_over};
+use keepfed::Result;
 use keepfed::zero::{self, Event, Games, Host, Rating, Settings, StepMetrics, Summary};
-use keepfed::{Error, Result};
 
 use crate::interrupt::{Interrupt, check_stop};
 use crate::status::Status;
-use crate::train::find_input;
 use crate::{child, output};
 
 /// Learn Go by self-play
@@ -23,29 +21,13 @@ pub struct Arguments {
     /// Override one setting
     #[arg(long = "set", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
-    /// Go on from the newest checkpoint in run_dir, with its settings unless they are given
+    /// Go on from the newest checkpoint in run_dir, with its settings unless they are changed
     #[arg(long)]
     resume: bool,
 }
 
 pub fn run(Arguments { config, overrides, resume }: Arguments, json: bool) -> Result<()> {
-    let config = config.as_deref();
-    let Settings { preset, run_dir, .. } = read_settings(config, &overrides)?;
-    let saved = if resume { Settings::saved(expand_home(run_dir))? } else { None };
-    let mut base = saved.unwrap_or_else(|| Settings::of(preset));
-    base.run_dir = Settings::default().run_dir;
-    let mut settings = read_settings_over(&base, config, &overrides)?;
-    if settings.preset != base.preset {
-        return Err(Error::invalid(format!("preset was {:?} in the run to resume", base.preset)));
-    }
-    let start = &mut settings.start;
-    for (key, path) in
-        [("start.network", &mut start.network), ("start.examples", &mut start.examples)]
-    {
-        *path = find_input(config, &overrides, key, path);
-    }
-    settings.run_dir = expand_home(&settings.run_dir);
-
+    let (settings, written) = Settings::read(config.as_deref(), &overrides, resume)?;
     let (interrupt, mut status, mut stepped) =
         (Interrupt::install()?, Status::new(), Instant::now());
     let observe = move |event: Event<'_>| {
@@ -69,7 +51,7 @@ pub fn run(Arguments { config, overrides, resume }: Arguments, json: bool) -> Re
         status.suspend(|| output::note(note));
     };
     let host = Host::new(|| child::command("local-worker")).observe(observe);
-    let host = host.interrupted(interrupt.listen()).resume(resume);
+    let host = host.interrupted(interrupt.listen()).resume(resume).written(written);
     if settings.pod.process > 0 {
         return output::followed(zero::follow(&settings, host)?, json);
     }

@@ -1,0 +1,97 @@
+//! A run's best checkpoint: a second name for the files of one, which no pruning touches.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::Checkpoint;
+use crate::error::{At, Result};
+use crate::model::manifest::{self, Manifest, Score};
+use crate::{files, os};
+
+pub(super) const FOLDER: &str = "best";
+const DRAFT: &str = ".best-unfinished";
+const REPLACED: &str = ".best-replaced";
+
+/// The weights that did best in a series of evaluations.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Best {
+    /// Their version.
+    pub step: u64,
+    /// What they scored.
+    pub reward: f64,
+    /// The series.
+    pub series: String,
+    /// Their checkpoint.
+    pub checkpoint: PathBuf,
+}
+
+impl Best {
+    /// What the run in the folder `run` keeps as its best, if anything.
+    pub fn of(run: impl AsRef<Path>) -> Option<Self> {
+        let checkpoint = run.as_ref().join(FOLDER);
+        let Manifest { step, score, .. } = Manifest::read(&checkpoint).ok()?;
+        score.map(|Score { series, reward }| Self { step, reward, series, checkpoint })
+    }
+}
+
+/// Whether `score` should take the place of what `run` keeps.
+pub(super) fn is_beaten(run: &Path, score: &Score) -> bool {
+    Best::of(run).is_none_or(|best| best.series != score.series || best.reward < score.reward)
+}
+
+/// Makes `checkpoint` the best of `run`. One of another series was never beaten, so it is set
+/// aside, and this returns where.
+pub(super) fn keep(run: &Path, checkpoint: &Checkpoint, score: Score) -> Result<Option<PathBuf>> {
+    let path = run.join(FOLDER);
+    let draft = run.join(DRAFT);
+    let has_forerunner = Best::of(run).is_some_and(|best| best.series == score.series);
+    let attempt = || {
+        link(&checkpoint.path, &draft, score)?;
+        if has_forerunner {
+            return replace(&draft, &path).map(|()| None);
+        }
+        let numbered = |number| run.join(format!("{FOLDER}-{number}"));
+        let aside =
+            files::is_taken(&path).then(|| files::set_aside(&path, numbered)).transpose()?;
+        files::publish(&File::open(&draft)?, &draft, &path).map(|()| aside)
+    };
+    let outcome = attempt();
+    let _ = fs::remove_dir_all(&draft);
+    outcome.at(format_args!("saving {}", path.display()))
+}
+
+/// Fills the new folder `draft` with the files of `checkpoint`, and a manifest that has `score`.
+fn link(checkpoint: &Path, draft: &Path, score: Score) -> Result<()> {
+    let _ = fs::remove_dir_all(draft);
+    fs::create_dir(draft)?;
+    let mut manifest = Manifest::read(checkpoint)?;
+    for name in manifest.crc32c.keys() {
+        let [from, to] = [checkpoint, draft].map(|folder| folder.join(name));
+        fs::create_dir_all(to.with_file_name(""))?;
+        // Not every file system has links, and the checkpoints may lie on another.
+        if fs::hard_link(&from, &to).is_err() {
+            fs::copy(&from, &to)?;
+            File::open(&to)?.sync_all()?;
+        }
+    }
+    manifest.score = Some(score);
+    manifest.write(draft)?;
+    File::open(draft.join(manifest::FILE))?.sync_all()?;
+    Ok(File::open(draft)?.sync_all()?)
+}
+
+fn replace(draft: &Path, path: &Path) -> Result<()> {
+    if os::exchange(draft, path)? {
+        return Ok(os::sync_name(path)?);
+    }
+    // A crash between the two renames leaves no `best`. Its step is then the newest checkpoint,
+    // which a resume makes the best again.
+    let replaced = path.with_file_name(REPLACED);
+    let _ = fs::remove_dir_all(&replaced);
+    fs::rename(path, &replaced)?;
+    files::publish(&File::open(draft)?, draft, path)?;
+    Ok(fs::remove_dir_all(replaced)?)
+}

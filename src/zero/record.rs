@@ -1,0 +1,102 @@
+//! The recipe's settings as a user gives them, and as a run's folder remembers them.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use super::Settings;
+use crate::error::{At, Result};
+use crate::files::{self, input_checksum};
+use crate::host_kernels::crc32c;
+use crate::model::Network;
+use crate::run::{Record, RunFolder};
+
+const RECIPE: &str = "zero";
+/// Where keepfed 0.1 kept the settings, with their secrets.
+const BARE_SETTINGS: &str = "settings.json";
+
+impl Settings {
+    /// Those that `keepfed go train` runs with, given the TOML file `config` and `overrides` of the
+    /// form `a.b=VALUE`, and what [`Host::written`](crate::run::Host::written) takes.
+    ///
+    /// With `resume` they are the run's recorded ones, under the edits of the file since its last
+    /// start and under these overrides.
+    #[cfg(feature = "toml")]
+    pub fn read(
+        config: Option<&Path>,
+        overrides: &[String],
+        resume: bool,
+    ) -> Result<(Self, crate::run::Written)> {
+        let request = crate::run::Request::read(config, overrides)?;
+        let Self { preset, run_dir, .. } = request.settings(&Self::default())?;
+        let run_dir = files::expand_home(run_dir);
+        let record = if resume { read(&run_dir)? } else { None };
+        let recorded = record.as_ref().map(Record::settings::<Self>).transpose()?;
+        let preset = recorded.map_or(preset, |recorded| recorded.preset);
+
+        let request = request.resuming(record);
+        let mut settings = request.settings(&Self::of(preset))?;
+        crate::error::ensure!(
+            settings.preset == preset,
+            "preset was {preset:?} in the run to resume"
+        );
+        settings.run_dir = run_dir;
+        settings.map_inputs(|name, path| request.find(name, path));
+        Ok((settings, request.written()))
+    }
+
+    /// Those that the run in the folder `run` last started with, unless it has no record. Their
+    /// paths lead to its inputs from any working folder. The values of `device.environment` and the
+    /// password of `remote.url` are never saved.
+    pub fn recorded(run: impl AsRef<Path>) -> Result<Option<Self>> {
+        let Some(record) = read(run.as_ref())? else { return Ok(None) };
+        let mut settings: Self = record.settings()?;
+        settings.run_dir = run.as_ref().to_owned();
+        settings.map_inputs(|_, path| {
+            if path.as_os_str().is_empty() { PathBuf::new() } else { record.locate(path) }
+        });
+        Ok(Some(settings))
+    }
+
+    /// Replaces each path to an input by what `map` makes of its setting's name and of it.
+    fn map_inputs(&mut self, map: impl Fn(&str, &Path) -> PathBuf) {
+        self.start.network = map("start.network", &self.start.network);
+        self.start.examples = map("start.examples", &self.start.examples);
+    }
+}
+
+pub(super) fn read(run: &Path) -> Result<Option<Record>> {
+    match Record::read(run, RECIPE)? {
+        None => bare_settings(run)?.map(|settings| Record::new(RECIPE, &settings)).transpose(),
+        found => Ok(found),
+    }
+}
+
+fn bare_settings(run: &Path) -> Result<Option<Settings>> {
+    let path = run.join(BARE_SETTINGS);
+    (path.exists() && RunFolder::exists(run)).then(|| files::read_json(path)).transpose()
+}
+
+/// Closes the settings that keepfed 0.1 left in `run` to other users, if they hold a variable.
+pub(super) fn protect_bare_settings(run: &Path) -> Result<()> {
+    let Ok(Some(Settings { learner, workers, .. })) = bare_settings(run) else { return Ok(()) };
+    if learner.device.environment.is_empty() && workers.device.environment.is_empty() {
+        return Ok(());
+    }
+    let path = run.join(BARE_SETTINGS);
+    fs::set_permissions(&path, Permissions::from_mode(0o600)).at(path.display())
+}
+
+/// The record of a start with these `settings`, from the `first` network unless from a checkpoint.
+pub(super) fn of(
+    settings: &Settings,
+    first: Option<&Network>,
+    is_supervised: bool,
+) -> Result<Record> {
+    let named = first.filter(|_| !settings.start.network.as_os_str().is_empty());
+    let examples = Some(&settings.start.examples).filter(|_| is_supervised);
+    Ok(Record::new(RECIPE, settings)?.with_inputs([
+        ("start.network", named.map(|network| crc32c(network.bytes()))),
+        ("start.examples", examples.and_then(|path| input_checksum(path))),
+    ]))
+}
