@@ -8,7 +8,7 @@ use super::trajectory::Trajectory;
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::ring::{self, Log, LogOptions, LogReader, SyncPolicy};
 
-const FOLDER: &str = "log";
+pub(super) const FOLDER: &str = "log";
 const FORMAT: u32 = 1;
 
 pub(super) struct Backlog {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::trajectory::Trajectory;
 use super::{Collapse, Level};
 use crate::files::Progress;
-use crate::run::{Flow, Stop};
+use crate::run::{Best, Flow, Stop};
 
 /// The steps whose episodes make up the recent reward.
 const REWARD_WINDOW: usize = 20;
@@ -138,8 +138,12 @@ pub struct WarmStartMetrics {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HeldOutMetrics {
-    /// The version at which it began.
+    /// The version that was evaluated.
     pub step: u64,
+    /// A checksum of the held-out prompts, the reward's rule and the sampling. Only scores of one
+    /// series can be compared. Those of keepfed 0.1 have an empty one.
+    #[serde(default)]
+    pub series: String,
     /// The mean reward, if any episode was scored.
     pub held_out_reward: Option<f64>,
     /// The mean of each named reward, over the episodes that got it.
@@ -198,6 +202,8 @@ pub struct Summary {
     pub held_out: Vec<HeldOutMetrics>,
     /// If the reward has ended far below its peak.
     pub collapse: Option<Collapse>,
+    /// The weights with the best held-out reward in this series, unless none beat the first.
+    pub best: Option<Best>,
     /// The last checkpoint.
     pub checkpoint: Option<PathBuf>,
 }

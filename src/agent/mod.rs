@@ -7,6 +7,7 @@ mod admission;
 mod ailing;
 mod assembly;
 mod backlog;
+mod base_model;
 #[cfg(feature = "unstable-bench")]
 mod bench;
 mod collapse;
@@ -20,6 +21,7 @@ mod job;
 mod ledger;
 mod lengths;
 mod material;
+mod memory;
 mod metrics;
 mod objective;
 mod order;
@@ -27,6 +29,7 @@ mod parts;
 mod planning;
 mod player;
 mod progress;
+mod record;
 mod retries;
 mod rollouts;
 mod samples;
@@ -42,7 +45,7 @@ mod trainer;
 mod trajectory;
 mod warm_start;
 
-pub use crate::run::Stop;
+pub use crate::run::{Best, Stop};
 pub use actor::act;
 #[cfg(feature = "text")]
 pub use actor::act_in;

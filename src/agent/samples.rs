@@ -12,7 +12,7 @@ use super::trajectory::{Failure, Finish, Trajectory};
 use crate::error::Result;
 use crate::run::{RunFolder, Sample};
 
-const EPISODES: &str = "episodes.jsonl";
+pub(super) const EPISODES: &str = "episodes.jsonl";
 /// A warning shows this much of a reply's end.
 const SHOWN_CHARACTERS: usize = 300;
 

@@ -16,7 +16,7 @@ use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::model::feed::Feed;
 use crate::random::Random;
 use crate::run::sizing::{EPISODES_IN_A_LINE, EpisodeTiming, Line, StepTiming};
-use crate::run::{Busy, DOZE, Learner, Recipe, RecipeFiles, RunFolder, Step, Training};
+use crate::run::{Busy, DOZE, Learner, Recipe, RecipeFiles, RunFolder, Score, Step, Training};
 
 const WEIGHTS_SEEN_BY: u64 = 3;
 
@@ -48,12 +48,14 @@ pub(super) fn run(mut training: Training<Trainer<'_>>, started: Instant) -> Resu
             "actors.command did not ask for work within actors.group_timeout_seconds"
         );
     }
+    trainer.folder.iter_mut().for_each(RunFolder::confirm_start);
     let warm_compiles = trainer.objective.compiles();
     trainer.origin = Instant::now();
     trainer.evaluate(training.learner.published())?;
     let stop = training.run()?;
     let steps = training.learner.published();
     training.recipe.evaluate(steps)?;
+    training.keep_best()?;
     let checkpoint = training.prune()?;
     let trainer = &mut training.recipe;
     let stop = if trainer.is_interrupted() { Stop::Interrupted } else { stop };
@@ -91,6 +93,7 @@ pub(super) fn run(mut training: Training<Trainer<'_>>, started: Instant) -> Resu
         discarded_records: rollouts.discarded_records,
         held_out: trainer.progress.held_out.clone(),
         collapse: trainer.progress.watch.collapse,
+        best: training.best().filter(|best| best.series == trainer.progress.series),
         checkpoint,
     })
 }
@@ -150,9 +153,7 @@ impl<'a> Trainer<'a> {
 
     /// Evaluates the published version `step` while nothing trains, unless that has been done.
     fn evaluate(&mut self, step: u64) -> Result<()> {
-        while !self.is_interrupted()
-            && self.progress.held_out.last().is_none_or(|last| last.step != step)
-        {
+        while !self.is_interrupted() && self.progress.lacks_evaluation(step) {
             self.rollouts.evaluate(step);
             let Some(evaluation) = &self.rollouts.evaluation else { break };
             (self.host.observe)(Event::Evaluating(evaluation.groups_left()));
@@ -180,6 +181,12 @@ impl Recipe for Trainer<'_> {
     }
 
     fn next_step(&mut self, version: u64) -> Result<Option<(Feed, Self::Notes)>> {
+        // The learner stands still until its weights are evaluated, so that one version is.
+        if version.is_multiple_of(self.settings.held_out.every_steps)
+            && self.progress.lacks_evaluation(version)
+        {
+            return Ok(None);
+        }
         let Some(groups) = self.rollouts.admission.take_batch() else { return Ok(None) };
         // Adam would blow the anchor's rounding errors up into steps of full size.
         let is_inert =
@@ -242,7 +249,7 @@ impl Recipe for Trainer<'_> {
         }
         collected?;
         if let Some(evaluation) = self.rollouts.evaluation.take_if(|it| it.groups_left() == 0) {
-            let metrics = evaluation.metrics();
+            let metrics = evaluation.metrics(&self.progress.series);
             (self.host.observe)(Event::HeldOut(&metrics));
             self.folder.iter_mut().try_for_each(|folder| folder.record("held_out", &metrics))?;
             self.progress.held_out.push(metrics);
@@ -318,6 +325,14 @@ impl Recipe for Trainer<'_> {
         self.progress.ledger = self.rollouts.admission.ledger().clone();
         self.progress.log_position = self.rollouts.log_position();
         Ok(Some(RecipeFiles::new(&self.progress)))
+    }
+
+    fn record_score(&self, version: u64) -> Option<Score> {
+        self.progress.record_score(version)
+    }
+
+    fn note(&mut self, text: &str) {
+        self.host.note(text);
     }
 
     fn saved(&mut self, checkpoint: &Path) -> Result<()> {

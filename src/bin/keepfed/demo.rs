@@ -1,6 +1,6 @@
 //! `keepfed demo`.
 
-use keepfed::agent::{Settings, Stop, Summary};
+use keepfed::agent::{self, Settings, Stop, Summary};
 use keepfed::files::read_settings;
 use keepfed::{Error, ErrorKind, Result};
 
@@ -46,7 +46,7 @@ pub fn run(Arguments { seed, overrides }: Arguments, json: bool) -> Result<()> {
         if !settings.run_dir.as_os_str().is_empty() {
             settings.run_dir.push(name);
         }
-        match watch::train(&settings, false, &format!("{name}: "), &interrupt)? {
+        match agent::train(&settings, watch::host(&format!("{name}: "), &interrupt))? {
             Summary { stop: Stop::Interrupted, .. } => {
                 Err(Error::new(ErrorKind::Interrupted, "interrupted"))
             }

@@ -74,14 +74,17 @@ enum Command {
 
 fn main() -> ExitCode {
     let Arguments { command, json } = Arguments::try_parse().unwrap_or_else(|error| {
-        // A misplaced URL would be quoted whole.
+        // It may quote a URL's password, or an escape code.
         let text = error.to_string();
-        if keepfed::run::hide_passwords(&text) == text {
+        if output::shown(&text) == text {
             error.exit();
         }
         output::note(text.trim_end());
         std::process::exit(error.exit_code())
     });
+    if let Err(error) = keepfed::run::hide_command_line() {
+        output::note(format_args!("warning: other users can read this command's secrets: {error}"));
+    }
     let result = match command {
         Command::Demo(arguments) => demo::run(arguments, json),
         Command::Train(arguments) => train::run(arguments, json),

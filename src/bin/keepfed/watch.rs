@@ -1,28 +1,15 @@
 //! Running the agent recipe from the command: its actors and its progress.
 
 use keepfed::Result;
-use keepfed::agent::{self, Event, HeldOutMetrics, Host, Settings, StepMetrics, Summary};
+use keepfed::agent::{Event, HeldOutMetrics, Host, StepMetrics, Summary};
 
 use crate::interrupt::Interrupt;
 use crate::plugin::download_bar;
 use crate::status::Status;
 use crate::{child, output};
 
-/// Trains, with `label` before each line of progress.
-pub fn train(
-    settings: &Settings,
-    resume: bool,
-    label: &str,
-    interrupt: &Interrupt,
-) -> Result<Summary> {
-    agent::train(settings, host(label, interrupt).resume(resume))
-}
-
-pub fn follow(settings: &Settings, interrupt: &Interrupt) -> Result<u64> {
-    agent::follow(settings, host("", interrupt))
-}
-
-fn host<'a>(label: &'a str, interrupt: &'a Interrupt) -> Host<'a> {
+/// It puts `label` before each line of progress.
+pub fn host<'a>(label: &'a str, interrupt: &'a Interrupt) -> Host<'a> {
     let actor = || child::command("local-actor");
     let (mut status, mut download) = (Status::new(), download_bar());
     let observe = move |event: Event<'_>| {
@@ -106,8 +93,29 @@ pub fn table(headings: &[&str], runs: &[&Summary]) -> Result<()> {
             failed.map(|(reason, it)| vec![format!("episodes lost: {reason}"), it.to_string()]),
         );
     }
-    for evaluation in runs.iter().flat_map(|run| &run.held_out) {
-        rows.push(vec![format!("held-out reward, step {}", evaluation.step), score(evaluation)]);
-    }
+    rows.extend(runs.iter().flat_map(|run| held_out_rows(run)));
     output::table(&rows)
+}
+
+/// Each series by itself, since the scores of two cannot be compared.
+fn held_out_rows(run: &Summary) -> Vec<Vec<String>> {
+    let all: Vec<_> = run.held_out.chunk_by(|one, next| one.series == next.series).collect();
+    let mut rows = Vec::new();
+    for series in &all {
+        if all.len() > 1 {
+            let name = Some(series[0].series.as_str()).filter(|name| !name.is_empty());
+            rows.push(vec!["held-out series".to_owned(), name.unwrap_or("unknown").to_owned()]);
+        }
+        for evaluation in *series {
+            rows.push(vec![
+                format!("held-out reward, step {}", evaluation.step),
+                score(evaluation),
+            ]);
+        }
+    }
+    if let Some(best) = &run.best {
+        let cell = format!("{:.3} in {}", best.reward, best.checkpoint.display());
+        rows.push(vec![format!("best, step {}", best.step), cell]);
+    }
+    rows
 }
