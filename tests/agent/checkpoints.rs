@@ -63,7 +63,7 @@ fn a_damaged_checkpoint_is_set_aside_and_a_changed_run_is_refused() {
     let exported = project.keepfed("export run exported").unwrap().remove(0);
     assert_eq!(exported["step"], 2);
     assert!(exported["warnings"][0].as_str().unwrap().contains(newest), "{exported}");
-    project.train("--resume").unwrap();
+    project.train("--resume stop.steps=4").unwrap();
     assert_eq!(
         project.checkpoints(),
         ["step-00000002", "step-00000003.damaged-1", "step-00000004"]
@@ -109,10 +109,11 @@ fn a_loss_that_is_not_finite_is_an_error_and_the_last_checkpoint_stays_whole() {
     assert_fails(project.train(reckless), &["step 3 is not finite", "optimizer.learning_rate"]);
     assert_eq!(project.checkpoints(), ["step-00000002"]);
     // These weights are finite, and what they compute is not.
-    let subtle = format!("{SYNCHRONOUS} --resume optimizer.learning_rate=1e12 checkpoint.keep=1");
+    let subtle =
+        format!("{SYNCHRONOUS} --resume optimizer.learning_rate=1e12 checkpoint.every_seconds=600");
     assert_fails(project.train(&subtle), &["logits are not finite", "optimizer.learning_rate"]);
     assert_eq!(project.checkpoints(), ["step-00000002"]);
-    assert_eq!(project.train("--resume checkpoint.keep=1").unwrap()["steps"], 4);
+    assert_eq!(project.train("--resume optimizer.learning_rate=0.01").unwrap()["steps"], 4);
     assert_eq!(project.checkpoints(), ["step-00000004"]);
     let restarts: Vec<_> = project.steps().iter().map(|step| number(&step["restart"])).collect();
     assert_eq!(restarts, [0.0, 0.0, 2.0, 3.0, 3.0]);

@@ -89,7 +89,8 @@ fn training_goes_on_when_one_of_four_actors_dies_or_hangs() {
     signal("STOP", actors[1]);
     wait_for("both warnings", || {
         let said = run.said();
-        (said.contains("SIGKILL") && said.contains("it sent nothing")).then_some(())
+        let is_noticed = said.contains("it sent nothing") || said.contains("had stopped it");
+        (said.contains("SIGKILL") && is_noticed).then_some(())
     });
     wait_for("new actors", || (run.actors().len() == 4).then_some(()));
     run.wait_for_steps(5);

@@ -213,7 +213,7 @@ fn long_a_pod_saves_what_one_process_would_and_ends_together() {
         );
         Watched::start(&mut project.command(&pod))
     };
-    for more in ["stop.steps=2", "--resume"] {
+    for more in ["stop.steps=2", "--resume stop.steps=4"] {
         let (mut follower, mut leader) = (process(1, more), process(0, more));
         assert_eq!(leader.ends_with(0)["steps"], follower.ends_with(0)["steps"]);
     }

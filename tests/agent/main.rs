@@ -2,15 +2,18 @@
 #![cfg(feature = "cli")]
 
 mod bad_input;
+mod best;
 mod checkpoints;
 mod data;
 mod environments;
 mod evaluating;
 mod exports;
 mod failures;
+mod guarding;
 mod hosts;
 mod lasting;
 mod learning;
+mod remembering;
 mod reports;
 mod resuming;
 mod scoring;

@@ -90,7 +90,7 @@ events = EventAccumulator(sys.argv[1]).Reload()
 print(json.dumps({tag: [[it.step, it.value] for it in events.Scalars(tag)] for tag in events.Tags()['scalars']}))";
     let project = Project::with_environment("");
     project.train("stop.steps=2").unwrap();
-    project.train("--resume").unwrap();
+    project.train("--resume stop.steps=4").unwrap();
     std::fs::remove_dir_all(project.path("run/checkpoints/step-00000004")).unwrap();
     project.train("--resume stop.steps=3").unwrap();
     let found = json_lines(torch_python().args(["-c", READ]).arg(project.path("run/tensorboard")))

@@ -134,7 +134,7 @@ fn long_a_resume_keeps_its_date_and_outlives_a_damaged_log() {
         project.read("run/samples.jsonl")
     );
     project.write("run/log/0000000000000000000.kflog", [0; 4096]);
-    assert_eq!(project.train("data.held_out= --resume").unwrap()["trained_groups"], 8);
+    assert_eq!(project.train("stop.steps=4 --resume").unwrap()["trained_groups"], 8);
 }
 
 #[test]

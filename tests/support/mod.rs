@@ -46,6 +46,25 @@ pub fn copy_folder(from: impl AsRef<Path>, to: &Path) {
     }
 }
 
+/// The files in `folder`, and in the folders in it, by name.
+pub fn files_below(folder: &Path) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let mut files: Vec<_> = paths
+        .flat_map(|path| if path.is_dir() { files_below(&path) } else { vec![path] })
+        .collect();
+    files.sort();
+    files
+}
+
+/// What `command`, which must succeed, prints on standard error.
+#[track_caller]
+pub fn said_by(command: &mut std::process::Command) -> String {
+    let output = command.output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert!(output.status.success(), "{said}");
+    said
+}
+
 /// The static library that cargo built for these tests. It gives that no fixed name.
 pub fn archive() -> PathBuf {
     let folder = std::fs::read_dir(std::env::current_exe().unwrap().with_file_name("")).unwrap();

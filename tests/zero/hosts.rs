@@ -34,11 +34,11 @@ fn outside_every_game_arrives_once_through_a_partition_damage_and_a_death() {
     server.restart();
     signal("KILL", host.process.children()[0]);
     learner.until_said("died: on", 1);
-    // The dead worker's last games can meet one goal, and silence counts only after the warm-up.
+    // The dead worker's last games can meet one goal.
     plays_on(&mut learner);
     plays_on(&mut learner);
     signal("STOP", host.process.children()[0]);
-    learner.until_said("no sign of life", 1);
+    learner.until_said("a signal had stopped it", 1);
     plays_on(&mut learner);
 
     let waits = learner.said().matches("waiting for a host to join").count();

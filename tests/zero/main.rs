@@ -3,6 +3,7 @@
 
 mod examples;
 mod gtp;
+mod guarding;
 mod hosts;
 mod matches;
 mod networks;
