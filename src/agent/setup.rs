@@ -78,9 +78,9 @@ fn attempt(
     let (started, mut settings) = (Instant::now(), given.clone());
     settings.learner.device = device.clone();
     let mut host: Host<'_> = host.lend(|observe| Box::new(observe) as _);
-    let folder = settings
-        .saves()
-        .then(|| RunFolder::open(&settings.run_dir, host.resume, &[backlog::FOLDER, samples::EPISODES]));
+    let folder = settings.saves().then(|| {
+        RunFolder::open(&settings.run_dir, host.resume, &[backlog::FOLDER, samples::EPISODES])
+    });
     let mut folder = folder.transpose()?;
     let checkpoint = if host.resume {
         Checkpoint::newest(&settings.run_dir, |text| host.note(&text))?
