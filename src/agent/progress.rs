@@ -137,7 +137,12 @@ fn series(settings: &Settings, dataset: &Dataset) -> String {
 
 /// What decides how a group is played and scored.
 fn play(settings: &Settings) -> Pinned {
-    (Pinned::default().with("sampling", &settings.sampling))
+    // The largest bucket is what zero stands for, and stored runs have their checksum with zero.
+    let mut sampling = settings.sampling.clone();
+    if settings.batch.buckets.iter().max() == Some(&sampling.max_tokens) {
+        sampling.max_tokens = 0;
+    }
+    (Pinned::default().with("sampling", sampling))
         .with("batch.group_size", settings.batch.group_size)
         .with("batch.buckets", &settings.batch.buckets)
         .with("environment", &settings.environment)

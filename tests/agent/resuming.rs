@@ -72,7 +72,7 @@ fn an_adapters_run_of_format_1_goes_on_from_its_log_and_refuses_what_would_spoil
     copy_folder("tests/data/agent/v1.adapter.run", &project.path("run"));
     copy_folder("tests/data/reference/untied", &project.path("other"));
     copy_folder("tests/data/files/tiny-tokenizer", &project.path("other"));
-    let settings = format!("{ADAPTED} batch.groups=1 staleness.bound=4 --resume");
+    let settings = format!("{ADAPTED} batch.groups=1 staleness.bound=4 data.reward=auto --resume");
     for (change, said) in [
         ("lora.rank=4", "lora.rank is 4, and was 2"),
         ("lora.rank=0", "lora.rank is 0, and was 2"),
