@@ -89,7 +89,8 @@ fn the_best_of_a_series_is_kept_over_resumes_and_never_compared_with_another() {
 #[test]
 fn nothing_is_kept_unless_it_beats_the_first_weights() {
     let project = Project::new();
-    let summary = project.train("stop.steps=1 optimizer.learning_rate=0").unwrap();
+    let summary =
+        project.train("stop.steps=1 optimizer.learning_rate=0 loss.entropy_bonus=0.1").unwrap();
     assert!(summary["best"].is_null() && !project.path("run/best").exists(), "{summary}");
     // Another way to sample makes another series.
     let resumed = project.train("--resume sampling.temperature=0.5").unwrap();

@@ -48,8 +48,11 @@ fn a_chat_goes_on_as_a_prompt_with_its_history_would() {
     let replies = chat(&project, greedy, "1+2\n\n3\n/clear\n1+2\n").unwrap();
     assert_eq!((replies.len(), &replies[0]), (3, &replies[2]));
     let turn = |role, content: &Value| json!({ "role": role, "content": content });
-    let history =
-        [turn("user", &json!("1+2")), turn("assistant", &replies[0]["reply"]), turn("user", &json!("3"))];
+    let history = [
+        turn("user", &json!("1+2")),
+        turn("assistant", &replies[0]["reply"]),
+        turn("user", &json!("3")),
+    ];
     project.write("history.jsonl", json!({ "messages": history, "answer": 1 }).to_string());
     let lines = project.keepfed(&format!("eval history.jsonl --per-prompt {greedy}")).unwrap();
     assert_eq!(lines[0]["attempts"][0]["reply"], replies[1]["reply"]);

@@ -134,7 +134,7 @@ fn no_escape_code_reaches_the_terminal() {
     assert_spelt_out(project.keepfed("\u{1b}[2J").unwrap_err());
     project.write("keys.toml", r#""\u001b[2J" = 1"#);
     assert_spelt_out(project.keepfed("train keys.toml").unwrap_err());
-    project.write("fields.jsonl", r#"{"prompt": [{"role": "\u001b[2J"}], "\u001b[2J": 1}"#);
+    project.write("fields.jsonl", r#"{"prompt": [{"role": "\u001b[2J", "content": "1"}]}"#);
     assert_spelt_out(project.train("warm_start.data=fields.jsonl").unwrap_err());
 
     let noisy = "import sys\nprint('\\x1b[2J')\nprint('\\x1b[2J', file=sys.stderr)\n";

@@ -30,7 +30,9 @@ fn resumed(project: &Project, overrides: &[&str]) -> keepfed::Result<Settings> {
 #[test]
 fn a_resume_keeps_earlier_overrides_and_tells_and_records_each_change() {
     let project = Project::new();
-    project.train("optimizer.learning_rate=2e-5 stop.steps=1 data.held_out=").unwrap();
+    project
+        .train("optimizer.learning_rate=2e-5 stop.steps=1 data.held_out= loss.entropy_bonus=0.1")
+        .unwrap();
     let first = record(&project);
     assert_eq!(first["starts"][0]["keepfed"], env!("CARGO_PKG_VERSION"));
     assert_eq!(first["settings"]["checkpoint"]["keep"], 2);
