@@ -6,93 +6,63 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::sync::Once;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use super::{Access, Mapping, check, reopen};
-
-/// How many forks lie between the first process and this one.
-static FORKS: AtomicU64 = AtomicU64::new(0);
-/// Set while a fork or a [`NoFork`] is in progress.
-static BUSY: AtomicBool = AtomicBool::new(false);
-
-/// Holds back `fork` in other threads, whose child would inherit a descriptor about to be locked.
-struct NoFork;
-
-impl NoFork {
-    fn begin() -> Self {
-        extern "C" fn enter() {
-            while BUSY.swap(true, Ordering::Acquire) {
-                std::thread::yield_now();
-            }
-        }
-        extern "C" fn leave() {
-            drop(NoFork);
-        }
-        extern "C" fn leave_in_child() {
-            FORKS.fetch_add(1, Ordering::Relaxed);
-            leave();
-        }
-        static HANDLERS: Once = Once::new();
-        HANDLERS.call_once(|| {
-            // SAFETY: the handlers only touch atomics, which is safe around a fork.
-            unsafe { libc::pthread_atfork(Some(enter), Some(leave), Some(leave_in_child)) };
-        });
-        enter();
-        Self
-    }
-}
-
-impl Drop for NoFork {
-    fn drop(&mut self) {
-        BUSY.store(false, Ordering::Release);
-    }
-}
+use super::fork::PrivateFile;
+use super::{check, reopen};
 
 /// An exclusive lock that a forked child can neither keep nor release.
 ///
-/// Its descriptor is closed at once. Only a mapping, which children do not inherit, holds it.
+/// A descriptor holds it. A mapping would not: on overlayfs it keeps only the file beneath open.
 #[derive(Debug)]
 pub(crate) struct Claim {
-    holder: Option<Mapping>,
-    forks: u64,
+    holder: PrivateFile,
+    byte: u64,
 }
 
 impl Claim {
-    /// Locks the first of `bytes` that is free.
+    /// Locks the first of `bytes` that is free. Where locks do not hold, the error is of the kind
+    /// [`io::ErrorKind::Unsupported`].
     pub(crate) fn first_free(
         file: &File,
         bytes: impl IntoIterator<Item = u64>,
     ) -> io::Result<Option<(u64, Self)>> {
-        let _no_fork = NoFork::begin();
-        let own = reopen(file)?;
+        let holder = PrivateFile::reopen(file)?;
         for byte in bytes {
-            match control(&own, libc::F_OFD_SETLK, libc::F_WRLCK, byte) {
-                Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
-                    continue;
-                }
-                other => other?,
+            let Err(error) = control(holder.file(), libc::F_OFD_SETLK, libc::F_WRLCK, byte) else {
+                let claim = Self { holder, byte };
+                claim.check_that_it_holds(file)?;
+                return Ok(Some((byte, claim)));
             };
-            let holder = Mapping::new(&own, 0, 1, Access::Read)?;
-            holder.keep_from_children()?;
-            let forks = FORKS.load(Ordering::Relaxed);
-            return Ok(Some((byte, Self { holder: Some(holder), forks })));
+            match error.raw_os_error() {
+                Some(libc::EAGAIN | libc::EACCES) => {}
+                Some(libc::ENOLCK | libc::EINVAL | libc::ENOSYS | libc::EOPNOTSUPP) => {
+                    return Err(io::ErrorKind::Unsupported.into());
+                }
+                _ => return Err(error),
+            }
         }
         Ok(None)
+    }
+
+    /// Some file systems grant every lock, and some drop all of a process's locks when it closes
+    /// any descriptor of the file. So this closes one, and then looks from outside.
+    fn check_that_it_holds(&self, file: &File) -> io::Result<()> {
+        drop(reopen(file)?);
+        if is_locked(file, self.byte)? { Ok(()) } else { Err(io::ErrorKind::Unsupported.into()) }
     }
 
     /// Whether this is a forked child's copy, which holds nothing.
     #[inline]
     pub(crate) fn is_inherited(&self) -> bool {
-        self.forks != FORKS.load(Ordering::Relaxed)
+        self.holder.is_inherited()
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if self.is_inherited() {
-            // The child has no such mapping, and may have put something else at its address.
-            std::mem::forget(self.holder.take());
+        if !self.is_inherited() {
+            // Closing frees it too, but only once a child that is just starting has closed its copy.
+            let _ = control(self.holder.file(), libc::F_OFD_SETLK, libc::F_UNLCK, self.byte);
         }
     }
 }

@@ -53,9 +53,4 @@ impl Mapping {
     pub(crate) fn start(&self) -> *mut u8 {
         self.0.as_mut_ptr()
     }
-
-    /// Leaves the mapping out of forked children.
-    pub(super) fn keep_from_children(&self) -> io::Result<()> {
-        self.0.advise(memmap2::Advice::DontFork)
-    }
 }

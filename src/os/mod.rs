@@ -1,6 +1,7 @@
 //! The operating system: files, mappings, locks, futexes and shared libraries.
 
 mod file;
+mod fork;
 pub(crate) mod futex;
 #[cfg(feature = "pjrt")]
 mod library;

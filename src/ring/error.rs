@@ -27,6 +27,9 @@ pub enum Error {
     /// Live processes hold the `role` at `path`: such as the reader's, or all the lanes.
     #[non_exhaustive]
     Taken { path: PathBuf, role: String },
+    /// Locks do not hold on the file system of `path`, so two processes could take one role.
+    #[non_exhaustive]
+    NoLocks { path: PathBuf },
     /// The file at `path` is not the `expected` kind of file.
     #[non_exhaustive]
     WrongKind { path: PathBuf, expected: &'static str },
@@ -55,6 +58,14 @@ impl Error {
     /// For `map_err`: puts `path` on an error of the operating system.
     pub(super) fn io(path: &Path) -> impl Fn(io::Error) -> Self {
         move |source| Self::Io { path: path.into(), source }
+    }
+
+    /// As [`Self::io`], for the error of taking a lock.
+    pub(super) fn locking(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |source| match source.kind() {
+            io::ErrorKind::Unsupported => Self::NoLocks { path: path.into() },
+            _ => Self::io(path)(source),
+        }
     }
 
     pub(super) fn damaged(path: &Path, part: impl Into<String>) -> Self {
@@ -86,6 +97,12 @@ impl fmt::Display for Error {
             Self::Taken { path, role } => {
                 (Some(path), format!("{role} is taken by a live process; end it or wait for it"))
             }
+            Self::NoLocks { path } => (
+                Some(path),
+                "locks do not hold on this file system, so records would be lost; \
+                 choose a folder on another, such as /dev/shm"
+                    .into(),
+            ),
             Self::WrongKind { path, expected } => {
                 (Some(path), format!("not a keepfed {expected}; check the path"))
             }
@@ -132,7 +149,7 @@ impl From<Error> for crate::Error {
             Error::Full | Error::NoSpace { .. } | Error::Taken { .. } | Error::Io { .. } => {
                 ErrorKind::Io
             }
-            Error::WrongVersion { .. } => ErrorKind::Unsupported,
+            Error::WrongVersion { .. } | Error::NoLocks { .. } => ErrorKind::Unsupported,
             Error::TooLarge { .. }
             | Error::WrongKind { .. }
             | Error::WrongSettings { .. }

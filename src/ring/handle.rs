@@ -90,6 +90,17 @@ impl Ring {
         Ok(Self(SharedFile::open(&RING, path.as_ref())?.into()))
     }
 
+    /// Opens the ring whose [`Self::file`] another process has passed to this one.
+    #[cfg(feature = "pjrt")]
+    pub(crate) fn reopen(passed: &std::fs::File) -> Result<Self> {
+        Ok(Self(SharedFile::reopen(&RING, passed)?.into()))
+    }
+
+    #[cfg(feature = "pjrt")]
+    pub(crate) fn file(&self) -> &std::fs::File {
+        &self.0.file
+    }
+
     /// Opens the ring at `path` if it has these sizes, and creates it if there is none.
     pub fn open_or_create(path: impl AsRef<Path>, options: &RingOptions) -> Result<Self> {
         let layout = options.layout()?;

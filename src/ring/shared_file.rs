@@ -85,13 +85,20 @@ impl SharedFile {
     pub(super) fn create(kind: &Kind, at: Location, layout: Layout, mode: u32) -> Result<Self> {
         let (Location::Named(path) | Location::UnnamedIn(path)) = at;
         let id = RandomState::new().hash_one((std::process::id(), SystemTime::now()));
-        let create = || -> io::Result<(File, PathBuf)> {
-            let new = match at {
-                // The link would find out too, but only after all the space is taken.
-                Location::Named(_) if path.exists() => Err(io::ErrorKind::AlreadyExists.into()),
-                Location::Named(_) => NewFile::beside(path, mode),
-                Location::UnnamedIn(_) => NewFile::create(path, mode),
-            }?;
+        let failure = |error: io::Error| match lacks_space(&error) {
+            true => Error::NoSpace { path: path.into(), bytes: layout.file_bytes() },
+            false => Error::io(path)(error),
+        };
+        let new = match at {
+            // The link would find out too, but only after all the space is taken.
+            Location::Named(_) if path.exists() => Err(io::ErrorKind::AlreadyExists.into()),
+            Location::Named(_) => NewFile::beside(path, mode),
+            Location::UnnamedIn(_) => NewFile::create(path, mode),
+        };
+        let new = new.map_err(failure)?;
+        // A trial, so that no file is left where nobody could take a role.
+        Claim::first_free(new.file(), [0]).map_err(Error::locking(path))?;
+        let finish = || -> io::Result<(File, PathBuf)> {
             os::allocate(new.file(), layout.file_bytes())?;
             let Layout { parts, part_bytes, data_at } = layout;
             let fields = [parts as u64, part_bytes as u64, data_at as u64, id, 0];
@@ -103,17 +110,24 @@ impl SharedFile {
             let path = os::descriptor_path(&file);
             Ok((file, path))
         };
-        match create() {
-            Ok((file, path)) => Self::map(file, path, layout, id),
-            Err(error) if lacks_space(&error) => {
-                Err(Error::NoSpace { path: path.into(), bytes: layout.file_bytes() })
-            }
-            Err(error) => Err(Error::io(path)(error)),
-        }
+        let (file, path) = finish().map_err(failure)?;
+        Self::map(file, path, layout, id)
     }
 
     pub(super) fn open(kind: &Kind, path: &Path) -> Result<Self> {
         let file = File::options().read(true).write(true).open(path).map_err(Error::io(path))?;
+        Self::check_and_map(kind, file, path)
+    }
+
+    /// Opens what another process has passed to this one, with locks of its own.
+    #[cfg(feature = "pjrt")]
+    pub(super) fn reopen(kind: &Kind, passed: &File) -> Result<Self> {
+        let file = os::reopen(passed).map_err(Error::io(&os::descriptor_path(passed)))?;
+        let path = os::descriptor_path(&file);
+        Self::check_and_map(kind, file, &path)
+    }
+
+    fn check_and_map(kind: &Kind, file: File, path: &Path) -> Result<Self> {
         let (bytes, [parts, part_bytes, data_at, id, _]) = kind.format.read(&file, path)?;
         let [parts, part_bytes, data_at] = [parts, part_bytes, data_at].map(|n| n as usize);
         let layout = Layout { parts, part_bytes, data_at };
@@ -183,7 +197,9 @@ pub(super) fn claim(
 ) -> Result<(u64, Claim)> {
     let start = Instant::now();
     loop {
-        if let Some(claimed) = Claim::first_free(file, roles.clone()).map_err(Error::io(path))? {
+        if let Some(claimed) =
+            Claim::first_free(file, roles.clone()).map_err(Error::locking(path))?
+        {
             return Ok(claimed);
         }
         if start.elapsed() > CLAIM_PATIENCE {

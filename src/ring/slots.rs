@@ -104,6 +104,17 @@ impl WeightSlots {
         Ok(Self(SharedFile::open(&SLOTS, path.as_ref())?.into()))
     }
 
+    /// Opens the slots whose [`Self::file`] another process has passed to this one.
+    #[cfg(feature = "pjrt")]
+    pub(crate) fn reopen(passed: &File) -> Result<Self> {
+        Ok(Self(SharedFile::reopen(&SLOTS, passed)?.into()))
+    }
+
+    #[cfg(feature = "pjrt")]
+    pub(crate) fn file(&self) -> &File {
+        &self.0.file
+    }
+
     /// Where other processes find these slots.
     pub fn path(&self) -> &Path {
         &self.0.path

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use keepfed::ErrorKind;
-use keepfed::ring::{Error, Ring, RingOptions, SlotOptions, WeightSlots};
+use keepfed::ring::{Error, Log, LogOptions, Ring, RingOptions, SlotOptions, WeightSlots};
 
 use crate::process::{self, Role, pause};
 use crate::support::*;
@@ -103,6 +103,30 @@ fn outside_a_tmpfs_that_is_too_small_gives_an_error_and_no_file() {
     });
     let folder = tempfile::tempdir().unwrap();
     role.spawn_under(&["unshare", "--map-root-user", "--mount"], folder.path(), 0).finish();
+}
+
+#[test]
+fn a_file_system_whose_locks_do_not_hold_is_refused() {
+    let role = Role::new("lockless", |folder, error| {
+        let ring = Ring::create_unnamed(folder, &small()).unwrap();
+        let slots = WeightSlots::create_unnamed(folder, &SlotOptions::new(1)).unwrap();
+        process::disable_locks(error as u32);
+        for refusal in [
+            Ring::create(folder.join("ring"), &small()).unwrap_err(),
+            WeightSlots::create(folder.join("slots"), &SlotOptions::new(1)).unwrap_err(),
+            ring.writer().unwrap_err(),
+            ring.reader().unwrap_err(),
+            slots.publisher().unwrap_err(),
+        ] {
+            assert!(matches!(refusal, Error::NoLocks { .. }), "{refusal}");
+        }
+        assert!(is_empty(folder));
+        let refusal = Log::open(folder, &LogOptions::new()).unwrap_err().to_string();
+        assert!(refusal.contains("locks do not hold on this file system"), "{refusal}");
+    });
+    for error in [0, libc::ENOLCK, libc::EINVAL] {
+        role.spawn(tempfile::tempdir().unwrap().path(), error as usize).finish();
+    }
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod log;
 #[cfg(loom)]
 mod loom_models;
 mod model;
+mod overlay;
 mod process;
 mod processes;
 mod replay;

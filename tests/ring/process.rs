@@ -165,23 +165,66 @@ pub fn limit_file_size(bytes: Option<u64>) {
     }
 }
 
+/// A pseudo-terminal: the end that shows its output, and the end that a program writes to.
+#[cfg(feature = "cli")]
+pub fn terminal() -> (std::fs::File, std::fs::File) {
+    use std::os::fd::{AsRawFd, FromRawFd};
+    use std::os::unix::fs::OpenOptionsExt;
+    let mut options = std::fs::File::options();
+    let screen = options.read(true).write(true).custom_flags(libc::O_NOCTTY).open("/dev/ptmx");
+    let screen = screen.unwrap();
+    let flags = libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
+    // SAFETY: the calls take only numbers, and nothing else owns the new descriptor.
+    unsafe {
+        assert_eq!(libc::unlockpt(screen.as_raw_fd()), 0);
+        let terminal = libc::ioctl(screen.as_raw_fd(), libc::TIOCGPTPEER, flags);
+        assert!(terminal >= 0);
+        (screen, std::fs::File::from_raw_fd(terminal))
+    }
+}
+
 /// In a child: runs `body` and exits, but dies if this thread makes a system call meanwhile.
 pub fn without_system_calls(body: impl FnOnce()) -> ! {
-    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut filter = [
-        // The call's number comes first in what the filter is given.
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ, 1, libc::SYS_exit_group as u32),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_KILL_PROCESS),
-    ];
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    filter_system_calls(&mut [
+        filter_step(LOAD, 0, CALL_NUMBER_AT),
+        filter_step(SKIP_UNLESS, 1, libc::SYS_exit_group as u32),
+        filter_step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+        filter_step(libc::BPF_RET, 0, libc::SECCOMP_RET_KILL_PROCESS),
+    ]);
+    body();
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::_exit(0) }
+}
+
+/// In a child: from now on this thread's locks are not set, and asking for one gives `error`. With 0
+/// it seems to work, as on a file system that only pretends.
+pub fn disable_locks(error: u32) {
+    filter_system_calls(&mut [
+        filter_step(LOAD, 0, CALL_NUMBER_AT),
+        filter_step(SKIP_UNLESS, 3, libc::SYS_fcntl as u32),
+        filter_step(LOAD, 0, SECOND_ARGUMENT_AT),
+        filter_step(SKIP_UNLESS, 1, libc::F_OFD_SETLK as u32),
+        filter_step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | error),
+        filter_step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ]);
+}
+
+const LOAD: u32 = libc::BPF_LD | libc::BPF_W | libc::BPF_ABS;
+const SKIP_UNLESS: u32 = libc::BPF_JMP | libc::BPF_JEQ;
+/// Offsets in what a filter is given.
+const CALL_NUMBER_AT: u32 = 0;
+const SECOND_ARGUMENT_AT: u32 = 24;
+
+fn filter_step(code: u32, skipped_steps: u8, value: u32) -> libc::sock_filter {
+    libc::sock_filter { code: code as u16, jt: 0, jf: skipped_steps, k: value }
+}
+
+fn filter_system_calls(steps: &mut [libc::sock_filter]) {
+    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
     // SAFETY: `program` and its steps outlive the calls.
     unsafe {
         assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1u64, 0u64, 0u64, 0u64), 0);
         let mode = u64::from(libc::SECCOMP_MODE_FILTER);
         assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, mode, &program), 0);
-        body();
-        libc::_exit(0)
     }
 }

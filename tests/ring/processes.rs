@@ -106,6 +106,23 @@ fn a_forked_child_neither_releases_nor_keeps_its_parents_roles() {
 }
 
 #[test]
+fn a_program_that_a_writer_started_does_not_keep_its_lane() {
+    let role = Role::new("parent", |path, _| {
+        let _writer = Ring::open(path).unwrap().writer().unwrap();
+        let script = "echo started >&2; read line; echo outlived >&2";
+        std::process::Command::new("sh").args(["-c", script]).status().unwrap();
+    });
+    let ring = small_ring(1);
+    let mut parent = role.spawn(ring.path(), 0);
+    parent.expect("started");
+    assert!(ring.writer_alive(0).unwrap());
+    parent.kill();
+    assert!(!ring.writer_alive(0).unwrap());
+    parent.send("go");
+    parent.expect("outlived");
+}
+
+#[test]
 fn a_restarted_reader_goes_on_from_its_last_acknowledgement() {
     let role = Role::new("reader", |path, _| {
         let mut reader = Ring::open(path).unwrap().reader().unwrap();
