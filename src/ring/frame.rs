@@ -52,6 +52,19 @@ pub(super) fn damaged_bytes(crc: &Crc32c, position: u64, bytes: &[u8]) -> usize 
         .unwrap_or(bytes.len())
 }
 
+/// Whether `bytes`, which end a file and hold no good frame, are the beginning of one at `position`.
+/// A write that was cut short leaves that. Anything else is damage.
+#[cold]
+pub(super) fn is_unfinished(crc: &Crc32c, position: u64, bytes: &[u8]) -> bool {
+    let Some((header, rest)) = bytes.split_first_chunk() else { return true };
+    let header = u128::from_le_bytes(*header);
+    let runs_past_the_end = header as u32 as usize > rest.len();
+    // So may a damaged length, but then the checksum fits one that ends within the last padding.
+    let mut lens = rest.len().saturating_sub(HEADER_BYTES - 1)..=rest.len();
+    let is_whole = |len| crc.extend(seed(len), &rest[..len]) == (header >> 32) as u32;
+    (header >> 64) as u64 == position && runs_past_the_end && !lens.any(is_whole)
+}
+
 /// Appends to `out` the frame at `position` whose payload is `prefix` and then `bytes`.
 pub(super) fn append(crc: &Crc32c, out: &mut Vec<u8>, position: u64, prefix: &[u8], bytes: &[u8]) {
     let (start, len) = (out.len(), prefix.len() + bytes.len());

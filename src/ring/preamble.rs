@@ -4,8 +4,10 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use super::shared_file::PRIVATE_MODE;
 use super::{Error, Result};
 use crate::host_kernels::crc32c;
+use crate::os::NewFile;
 
 pub(super) const PREAMBLE_BYTES: usize = 64;
 const FIELDS_AT: usize = 16;
@@ -28,6 +30,16 @@ impl Format {
         let checksum = crc32c(&bytes[..CHECKSUM_AT]);
         bytes[CHECKSUM_AT..].copy_from_slice(&checksum.to_le_bytes());
         bytes
+    }
+
+    /// Makes a private file at `path` that holds only the preamble, durably and in place of any other.
+    pub(super) fn create(&self, path: &Path, fields: [u64; 5]) -> Result<File> {
+        let create = || {
+            let new = NewFile::beside(path, PRIVATE_MODE)?;
+            new.file().write_all_at(&self.preamble(fields), 0)?;
+            new.replace(path)
+        };
+        create().map_err(Error::io(path))
     }
 
     /// The length of `file` and the fields of its preamble.

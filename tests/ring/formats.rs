@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use keepfed::ring::{Replay, ReplayOptions, Ring, Sampling, WeightSlots};
+use keepfed::ring::{Log, LogOptions, Replay, ReplayOptions, Ring, Sampling, WeightSlots};
 
 use crate::support::*;
 
@@ -40,6 +40,18 @@ fn stored_weight_slots_read() {
 fn a_stored_log_reads() {
     let wanted = vec![b"first".to_vec(), Vec::new(), b"third".to_vec()];
     assert_eq!(crate::log::read_log(sample("v1.log"), 0), (wanted, 0));
+}
+
+#[test]
+fn a_stored_log_opens_whole_with_or_without_a_stored_retention() {
+    const SEGMENT: &str = "0000000000000000000.kflog";
+    let folder = tempfile::tempdir().unwrap();
+    let retention = || Log::open(&folder, &LogOptions::new()).unwrap().retain_bytes();
+    fs::copy(sample("v1.log").join(SEGMENT), folder.path().join(SEGMENT)).unwrap();
+    assert_eq!([retention(), retention()], [None; 2]);
+    fs::copy(sample("v1.retention"), folder.path().join("log.retention")).unwrap();
+    assert_eq!(retention(), Some(100 << 30));
+    assert_eq!(crate::log::read_log(&folder, 0), crate::log::read_log(sample("v1.log"), 0));
 }
 
 #[test]

@@ -76,8 +76,7 @@ fn damage_within_a_log_is_reported_and_costs_one_record() {
     let paths = segments(folder.path());
     assert_eq!(paths.len(), 3);
 
-    // The last record ends the log, where damage cannot be told from an unfinished write.
-    for (index, byte) in (0..11).flat_map(|index| [0, 5, 9, 20, 127].map(|byte| (index, byte))) {
+    for (index, byte) in (0..12).flat_map(|index| [0, 5, 9, 20, 127].map(|byte| (index, byte))) {
         let flip = || flip_bit(&paths[index / 4], 64 + 128 * (index as u64 % 4) + byte, 0);
         flip();
         assert_eq!(Log::open(&folder, &options).unwrap().end(), 12 * 128);
@@ -88,6 +87,72 @@ fn damage_within_a_log_is_reported_and_costs_one_record() {
     }
     fs::remove_file(&paths[1]).unwrap();
     assert_eq!(read_log(&folder, 0), ([&records[..4], &records[8..]].concat(), 1));
+}
+
+#[test]
+fn a_damaged_last_record_is_reported_and_its_position_is_not_used_again() {
+    // A header, a prefix and the record: all but the padding.
+    for (len, bit) in
+        [0, 5, 16].into_iter().flat_map(|len| (0..8 * (32 + len)).map(move |bit| (len, bit)))
+    {
+        let folder = folder();
+        let mut log = open(&folder);
+        log.append(b"first").unwrap();
+        let position = log.append(&pattern(1, len as usize)).unwrap();
+        let end = log.end();
+        drop(log);
+        flip_bit(&segments(folder.path())[0], 64 + position + bit / 8, bit);
+        assert_eq!(read_log(&folder, 0), (vec![b"first".to_vec()], 1), "bit {bit} of {len} bytes");
+
+        let mut log = open(&folder);
+        assert_eq!((log.damaged_bytes(), log.cut_bytes()), (end - position, 0));
+        assert_eq!(log.append(b"next").unwrap(), end);
+        drop(log);
+        assert_eq!(read_log(&folder, 0), (vec![b"first".to_vec(), b"next".to_vec()], 1));
+    }
+}
+
+#[test]
+fn a_log_remembers_its_retention_until_it_is_given_another() {
+    let folder = folder();
+    let retaining = |bytes| Log::open(&folder, &LogOptions::new().retain_bytes(bytes)).unwrap();
+    assert_eq!(open(&folder).retain_bytes(), Some(1 << 30));
+    drop(retaining(100 << 30));
+    assert_eq!(open(&folder).retain_bytes(), Some(100 << 30));
+
+    drop(retaining(4096));
+    let mut log = open(&folder);
+    for seed in 0..100 {
+        log.append(&pattern(seed, 96)).unwrap();
+    }
+    assert!((4096..=5120).contains(&(log.end() - log.start())));
+    drop(log);
+
+    flip_bit(&folder.path().join("log.retention"), 17, 4);
+    let message = Log::open(&folder, &LogOptions::new()).unwrap_err().to_string();
+    assert!(
+        message.contains("log.retention: the number of bytes to retain is damaged"),
+        "{message}"
+    );
+    drop(retaining(8192));
+    assert_eq!(open(&folder).retain_bytes(), Some(8192));
+}
+
+#[test]
+fn a_log_that_remembers_no_retention_loses_nothing_to_the_default() {
+    let folder = folder();
+    open(&folder).append(b"old").unwrap();
+    fs::remove_file(folder.path().join("log.retention")).unwrap();
+    // Segments without records stand for 2 GiB of them.
+    for base in [1u64 << 30, 2 << 30] {
+        fs::write(folder.path().join(format!("{base:019}.kflog")), []).unwrap();
+    }
+    let mut log = open(&folder);
+    log.append(b"new").unwrap();
+    // It fills a segment, which is when old ones go.
+    log.append(&vec![0; 64 << 20]).unwrap();
+    assert_eq!((log.start(), log.retain_bytes(), segments(folder.path()).len()), (0, None, 4));
+    assert_eq!(LogReader::open(&folder, 0).unwrap().read().unwrap().unwrap().bytes, b"old");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! An append-only log of records, in a folder of segments.
 
 mod reader;
+mod retention;
 mod segment;
 
 use std::collections::{HashMap, VecDeque};
@@ -44,17 +45,17 @@ pub enum SyncPolicy {
 #[must_use]
 pub struct LogOptions {
     sync: SyncPolicy,
-    retain_bytes: usize,
+    retain_bytes: Option<usize>,
 }
 
 impl Default for LogOptions {
     fn default() -> Self {
-        Self { sync: SyncPolicy::Always, retain_bytes: 1 << 30 }
+        Self { sync: SyncPolicy::Always, retain_bytes: None }
     }
 }
 
 impl LogOptions {
-    /// Syncs at every commit, and retains 1 GiB.
+    /// Syncs at every commit, and retains what the log remembers: 1 GiB for a new one.
     pub fn new() -> Self {
         Self::default()
     }
@@ -66,9 +67,9 @@ impl LogOptions {
 
     /// Keeps at least the newest `bytes`, which must be 4,096 or more. Older records are deleted a
     /// segment at a time, so there can be two segments more. A segment is an eighth of `bytes`
-    /// up to 64 MiB, or a single larger record.
+    /// up to 64 MiB, or a single larger record. The log remembers it until it is given another.
     pub fn retain_bytes(self, bytes: usize) -> Self {
-        Self { retain_bytes: bytes, ..self }
+        Self { retain_bytes: Some(bytes), ..self }
     }
 }
 
@@ -92,7 +93,8 @@ impl LogOptions {
 #[derive(Debug)]
 pub struct Log {
     folder: PathBuf,
-    options: LogOptions,
+    sync: SyncPolicy,
+    retain_bytes: Option<usize>,
     /// Where each full segment begins, oldest first.
     full: VecDeque<u64>,
     /// The segment being written, and where it begins.
@@ -110,25 +112,30 @@ pub struct Log {
     /// counts as another source after each boot.
     boot: u64,
     cut_bytes: u64,
+    damaged_bytes: u64,
     crc: Crc32c,
     claim: Claim,
 }
 
 impl Log {
     /// Opens or creates the log in `folder`, private to the user. It reads the whole log once, and
-    /// cuts off whatever follows the last whole record.
+    /// cuts off a last write that never ended. Damaged records stay, for its readers to report.
     pub fn open(folder: impl AsRef<Path>, options: &LogOptions) -> Result<Self> {
         let folder = folder.as_ref();
-        check_range("the bytes to retain", options.retain_bytes, 4096..=usize::MAX)?;
+        if let Some(bytes) = options.retain_bytes {
+            check_range("the bytes to retain", bytes, 4096..=usize::MAX)?;
+        }
         let lock = create_folder(folder).map_err(Error::io(folder))?;
         let (_, claim) = claim(&lock, folder, 0..1, "the place of the log's writer")?;
 
         let mut full = VecDeque::from(segment::list(folder)?);
+        let retain_bytes = retention::settle(folder, options.retain_bytes, full.is_empty())?;
         let base = match full.pop_back() {
             Some(base) => base,
             None => segment::create(folder, 0).map(|_| 0)?,
         };
         let (mut newest, mut written) = (HashMap::new(), base);
+        let mut damaged_bytes = 0;
         let mut reader = LogReader::open(folder, 0)?;
         loop {
             match reader.read() {
@@ -137,15 +144,18 @@ impl Log {
                     written = written.max(entry.end);
                 }
                 Ok(None) => break,
-                // It stays, for a reader of the log to report.
-                Err(Error::CorruptLog { .. }) => {}
+                Err(Error::CorruptLog { position, bytes, .. }) => {
+                    damaged_bytes += bytes;
+                    written = written.max(position + bytes);
+                }
                 Err(error) => return Err(error),
             }
         }
         let (file, cut_bytes) = segment::resume(folder, base, written - base)?;
         Ok(Self {
             folder: folder.into(),
-            options: options.clone(),
+            sync: options.sync,
+            retain_bytes,
             full,
             file,
             base,
@@ -157,6 +167,7 @@ impl Log {
             newest,
             boot: u64::from(crc32c(&os::boot_id())) << 32,
             cut_bytes,
+            damaged_bytes,
             crc: Crc32c::fastest(),
             claim,
         })
@@ -165,6 +176,16 @@ impl Log {
     /// How many bytes of an unfinished record were cut off on opening.
     pub fn cut_bytes(&self) -> u64 {
         self.cut_bytes
+    }
+
+    /// How many bytes were found damaged or missing on opening. A [`LogReader`] says where.
+    pub fn damaged_bytes(&self) -> u64 {
+        self.damaged_bytes
+    }
+
+    /// How much it retains. A log with records that was never told keeps them all, and has `None`.
+    pub fn retain_bytes(&self) -> Option<usize> {
+        self.retain_bytes
     }
 
     /// The position where the retained records begin.
@@ -197,7 +218,7 @@ impl Log {
 
     /// Hands everything appended to the kernel, and syncs if the policy says so.
     pub fn commit(&mut self) -> Result<()> {
-        match self.options.sync {
+        match self.sync {
             SyncPolicy::Always => self.sync(),
             SyncPolicy::Every(interval) if self.synced_at.elapsed() >= interval => self.sync(),
             SyncPolicy::Every(_) | SyncPolicy::Never => self.flush(),
@@ -223,7 +244,7 @@ impl Log {
         }
         let position = self.end();
         let used = (position - self.base) as usize;
-        let segment_bytes = MAX_SEGMENT_BYTES.min(self.options.retain_bytes / 8);
+        let segment_bytes = MAX_SEGMENT_BYTES.min(self.retain_bytes.unwrap_or(usize::MAX) / 8);
         if used > 0 && used + frame::size(PREFIX_BYTES + bytes.len()) > segment_bytes {
             self.begin_segment()?;
         } else if self.buffer.len() >= BUFFER_BYTES {
@@ -254,7 +275,7 @@ impl Log {
         self.sync()?;
         self.file = segment::create(&self.folder, self.written)?;
         self.full.push_back(std::mem::replace(&mut self.base, self.written));
-        let retain_bytes = self.options.retain_bytes as u64;
+        let retain_bytes = self.retain_bytes.unwrap_or(usize::MAX) as u64;
         while self.full.get(1).is_some_and(|&second| self.written - second >= retain_bytes) {
             let path = segment::path(&self.folder, self.full[0]);
             match fs::remove_file(&path) {

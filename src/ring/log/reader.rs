@@ -32,6 +32,8 @@ pub struct LogReader {
     later: VecDeque<u64>,
     base: u64,
     frames: Vec<u8>,
+    /// How much of `frames` was in the file.
+    stored_bytes: usize,
     /// The position of the next frame.
     next: u64,
     crc: Crc32c,
@@ -50,7 +52,25 @@ impl LogReader {
         }
         let base = later[0];
         let crc = Crc32c::fastest();
-        Ok(Self { folder, from, later, base, frames: Vec::new(), next: base, crc })
+        Ok(Self { folder, from, later, base, frames: Vec::new(), stored_bytes: 0, next: base, crc })
+    }
+
+    /// Where reading goes on. If that is above `from` before the first read, retention has deleted
+    /// the records between.
+    pub fn position(&self) -> u64 {
+        self.next.max(self.from)
+    }
+
+    /// Once [`Self::read`] has given `None`: the size of a last write that has not ended, or never
+    /// will. It was not committed.
+    pub fn unfinished_bytes(&self) -> usize {
+        self.unread().len()
+    }
+
+    /// What the segment's file holds from the next frame on.
+    fn unread(&self) -> &[u8] {
+        let offset = (self.next - self.base) as usize;
+        self.frames.get(offset..self.stored_bytes).unwrap_or_default()
     }
 
     /// The next record, or `None` at the end. After [`Error::CorruptLog`] it can be called again.
@@ -72,10 +92,11 @@ impl LogReader {
                 self.next += damaged as u64;
             } else if let Some(base) = self.later.pop_front() {
                 (self.base, self.next) = (base, base);
-                segment::load(&self.folder, base, &mut self.frames)?;
-            } else {
-                // What follows the last whole record is a write that has not ended, or never will.
+                self.stored_bytes = segment::load(&self.folder, base, &mut self.frames)?;
+            } else if frame::is_unfinished(&self.crc, position, self.unread()) {
                 return Ok(None);
+            } else {
+                self.next += rest.len() as u64;
             }
             if self.next > position.max(self.from) {
                 return Err(Error::CorruptLog { path, position, bytes: self.next - position });

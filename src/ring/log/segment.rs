@@ -2,13 +2,10 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use crate::os::NewFile;
 use crate::ring::frame::{HEADER_BYTES, MAX_BYTES};
 use crate::ring::preamble::{Format, PREAMBLE_BYTES};
-use crate::ring::shared_file::PRIVATE_MODE;
 use crate::ring::{Error, Result};
 
 const SEGMENT: Format = Format { name: "log segment", magic: *b"KFEDLOGS", version: 1 };
@@ -32,13 +29,7 @@ pub(super) fn list(folder: &Path) -> Result<Vec<u64>> {
 }
 
 pub(super) fn create(folder: &Path, base: u64) -> Result<File> {
-    let path = path(folder, base);
-    let create = || {
-        let new = NewFile::create(folder, PRIVATE_MODE)?;
-        new.file().write_all_at(&SEGMENT.preamble([base, 0, 0, 0, 0]), 0)?;
-        new.replace(&path)
-    };
-    create().map_err(Error::io(&path))
+    SEGMENT.create(&path(folder, base), [base, 0, 0, 0, 0])
 }
 
 /// Opens the last segment to go on after its first `keep` bytes of frames. Also returns how many
@@ -60,25 +51,26 @@ pub(super) fn resume(folder: &Path, base: u64, keep: u64) -> Result<(File, u64)>
 }
 
 /// Replaces `frames` with those of a segment, which has none if it is gone or cut very short.
-pub(super) fn load(folder: &Path, base: u64, frames: &mut Vec<u8>) -> Result<()> {
+/// Returns how many of the bytes were in the file. The rest is padding.
+pub(super) fn load(folder: &Path, base: u64, frames: &mut Vec<u8>) -> Result<usize> {
     frames.clear();
     let path = path(folder, base);
     let mut file = match File::open(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
         opened => opened.map_err(Error::io(&path))?,
     };
     match SEGMENT.read(&file, &path) {
-        Err(Error::Truncated { .. }) => return Ok(()),
+        Err(Error::Truncated { .. }) => return Ok(0),
         Err(error) => return Err(error),
         Ok((bytes, [stored, ..])) if stored != base || bytes > 2 * MAX_BYTES as u64 => {
             return Err(Error::damaged(&path, "the name or the size"));
         }
         Ok(_) => {}
     }
-    io::Seek::seek(&mut file, io::SeekFrom::Start(PREAMBLE_BYTES as u64))
+    let stored_bytes = io::Seek::seek(&mut file, io::SeekFrom::Start(PREAMBLE_BYTES as u64))
         .and_then(|_| io::Read::read_to_end(&mut file, frames))
         .map_err(Error::io(&path))?;
     // A record whose padding alone was cut off is whole.
     frames.resize(frames.len().next_multiple_of(HEADER_BYTES), 0);
-    Ok(())
+    Ok(stored_bytes)
 }
