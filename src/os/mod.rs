@@ -9,6 +9,8 @@ mod lock;
 mod mapping;
 #[cfg(feature = "pjrt")]
 mod memory;
+#[cfg(feature = "cli")]
+mod outlet;
 #[cfg(feature = "pjrt")]
 mod process;
 
@@ -24,5 +26,7 @@ fn check(status: libc::c_int) -> std::io::Result<()> {
 }
 #[cfg(feature = "pjrt")]
 pub(crate) use memory::{cores, memory_limit};
+#[cfg(feature = "cli")]
+pub use outlet::Outlet;
 #[cfg(feature = "pjrt")]
 pub(crate) use process::Family;

@@ -51,6 +51,9 @@ pub use slots::{Draft, Publisher, SlotOptions, Version, WeightSlots};
 pub use status::{LaneStatus, Status};
 pub use writer::{Reservation, Writer};
 
+#[cfg(feature = "cli")]
+pub use crate::os::Outlet;
+
 type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// All that `protocol` takes from outside. The loom tests compile it against their own.

@@ -10,6 +10,8 @@ mod log;
 #[cfg(loom)]
 mod loom_models;
 mod model;
+#[cfg(feature = "cli")]
+mod output;
 mod overlay;
 mod process;
 mod processes;

@@ -1,6 +1,7 @@
 //! `keepfed ring`.
 
 mod inspect;
+mod printer;
 mod read;
 mod write;
 

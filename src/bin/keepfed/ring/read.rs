@@ -1,23 +1,26 @@
 //! `keepfed ring read` and `keepfed ring log`.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use keepfed::Result;
 use keepfed::ring::{self, Log, LogOptions, LogReader, SyncPolicy};
-use keepfed::{Error, Result};
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::printer::{PIPE_ATOM_BYTES, Printer};
 use crate::output;
 
-/// A pipe takes this much in one piece, so a kill cannot leave half of a shorter line in it.
-const PIPE_ATOM_BYTES: usize = 4096;
+/// Into a pipe, batches are this large, so that one wait for its reader serves many records.
+const PIPED_BATCH_BYTES: usize = 64 << 10;
+/// A reader such as `head` takes all that a pipe holds and uses only some. So a batch is one record,
+/// and one more for every so many that the reader has come back from.
+const TAKEN_PER_RECORD_AHEAD: u64 = 16;
 /// With a log, batches are this large, so that one sync serves many records.
 const LOGGED_BATCH_BYTES: usize = 1 << 20;
 /// An idle reader wakes this often to let the log sync.
 const IDLE: Duration = Duration::from_millis(250);
 
-/// Print each record as a line, then acknowledge it
+/// Print each record as a line, and acknowledge it once it is taken from the output
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  keepfed ring read /dev/shm/episodes --drain --log episodes.log"
@@ -37,7 +40,7 @@ pub struct Arguments {
     /// Sync the log at most this often [default: before every acknowledgement]
     #[arg(long, value_name = "SECONDS", requires = "log", value_parser = super::parse_seconds)]
     sync_every: Option<Duration>,
-    /// How much of the log to keep [default: 1GiB]
+    /// How much of the log to keep. The log remembers it [default: 1GiB for a new log]
     #[arg(long, value_name = "B", requires = "log", value_parser = super::parse_bytes)]
     retain_bytes: Option<usize>,
 }
@@ -56,12 +59,21 @@ pub struct LogArguments {
 }
 
 pub fn run(arguments: Arguments, json: bool) -> Result<()> {
+    let mut printer = Printer::new(json)?;
     let mut reader = super::open(&arguments.path)?.reader()?;
     let mut log = open_log(&arguments)?;
-    let batch_bytes = if log.is_some() { LOGGED_BATCH_BYTES } else { PIPE_ATOM_BYTES };
-    let mut printer = Printer::new(json);
-    let mut left = arguments.count.unwrap_or(u64::MAX);
-    while left > 0 {
+    let batch_bytes = match log {
+        Some(_) => LOGGED_BATCH_BYTES,
+        None if printer.has_reader() => PIPED_BATCH_BYTES,
+        None => PIPE_ATOM_BYTES,
+    };
+    let count = arguments.count.unwrap_or(u64::MAX);
+    let mut printed = 0;
+    while printed < count {
+        let batch_end = match printer.has_reader() {
+            true => count.min(printed + 1 + printed / TAKEN_PER_RECORD_AHEAD),
+            false => count,
+        };
         let batch = reader.read(if arguments.drain { Duration::ZERO } else { IDLE })?;
         if arguments.drain && batch.is_empty() {
             break;
@@ -74,18 +86,18 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
                     let place = || json!({ "lane": record.lane(), "position": record.position() });
                     printer.print(&record, place)?;
                     bytes += record.len() + 1;
-                    left -= 1;
+                    printed += 1;
                 }
                 Err(corrupt) => {
                     output::note(format_args!("{}: {corrupt}", arguments.path.display()))
                 }
             }
-            if left == 0 || bytes >= batch_bytes {
+            if printed == batch_end || bytes >= batch_bytes {
                 break;
             }
         }
         log.as_mut().map(Log::commit).transpose()?;
-        printer.flush()?;
+        printer.deliver()?;
         reader.acknowledge()?;
     }
     Ok(log.as_mut().map_or(Ok(()), Log::sync)?)
@@ -101,62 +113,43 @@ fn open_log(arguments: &Arguments) -> Result<Option<Log>> {
         options = options.retain_bytes(bytes);
     }
     let log = Log::open(folder, &options)?;
-    if log.cut_bytes() > 0 {
-        let (folder, bytes) = (folder.display(), log.cut_bytes());
+    let folder = folder.display();
+    if let bytes @ 1.. = log.cut_bytes() {
         output::note(format_args!("{folder}: cut off {bytes} bytes of an unfinished record"));
+    }
+    if let bytes @ 1.. = log.damaged_bytes() {
+        output::note(format_args!(
+            "{folder}: {bytes} bytes of records are corrupt; `keepfed ring log` says where"
+        ));
+    }
+    if log.retain_bytes().is_none() {
+        output::note(format_args!(
+            "{folder}: it does not say how much to keep, so it keeps all; give --retain-bytes once"
+        ));
     }
     Ok(Some(log))
 }
 
-pub fn run_log(arguments: LogArguments, json: bool) -> Result<()> {
-    let mut reader = LogReader::open(&arguments.folder, arguments.from)?;
-    let mut printer = Printer::new(json);
+pub fn run_log(LogArguments { folder, from }: LogArguments, json: bool) -> Result<()> {
+    let mut printer = Printer::new(json)?;
+    let mut reader = LogReader::open(&folder, from)?;
+    let folder = folder.display();
+    if reader.position() > from {
+        let start = reader.position();
+        output::note(format_args!("{folder}: records before position {start} are not retained"));
+    }
     loop {
         match reader.read() {
             Ok(Some(entry)) => {
                 printer.print(entry.bytes, || json!({ "position": entry.position }))?
             }
-            Ok(None) => return printer.flush(),
+            Ok(None) => break,
             Err(error @ ring::Error::CorruptLog { .. }) => output::note(error),
             Err(error) => return printer.flush().and(Err(error.into())),
         }
     }
-}
-
-/// Writes whole lines only.
-struct Printer {
-    json: bool,
-    lines: Vec<u8>,
-}
-
-impl Printer {
-    fn new(json: bool) -> Self {
-        Self { json, lines: Vec::with_capacity(PIPE_ATOM_BYTES) }
+    if let bytes @ 1.. = reader.unfinished_bytes() {
+        output::note(format_args!("{folder}: it ends with {bytes} bytes of an unfinished record"));
     }
-
-    /// `place` gives the fields that say where the record is from.
-    fn print(&mut self, record: &[u8], place: impl FnOnce() -> Value) -> Result<()> {
-        let object = self.json.then(|| {
-            let mut object = place();
-            match std::str::from_utf8(record) {
-                Ok(text) => object["text"] = text.into(),
-                Err(_) => object["bytes"] = record.into(),
-            }
-            object.to_string()
-        });
-        let line = object.as_ref().map_or(record, String::as_bytes);
-        if self.lines.len() + line.len() >= PIPE_ATOM_BYTES {
-            self.flush()?;
-        }
-        self.lines.extend_from_slice(line);
-        self.lines.push(b'\n');
-        Ok(())
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        let mut stdout = io::stdout().lock();
-        let written = stdout.write_all(&self.lines).and_then(|()| stdout.flush());
-        self.lines.clear();
-        written.map_err(|error| Error::from(error).at("standard output"))
-    }
+    printer.flush()
 }

@@ -20,6 +20,9 @@ pub struct Arguments {
     /// Fail once the lane has been full for this long [default: wait for the reader]
     #[arg(long, value_name = "SECONDS", value_parser = super::parse_seconds)]
     timeout: Option<Duration>,
+    /// Fail at a last line without a line feed [default: commit it, with a warning]
+    #[arg(long)]
+    whole_lines: bool,
 }
 
 pub fn run(arguments: Arguments, json: bool) -> Result<()> {
@@ -31,13 +34,24 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let mut line = Vec::new();
     let mut records = 0u64;
     let mut warned = false;
-    loop {
+    let mut is_unfinished = false;
+    while !is_unfinished {
         line.clear();
         let read = input.by_ref().take(limit as u64 + 1).read_until(b'\n', &mut line);
         if read.map_err(|error| Error::from(error).at("standard input"))? == 0 {
             break;
         }
         let record = line.strip_suffix(b"\n").unwrap_or(&line);
+        // The input's end looks the same whether its producer has finished or was killed.
+        is_unfinished = record.len() == line.len() && record.len() <= limit;
+        if is_unfinished && arguments.whole_lines {
+            return Err(Error::invalid(format!(
+                "standard input, line {} (earlier lines are committed): it ends after {} bytes \
+                 without a line feed; check whether its producer was killed",
+                records + 1,
+                record.len()
+            )));
+        }
         if !warned && !writer.has_room(record.len()) && record.len() <= limit {
             warned = true;
             if !timeout.is_zero() && !ring.reader_alive()? {
@@ -59,6 +73,13 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
             ))
         })?;
         records += 1;
+    }
+    if is_unfinished {
+        output::note(format_args!(
+            "warning: standard input, line {records} has no line feed, so it may be cut short; \
+             its {} bytes are committed, which --whole-lines would refuse",
+            line.len()
+        ));
     }
     if json {
         output::line(serde_json::json!({ "lane": lane, "records": records }))?;
