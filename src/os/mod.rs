@@ -12,6 +12,8 @@ mod memory;
 #[cfg(feature = "cli")]
 mod outlet;
 #[cfg(feature = "pjrt")]
+mod passing;
+#[cfg(feature = "pjrt")]
 mod process;
 
 pub(crate) use file::{NewFile, allocate, boot_id, descriptor_path, reopen, sync_name};
@@ -28,5 +30,7 @@ fn check(status: libc::c_int) -> std::io::Result<()> {
 pub(crate) use memory::{cores, memory_limit};
 #[cfg(feature = "cli")]
 pub use outlet::Outlet;
+#[cfg(feature = "pjrt")]
+pub(crate) use passing::{receive_files, send_files};
 #[cfg(feature = "pjrt")]
 pub(crate) use process::Family;
