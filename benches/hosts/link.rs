@@ -1,9 +1,10 @@
 //! The link alone, between a real learner and a real host whose worker only writes or waits.
 
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use keepfed::ring::{Ring, WeightSlots};
-use serde_json::{Value, json};
+use keepfed::run::Handover;
+use serde_json::json;
 
 use crate::support::{self, Server, Watched};
 
@@ -43,11 +44,12 @@ pub fn measure() {
 
 /// The host starts this as soon as the learner has begun to send its first weights.
 pub fn work(mode: &str) {
-    let (started, briefing) = (Instant::now(), std::io::stdin().lines().next().unwrap().unwrap());
-    let briefing: Value = serde_json::from_str(&briefing).unwrap();
-    let (path, patience) = (|name: &str| briefing[name].as_str().unwrap(), Duration::from_secs(60));
+    let started = Instant::now();
+    let link = std::io::stdin().as_fd().try_clone_to_owned().unwrap().into();
+    let shared = Handover::receive(&link).unwrap().open().unwrap();
+    let patience = Duration::from_secs(60);
     let found = if mode == "weights" {
-        let slots = WeightSlots::open(path("weights")).unwrap();
+        let slots = shared.weights;
         let bytes = slots
             .read_newer(None, &mut vec![0; slots.slot_bytes()], patience)
             .unwrap()
@@ -59,7 +61,7 @@ pub fn work(mode: &str) {
             started.elapsed().as_secs_f64()
         )
     } else {
-        let mut lane = Ring::open(path("results")).unwrap().writer_on(0).unwrap();
+        let mut lane = shared.results.writer_on(0).unwrap();
         let mut round = || {
             let started = Instant::now();
             (0..RECORDS).for_each(|_| lane.write(&[7; RECORD_BYTES], patience).unwrap());

@@ -6,6 +6,7 @@ mod compiler;
 mod events;
 mod export;
 mod folder;
+mod handover;
 mod host;
 mod learner;
 mod link;
@@ -26,6 +27,8 @@ pub(crate) use checkpoint::{Checkpoint, Checkpoints, RecipeFiles};
 pub use compiler::TpuCompiler;
 pub use export::{ExportOptions, Exported, export};
 pub(crate) use folder::{GAMES, RunFolder, Sample, WARM_START};
+#[doc(hidden)]
+pub use handover::{Handover, SharedFiles};
 pub use host::Host;
 pub(crate) use learner::{Learner, Step};
 pub use link::{

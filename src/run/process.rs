@@ -1,6 +1,6 @@
 //! The learner's end of one worker process.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -9,6 +9,7 @@ use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
 use super::Timeline;
+use super::handover::{Handover, SharedFiles};
 use super::worker::{Briefing, Notice};
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::os::Family;
@@ -51,6 +52,7 @@ impl Process {
     pub(super) fn spawn(
         mut command: Command,
         briefing: &Briefing<&serde_json::Value>,
+        shared: &SharedFiles,
         orders: Writer,
         lane: (Timeline, String),
     ) -> Result<Self> {
@@ -60,7 +62,7 @@ impl Process {
         command.env_remove(super::link::PASSWORD_VARIABLE);
         let child = Family::spawn(&mut command).at(command.get_program().display())?;
         drop(command);
-        let (output, mut link) = (link.try_clone()?, Link(link));
+        let (output, link) = (link.try_clone()?, Link(link));
         let (sender, notices) = channel();
         std::thread::Builder::new().name(lane.1.clone()).spawn(move || {
             let lines = BufReader::new(output).split(b'\n').map_while(Result::ok);
@@ -68,8 +70,7 @@ impl Process {
                 .filter_map(|line| serde_json::from_slice(&line).ok())
                 .try_for_each(|notice| sender.send(notice))
         })?;
-        // A worker that is already dead shows up in `death`.
-        let _ = link.0.write_all(format!("{}\n", serde_json::json!(briefing)).as_bytes());
+        Handover::send(&link.0, &serde_json::json!(briefing).to_string(), shared)?;
         let (compiles, failure, busy) = Default::default();
         Ok(Self {
             child,

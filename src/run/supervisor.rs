@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::handover::SharedFiles;
 use super::link::{Hub, Offer};
 use super::process::Process;
 use super::sizing::StepTiming;
@@ -299,17 +300,19 @@ impl<'a> Supervisor<'a> {
     fn spawn(&self, worker: usize, is_restart: bool) -> Result<Process> {
         // A new ring each time, so that a successor never acts on orders that were given up.
         let orders = self.team.ring(1)?.writer()?;
+        let shared = SharedFiles {
+            orders: orders.ring().clone(),
+            results: self.results.ring().clone(),
+            weights: self.team.weights.clone(),
+        };
         let briefing = Briefing {
             release: RELEASE.to_owned(),
-            orders: orders.ring().path().to_owned(),
-            results: self.results.ring().path().to_owned(),
             lane: worker,
-            weights: self.team.weights.path().to_owned(),
             is_restart,
             job: &self.team.jobs[worker],
         };
         let lane = (self.team.timeline.clone(), format!("{} {worker}", self.team.role));
-        Process::spawn((self.team.command)(), &briefing, orders, lane)
+        Process::spawn((self.team.command)(), &briefing, &shared, orders, lane)
     }
 
     /// Lets the other hosts go home. Otherwise they wait for a resume.

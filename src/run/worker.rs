@@ -1,14 +1,13 @@
 //! A worker process's end of its link to the learner.
 //!
-//! Its standard input is a socket. That brings one line, its [`Briefing`], carries [`Notice`]s back,
-//! and closes when the learner ends, however that happens. Unlike a pipe it raises no SIGPIPE, and
-//! it leaves standard output to the worker. All else goes through shared memory.
+//! Its standard input is a socket. That brings its [`Briefing`] in a [`Handover`], carries [`Notice`]s
+//! back, and closes when the learner ends, however that happens. Unlike a pipe it raises no SIGPIPE,
+//! and it leaves standard output to the worker. All else goes through shared memory.
 
 use std::fmt::Display;
-use std::io::{self, BufRead, Write};
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -16,10 +15,11 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::handover::Handover;
 use super::timeline::{Meter, Stretch};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::model::Weights;
-use crate::ring::{self, Reader, Ring, WeightSlots, Writer};
+use crate::ring::{self, Reader, WeightSlots, Writer};
 use crate::shard::Parameter;
 use crate::spmd::{DeviceSettings, Devices};
 
@@ -43,10 +43,7 @@ struct Release {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Briefing<T> {
     pub(super) release: String,
-    pub(super) orders: PathBuf,
-    pub(super) results: PathBuf,
     pub(super) lane: usize,
-    pub(super) weights: PathBuf,
     pub(super) is_restart: bool,
     pub(super) job: T,
 }
@@ -102,21 +99,21 @@ impl Worker {
         let link = link.and_then(|link| link.local_addr().map(|_| link)).map_err(no_briefing)?;
         ensure!(!HAS_SERVED.swap(true, Relaxed), "a process can join its learner only once");
         let attempt = || {
-            let mut line = String::new();
             link.set_read_timeout(Some(BRIEFING_WAIT))?;
-            io::BufReader::new(&link).read_line(&mut line).map_err(no_briefing)?;
+            let handover = Handover::receive(&link).map_err(no_briefing)?;
             link.set_read_timeout(None)?;
-            let Release { release } = serde_json::from_str(&line).map_err(no_briefing)?;
-            let briefing: Briefing<T> = serde_json::from_str(&line).map_err(|error| {
+            let Release { release } = serde_json::from_str(&handover.line).map_err(no_briefing)?;
+            let briefing: Briefing<T> = serde_json::from_str(&handover.line).map_err(|error| {
                 Error::invalid(format!(
                     "this worker has keepfed {RELEASE}, and cannot follow a learner of {release}: {error}"
                 ))
             })?;
+            let shared = handover.open()?;
             let worker = Self {
                 link: link.try_clone()?,
-                orders: Ring::open(&briefing.orders)?.reader()?,
-                results: Ring::open(&briefing.results)?.writer_on(briefing.lane)?,
-                slots: WeightSlots::open(&briefing.weights)?,
+                orders: shared.orders.reader()?,
+                results: shared.results.writer_on(briefing.lane)?,
+                slots: shared.weights,
                 weights: None,
                 compiles: None,
                 meter: None,

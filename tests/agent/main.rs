@@ -8,6 +8,7 @@ mod exports;
 mod failures;
 mod hosts;
 mod learning;
+mod namespaces;
 mod reports;
 mod resuming;
 mod sizing;
