@@ -3,6 +3,7 @@
 #[cfg(feature = "pjrt")]
 mod exchange;
 mod file;
+mod fork;
 pub(crate) mod futex;
 #[cfg(feature = "pjrt")]
 mod library;
@@ -10,6 +11,10 @@ mod lock;
 mod mapping;
 #[cfg(feature = "pjrt")]
 mod memory;
+#[cfg(feature = "cli")]
+mod outlet;
+#[cfg(feature = "pjrt")]
+mod passing;
 #[cfg(feature = "pjrt")]
 mod process;
 
@@ -27,5 +32,9 @@ fn check(status: libc::c_int) -> std::io::Result<()> {
 }
 #[cfg(feature = "pjrt")]
 pub(crate) use memory::{cores, memory_limit};
+#[cfg(feature = "cli")]
+pub use outlet::Outlet;
+#[cfg(feature = "pjrt")]
+pub(crate) use passing::{receive_files, send_files};
 #[cfg(feature = "pjrt")]
 pub(crate) use process::Family;

@@ -13,6 +13,7 @@ mod guarding;
 mod hosts;
 mod lasting;
 mod learning;
+mod namespaces;
 mod remembering;
 mod reports;
 mod resuming;

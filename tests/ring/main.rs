@@ -10,6 +10,9 @@ mod log;
 #[cfg(loom)]
 mod loom_models;
 mod model;
+#[cfg(feature = "cli")]
+mod output;
+mod overlay;
 mod process;
 mod processes;
 mod replay;
