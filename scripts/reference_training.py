@@ -192,7 +192,10 @@ class Loss:
             "none": torch.ones_like(quotient),
         }[get("importance", "truncated")]
         terms = -importance * torch.minimum(ratio * advantage, limited * advantage)
-        terms += get("anchor", 0.1) * ((now - sampled) ** 2 - (now - old) ** 2)
+        start = old.clone().requires_grad_()
+        held = 2 * torch.nn.functional.huber_loss(start, sampled, reduction="none", delta=0.5)
+        (slope,) = torch.autograd.grad(held.sum(), start)
+        terms += get("anchor", 0.1) * (held.detach() + slope * (now - old))
         distance = self.scores(self.reference, episode)[0].detach() - now
         terms += get("kl", 0) * (distance.exp() - distance - 1) - get("entropy_bonus", 0) * entropy
         if self.head:

@@ -19,7 +19,7 @@ pub(super) struct Backlog {
 }
 
 impl Backlog {
-    pub(super) fn open(run: &Path, megabytes: usize, warn: impl FnOnce(&str)) -> Result<Self> {
+    pub(super) fn open(run: &Path, megabytes: usize, mut warn: impl FnMut(&str)) -> Result<Self> {
         // What a power cut takes from it is only played again.
         let options = LogOptions::new().sync(SyncPolicy::Never).retain_bytes(megabytes << 20);
         let folder = run.join(FOLDER);
@@ -35,6 +35,11 @@ impl Backlog {
             }
             opened => opened.map_err(|it| it.1)?,
         };
+        if let bytes @ 1.. = log.damaged_bytes() {
+            warn(&format!(
+                "warning: {bytes} bytes of the log are damaged, so those groups are played again"
+            ));
+        }
         Ok(Self { log, folder, positions: BTreeMap::new() })
     }
 

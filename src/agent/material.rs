@@ -17,18 +17,23 @@ pub(super) struct Material {
     pub(super) settings: Settings,
     /// Those to train on, and those held out.
     pub(super) examples: [Vec<Example>; 2],
+    /// Prompts with more tokens were left out.
+    pub(super) prompt_limit: usize,
     pub(super) demonstrations: Vec<Trajectory>,
 }
 
 impl Material {
-    /// `model` is the folder with the tokenizer.
+    /// `model` is the folder with the tokenizer. A resumed run keeps its `prompt_limit`, since that
+    /// decides what the ledger's numbers stand for.
     pub(super) fn read(
         given: &Settings,
         architecture: &Architecture,
         model: Option<&Path>,
+        prompt_limit: Option<usize>,
         mut warn: impl FnMut(&str),
     ) -> Result<Self> {
-        let lengths = Lengths::new(given, architecture.max_positions())?;
+        let mut lengths = Lengths::new(given, architecture.max_positions())?;
+        lengths.prompt = prompt_limit.unwrap_or(lengths.prompt).min(lengths.ceiling - 1);
         let mut widest = given.clone();
         widest.sampling.max_tokens = lengths.ceiling;
         let mut examples = tasks::examples(&widest, architecture, model, &mut warn)?;
@@ -47,7 +52,7 @@ impl Material {
         let mut settings = given.clone();
         lengths.settle(&mut settings, prompt.unwrap_or(0), demonstration.unwrap_or(0));
         settings.settle_steps(examples[0].len(), examples[1].len())?;
-        Ok(Self { settings, examples, demonstrations })
+        Ok(Self { settings, examples, prompt_limit: lengths.prompt, demonstrations })
     }
 }
 

@@ -20,6 +20,9 @@ pub(super) struct Progress {
     /// seed also gives all the random numbers of its episodes.
     seed: u64,
     prompts_crc32c: u32,
+    /// Prompts with more tokens are left out.
+    #[serde(default)]
+    pub(super) prompt_limit: Option<usize>,
     pub(super) ledger: Ledger,
     pub(super) held_out: Vec<HeldOutMetrics>,
     /// That of this start's evaluations. Without held-out prompts it is empty.
@@ -42,7 +45,9 @@ pub(super) struct Progress {
 
 impl Progress {
     /// That of `checkpoint` if the run may go on from it, or else that of a new run.
+    /// `given` are the `settings` before any was derived from the prompts.
     pub(super) fn open(
+        given: &Settings,
         settings: &Settings,
         pinned: &Pinned,
         dataset: &Dataset,
@@ -52,13 +57,14 @@ impl Progress {
             restart: 0,
             seed: settings.seed,
             prompts_crc32c: dataset.fingerprint(),
+            prompt_limit: None,
             ledger: Ledger::default(),
             held_out: Vec::new(),
             series: series(settings, dataset),
             pinned: (pinned.clone().with("task", settings.task()))
                 .with("data.system", &settings.data.system),
             log_position: None,
-            play_crc32c: play(settings).crc32c(&play(&Settings::default())),
+            play_crc32c: play(given).crc32c(&play(&Settings::default())),
             inert_steps: 0,
             watch: CollapseWatch::default(),
         };
@@ -105,6 +111,12 @@ impl Progress {
     fn evaluation(&self, version: u64) -> Option<&HeldOutMetrics> {
         self.held_out.last().filter(|last| last.step == version && last.series == self.series)
     }
+}
+
+/// The most tokens in a prompt of the run that `checkpoint` is of. One that has none took them all.
+pub(super) fn prompt_limit(checkpoint: Option<&Checkpoint>) -> Result<Option<usize>> {
+    let saved = checkpoint.map(Checkpoint::progress::<Progress>).transpose()?;
+    Ok(saved.map(|saved| saved.prompt_limit.unwrap_or(usize::MAX)))
 }
 
 /// A checksum of all that decides a held-out score, but for the weights.

@@ -52,6 +52,41 @@ impl Settings {
         Ok((settings, request.written()))
     }
 
+    /// Those for using `model` outside a run: the TOML file `config`, or else what the run that
+    /// `model` comes from has recorded of prompts, rewards and sampling; and over them `overrides`.
+    ///
+    /// A folder may come from anyone, so no command and no plugin is taken from it.
+    #[cfg(feature = "toml")]
+    pub fn for_model(model: &str, config: Option<&Path>, overrides: &[String]) -> Result<Self> {
+        let mut settings = match config {
+            Some(config) => Self::read(config, overrides, false)?.0,
+            None => crate::files::read_settings_over(&Self::of_model(model)?, None, overrides)?,
+        };
+        settings.model = model.to_owned();
+        Ok(settings)
+    }
+
+    #[cfg(feature = "toml")]
+    fn of_model(model: &str) -> Result<Self> {
+        let mut own = Self::default();
+        let Ok(folder) = crate::files::expand_home(model).canonicalize() else { return Ok(own) };
+        // A checkpoint lies one or two levels inside its run.
+        let is_checkpoint = folder.join(crate::model::manifest::FILE).exists();
+        let mut runs = folder.ancestors().take(if is_checkpoint { 3 } else { 1 });
+        let run = runs.find(|it| crate::run::RunFolder::exists(it));
+        let Some(recorded) = run.map(Self::recorded).transpose()?.flatten() else { return Ok(own) };
+        own.task = recorded.task();
+        own.seed = recorded.seed;
+        own.data = recorded.data;
+        own.sampling = recorded.sampling;
+        own.batch.group_size = recorded.batch.group_size;
+        own.actors.sampler = recorded.actors.sampler;
+        own.environment = recorded.environment;
+        own.environment.command.clear();
+        own.environment.folder.clear();
+        Ok(own)
+    }
+
     /// Those that the run in the folder `run` last started with, unless it has no record. Their
     /// paths lead to its inputs from any working folder. `device.environment` is empty and
     /// `remote.url` has no password, since those are never saved.

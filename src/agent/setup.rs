@@ -97,8 +97,9 @@ fn attempt(
     let model = base_model::find(settings, checkpoint.as_ref(), earlier.as_ref(), &mut host)?;
     let architecture = architecture(settings, model.as_ref(), checkpoint.as_ref())?;
     let text_folder = model.as_ref().map(Source::text_folder);
-    let Material { settings, examples, demonstrations } =
-        Material::read(settings, &architecture, text_folder, |text| host.note(text))?;
+    let saved_limit = progress::prompt_limit(checkpoint.as_ref())?;
+    let Material { settings, examples, prompt_limit, demonstrations } =
+        Material::read(settings, &architecture, text_folder, saved_limit, |text| host.note(text))?;
     let settings = &settings;
     settings.check()?;
     ensure!(!examples[0].is_empty(), "set data.train to a file of prompts");
@@ -113,7 +114,8 @@ fn attempt(
         checkpoint.as_ref(),
         &demonstrations,
     )?;
-    let mut progress = Progress::open(settings, &pinned, &dataset, checkpoint.as_ref())?;
+    let mut progress = Progress::open(given, settings, &pinned, &dataset, checkpoint.as_ref())?;
+    progress.prompt_limit = Some(prompt_limit);
     let saved_restart = progress.restart;
     if let Some(folder) = folder.as_mut().filter(|_| host.resume) {
         progress.restart = folder.count_restart(saved_restart, checkpoint.as_ref())?;
@@ -203,7 +205,8 @@ pub fn follow(settings: &Settings, mut host: Host<'_>) -> Result<u64> {
         Pod::join((&settings.pod, &settings.remote, &settings.run_dir), |text| host.note(text))?;
     let model = base_model::find_as_follower(settings, checkpoint.as_ref(), &mut host)?;
     let architecture = architecture(settings, model.as_ref(), checkpoint.as_ref())?;
-    let settings = &follower_settings(settings, &architecture, model.as_ref())?;
+    let settings =
+        &follower_settings(settings, &architecture, model.as_ref(), checkpoint.as_ref())?;
     let pinned = progress::pin(settings, &architecture, model.as_ref(), checkpoint.as_ref(), &[])?;
     let parts = Parts::open(settings, (model, architecture, pinned), Some(&pod), &mut host)?;
     let (state, reference) = parts.start(&mut host, checkpoint.as_ref(), &[])?;
@@ -219,12 +222,14 @@ fn follower_settings(
     settings: &Settings,
     architecture: &Architecture,
     model: Option<&Source>,
+    checkpoint: Option<&Checkpoint>,
 ) -> Result<Settings> {
-    match settings.batch.buckets.is_empty() {
-        true => Ok(Material::read(settings, architecture, model.map(Source::text_folder), |_| {})?
-            .settings),
-        false => Ok(settings.clone()),
+    if !settings.batch.buckets.is_empty() {
+        return Ok(settings.clone());
     }
+    let folder = model.map(Source::text_folder);
+    let limit = progress::prompt_limit(checkpoint)?;
+    Ok(Material::read(settings, architecture, folder, limit, |_| {})?.settings)
 }
 
 fn pool(settings: &Settings, platform: &str) -> Pool {

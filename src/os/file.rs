@@ -73,7 +73,14 @@ impl NewFile {
 
     /// Names the file `path`, unless something else has that name.
     pub(crate) fn link(self, path: &Path) -> io::Result<File> {
-        self.add_name(path)?;
+        match (self.add_name(path), &self.stand_in) {
+            // FAT and mounted buckets have no hard links. There an empty file claims the name.
+            (Err(error), Some(name)) if error.kind() != io::ErrorKind::AlreadyExists => {
+                File::create_new(path)?;
+                fs::rename(&name.0, path)?;
+            }
+            (linked, _) => linked?,
+        }
         Ok(self.file)
     }
 

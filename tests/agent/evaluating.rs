@@ -64,7 +64,7 @@ fn a_runs_environment_is_started_only_when_it_is_named() {
     let project = Project::with_environment("");
     project.train("stop.steps=1").unwrap();
     let command = "eval --model run held_out.jsonl --samples 2";
-    assert_fails(project.keepfed(command), &["environment.py", "--config"]);
+    assert_fails(project.keepfed(command), &["has an environment", "--config"]);
     let score = project.keepfed(&format!("{command} --config train.toml")).unwrap().remove(0);
     assert_eq!((number(&score["reward"]), number(&score["pass_at"]["2"])), (1.25, 1.0));
 }

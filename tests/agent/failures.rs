@@ -161,7 +161,10 @@ fn with_all_actors_gone_for_good_the_learner_saves_and_fails() {
 #[test]
 fn a_mosaic_kernel_that_fails_its_check_is_left_out_with_a_warning() {
     let project = Project::new();
-    let output = project.command("learner.mosaic=true stop.steps=1").output().unwrap();
+    let output = project
+        .command("learner.mosaic=true stop.steps=1 loss.entropy_bonus=0.1")
+        .output()
+        .unwrap();
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(
         said.contains("warning: learner.mosaic is ignored") && said.contains("tpu_custom_call"),

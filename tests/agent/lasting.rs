@@ -106,3 +106,14 @@ fn buckets_follow_the_lengths_unless_they_were_set() {
     let summary = project.train("sampling.max_new_tokens=5 batch.buckets=[] stop.steps=1").unwrap();
     assert_eq!(summary["trained_groups"], 2);
 }
+
+#[test]
+fn a_resume_with_other_lengths_keeps_the_runs_prompts() {
+    let project = Project::with_environment("");
+    let prompts = [1, 10, 30].map(|digits| format!("{}\n", "1".repeat(digits)));
+    project.write("train.csv", format!("prompt\n{}", prompts.concat()));
+    project.train("data.train=train.csv stop.steps=1").unwrap();
+    // The third prompt would now fit, and the second no longer leaves room for a whole reply.
+    let other = "--resume batch.buckets=60 sampling.max_new_tokens=35 stop.steps=0 stop.epochs=2";
+    assert_eq!(project.train(other).unwrap()["trained_groups"], 4);
+}

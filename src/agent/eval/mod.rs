@@ -33,7 +33,7 @@ pub fn evaluate(
     let architecture = model.architecture();
     let folder = Some(model.text_folder());
     let Material { mut settings, examples: [_, examples], .. } =
-        Material::read(&given, architecture, folder, |text| observe(Event::Note(text)))?;
+        Material::read(&given, architecture, folder, None, |text| observe(Event::Note(text)))?;
     let samples = settings.held_out.samples;
     let sampler = &mut settings.actors.sampler;
     sampler.slots = sampler.slots.min(examples.len() * samples);
@@ -99,6 +99,11 @@ fn without_training(settings: &Settings) -> Result<Settings> {
     ensure!(
         !settings.data.held_out.as_os_str().is_empty(),
         "set data.held_out to a file of prompts"
+    );
+    ensure!(
+        settings.task() == Task::Answers || !settings.environment.command.is_empty(),
+        "the run has an environment, and no command is taken from a model's folder: give the run's \
+         file with --config, or set environment.command"
     );
     let mut own = settings.for_sampling()?;
     own.data.train.clear();

@@ -7,6 +7,10 @@ use crate::hlo::Tensor;
 /// The loss, the tokens' summed weight, and the weighted sums of the rest of [`Statistics`].
 pub(super) const SUMS: usize = 8;
 
+/// Past this distance the anchor pulls no harder, as Huber's loss does. A few tokens that are far
+/// off would otherwise give a gradient many times the usual, which Adam follows for a dozen steps.
+const MOST_PULL: f64 = 0.5;
+
 /// What a step measured, over the tokens that it trained on.
 pub(in crate::agent) struct Statistics {
     pub(in crate::agent) loss: f32,
@@ -87,7 +91,8 @@ impl<'g> Tokens<'g> {
     /// start, so on fresh data it is zero in a step's later updates too.
     fn anchor(self) -> Tensor<'g> {
         let drift = (self.old - self.sampled) * self.mask;
-        drift * (drift + (self.now - self.old) * 2.0)
+        let pull = drift.minimum(drift.constant(MOST_PULL)).maximum(drift.constant(-MOST_PULL));
+        pull * ((drift + self.now - self.old) * 2.0 - pull)
     }
 
     fn ratio(self, over: Ratio) -> Tensor<'g> {

@@ -330,6 +330,8 @@ impl Settings {
         own.warm_start = WarmStartSettings::default();
         own.optimizer = AdamW::default();
         own.batch.buckets.clear();
+        own.loss = LossSettings::default();
+        own.batch.group_size = own.batch.group_size.max(2);
         let mut sampled = own.clone();
         if sampled.sampling.temperature == 0.0 {
             sampled.sampling.temperature = 1.0;

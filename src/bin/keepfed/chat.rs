@@ -5,8 +5,9 @@ use std::io::{self, IsTerminal};
 use keepfed::agent::{Conversation, Event};
 use keepfed::{Error, ErrorKind, Result};
 
+use crate::model::{Model, Sampling};
+use crate::output;
 use crate::plugin::download_bar;
-use crate::{output, sampling};
 
 const CLEAR: &str = "/clear";
 
@@ -17,17 +18,19 @@ const CLEAR: &str = "/clear";
     Example:\n  keepfed chat --model runs/sums --temperature 0")]
 pub struct Arguments {
     #[command(flatten)]
-    sampling: sampling::Arguments,
+    model: Model,
+    #[command(flatten)]
+    sampling: Sampling,
 }
 
-pub fn run(Arguments { sampling }: Arguments, json: bool) -> Result<()> {
+pub fn run(Arguments { model, sampling }: Arguments, json: bool) -> Result<()> {
     let mut download = download_bar();
     let observe = |event: Event<'_>| {
         if let Event::Download(progress) = event {
             download(progress)
         }
     };
-    let mut conversation = Conversation::open(&sampling.settings(&[])?, observe)?;
+    let mut conversation = Conversation::open(&sampling.over(model.settings(&[])?), observe)?;
     let is_typed = io::stdin().is_terminal();
     let invite = || {
         if is_typed {

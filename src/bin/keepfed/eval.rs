@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use keepfed::Result;
 use keepfed::agent::{self, Event, PromptScore, Score};
 
+use crate::model::{Model, Sampling};
+use crate::output;
 use crate::plugin::download_bar;
 use crate::status::Status;
-use crate::{output, sampling};
 
 /// A row of the table shows this much of a reply's end.
 const SHOWN_CHARACTERS: usize = 60;
@@ -19,7 +20,9 @@ const SHOWN_CHARACTERS: usize = 60;
     Example:\n  keepfed eval --model runs/sums examples/sums/held_out.jsonl --samples 8")]
 pub struct Arguments {
     #[command(flatten)]
-    sampling: sampling::Arguments,
+    model: Model,
+    #[command(flatten)]
+    sampling: Sampling,
     /// JSON Lines, CSV or Parquet, a folder of shards, or - for standard input
     file: PathBuf,
     /// Draw this many episodes of each prompt, and give pass@k up to it
@@ -30,10 +33,11 @@ pub struct Arguments {
     per_prompt: bool,
 }
 
-pub fn run(Arguments { sampling, file, samples, per_prompt }: Arguments, json: bool) -> Result<()> {
+pub fn run(arguments: Arguments, json: bool) -> Result<()> {
+    let Arguments { model, sampling, file, samples, per_prompt } = arguments;
     let mut defaults = vec![format!("held_out.samples={}", samples.unwrap_or(1))];
     defaults.extend(samples.is_none().then(|| "sampling.temperature=0".to_owned()));
-    let mut settings = sampling.settings(&defaults)?;
+    let mut settings = sampling.over(model.settings(&defaults)?);
     settings.data.held_out = file;
 
     let status = std::cell::RefCell::new(Status::new());

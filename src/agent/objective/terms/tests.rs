@@ -99,16 +99,18 @@ fn the_importance_weight_scales_the_clipped_loss_and_carries_no_gradient() {
 
 #[test]
 fn the_anchor_pulls_a_stale_token_back_and_leaves_a_fresh_one_alone() {
-    // The first has fallen to a quarter since it was sampled. The second is fresh, in a later update.
-    let row = Row { sampled: &[0.8, 0.3], ..Row::on_policy(&[0.2, 0.33], &[0.2, 0.3]) };
+    // Since they were sampled, one has risen by half and one has fallen to a quarter. The third is
+    // fresh, in a later update.
+    let row =
+        Row { sampled: &[0.4, 0.8, 0.3], ..Row::on_policy(&[0.6, 0.2, 0.33], &[0.6, 0.2, 0.3]) };
     for method in
         [Preset::Grpo, Preset::DrGrpo, Preset::Rloo, Preset::Dapo, Preset::Gspo, Preset::Ppo]
     {
         let with = row.terms(&preset(method));
         let without = row.terms(&LossSettings { anchor: 0.0, ..preset(method) });
-        let added = |term: usize| [0, 1].map(|at| with[term][at] - without[term][at]);
-        assert_close(&added(0), &[0.192181, 0.0], 1e-5, "loss");
-        assert_close(&added(GRADIENT), &[-0.277259, 0.0], 1e-5, "gradient");
+        let added = |term: usize| [0, 1, 2].map(|at| with[term][at] - without[term][at]);
+        assert_close(&added(0), &[0.0164402, 0.1136294, 0.0], 1e-5, "loss");
+        assert_close(&added(GRADIENT), &[0.081093, -0.1, 0.0], 1e-5, "gradient");
     }
 }
 

@@ -1,0 +1,46 @@
+//! What `keepfed prompts`, `eval` and `chat` share: a model, and the settings that go with it.
+
+use std::path::PathBuf;
+
+use keepfed::Result;
+use keepfed::agent::Settings;
+
+#[derive(clap::Args)]
+pub struct Model {
+    /// A Hugging Face name, a model's or an adapter's folder, or a run's, which brings its settings
+    #[arg(long, value_name = "NAME_OR_DIR")]
+    model: String,
+    /// Take the settings from this file of `keepfed train`
+    #[arg(long, value_name = "TOML")]
+    config: Option<PathBuf>,
+    /// Change one of them, such as data.system or data.template.enable_thinking
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Sampling {
+    /// 0 takes the likeliest token
+    #[arg(long, value_name = "T")]
+    temperature: Option<f64>,
+    /// The most tokens in one turn of the model
+    #[arg(long, value_name = "N")]
+    max_new_tokens: Option<usize>,
+}
+
+impl Model {
+    /// `defaults` are overrides that the user's own go over.
+    pub fn settings(&self, defaults: &[String]) -> Result<Settings> {
+        let overrides = [defaults, &self.overrides].concat();
+        Settings::for_model(&self.model, self.config.as_deref(), &overrides)
+    }
+}
+
+impl Sampling {
+    pub fn over(&self, mut settings: Settings) -> Settings {
+        let sampling = &mut settings.sampling;
+        sampling.temperature = self.temperature.unwrap_or(sampling.temperature);
+        sampling.max_new_tokens = self.max_new_tokens.unwrap_or(sampling.max_new_tokens);
+        settings
+    }
+}
