@@ -91,7 +91,7 @@ fn an_episode_that_meets_a_limit_keeps_its_rewards_and_the_program_hears_of_it()
     // The second has no room for a third turn.
     for limit in ["environment.max_turns=2", "sampling.max_tokens=32"] {
         let project = Project::with_environment("'endless'");
-        project.train(&format!("{ONE_PASS} stop.steps=2 {limit}")).unwrap();
+        project.train(&format!("{ONE_PASS} stop.steps=2 loss.entropy_bonus=0.1 {limit}")).unwrap();
         let step = &project.steps()[0];
         assert_eq!(
             (number(&step["reward"]), number(&step["cut_short_share"])),

@@ -110,7 +110,7 @@ fn buckets_follow_the_lengths_unless_they_were_set() {
 #[test]
 fn a_resume_with_other_lengths_keeps_the_runs_prompts() {
     let project = Project::with_environment("");
-    let prompts = [1, 10, 30].map(|digits| format!("{}\n", "1".repeat(digits)));
+    let prompts = [1, 20, 40].map(|digits| format!("{}\n", "1".repeat(digits)));
     project.write("train.csv", format!("prompt\n{}", prompts.concat()));
     project.train("data.train=train.csv stop.steps=1").unwrap();
     // The third prompt would now fit, and the second no longer leaves room for a whole reply.
