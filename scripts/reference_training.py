@@ -47,6 +47,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "gspo": {"advantage": "normalized", "average": "sequences", "ratio": "sequence"},
     "ppo": {"advantage": "gae", "average": "tokens", "updates": 2, "value_weight": 0.5},
 }
+ANCHORS = {"grpo": 0.3, "dr_grpo": 0.1, "gspo": 0.3, "ppo": 1.0}
 MODELS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "untied": (
         {"model_type": "llama", "num_key_value_heads": 4, "tie_word_embeddings": False},
@@ -135,7 +136,8 @@ class Loss:
 
     def __init__(self, model: Any, groups: list[list[Episode]], given: dict[str, Any]) -> None:
         self.model, self.reference, self.groups = model, copy.deepcopy(model), groups
-        self.settings = PRESETS[given.get("preset", "grpo")] | given
+        preset = given.get("preset", "grpo")
+        self.settings = PRESETS[preset] | {"anchor": ANCHORS[preset]} | given
         self.episodes = [episode for group in groups for episode in group]
         self.head: dict[str, Any] = {}
         if self.settings["advantage"] == "gae":
@@ -195,7 +197,7 @@ class Loss:
         start = old.clone().requires_grad_()
         held = 2 * torch.nn.functional.huber_loss(start, sampled, reduction="none", delta=0.5)
         (slope,) = torch.autograd.grad(held.sum(), start)
-        terms += get("anchor", 0.1) * (held.detach() + slope * (now - old))
+        terms += get("anchor") * (held.detach() + slope * (now - old))
         distance = self.scores(self.reference, episode)[0].detach() - now
         terms += get("kl", 0) * (distance.exp() - distance - 1) - get("entropy_bonus", 0) * entropy
         if self.head:

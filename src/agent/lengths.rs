@@ -41,6 +41,11 @@ impl Lengths {
                 episode <= positions,
                 "sampling.max_tokens is {episode}, and the model has only {positions} positions"
             );
+            ensure!(
+                asked_reply.is_none_or(|reply| reply < episode),
+                "sampling.max_new_tokens is {reply}, which does not fit behind a prompt in \
+                 sampling.max_tokens, {episode}"
+            );
             return Ok(Self { reply, prompt: episode - 1, ceiling: episode });
         }
         let room = asked_reply.unwrap_or(1);
@@ -112,6 +117,7 @@ mod tests {
     fn a_length_that_the_user_set_is_never_cut_in_silence() {
         for (given, words) in [
             (settings(1024, 0, &[128, 512]), "batch.buckets, 512"),
+            (settings(1024, 256, &[]), "sampling.max_tokens, 256"),
             (settings(4096, 0, &[]), "2048 positions"),
             (settings(0, 4096, &[]), "2048 positions"),
         ] {

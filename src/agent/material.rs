@@ -36,7 +36,8 @@ impl Material {
         lengths.prompt = prompt_limit.unwrap_or(lengths.prompt).min(lengths.ceiling - 1);
         let mut widest = given.clone();
         widest.sampling.max_tokens = lengths.ceiling;
-        let mut examples = tasks::examples(&widest, architecture, model, &mut warn)?;
+        let mut examples =
+            tasks::examples(&widest, architecture, model, prompt_limit.is_some(), &mut warn)?;
         for examples in &mut examples {
             leave_out_overlong(examples, &lengths, &mut warn)?;
         }

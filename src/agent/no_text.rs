@@ -26,6 +26,7 @@ pub(super) fn examples(
     _: &Settings,
     _: &Architecture,
     _: Option<&Path>,
+    _: bool,
     _: impl FnMut(&str),
 ) -> Result<[Vec<Example>; 2]> {
     refuse()

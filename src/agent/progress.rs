@@ -83,7 +83,8 @@ impl Progress {
         ensure!(
             saved.prompts_crc32c == new.prompts_crc32c,
             "the prompts differ from those of the run to resume: restore data.train, the other settings \
-             under data, and own.prompts, or start a new run with model = {:?}",
+             under data, and own.prompts, or start a new run with model = {:?}. After an upgrade, \
+             CHANGELOG.md says which prompts get other tokens",
             checkpoint.path
         );
         let pinned = new.pinned.over(saved.pinned);
@@ -99,11 +100,10 @@ impl Progress {
         !self.series.is_empty() && self.evaluation(version).is_none()
     }
 
-    /// The held-out reward of the newest `version`, if that beats all before it in its series.
+    /// The held-out reward of the newest `version`, if that beats the first weights'.
     pub(super) fn record_score(&self, version: u64) -> Option<Score> {
         let reward = self.evaluation(version)?.held_out_reward?;
-        let earlier =
-            self.held_out.iter().filter(|it| it.series == self.series && it.step < version);
+        let earlier = self.held_out.iter().filter(|it| it.series == self.series && it.step == 0);
         let is_record = earlier.filter_map(|it| it.held_out_reward).all(|other| other < reward);
         is_record.then(|| Score { series: self.series.clone(), reward })
     }

@@ -80,6 +80,7 @@ impl Settings {
         own.data = recorded.data;
         own.sampling = recorded.sampling;
         own.batch.group_size = recorded.batch.group_size;
+        own.batch.buckets = recorded.batch.buckets;
         own.actors.sampler = recorded.actors.sampler;
         own.environment = recorded.environment;
         own.environment.command.clear();

@@ -37,7 +37,7 @@ pub(super) struct Rollouts<'a> {
     pub(super) discarded_records: u64,
     /// The records that have come, over all of this process's attempts at the run.
     seen: &'a Cell<u64>,
-    /// Groups in a row that could not be trained on, and how many of those the environment lost.
+    /// Groups in a row that could not be trained on, and how many of those a failure lost.
     useless: (usize, usize),
     ailing: Ailing,
     retries: Retries,
@@ -369,9 +369,8 @@ impl<'a> Rollouts<'a> {
             return Ok(());
         }
         let purpose = group.purpose;
-        // A death loses many groups at once, and has a limit of its own.
-        let is_complete = group.episodes.len() == group.size;
-        let retry = self.loss(&group).filter(|&(_, blame)| self.retries.grant(purpose, blame));
+        let loss = self.loss(&group);
+        let retry = loss.filter(|&(_, blame)| self.retries.grant(purpose, blame));
         if retry.is_none() {
             self.retries.forget(purpose);
         }
@@ -387,33 +386,32 @@ impl<'a> Rollouts<'a> {
                 false
             }
         };
-        match purpose {
-            Purpose::Train(_) => self.count_useless(is_useful, is_complete, last_failure),
-            Purpose::HeldOut(..) => Ok(()),
-        }
+        let failure = match (purpose, loss) {
+            (Purpose::HeldOut(..), _) => return Ok(()),
+            // A death loses many groups at once, so only a prompt's last try counts.
+            (_, Some((Reason::Lost, _))) if retry.is_some() => return Ok(()),
+            (_, Some((Reason::Lost, _))) => {
+                Reason::Lost.cause().map(|it| ("actors", it.to_owned()))
+            }
+            _ => last_failure.map(|cause| ("environment", cause)),
+        };
+        self.count_useless(is_useful, failure)
     }
 
     /// Fails once so many groups in a row have been of no use that none is to be expected.
-    fn count_useless(
-        &mut self,
-        is_useful: bool,
-        is_complete: bool,
-        last_failure: Option<String>,
-    ) -> Result<()> {
+    /// `failure` has what lost this one, and how.
+    fn count_useless(&mut self, is_useful: bool, failure: Option<(&str, String)>) -> Result<()> {
         let (all, failed) = self.useless;
-        self.useless = match is_useful {
-            true => (0, 0),
-            false if last_failure.is_some() => (all + 1, failed + 1),
-            false => (all + usize::from(is_complete), failed),
-        };
+        self.useless =
+            if is_useful { (0, 0) } else { (all + 1, failed + usize::from(failure.is_some())) };
         // One crash can cost all that is in flight.
         let Settings { actors, batch, .. } = self.settings;
         let in_flight = self.supervisor.ready().count().max(actors.count) * actors.sampler.slots
             / batch.group_size;
-        let message = match (self.useless, last_failure) {
-            ((_, failed), Some(cause)) if failed > 50 + 3 * in_flight => {
+        let message = match (self.useless, failure) {
+            ((_, failed), Some((culprit, cause))) if failed > 50 + 3 * in_flight => {
                 format!(
-                    "the environment lost {failed} groups, and none between them could be trained on: {cause}"
+                    "the {culprit} lost {failed} groups, and none between them could be trained on: {cause}"
                 )
             }
             ((all, _), _) if all > 1000 + 3 * in_flight => {

@@ -19,7 +19,6 @@ use super::trajectory::Trajectory;
 use super::{Event, Late, Settings, Summary, base_model, record, text};
 use crate::error::{At, ErrorKind, Result, ensure};
 use crate::files;
-use crate::model::Architecture;
 use crate::model::pretrained::Source;
 use crate::run::sizing::{Line, Pool};
 use crate::run::{self, Checkpoint, Learner, Pod, RunFolder, Supervisor, Team, Training};
@@ -205,8 +204,6 @@ pub fn follow(settings: &Settings, mut host: Host<'_>) -> Result<u64> {
         Pod::join((&settings.pod, &settings.remote, &settings.run_dir), |text| host.note(text))?;
     let model = base_model::find_as_follower(settings, checkpoint.as_ref(), &mut host)?;
     let architecture = architecture(settings, model.as_ref(), checkpoint.as_ref())?;
-    let settings =
-        &follower_settings(settings, &architecture, model.as_ref(), checkpoint.as_ref())?;
     let pinned = progress::pin(settings, &architecture, model.as_ref(), checkpoint.as_ref(), &[])?;
     let parts = Parts::open(settings, (model, architecture, pinned), Some(&pod), &mut host)?;
     let (state, reference) = parts.start(&mut host, checkpoint.as_ref(), &[])?;
@@ -215,21 +212,6 @@ pub fn follow(settings: &Settings, mut host: Host<'_>) -> Result<u64> {
         Ok(Objective::new(devices, architecture, step_settings, Goal::Reward, reference)?
             .programs())
     })
-}
-
-/// A follower compiles the leader's programs, so it needs the prompts if the buckets follow them.
-fn follower_settings(
-    settings: &Settings,
-    architecture: &Architecture,
-    model: Option<&Source>,
-    checkpoint: Option<&Checkpoint>,
-) -> Result<Settings> {
-    if !settings.batch.buckets.is_empty() {
-        return Ok(settings.clone());
-    }
-    let folder = model.map(Source::text_folder);
-    let limit = progress::prompt_limit(checkpoint)?;
-    Ok(Material::read(settings, architecture, folder, limit, |_| {})?.settings)
 }
 
 fn pool(settings: &Settings, platform: &str) -> Pool {

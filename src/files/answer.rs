@@ -15,19 +15,20 @@ const NO_VALUE: [&str; 18] = [
 
 /// Text or a number gives itself. A list of them gives a compact JSON list of texts.
 pub(super) fn text(value: &Value) -> Result<String> {
-    let Value::Array(answers) = value else {
-        let text = single(value)?;
-        ensure!(
-            !NO_VALUE.contains(&&*text),
-            "`{text}` stands for a missing value: mend or drop the record, or write the answer as \
-             [\"{text}\"] if it is meant"
-        );
-        return Ok(text);
-    };
+    let Value::Array(answers) = value else { return single(value) };
     ensure!(!answers.is_empty(), "it is an empty list");
     let texts = (answers.iter().zip(1..))
         .map(|(answer, number)| single(answer).at(format_args!("item {number}")));
     Ok(texts.collect::<Result<Value>>()?.to_string())
+}
+
+pub(super) fn check_present(text: &str) -> Result<()> {
+    ensure!(
+        !NO_VALUE.contains(&text),
+        "`{text}` stands for a missing value: mend or drop the record, or write the answer as \
+         [\"{text}\"] if it is meant"
+    );
+    Ok(())
 }
 
 pub(super) fn single(value: &Value) -> Result<String> {
@@ -41,6 +42,7 @@ pub(super) fn single(value: &Value) -> Result<String> {
                 float.to_string()
             }
         },
+        Value::Bool(truth) => truth.to_string(),
         other => return Err(wrong_type("text or a number", other)),
     };
     ensure!(!text.is_empty(), "it is empty");

@@ -116,6 +116,12 @@ impl<'a> Columns<'a> {
     }
 
     pub(crate) fn answer(self, record: &JsonRecord) -> Result<String> {
+        let text = self.literal_answer(record)?;
+        answer::check_present(&text).map(|()| text)
+    }
+
+    /// As [`Columns::answer`], but `n/a` and the like are only text.
+    pub(crate) fn literal_answer(self, record: &JsonRecord) -> Result<String> {
         let Some(name) = self.answer_field(record)? else {
             let missing = record.missing(format_args!("`{}`", self.answer));
             return Err(Error::invalid(format!("{missing}; name one in data.answer_column")));
@@ -158,10 +164,18 @@ impl<'a> Columns<'a> {
             return Ok(name);
         }
         let advice = "name one in data.prompt_column, or join several in data.prompt_template";
-        only_one(record, self.other_prompts(), advice)?.ok_or_else(|| {
+        let name = only_one(record, self.other_prompts(), advice)?.ok_or_else(|| {
             let missing = record.missing(format_args!("`{}` or `messages`", self.prompt));
             Error::invalid(format!("{missing}; {advice}"))
-        })
+        })?;
+        if let Some(choices) = ["choices", "options"].into_iter().find(|it| has_value(it)) {
+            return Err(Error::invalid(format!(
+                "the model would see `{name}` without `{choices}`: show both in \
+                 data.prompt_template, and give the answer as the model is to write it, not as an \
+                 index. If `{name}` has them, name it in data.prompt_column"
+            )));
+        }
+        Ok(name)
     }
 
     fn other_prompts(self) -> &'static [&'static str] {

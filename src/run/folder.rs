@@ -161,7 +161,11 @@ impl RunFolder {
         let (restart, step) = self.origin;
         let mut notes = record.begin(earlier, written, restart, step);
         if restart > 0 && earlier.is_none() {
-            notes.push("the run has no record of its settings, so it takes those given now".into());
+            notes.push(
+                "the run has no record of its settings, so it takes those given now, and this \
+                 release's defaults: CHANGELOG.md says which are new"
+                    .into(),
+            );
         }
         let found = fs::read(self.path.join(record::FILE));
         record.write(&self.path)?;

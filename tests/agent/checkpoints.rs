@@ -118,3 +118,12 @@ fn a_loss_that_is_not_finite_is_an_error_and_the_last_checkpoint_stays_whole() {
     let restarts: Vec<_> = project.steps().iter().map(|step| number(&step["restart"])).collect();
     assert_eq!(restarts, [0.0, 0.0, 2.0, 3.0, 3.0]);
 }
+
+#[test]
+fn a_resume_does_not_refuse_an_answer_that_its_run_has_trained_on() {
+    let project = Project::new();
+    copy_folder("tests/data/agent/v1.run", &project.path("run"));
+    project.write("train.jsonl", r#"{"prompt": "3+4", "answer": "n/a"}"#);
+    assert_fails(project.train("--resume"), &["the prompts differ"]);
+    assert_fails(project.train("run_dir=new"), &["stands for a missing value"]);
+}

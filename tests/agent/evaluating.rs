@@ -37,7 +37,8 @@ fn eval_and_chat_show_what_a_run_has_learnt() {
     let found = ["reward", "standard_error", "episodes"].map(|field| number(&lines[2][field]));
     assert_eq!(found, [1.0, 0.0, 2.0]);
 
-    let replies = chat(&project, "--model run --temperature 0", "4+3\r\n").unwrap();
+    let replies =
+        chat(&project, "--model run --temperature 0 --max-new-tokens 1", "4+3\r\n").unwrap();
     assert_eq!(replies, [json!({ "reply": "7", "cut_short": true })]);
 }
 
@@ -63,6 +64,10 @@ fn a_chat_goes_on_as_a_prompt_with_its_history_would() {
 fn a_runs_environment_is_started_only_when_it_is_named() {
     let project = Project::with_environment("");
     project.train("stop.steps=1").unwrap();
+    // The run's bucket of 40 tokens has no room for a fourth turn.
+    let endless = "--set environment.command=python3,environment.py,endless";
+    let score = project.keepfed(&format!("eval --model run held_out.jsonl {endless}")).unwrap();
+    assert_eq!((number(&score[0]["reward"]), number(&score[0]["cut_short_share"])), (1.5, 1.0));
     let command = "eval --model run held_out.jsonl --samples 2";
     assert_fails(project.keepfed(command), &["has an environment", "--config"]);
     let score = project.keepfed(&format!("{command} --config train.toml")).unwrap().remove(0);

@@ -103,7 +103,7 @@ fn training_goes_on_when_one_of_four_actors_dies_or_hangs() {
 fn every_prompt_is_trained_on_through_slow_tools_a_death_and_a_pause() {
     let project = Project::new();
     let settings = "stop.steps=0 stop.epochs=40 actors.count=2 actors.group_timeout_seconds=3 \
-        batch.groups=4 batch.group_size=8 staleness.bound=4 lookup.median_ms=5";
+        batch.groups=4 batch.group_size=8 staleness.bound=4 lookup.median_ms=10";
     let mut run = Running::start(&project, settings);
     signal("KILL", run.actors()[0]);
     run.wait_for_steps(3);

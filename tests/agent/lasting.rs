@@ -43,11 +43,23 @@ fn long_the_demos_task_stays_learnt_at_the_default_bound() {
 }
 
 #[test]
+#[ignore = "takes minutes"]
+fn long_each_other_preset_learns_the_demos_task_and_keeps_it() {
+    for preset in ["dr_grpo", "rloo", "dapo", "gspo", "ppo"] {
+        let stale = "staleness.bound=8 staleness.admit=all";
+        assert_stays_learnt(
+            &lookup_steps(&format!("stop.steps=600 {stale} loss.preset={preset}")),
+            0.97,
+        );
+    }
+}
+
+#[test]
 fn quick_actors_are_not_let_run_ahead_to_the_bound() {
     // Six updates make the learner the slower side on any machine.
-    let settings = "stop.steps=60 loss.updates=6 actors.sampler.slots=256 staleness.bound=32";
-    let staleness = mean(&lookup_steps(settings), "staleness");
-    assert!((1.0..=8.0).contains(&staleness), "{staleness}");
+    let steps = lookup_steps("stop.steps=60 loss.updates=6 staleness.bound=32");
+    let staleness = mean(&steps[40..], "staleness");
+    assert!((0.5..=5.0).contains(&staleness), "{staleness}");
 }
 
 #[test]

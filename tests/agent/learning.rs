@@ -107,20 +107,6 @@ fn long_the_demo_learns_on_four_devices() {
 }
 
 #[test]
-#[ignore = "takes minutes"]
-fn long_each_preset_learns_the_demos_task() {
-    for preset in ["grpo", "dr_grpo", "rloo", "dapo", "gspo", "ppo"] {
-        let folder = tempfile::tempdir().unwrap();
-        let (preset, run) =
-            (format!("loss.preset={preset}"), format!("run_dir={}", folder.path().display()));
-        let mut command = keepfed();
-        command.args(["train", "examples/lookup.toml", "--json", "--set", &preset, "--set", &run]);
-        let summary = json_lines(&mut command).unwrap().remove(0);
-        assert_eq!(summary["stop"], "reward", "{preset}: {summary}");
-    }
-}
-
-#[test]
 #[ignore = "downloads a model, and takes minutes"]
 fn long_smollm2_learns_sums() {
     let folder = tempfile::tempdir().unwrap();

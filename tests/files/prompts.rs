@@ -69,8 +69,8 @@ fn the_usual_names_serve_where_there_is_no_prompt_or_answer() {
 
 #[test]
 fn several_answers_are_a_json_list_of_texts() {
-    let prompts = read(r#"{"prompt": "?", "answer": [4.0, " four", "n/a"]}"#).unwrap();
-    assert_eq!(prompts[0].answer, r#"["4","four","n/a"]"#);
+    let prompts = read(r#"{"prompt": "?", "answer": [4.0, " four", "n/a", true]}"#).unwrap();
+    assert_eq!(prompts[0].answer, r#"["4","four","n/a","true"]"#);
 }
 
 #[test]
@@ -97,6 +97,7 @@ fn a_bad_record_is_named_by_its_line() {
         (r#"{"prompt": "?", "Answer": 5}"#, "no `answer` field; the record has `Answer`, `prompt`"),
         (r#"{"prompt": "?", "answer": null}"#, "`answer` is null"),
         (r#"{"prompt": "?", "answer": [[5]]}"#, "item 1: expected text or a number"),
+        (r#"{"question": "?", "choices": ["a"], "answer": 0}"#, "`question` without `choices`"),
         (r#"{"prompt": "?", "answer": []}"#, "it is an empty list"),
         (r#"{"prompt": "?", "answer": NaN}"#, "JSON has no NaN"),
         (r#"{"prompt": "?", "answer": "n/a"}"#, "`n/a` stands for a missing value"),

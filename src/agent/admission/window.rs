@@ -43,7 +43,7 @@ impl Window {
         // A change shows only once the groups before it have passed through.
         if self.watched >= LEAST_WATCH.max(under_way / self.groups_per_step) {
             let surplus = self.least_spare.saturating_sub(self.groups_per_step.div_ceil(2));
-            self.resize(self.groups.min(under_way) - (surplus - surplus / 4));
+            self.resize(self.groups.min(under_way).saturating_sub(surplus - surplus / 4));
         }
     }
 

@@ -151,7 +151,7 @@ impl Objective {
             };
             let has_other_terms = loss.entropy_bonus != 0.0
                 || loss.kl != 0.0
-                || loss.anchor != 0.0 && group.staleness > 0
+                || method.anchor != 0.0 && group.staleness > 0
                 || method.has_value_head();
             // One with no advantage and no other term adds nothing but its share of the weights.
             credited.extend(

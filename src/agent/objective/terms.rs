@@ -67,7 +67,7 @@ impl<'g> Tokens<'g> {
         let value_loss = self.value_error.map(|error| error * error * 0.5);
         for (term, factor) in [
             (Some(self.entropy), -loss.entropy_bonus),
-            (Some(self.anchor()), loss.anchor),
+            (Some(self.anchor()), method.anchor),
             (kl, loss.kl),
             (value_loss, loss.value_weight),
         ] {

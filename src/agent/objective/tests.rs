@@ -213,7 +213,7 @@ fn a_stale_group_of_equal_rewards_is_still_held_near_its_sampler() {
     let member = || sampled_by(&tiny, episode(&[1, 2], &[0, 1], 1.0, 0), |_| -2.0);
     let stale = Scored { staleness: 1, episodes: vec![member(), member()] };
     let (norm, statistics) = Trainee::frozen(&tiny, &small_batches(&[8])).step(&[stale]);
-    assert_close(&[statistics.loss], &[0.1 * (2.0 - 0.25)], 1e-4, "loss");
+    assert_close(&[statistics.loss], &[0.3 * (2.0 - 0.25)], 1e-4, "loss");
     assert!(norm > 0.0);
 }
 

@@ -24,12 +24,12 @@ section! {
         updates: Option<usize> = None,
         /// Whether groups of equal reward are dropped, and the batch is refilled.
         dynamic_sampling: Option<bool> = None,
+        /// The weight of the distance of a token's log-probability from the sampler's.
+        anchor: Option<f64> = None,
         /// The weight of the divergence from the model that training began with.
         kl: f64 = 0.0,
         /// The weight of the entropy bonus.
         entropy_bonus: f64 = 0.0,
-        /// The weight of the squared distance of a token's log-probability from the sampler's.
-        anchor: f64 = 0.1,
         /// How episodes from older weights are corrected for.
         importance: Importance = Importance::default(),
         /// The cap on a token's weight, which is its probability now over that when sampled.
@@ -120,6 +120,7 @@ pub(in crate::agent) struct Method {
     pub(in crate::agent) clip: [f64; 2],
     pub(in crate::agent) updates: usize,
     pub(in crate::agent) dynamic_sampling: bool,
+    pub(in crate::agent) anchor: f64,
 }
 
 impl Preset {
@@ -131,11 +132,12 @@ impl Preset {
             clip: [0.2, 0.2],
             updates: 1,
             dynamic_sampling: false,
+            anchor: 0.3,
         };
-        let (fixed, tokens) = (
-            Method { average: Average::Fixed, ..grpo },
-            Method { average: Average::Tokens, updates: 2, ..grpo },
-        );
+        // The anchor has to match the advantages, which are smaller when they are not normalised,
+        // and larger when a solved task's few failures, or its noise, fill the batch.
+        let fixed = Method { average: Average::Fixed, anchor: 0.1, ..grpo };
+        let tokens = Method { average: Average::Tokens, updates: 2, anchor: 1.0, ..grpo };
         match self {
             Self::Grpo => grpo,
             Self::DrGrpo => Method { advantage: Advantage::Centered, ..fixed },
@@ -171,6 +173,7 @@ impl LossSettings {
             ],
             updates: self.updates.unwrap_or(preset.updates),
             dynamic_sampling: self.dynamic_sampling.unwrap_or(preset.dynamic_sampling),
+            anchor: self.anchor.unwrap_or(preset.anchor),
         }
     }
 
@@ -190,7 +193,7 @@ impl LossSettings {
             ("loss.clip_high", method.clip[1], 0.0, 1e3),
             ("loss.kl", self.kl, 0.0, 1e3),
             ("loss.entropy_bonus", self.entropy_bonus, 0.0, 1e3),
-            ("loss.anchor", self.anchor, 0.0, 1e3),
+            ("loss.anchor", method.anchor, 0.0, 1e3),
             ("loss.importance_cap", self.importance_cap, 1.0, 1e9),
             ("loss.importance_floor", self.importance_floor, 0.0, 1.0),
             ("loss.gamma", self.gamma, 0.0, 1.0),

@@ -329,7 +329,11 @@ impl Settings {
         let mut own = self.clone();
         own.warm_start = WarmStartSettings::default();
         own.optimizer = AdamW::default();
-        own.batch.buckets.clear();
+        own.pod = PodSettings::default();
+        // Where they cut no reply, a run's buckets would only leave prompts out.
+        if own.task() == Task::Answers && own.sampling.max_new_tokens > 0 {
+            own.batch.buckets.clear();
+        }
         own.loss = LossSettings::default();
         own.batch.group_size = own.batch.group_size.max(2);
         let mut sampled = own.clone();
@@ -381,6 +385,10 @@ impl Settings {
         ensure!(
             !self.pod.is_on() || self.warm_start.data.as_os_str().is_empty(),
             "a pod makes no warm start: make it on one host, and name its checkpoint as the model"
+        );
+        ensure!(
+            !self.pod.is_on() || !batch.buckets.is_empty(),
+            "a pod needs batch.buckets, since all its hosts compile for them and only one reads the prompts"
         );
         let is_users = matches!(self.task(), Task::Own | Task::Environment);
         let largest = match &batch.buckets[..] {

@@ -38,10 +38,13 @@ pub(super) fn examples(
     settings: &Settings,
     architecture: &Architecture,
     model: Option<&Path>,
+    is_resumed: bool,
     warn: impl FnMut(&str),
 ) -> Result<[Vec<Example>; 2]> {
     match settings.task() {
-        Task::Answers | Task::Environment => text::examples(settings, architecture, model, warn),
+        Task::Answers | Task::Environment => {
+            text::examples(settings, architecture, model, is_resumed, warn)
+        }
         Task::Lookup => Ok([Lookup::examples(settings, architecture)?, Vec::new()]),
         Task::Own => {
             architecture.check_tokens(&settings.own.stop_tokens).at("own.stop_tokens")?;

@@ -11,6 +11,8 @@ use crate::random::Random;
 
 /// The most that a chat holds, unless `sampling.max_tokens` or the model says otherwise.
 const CONTEXT_TOKENS: usize = 8192;
+/// And a reply, unless `sampling.max_new_tokens` does.
+const REPLY_TOKENS: usize = 2048;
 
 /// A model's turn in a [`Conversation`].
 #[derive(Clone, Debug, serde::Serialize)]
@@ -36,8 +38,7 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    /// Loads `settings.model` on `actors.device`. A `sampling.temperature` of 0 is greedy, and
-    /// without `sampling.max_new_tokens` a reply may fill the chat.
+    /// Loads `settings.model` on `actors.device`. A `sampling.temperature` of 0 is greedy.
     pub fn open(settings: &Settings, mut observe: impl FnMut(Event<'_>)) -> Result<Self> {
         let mut settings = settings.for_sampling()?;
         let model = Source::open(&settings.model, |_| Ok(()), |it| observe(Event::Download(it)))?;
@@ -68,7 +69,7 @@ impl Conversation {
             max_tokens,
             max_new_tokens: Some(sampling.max_new_tokens)
                 .filter(|&it| it > 0)
-                .unwrap_or(max_tokens),
+                .unwrap_or(REPLY_TOKENS),
             messages: Vec::new(),
             cached: None,
         })

@@ -14,11 +14,13 @@ use crate::files::{Columns, JsonRecord, Message, template_variables};
 use crate::model::Architecture;
 
 /// The prompts to train on, and those held out, however long they are. A setting that is empty
-/// gives none.
+/// gives none. The answers that a run has trained on are not refused when it `is_resumed`, since
+/// it could not go on with others.
 pub(in crate::agent) fn examples(
     settings: &Settings,
     architecture: &Architecture,
     model: Option<&Path>,
+    is_resumed: bool,
     warn: impl FnMut(&str),
 ) -> Result<[Vec<Example>; 2]> {
     let data = &settings.data;
@@ -26,7 +28,7 @@ pub(in crate::agent) fn examples(
     let dialogue = Dialogue::open(settings, architecture, model)?;
     let is_builtin = settings.task() == Task::Answers;
     let mut unseen = Unseen::new(warn);
-    let mut example = |mut record: JsonRecord, place: &str| -> Result<Example> {
+    let mut example = |mut record: JsonRecord, place: &str, is_pinned: bool| -> Result<Example> {
         let variables = template_variables(&record)?;
         let mut example = Example { variables, place: place.to_owned(), ..Example::default() };
         // An environment may make the prompt itself, and need no answer.
@@ -36,7 +38,9 @@ pub(in crate::agent) fn examples(
                 dialogue.prompt_of_any_length(&example.messages, &example.variables)?;
             unseen.check(&dialogue.prompter, &example.messages, &example.variables, place);
         }
-        if is_builtin {
+        if is_builtin && is_pinned {
+            return Ok(Example { answer: columns.literal_answer(&record)?, ..example });
+        } else if is_builtin {
             example.answer = columns.answer(&record)?;
             return data.reward.check_answer(&example.answer).map(|()| example);
         }
@@ -48,11 +52,11 @@ pub(in crate::agent) fn examples(
         }
         Ok(example.with_record(record.fields))
     };
-    let mut read = |path: &Path| match path.as_os_str().is_empty() {
+    let mut read = |path: &Path, is_pinned| match path.as_os_str().is_empty() {
         true => Ok(Vec::new()),
-        false => columns.read_with_places(path, &mut example),
+        false => columns.read_with_places(path, |record, place| example(record, place, is_pinned)),
     };
-    Ok([read(&data.train)?, read(&data.held_out)?])
+    Ok([read(&data.train, is_resumed)?, read(&data.held_out, false)?])
 }
 
 /// Empty where the record has none, or has one of a shape that only the environment understands.

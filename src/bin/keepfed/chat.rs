@@ -30,7 +30,9 @@ pub fn run(Arguments { model, sampling }: Arguments, json: bool) -> Result<()> {
             download(progress)
         }
     };
-    let mut conversation = Conversation::open(&sampling.over(model.settings(&[])?), observe)?;
+    // A run's lengths were chosen for its own prompts.
+    let defaults = ["sampling.max_new_tokens=0", "sampling.max_tokens=0"].map(String::from);
+    let mut conversation = Conversation::open(&sampling.over(model.settings(&defaults)?), observe)?;
     let is_typed = io::stdin().is_terminal();
     let invite = || {
         if is_typed {

@@ -119,3 +119,15 @@ fn held_out_rows(run: &Summary) -> Vec<Vec<String>> {
     }
     rows
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_progress_line_shows_the_share_that_was_cut_off() {
+        let mut step = StepMetrics::default();
+        step.cut_short_share = 20.0 / 32.0;
+        assert!(describe(&step).contains("cut off 62%"), "{}", describe(&step));
+    }
+}

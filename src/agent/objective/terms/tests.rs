@@ -90,7 +90,8 @@ fn the_importance_weight_scales_the_clipped_loss_and_carries_no_gradient() {
         (Importance::Masked, [-1.8, -1.5, 0.0, 0.0], [0.0, 0.0, 1.0, 1.0]),
         (Importance::None, [-1.2, -1.0, -1.0, -1.0], [0.0; 4]),
     ] {
-        let found = row.terms(&LossSettings { importance, anchor: 0.0, ..LossSettings::default() });
+        let found =
+            row.terms(&LossSettings { importance, anchor: Some(0.0), ..LossSettings::default() });
         assert_close(&found[0], &loss, 1e-6, "loss");
         assert_close(&found[GRADIENT], &[0.0, loss[1], loss[2], loss[3]], 1e-6, "gradient");
         assert_eq!(found[CAPPED], capped);
@@ -107,10 +108,11 @@ fn the_anchor_pulls_a_stale_token_back_and_leaves_a_fresh_one_alone() {
         [Preset::Grpo, Preset::DrGrpo, Preset::Rloo, Preset::Dapo, Preset::Gspo, Preset::Ppo]
     {
         let with = row.terms(&preset(method));
-        let without = row.terms(&LossSettings { anchor: 0.0, ..preset(method) });
-        let added = |term: usize| [0, 1, 2].map(|at| with[term][at] - without[term][at]);
-        assert_close(&added(0), &[0.0164402, 0.1136294, 0.0], 1e-5, "loss");
-        assert_close(&added(GRADIENT), &[0.081093, -0.1, 0.0], 1e-5, "gradient");
+        let without = row.terms(&LossSettings { anchor: Some(0.0), ..preset(method) });
+        let weight = preset(method).method().anchor as f32;
+        let added = |term: usize| [0, 1, 2].map(|at| (with[term][at] - without[term][at]) / weight);
+        assert_close(&added(0), &[0.164402, 1.136294, 0.0], 1e-5, "loss");
+        assert_close(&added(GRADIENT), &[0.81093, -1.0, 0.0], 1e-5, "gradient");
     }
 }
 
