@@ -46,7 +46,15 @@ impl Reply<'_> {
 
     fn read_body(&self, mark: &Mark) -> Reading {
         let scope = if mark.style.is_enclosing() { Scope::Whole } else { Scope::Start };
-        self.expected.read(&self.text[mark.body.clone()], scope, "")
+        let body = &self.text[mark.body.clone()];
+        // A tag may hold a sentence, with other numbers in it.
+        let is_sentence = matches!(mark.style, Style::Tag | Style::Field)
+            && matches!(self.expected, Expected::Quantity(_))
+            && body.trim_start().starts_with(char::is_uppercase);
+        match self.read(body, scope) {
+            Err(Miss::Guesses) if is_sentence => self.read(body, Scope::End),
+            reading => reading,
+        }
     }
 
     /// Whether the mark commits to an answer, unlike "the answer is not 5".

@@ -68,7 +68,7 @@ impl Expected {
         let plain = plain(passage);
         let tokens = tokens(&plain);
         match self {
-            Self::Quantity(quantity) => numeric::read(quantity, &tokens, scope),
+            Self::Quantity(quantity) => numeric::read(quantity, &tokens, scope, question),
             Self::Label(label) => label::read(*label, &tokens, scope),
             Self::Expression(expression) => expression::read(expression, &tokens, scope, question),
         }

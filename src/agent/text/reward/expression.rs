@@ -8,10 +8,13 @@ use super::quantity::Quantity;
 use super::reading::{Found, Miss, Reading, Scope};
 use super::tokens::{self, Kind, Token, is_at, spelling};
 use super::units::Unit;
-use super::words::{self, ALTERNATIVES, COPULAS};
+use super::words::{self, ALTERNATIVES, COPULAS, GRAMMAR, NEGATIONS};
 
 /// They part the entries of a list, a tuple, an interval or a matrix.
 const STRUCTURE: &str = ", ; & ( ) [ ] { } ∪ =";
+const COMMA: Token<'static> = Token { kind: Kind::Sign, text: ",", is_glued: true };
+/// Each letter, and then its forms with an accent.
+const ACCENTS: &str = "aàáâãäåā cçćč eèéêëēě iìíîïī nñń oòóôõöøō sśšş uùúûüū yýÿ zźżž";
 
 /// Words, or mathematics such as `2√3` and `(1, 2]`.
 #[derive(Debug)]
@@ -20,6 +23,8 @@ pub(super) struct Expression {
     name: Option<String>,
     atoms: Vec<Atom>,
     unit: Unit,
+    /// It starts with a word, as "Apollo 11" does.
+    is_prose: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -30,7 +35,9 @@ enum Atom {
 
 impl Expression {
     pub(super) fn new(tokens: &[Token<'_>]) -> Self {
-        let (name, tokens) = split_name(trimmed(tokens));
+        let tokens = with_one_name(trimmed(tokens));
+        let (name, tokens) = split_name(&tokens);
+        let is_prose = !tokens.is_empty() && is_english(tokens, 0);
         let (tokens, unit) = split_unit(tokens);
         let mut atoms = Vec::new();
         if tokens.first().is_some_and(|it| it.is("( [ {")) {
@@ -41,7 +48,7 @@ impl Expression {
         } else {
             push_entries(&mut atoms, tokens);
         }
-        Self { name, atoms, unit }
+        Self { name, atoms, unit, is_prose }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -50,10 +57,11 @@ impl Expression {
 
     /// Whether it has a number or a sign in it, unlike a name.
     fn is_formula(&self) -> bool {
-        self.atoms.iter().any(|atom| match atom {
-            Atom::Number(_) => true,
-            Atom::Letter(letter) => "+/^√π∞=<>≤≥".contains(*letter),
-        })
+        !self.is_prose
+            && self.atoms.iter().any(|atom| match atom {
+                Atom::Number(_) => true,
+                Atom::Letter(letter) => "+/^√π∞=<>≤≥".contains(*letter),
+            })
     }
 
     /// The members of a set such as `{1, 2}`, if none of them has a comma of its own.
@@ -107,11 +115,38 @@ pub(super) fn read(
     if point.iter().any(|it| it.is(ALTERNATIVES)) {
         return Err(Miss::Guesses);
     }
+    let bare = found(without_aside(point));
+    if bare.is_right && !expected.is_formula() {
+        return Ok(bare);
+    }
     // `2√3 ≈ 3.46` gives its answer first, and `√12 = 2√3` last.
     let exact = point.split(|it| it.is("≈")).next().unwrap_or(point);
     let is_list = exact.iter().any(|it| it.is(", ; and"));
     let result = exact.rsplit(|it| it.is("=")).next().filter(|_| !is_list && is_calculation(exact));
     Ok(found(result.unwrap_or(exact)))
+}
+
+fn is_english(tokens: &[Token<'_>], at: usize) -> bool {
+    tokens[at].is_word() && !words::is_symbol(&tokens[at]) && !words::is_variable(tokens, at)
+}
+
+fn is_capitalised(token: &Token<'_>) -> bool {
+    token.text.starts_with(char::is_uppercase)
+}
+
+/// The `Lima` of "Lima, not Cusco" and of "Lima (1535)". Other brackets may hold a second guess.
+fn without_aside<'a, 'b>(tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
+    let starts_aside = |&at: &usize| match &tokens[at..] {
+        [joint, not, rest @ ..] if joint.is(", (") && not.is("not") => {
+            rest.iter().take_while(|it| it.is_word() && !it.is("but")).count() + 1 >= rest.len()
+        }
+        [open, dates @ .., close] if open.is("(") && !open.is_glued && close.is(")") => {
+            dates.iter().all(|it| it.is_numeral() || it.is("-"))
+        }
+        _ => false,
+    };
+    let first = tokens.iter().position(|it| it.is(", ("));
+    &tokens[..first.filter(starts_aside).unwrap_or(tokens.len())]
 }
 
 /// Whether `tokens` work a value out, as `x = √12 = 2√3` does and the equation `x + y = 2√3` does not.
@@ -128,9 +163,7 @@ fn last_formula<'a, 'b>(tokens: &'a [Token<'b>]) -> Result<&'a [Token<'b>], Miss
     let is_prose = |at: &usize| {
         let token = &value[*at];
         let is_spaced = value.get(at + 1).is_some_and(|next| !next.is_glued);
-        let is_english =
-            token.is_word() && !words::is_symbol(token) && !words::is_variable(value, *at);
-        is_english && !token.is("and or")
+        is_english(value, *at) && !token.is("and or")
             || token.is("\n →")
             || token.is(". :") && token.is_glued && is_spaced
     };
@@ -142,14 +175,69 @@ fn last_formula<'a, 'b>(tokens: &'a [Token<'b>]) -> Result<&'a [Token<'b>], Miss
     if formula.is_empty() { Err(Miss::Nothing) } else { Ok(formula) }
 }
 
-/// The `Lima` of a last sentence such as "The capital is Lima".
-fn conclusion<'a, 'b>(tokens: &'a [Token<'b>], question: &str) -> Result<&'a [Token<'b>], Miss> {
+fn last_sentence<'a, 'b>(tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
     let ends_sentence = |at: &usize| {
         let follows_initial = *at > 0 && tokens[at - 1].is_letter();
         let is_spaced = tokens.get(at + 1).is_some_and(|it| !it.is_glued);
         tokens[*at].is("\n") || tokens[*at].is(". ! ?") && is_spaced && !follows_initial
     };
-    let sentence = &tokens[(0..tokens.len()).rfind(ends_sentence).map_or(0, |at| at + 1)..];
+    &tokens[(0..tokens.len()).rfind(ends_sentence).map_or(0, |at| at + 1)..]
+}
+
+/// Without last sentences that say more about a name, such as "It was founded in 1535".
+fn without_remarks<'a, 'b>(tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
+    let mut rest = tokens;
+    loop {
+        let sentence = last_sentence(rest);
+        let predicate = trimmed(sentence.rsplit(|it| it.is(COPULAS)).next().unwrap_or_default());
+        // "It is in fact Lima" names another, and "It is found in Peru" does not.
+        let renames = predicate.len() < sentence.len()
+            && predicate.last().is_some_and(is_capitalised)
+            && !predicate
+                .iter()
+                .rfind(|it| !is_capitalised(it))
+                .is_some_and(|it| it.is("at by from in on the"));
+        let is_remark = is_at(sentence, 0, "he she it they his her its their")
+            && !renames
+            && predicate.len() > 2
+            && (predicate.len() == sentence.len() || !is_capitalised(&predicate[0]))
+            && !sentence
+                .iter()
+                .any(|it| it.is(NEGATIONS) || words::hedges(it) || it.is("wrong actually"));
+        if !is_remark {
+            let ends_with_name = rest.last().is_some_and(is_capitalised);
+            return if ends_with_name { rest } else { tokens };
+        }
+        rest = trimmed(&rest[..rest.len() - sentence.len()]);
+    }
+}
+
+/// The `Lima` of "Lima lies on the Rímac", where all that follows it repeats the question.
+fn new_subject<'a, 'b>(sentence: &'a [Token<'b>], question: &str) -> Option<&'a [Token<'b>]> {
+    let question = plain(question).to_lowercase();
+    let asked: HashSet<_> = tokens::tokens(&question).iter().map(|it| it.text).collect();
+    let is_asked = |it: &Token<'_>| asked.contains(&*it.text.to_lowercase());
+    let is_repeat = |it: &&Token<'_>| {
+        (it.is_word() || it.is_numeral())
+            && (is_asked(it) || it.is(GRAMMAR))
+            && !it.is(NEGATIONS)
+            && !words::hedges(it)
+    };
+    let (subject, rest) =
+        sentence.split_at(sentence.len() - sentence.iter().rev().take_while(is_repeat).count());
+    let is_clause = rest.iter().filter(|it| is_asked(it)).count() > 2
+        && rest.first().is_some_and(|it| !is_capitalised(it));
+    (is_clause && !subject.is_empty() && !subject.iter().any(|it| it.is(COPULAS)))
+        .then_some(subject)
+}
+
+/// The `Lima` of a last sentence such as "The capital is Lima".
+fn conclusion<'a, 'b>(tokens: &'a [Token<'b>], question: &str) -> Result<&'a [Token<'b>], Miss> {
+    let tokens = without_remarks(tokens);
+    let sentence = last_sentence(tokens);
+    if let Some(subject) = new_subject(sentence, question) {
+        return Ok(subject);
+    }
     let Some(verb) = sentence.iter().rposition(|it| it.is(COPULAS)) else {
         // A last line by itself may as well be the last of a list.
         return if sentence.len() == tokens.len() { Ok(tokens) } else { Err(Miss::Nothing) };
@@ -161,12 +249,7 @@ fn conclusion<'a, 'b>(tokens: &'a [Token<'b>], question: &str) -> Result<&'a [To
     if subject.iter().any(|it| it.is(ALTERNATIVES)) {
         return Err(Miss::Guesses);
     }
-    // In "Lima is the capital of Peru", all that follows the verb repeats the question.
-    let question = plain(question).to_lowercase();
-    let asked: HashSet<_> = tokens::tokens(&question).iter().map(|it| it.text).collect();
-    let is_repeat = complement.len() > 2
-        && complement.iter().all(|it| it.is_word() && asked.contains(&*it.text.to_lowercase()));
-    Ok(if is_repeat { subject } else { complement })
+    Ok(complement)
 }
 
 /// Without the quotes, the article and the full stop around it.
@@ -175,7 +258,9 @@ pub(super) fn trimmed<'a, 'b>(mut tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
         tokens = match tokens {
             [first, rest @ ..] if first.is("\n \" * :") => rest,
             [rest @ .., last] if last.is("\n \" * . ,") => rest,
-            [.., word, last] if last.is("!") && word.is_word() && !word.is_letter() => {
+            [.., word, last]
+                if last.is("!") && (word.is_word() && !word.is_letter() || word.is("* \"")) =>
+            {
                 &tokens[..tokens.len() - 1]
             }
             [open, rest @ .., close] if open.is("'") && close.is("'") => rest,
@@ -189,18 +274,40 @@ pub(super) fn trimmed<'a, 'b>(mut tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
     }
 }
 
-/// Parts `x = 5` or `x ∈ [1, 2]` into the name and its value.
+/// Parts `x = 5`, `f(x) = 2x` or `x ∈ [1, 2]` into the name and its value.
 pub(super) fn split_name<'a, 'b>(tokens: &'a [Token<'b>]) -> (Option<String>, &'a [Token<'b>]) {
-    match tokens {
-        [name, sign, value @ ..]
-            if (name.is_word() || name.kind == Kind::Command)
-                && sign.is("= ∈")
-                && !value.iter().any(|it| it.is("=")) =>
-        {
-            (Some(name.text.to_lowercase()), value)
+    let is_name = |it: &Token<'_>| it.is_word() || it.kind == Kind::Command;
+    let are_names = |list: &[Token<'_>]| list.iter().all(|it| is_name(it) || it.is(","));
+    let Some(at) = tokens.iter().position(|it| it.is("= ∈")) else { return (None, tokens) };
+    let (name, value) = (&tokens[..at], &tokens[at + 1..]);
+    let is_named = match name {
+        [only] => is_name(only),
+        [letter, bar, _] if bar.is("_") => is_name(letter),
+        [open, list @ .., close] if open.is("(") => close.is(")") && are_names(list),
+        [letter, open, list @ .., close] => {
+            letter.is_letter() && open.is("(") && close.is(")") && are_names(list)
         }
-        _ => (None, tokens),
+        _ => false,
+    };
+    if is_named && !value.iter().any(|it| it.is("=")) {
+        (Some(name.iter().map(|it| it.text.to_lowercase()).collect()), value)
+    } else {
+        (None, tokens)
     }
+}
+
+/// Writes the roots `x = 1 or x = 2` as `x = 1, 2`.
+fn with_one_name<'a>(tokens: &[Token<'a>]) -> Vec<Token<'a>> {
+    let mut kept = Vec::new();
+    let mut rest = tokens;
+    while let [first, after @ ..] = rest {
+        let is_repeat = first.is(", and or")
+            && is_at(tokens, 1, "=")
+            && matches!(after, [name, sign, ..] if name.text == tokens[0].text && sign.is("="));
+        kept.push(if is_repeat { COMMA } else { first.clone() });
+        rest = if is_repeat { &after[2..] } else { after };
+    }
+    kept
 }
 
 /// Parts `2√3 cm` into the value and a known unit.
@@ -270,12 +377,15 @@ fn without_decoration<'a>(tokens: &[Token<'a>]) -> Vec<Token<'a>> {
             at += 2;
         } else if token.is("and") {
             if !before.is_some_and(|it| it.is(",")) {
-                kept.push(Token { kind: Kind::Sign, text: ",", is_glued: true });
+                kept.push(COMMA);
             }
         } else {
             let is_decoration = token.is("\n $")
                 || token.is("*") && !next.is_some_and(|it| it.is_numeral() || it.is("- +"))
                 || token.is("+") && before.is_none_or(|it| it.is(", ( [ ="))
+                || token.is("_")
+                    && before.is_some_and(Token::is_word)
+                    && next.is_some_and(Token::is_numeral)
                 || token.is(".") && before.is_some_and(Token::is_word)
                 || token.is("-") && token.is_glued && is_between_words;
             kept.extend((!is_decoration).then(|| token.clone()));
@@ -294,5 +404,10 @@ fn push_token(atoms: &mut Vec<Atom>, token: &Token<'_>) {
         (_, "inf" | "infinity") => "∞",
         (_, text) => text.trim_start_matches('\\'),
     };
-    atoms.extend(text.chars().flat_map(char::to_lowercase).map(Atom::Letter));
+    atoms.extend(text.chars().flat_map(char::to_lowercase).map(without_accent).map(Atom::Letter));
+}
+
+fn without_accent(letter: char) -> char {
+    let forms = ACCENTS.split(' ').find(|forms| !letter.is_ascii() && forms.contains(letter));
+    forms.and_then(|it| it.chars().next()).unwrap_or(letter)
 }

@@ -75,8 +75,8 @@ fn stands_alone(tokens: &[Token<'_>], at: usize, scope: Scope) -> bool {
     let Some(next) = tokens.get(at + 1) else { return true };
     let touches_beyond = tokens.get(at + 2).is_some_and(|it| it.is_glued && it.is_word());
     match next.text {
-        // As in "e.g." and "B-cell".
-        "." | "-" if touches_beyond => false,
+        // As in "e.g.", "B-cell" and "I'll".
+        "." | "-" | "'" if touches_beyond => false,
         "-" => !tokens.get(at + 2).is_some_and(|it| it.is_letter() || it.is_numeral()),
         "(" => !next.is_glued,
         "/" => tokens.get(at + 2).is_some_and(|it| Label::of(it).is_some()),
@@ -102,7 +102,13 @@ fn is_stated(tokens: &[Token<'_>], at: usize) -> bool {
         tokens[at - 1].is("(") && !tokens[at - 1].is_glued && is_at(tokens, at + 1, ")");
     let concludes = leader.is(",") && place > 0 && tokens[place - 1].is("so therefore thus hence");
     let starts_sentence = leader.is("\n ! ? :") || leader.is(".") && !tokens[place + 1].is_glued;
+    let is_endorsed = ["is", "the", "correct right best", "answer option choice"]
+        .iter()
+        .zip(at + 1..)
+        .all(|(list, at)| is_at(tokens, at, list));
     is_bracketed
+        || is_endorsed
+        || leader.is("with") && place > 0 && tokens[place - 1].is("go going")
         || concludes
         || starts_sentence
         || leader.is("so therefore thus hence either say")

@@ -2,12 +2,16 @@
 
 use std::ops::Range;
 
+use super::words::GIVEN;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Style {
     /// `\boxed{53}` or `\fbox{53}`.
     Boxed,
     /// `<answer>53</answer>`.
     Tag,
+    /// `"answer": 53` in JSON.
+    Field,
     /// `#### 53`.
     Hashes,
     /// "The answer is 53" or "Final answer: 53".
@@ -37,6 +41,8 @@ pub(super) struct Mark {
 }
 
 const BOXES: [&str; 3] = ["\\boxed", "\\fbox", "\\framebox"];
+const TAGS: [&str; 3] = ["<answer>", "<final_answer>", "<|begin_of_box|>"];
+const KEYS: [&str; 2] = ["\"answer\":", "\"final_answer\":"];
 const NOUNS: [&str; 3] = ["answer", "option", "choice"];
 const QUALIFIERS: [&str; 7] = ["the", "my", "our", "final", "correct", "right", "best"];
 const VERBS: [&str; 7] = ["is", "are", "was", "would be", "should be", "must be", "will be"];
@@ -65,6 +71,11 @@ pub(super) fn marks(text: &str) -> Vec<Mark> {
             marks.push(mark);
         }
     }
+    // Beside an answer, an empty box only quotes the instruction.
+    let is_empty_box = |it: &Mark| it.style == Style::Boxed && it.body.is_empty();
+    if !marks.iter().all(is_empty_box) {
+        marks.retain(|it| !is_empty_box(it));
+    }
     marks
 }
 
@@ -79,7 +90,13 @@ pub(super) fn bold(text: &str) -> Option<Mark> {
     let goes_on = sentence.contains('=') || later.contains(|it: char| it.is_ascii_digit());
     let is_operand = text[..start].trim_end_matches(' ').ends_with(['+', '/', '^', '×'])
         || text[..start].ends_with(|it: char| it.is_alphanumeric() || "-−–".contains(it));
-    (!is_title && !goes_on && !is_operand && !body.contains('\n')).then_some(Mark {
+    // As in "**60** cups for the **3** days".
+    let is_given = body.starts_with(|it: char| it.is_ascii_digit())
+        && text[..start]
+            .split_whitespace()
+            .next_back()
+            .is_some_and(|word| GIVEN.split(' ').any(|it| it == word));
+    (!is_title && !goes_on && !is_operand && !is_given && !body.contains('\n')).then_some(Mark {
         style: Style::Bold,
         span: start..end + 2,
         body: start + 2..end,
@@ -115,10 +132,14 @@ fn opening(lower: &str, from: usize) -> Option<Mark> {
         let rest = &lower[at..];
         match letter {
             '\\' => boxed(lower, at),
-            '<' => ["<answer>", "<final_answer>"]
+            '<' => TAGS
                 .iter()
                 .find(|&tag| rest.starts_with(tag))
                 .map(|tag| opened(Style::Tag, at..at + tag.len())),
+            '"' => KEYS
+                .iter()
+                .find(|&key| rest.starts_with(key))
+                .map(|key| opened(Style::Field, at..at + key.len())),
             '#' if rest.starts_with("####") => {
                 Some(opened(Style::Hashes, at..lower.len() - rest.trim_start_matches('#').len()))
             }
@@ -194,10 +215,24 @@ fn phrase(lower: &str, from: usize, at: usize) -> Option<Mark> {
         (if is_final { Style::Phrase } else { Style::Heading }, body)
     } else if is_final && rest.starts_with(['\n', '\r']) {
         (Style::Phrase, rest)
+    } else if before.trim_end_matches(' ').ends_with(['#', '*']) && starts_with_short_line(rest) {
+        (Style::Heading, rest)
     } else {
         (Style::Phrase, strip_word(skip_topic(rest), &VERBS)?)
     };
     Some(opened(style, start..lower.len() - body.len()))
+}
+
+/// Whether what is under a title is an answer by itself, as opposed to the start of the working.
+fn starts_with_short_line(text: &str) -> bool {
+    const MAX_WORDS: usize = 3;
+    let mut lines = text.trim_start().lines();
+    let line = lines.next().unwrap_or_default();
+    text.starts_with(['\n', '\r'])
+        && lines.next().is_none_or(|next| next.trim().is_empty())
+        && line.split_whitespace().nth(MAX_WORDS).is_none()
+        && !line.contains(". ")
+        && !line.contains(':')
 }
 
 /// Skips the middle of "the answer to your question is".
@@ -215,7 +250,17 @@ fn skip_topic(text: &str) -> &str {
 fn close(mark: &mut Mark, text: &str) -> bool {
     let mut rest = &text[mark.span.end..];
     let end = if mark.style == Style::Tag {
-        rest.find("</")
+        rest.find("</").or_else(|| rest.find("<|"))
+    } else if mark.style == Style::Field {
+        rest = rest.trim_start();
+        if let Some(quoted) = rest.strip_prefix('"') {
+            rest = quoted;
+            rest.find('"')
+        } else if rest.starts_with('[') {
+            rest.find(']').map(|at| at + 1)
+        } else {
+            rest.find([',', '}', '\n'])
+        }
     } else {
         // The answer may stand on a line of its own, as displayed mathematics.
         loop {
@@ -245,6 +290,12 @@ fn is_answer(mark: &Mark, text: &str) -> bool {
     let body = text[mark.body.clone()].trim();
     match mark.style {
         Style::Boxed | Style::Tag | Style::Bold => true,
+        // Code and templates have a name, dots or another object there.
+        Style::Field => {
+            text[..mark.body.start].ends_with('"')
+                || body.starts_with(|it: char| it.is_ascii_digit() || "-[".contains(it))
+                || matches!(body, "true" | "false")
+        }
         Style::Phrase | Style::Heading => {
             !body.is_empty() && (strip_word(body, &REMARKS).is_none() || body.contains("angle"))
         }

@@ -1,25 +1,41 @@
 //! The number that a passage gives as its answer.
 
 use super::mentions::{Bond, Mention, mentions};
+use super::plain::plain;
 use super::quantity::Quantity;
 use super::reading::{Found, Miss, Reading, Scope};
-use super::tokens::{Token, is_at, spelling};
-use super::words::{self, ALTERNATIVES, APPROXIMATELY, MONTHS};
+use super::tokens::{self, Token, is_at, spelling};
+use super::units::Unit;
+use super::words::{self, ALTERNATIVES, APPROXIMATELY, COPULAS, GIVEN, MONTHS};
 
 /// What may stand between "the answer is" and the number.
 const LEAD_INS: &str = "( [ \" ' * : , = exactly just simply therefore thus then indeed actually \
     clearly still also equal to either probably not";
+/// They start a circumstance, such as "after 3 days".
+const PREPOSITIONS: &str = "after at by during for from in of on over with";
 
-pub(super) fn read(expected: &Quantity, tokens: &[Token<'_>], scope: Scope) -> Reading {
-    let tokens = if scope == Scope::Whole { stated_value(tokens)? } else { tokens };
+pub(super) fn read(
+    expected: &Quantity,
+    tokens: &[Token<'_>],
+    scope: Scope,
+    question: &str,
+) -> Reading {
+    let tokens = without_choice(tokens);
+    if let Some(digits) = in_digits(tokens, scope) {
+        return read(expected, &tokens::tokens(&digits), Scope::Whole, question);
+    }
+    let tokens = if scope == Scope::Whole { stated_value(tokens, question)? } else { tokens };
     let passage = Passage { tokens, mentions: mentions(tokens, scope == Scope::End) };
     let chosen = match scope {
         Scope::Whole => passage.only()?,
         Scope::Start => passage.first()?,
-        Scope::End => passage.last()?,
+        Scope::End => passage.last(question)?,
     };
     let Mention { quantity, span, bond } = &passage.mentions[chosen];
-    if *bond != Bond::Free {
+    // "At least 5" is a bound, though "at least 5 buses" may be what was asked for.
+    let is_bound = matches!(&tokens[..span.start], [at, end] if at.is("at") && end.is("least most"))
+        && quantity.unit == Unit::default();
+    if *bond != Bond::Free || is_bound {
         Err(Miss::Piece)
     } else if words::denies(&tokens[..span.start]) || words::retracts(&tokens[span.end..]) {
         Err(Miss::Denied)
@@ -30,8 +46,48 @@ pub(super) fn read(expected: &Quantity, tokens: &[Token<'_>], scope: Scope) -> R
     }
 }
 
-/// The 7 of `x = 7`, of `3 + 4 = 7` and of `7 ≈ 6.9`. An equation such as `x + y = 7` has none.
-fn stated_value<'a, 'b>(tokens: &'a [Token<'b>]) -> Result<&'a [Token<'b>], Miss> {
+fn is_choice(token: &Token<'_>) -> bool {
+    matches!(token.text, "A" | "B" | "C" | "D" | "E")
+}
+
+/// The 7 of `(C) 7`, as contests write a choice.
+fn without_choice<'a, 'b>(tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
+    let start = usize::from(is_at(tokens, 0, "("));
+    match &tokens[start..] {
+        [letter, close, value @ ..] if is_choice(letter) && close.is(")") => value,
+        _ => tokens,
+    }
+}
+
+/// A passage such as "three" or "There are three cats" as its value in digits, if it has no others.
+fn in_digits(tokens: &[Token<'_>], scope: Scope) -> Option<String> {
+    if tokens.iter().any(Token::is_numeral) {
+        return None;
+    }
+    let start = tokens.iter().position(|it| !it.is("\n"))?;
+    let opens_with_verb = is_at(tokens, start, "there it") && is_at(tokens, start + 1, COPULAS);
+    let rest = &tokens[start + 2 * usize::from(opens_with_verb)..];
+    let (value, length) = words::cardinal(rest)?;
+    let rest = &rest[length..];
+    let words = rest.len() - rest.iter().rev().take_while(|it| it.is(". ! \n")).count();
+    // "One moment" and "the answer is two digits" give no value.
+    let may_count = value != 1 && scope != Scope::Start && words::cardinal(rest).is_none();
+    (words == 0 || words == 1 && may_count).then(|| format!("{value} {}", spelling(&rest[..words])))
+}
+
+/// Whether the question asks for the value of `subject`, as "Find m + n." does.
+fn asks_for(question: &str, subject: &[Token<'_>]) -> bool {
+    let question = plain(question);
+    tokens::tokens(&question).windows(subject.len() + 2).any(|window| {
+        window[0].is("find compute determine evaluate calculate is of")
+            && window[1..].iter().zip(subject).all(|(asked, said)| asked.text == said.text)
+            && window[window.len() - 1].is(". ? ,")
+    })
+}
+
+/// The 7 of `x = 7`, of `3 + 4 = 7` and of `7 ≈ 6.9`. An equation such as `x + y = 7` has none,
+/// unless the question asks for `x + y`.
+fn stated_value<'a, 'b>(tokens: &'a [Token<'b>], question: &str) -> Result<&'a [Token<'b>], Miss> {
     let exact = match tokens.iter().position(|it| it.is("≈")) {
         Some(at) if at > 0 && tokens[at - 1].is_numeral() => &tokens[..at],
         _ => tokens,
@@ -45,7 +101,11 @@ fn stated_value<'a, 'b>(tokens: &'a [Token<'b>]) -> Result<&'a [Token<'b>], Miss
     let has_variable = (0..subject.len()).any(|at| words::is_variable(subject, at));
     let is_compound = subject.first().is_some_and(Token::is_numeral)
         || subject.iter().any(|it| it.is("+ - * / ^"));
-    if has_variable && is_compound { Err(Miss::Piece) } else { Ok(&exact[at + 1..]) }
+    if has_variable && is_compound && !asks_for(question, subject) {
+        Err(Miss::Piece)
+    } else {
+        Ok(&exact[at + 1..])
+    }
 }
 
 struct Passage<'a> {
@@ -86,12 +146,53 @@ impl Passage<'_> {
         if leads { Ok(0) } else { Err(Miss::Nothing) }
     }
 
-    /// The last number, or the 7 of "7, not 8".
-    fn last(&self) -> Result<usize, Miss> {
+    /// The last number, or the 7 of "7, not 8" and of "7 in those 8 days".
+    fn last(&self, question: &str) -> Result<usize, Miss> {
         let last = self.mentions.len().checked_sub(1).ok_or(Miss::Nothing)?;
+        if let Some(explained) = self.explained() {
+            return Ok(explained);
+        }
         let is_contrast = last > 0
             && matches!(self.gap(last - 1), [joint, not] if joint.is(", ( and") && not.is("not"));
-        Ok(last - usize::from(is_contrast))
+        Ok(last - usize::from(is_contrast || last > 0 && self.is_circumstance(last, question)))
+    }
+
+    /// The 7 of a passage that ends in "7 (3 red and 4 blue)" or "7, since 4 are blue".
+    fn explained(&self) -> Option<usize> {
+        let start = self.tokens.iter().rposition(|it| {
+            it.text == "since" || it.text == "because" || it.is("(") && !it.is_glued
+        })?;
+        let is_silent = |it: &&Token<'_>| it.is(". ! \n");
+        let end = self.tokens.len() - self.tokens.iter().rev().take_while(is_silent).count();
+        let reason = &self.tokens[start..end];
+        let closes = reason.iter().position(|it| it.is(")"));
+        let is_last = !reason.iter().any(|it| it.is(". , ; \n = so then therefore thus"))
+            && (!reason[0].is("(") || closes == Some(reason.len() - 1));
+        let joint = start - usize::from(start > 0 && self.tokens[start - 1].is(","));
+        self.mentions
+            .iter()
+            .rposition(|it| is_last && it.span.end == joint && it.bond == Bond::Free)
+    }
+
+    /// Whether a number only adds something known to the clause of the number before it.
+    fn is_circumstance(&self, index: usize, question: &str) -> bool {
+        let gap = self.gap(index - 1);
+        let [result, this] = [index - 1, index].map(|it| &self.mentions[it]);
+        let is_one_clause =
+            gap.iter().all(|it| it.is_word() && !it.is(COPULAS) && !it.is("and or but so"));
+        let ends_with = |list, back| gap.len().checked_sub(back).is_some_and(|at| gap[at].is(list));
+        if !is_one_clause || result.bond != Bond::Free || this.bond != Bond::Free {
+            return false;
+        }
+        let is_means = ends_with("by", 2) && gap[gap.len() - 1].text.ends_with("ing");
+        let is_given = ends_with(GIVEN, 1) && ends_with(PREPOSITIONS, 2);
+        if !is_means && !is_given && !ends_with(PREPOSITIONS, 1) {
+            return false;
+        }
+        let asked = mentions(&tokens::tokens(&plain(question)), true);
+        let is_asked =
+            |it: &Mention| asked.iter().any(|known| known.quantity.has_value_of(&it.quantity));
+        !is_asked(result) && (is_means || is_given || is_asked(this))
     }
 
     /// The tokens between a number and the next.
@@ -110,7 +211,9 @@ impl Passage<'_> {
     /// Whether a number and the next are entries of one list.
     fn lists_next(&self, index: usize) -> bool {
         let gap = self.gap(index);
-        if words::offers_another(gap) || matches!(gap, [joint] if joint.is("to and")) {
+        let is_option = matches!(gap, [.., letter, close] if is_choice(letter) && close.is(")"))
+            && is_punctuation(&gap[..gap.len() - 2]);
+        if is_option || words::offers_another(gap) || matches!(gap, [joint] if joint.is("to and")) {
             return true;
         }
         if !is_punctuation(gap) || matches!(gap, [aside] if aside.is("(")) {

@@ -16,7 +16,7 @@ pub(super) fn plain(text: &str) -> String {
     let mut reader = Reader { rest: &text };
     let mut plain = String::new();
     while !reader.rest.is_empty() {
-        reader.item(&mut plain, 0);
+        reader.group(&mut plain, 0);
     }
     plain
 }
@@ -77,16 +77,31 @@ impl Reader<'_> {
         self.rest.strip_prefix(start).map(|rest| self.rest = rest).is_some()
     }
 
+    /// Writes all up to the next closing brace. `\over` makes a fraction of it.
+    fn group(&mut self, out: &mut String, depth: usize) {
+        let start = out.len();
+        while !self.rest.is_empty() && !self.skip("}") {
+            let under = self.rest.strip_prefix("\\over");
+            match under.filter(|it| depth < MAX_DEPTH && !it.starts_with(char::is_alphabetic)) {
+                Some(under) => {
+                    self.rest = under;
+                    let numerator = out.split_off(start);
+                    let mut denominator = String::new();
+                    self.group(&mut denominator, depth + 1);
+                    push_numerator(out, numerator.trim());
+                    return push_operand(out, denominator.trim());
+                }
+                None => self.item(out, depth),
+            }
+        }
+    }
+
     /// Writes one character, group or command.
     fn item(&mut self, out: &mut String, depth: usize) {
         let Some(letter) = self.next() else { return };
         match letter {
             _ if depth > MAX_DEPTH => out.push(letter),
-            '{' => {
-                while !self.rest.is_empty() && !self.skip("}") {
-                    self.item(out, depth + 1);
-                }
-            }
+            '{' => self.group(out, depth + 1),
             '\\' => self.command(out, depth + 1),
             '^' | '_' if self.rest.starts_with(['{', '\\']) => {
                 out.push(letter);
@@ -99,6 +114,15 @@ impl Reader<'_> {
                 out.extend(is_power.then_some('^'));
             }
             '_' if self.skip("_") => {}
+            '0'..='9' if !out.ends_with(|it: char| it.is_ascii_digit() || it == '.') => {
+                match repeating_decimal(letter, self.rest) {
+                    Some((fraction, rest)) => {
+                        out.push_str(&fraction);
+                        self.rest = rest;
+                    }
+                    None => out.push(letter),
+                }
+            }
             '}' | '`' => {}
             '~' => out.push(' '),
             // GSM8K's notes for a calculator, and arrows.
@@ -143,24 +167,15 @@ impl Reader<'_> {
         argument.trim().into()
     }
 
-    /// Writes the next argument, in brackets unless it is one number or one symbol.
     fn operand(&mut self, out: &mut String, depth: usize) {
-        let argument = self.argument(depth);
-        let symbol = argument.strip_prefix('√').unwrap_or(&argument);
-        let is_single = symbol.chars().count() == 1
-            || symbol.chars().all(|it| it.is_ascii_digit() || it == '.');
-        out.push_str(&if is_single { argument } else { format!("({argument})") });
+        push_operand(out, &self.argument(depth));
         if self.rest.starts_with(|it: char| it.is_ascii_digit()) {
             out.push('*');
         }
     }
 
     fn fraction(&mut self, out: &mut String, depth: usize) {
-        // The space keeps the whole part of a mixed number apart.
-        out.extend(out.ends_with(|it: char| it.is_ascii_digit()).then_some(' '));
-        let numerator = self.argument(depth);
-        let is_compound = numerator.trim_start_matches('-').contains(['+', '-', '/', '±']);
-        out.push_str(&if is_compound { format!("({numerator})/") } else { numerator + "/" });
+        push_numerator(out, &self.argument(depth));
         self.operand(out, depth);
     }
 
@@ -215,6 +230,38 @@ impl Reader<'_> {
             },
         }
     }
+}
+
+/// Writes it in brackets unless it is one number or one symbol.
+fn push_operand(out: &mut String, operand: &str) {
+    let symbol = operand.strip_prefix('√').unwrap_or(operand);
+    let is_single =
+        symbol.chars().count() == 1 || symbol.chars().all(|it| it.is_ascii_digit() || it == '.');
+    out.extend(if is_single { ["", operand, ""] } else { ["(", operand, ")"] });
+}
+
+/// Writes it with the bar that follows.
+fn push_numerator(out: &mut String, numerator: &str) {
+    // The space keeps the whole part of a mixed number apart.
+    out.extend(out.ends_with(|it: char| it.is_ascii_digit()).then_some(' '));
+    let is_compound = numerator.trim_start_matches('-').contains(['+', '-', '/', '±']);
+    out.extend(if is_compound { ["(", numerator, ")/"] } else { ["", numerator, "/"] });
+}
+
+/// The `15/90` of `0.1\overline{6}`, whose `first` digit is followed by `text`, and what is left.
+fn repeating_decimal(first: char, text: &str) -> Option<(String, &str)> {
+    fn digits(text: &str) -> (&str, &str) {
+        text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
+    }
+    let (whole, rest) = digits(text);
+    let (fixed, rest) = digits(rest.strip_prefix('.')?);
+    let (period, rest) =
+        digits(["\\overline{", "\\bar{"].iter().find_map(|it| rest.strip_prefix(it))?);
+    let rest = rest.strip_prefix('}').filter(|_| !period.is_empty())?;
+    let head: u64 = format!("{first}{whole}{fixed}").parse().ok()?;
+    let all: u64 = format!("{head}{period}").parse().ok()?;
+    let denominator = "9".repeat(period.len()) + &"0".repeat(fixed.len());
+    Some((format!("{}/{denominator}", all - head), rest))
 }
 
 fn symbol(command: &str) -> Option<&'static str> {

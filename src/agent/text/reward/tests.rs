@@ -378,6 +378,121 @@ fn other_mathematics_is_compared_as_normalised_text() {
 }
 
 #[test]
+fn fields_titles_and_box_tokens_are_marks() {
+    let paid = [
+        r#"{"answer": "54", "confidence": 0.9}"#,
+        r#"{"final_answer": 54, "steps": 3}"#,
+        "## Answer\n54 eggs\n\n## Check\n54 / 3 = 18",
+        "## Answer\n18 eggs are laid each day.\nThat makes 54.",
+        "**Answer**\n1. Multiply\nThat makes 54.",
+        r#"\boxed{54} from `return {"answer": total}`"#,
+        "## Answer\n18 eggs daily\nTotal: 54",
+        "<|begin_of_box|>54<|end_of_box|> in 3 steps",
+        r"\boxed{54}. I put it in \boxed{} as asked.",
+        r"\boxed{\textbf{(C) } 54}",
+    ];
+    let unpaid =
+        [r#"{"answer": 3, "steps": 54}"#, r#"{"answer": [54, 55]}"#, r"\boxed{(A) 3 (B) 54}"];
+    auto("54", &paid, &unpaid);
+    auto(
+        "C",
+        &["I'll go with C.", "Statement C is the best answer."],
+        &["Take it with C.", "I would not go with C."],
+    );
+    assert_rewards(Reward::Auto, true, "54", &[r#"{"answer": 54, "st"#], &[r#"{"answer": 54"#]);
+}
+
+#[test]
+fn what_was_given_is_not_the_result() {
+    let paid = [
+        "She has 60 cups after 4 days.",
+        "She needs **60** cups for the **9** days.",
+        "Answer: she makes $60 by selling 9 eggs.",
+        "She has 60 cups in 4 days.",
+        "<answer>She has 60 cups in 4 days.</answer>",
+        "She has 60 cups (15 a day for 4 days).",
+        "The total is 60, since she gets 15 a day.",
+        "She has 15 (5 of each). Then she has 60.",
+        "She has 15 because 5 broke, so she ends with 60.",
+        "She buys 3 pens for $60.",
+        "She buys 9 pens for $60.",
+    ];
+    auto(
+        "60",
+        &paid,
+        &[
+            "She has 60 cups and sells 4.",
+            "The answer is at least 60.",
+            "A) 50\nB) 60",
+            "It is 60 (or 50).",
+            "<answer>Either 50 or 60</answer>",
+        ],
+    );
+    auto("4", &["With 60 cups each child gets 4."], &["She has 60 cups after 4 days."]);
+
+    let reward = |question| Reward::Auto.judge(question, "7", r"\boxed{m+n=7}", false).reward;
+    assert_eq!(reward("Find $m + n$."), 1.0);
+    assert_eq!(reward("The sum is $m + n = 7$. Find $m$."), 0.0);
+}
+
+#[test]
+fn numbers_have_rarer_spellings() {
+    auto(
+        "1/6",
+        &[r"\boxed{1 \over 6}", r"So ${1 \over 6}$.", r"0.1\overline{6}"],
+        &[r"0.\overline{16}"],
+    );
+    auto(r"\frac{x+1}{2}", &[r"\boxed{{x+1 \over 2}}"], &[r"\boxed{x+{1 \over 2}}"]);
+    auto(
+        "3",
+        &["The answer is three.", "There are three cats."],
+        &["three hundred", "three or four", "three four", "twenty-three"],
+    );
+    auto("21", &[r"\boxed{\text{twenty-one}}"], &["twenty"]);
+    auto("1", &["One."], &["One moment.", "No one", "The answer is one of them."]);
+}
+
+#[test]
+fn a_formula_may_be_named() {
+    auto("x^2+1", &[r"\boxed{f(x) = x^2 + 1}"], &[r"\boxed{y(y+1) = x^2 + 1}"]);
+    auto("(3, 4)", &[r"\boxed{(x, y) = (3, 4)}"], &[r"\boxed{(x, y) = (4, 3)}"]);
+    auto("2n", &[r"\boxed{a_n = 2n}"], &[]);
+    auto(
+        "-2, 5",
+        &[r"\boxed{x = -2, x = 5}", r"\boxed{x=-2 \text{ or } x=5}"],
+        &[r"\boxed{x = -2, y = 5}"],
+    );
+}
+
+#[test]
+fn a_name_may_come_with_remarks() {
+    let paid = [
+        "The answer is *Paris*!",
+        "The capital is Paris, not Lyon.",
+        "Answer: Paris (987)",
+        "The capital is Paris. It was founded by the Gauls.",
+        "Paris.\n\nIt lies on the Seine.",
+        "Some say Lyon. It is Paris.",
+    ];
+    let unpaid = [
+        "Paris (Lyon)",
+        "Paris. It could also be Lyon.",
+        "Paris. It is Lyon.",
+        "Paris. It is really just Lyon.",
+        "Paris, not Rome but Lyon",
+    ];
+    auto("Paris", &paid, &unpaid);
+    auto("São Paulo", &["Sao Paulo"], &[]);
+    auto("Apollo 11", &["The mission was Apollo 11."], &["The mission was Apollo 13.", "11"]);
+    auto("H2O", &[r"\boxed{\text{H}_2\text{O}}"], &[]);
+
+    let reward =
+        |reply| Reward::Auto.judge("Who wrote Emma in 1815?", "Jane Austen", reply, false).reward;
+    assert_eq!(reward("Jane Austen wrote Emma in 1815."), 1.0);
+    assert_eq!(reward("Jane Austen never wrote Emma in 1815."), 0.0);
+}
+
+#[test]
 fn a_reply_that_was_cut_short_needs_a_complete_mark() {
     let paid = [
         r"\boxed{3} and now",
@@ -458,6 +573,10 @@ fn time_grows_with_the_length_alone() {
         "(a) ",
         "not b, ",
         "a : ",
+        r"1 \over ",
+        r#""answer": "#,
+        "**answer\n",
+        "It lies on it. ",
     ];
     let seconds = |reply: &str| {
         let start = Instant::now();

@@ -75,7 +75,8 @@ impl Unit {
         at += usize::from(power.is_some());
         let token = tokens.get(at)?;
         let follows_degree = at > 0 && tokens[at - 1].is("°");
-        let is_inch = token.is("in") && !tokens.get(at + 1).is_some_and(Token::is_word);
+        let is_object = |it: &Token<'_>| it.is_word() || it.is_numeral() && !it.is_glued;
+        let is_inch = token.is("in") && !tokens.get(at + 1).is_some_and(is_object);
 
         if let Some(currency) = currency(token) {
             // The sign in `5 $6` belongs to the next number.

@@ -10,6 +10,8 @@ pub(super) const GRAMMAR: &str = "a after all altogether am an and are as at be 
     were when where which while will with would yes you";
 pub(super) const COPULAS: &str = "is are was were be it's that's";
 pub(super) const APPROXIMATELY: &str = "≈ about approximately approx around roughly nearly";
+/// Before a number, they show that it was known already.
+pub(super) const GIVEN: &str = "the those these every";
 /// They offer another answer.
 pub(super) const ALTERNATIVES: &str = "or maybe perhaps possibly";
 /// Between two answers, they make both of them guesses.
@@ -23,7 +25,10 @@ pub(super) const MONTHS: &str = "january february march april may june july augu
 pub(super) const OPERATOR_WORDS: &str = "plus minus times over mod modulo divided multiplied";
 const FUNCTIONS: &str = "sqrt pi sin cos tan cot sec csc log ln exp squared cubed factorial \
     halves thirds quarters fourths fifths sixths sevenths eighths ninths tenths";
-const NEGATIONS: &str = "not never isn't aren't wasn't can't cannot couldn't won't wouldn't \
+const UP_TO_NINETEEN: &str = "zero one two three four five six seven eight nine ten eleven twelve \
+    thirteen fourteen fifteen sixteen seventeen eighteen nineteen";
+const TENS: &str = "twenty thirty forty fifty sixty seventy eighty ninety";
+pub(super) const NEGATIONS: &str = "not never isn't aren't wasn't can't cannot couldn't won't wouldn't \
     doesn't don't neither nor except ≠";
 /// How many tokens before an answer a negation may stand.
 const DENIAL_REACH: usize = 12;
@@ -44,18 +49,21 @@ pub(super) fn is_variable(tokens: &[Token<'_>], at: usize) -> bool {
     }
 }
 
+/// Whether the token leaves room for another answer.
+pub(super) fn hedges(token: &Token<'_>) -> bool {
+    token.is(ALTERNATIVES) || token.is(HEDGES)
+}
+
 /// Whether `gap`, the text between two answers, only offers the second: "or it could be".
 pub(super) fn offers_another(gap: &[Token<'_>]) -> bool {
-    let is_offer = |it: &Token<'_>| it.is(ALTERNATIVES) || it.is(HEDGES);
-    gap.iter().any(is_offer)
-        && gap.iter().all(|it| is_offer(it) || it.is(FILLERS) || it.is_letter())
+    gap.iter().any(hedges) && gap.iter().all(|it| hedges(it) || it.is(FILLERS) || it.is_letter())
 }
 
 /// Whether `before`, the words that lead up to an answer, deny it: "it can't be".
 pub(super) fn denies(before: &[Token<'_>]) -> bool {
     let is_passed = |token: &&Token<'_>| {
         token.is("be equal equals to exactly really actually simply the a an option choice think")
-            || token.is("believe that it it's is answer final correct ( \" * $ :")
+            || token.is("believe go going with that it it's is answer final correct ( \" * $ :")
     };
     before
         .iter()
@@ -78,4 +86,15 @@ pub(super) fn retracts(after: &[Token<'_>]) -> bool {
         return is_at(after, start + 1, "wrong incorrect false impossible");
     };
     is_at(after, verdict, "the it right correct true possible")
+}
+
+/// The number below a hundred that `tokens` start with in words, and how many tokens spell it.
+pub(super) fn cardinal(tokens: &[Token<'_>]) -> Option<(usize, usize)> {
+    let place = |list: &str, at| list.split(' ').position(|word| is_at(tokens, at, word));
+    let Some(tens) = place(TENS, 0).map(|place| 20 + 10 * place) else {
+        return place(UP_TO_NINETEEN, 0).map(|value| (value, 1));
+    };
+    let at = 1 + usize::from(is_at(tokens, 1, "-"));
+    let ones = place(UP_TO_NINETEEN, at).filter(|ones| (1..10).contains(ones));
+    Some(ones.map_or((tens, 1), |ones| (tens + ones, at + 1)))
 }
