@@ -4,22 +4,25 @@ Usage: python3 scripts/staleness.py target/release/keepfed [SEEDS "KEY=VALUE ...
 """
 
 import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 SETTINGS = Path(__file__).parents[1] / "examples/lookup.toml"
-COMMON = "stop.reward=0 stop.steps=3000 lookup.median_ms=0.5"
 BOUNDS = (2, 8, 32, 128)
 PRESETS = ("dr_grpo", "rloo", "dapo", "gspo", "ppo")
+# With a quick tool and no limit on admission, every step is as stale as the bound lets it be.
+FULL = "lookup.median_ms=0.5 staleness.admit=all"
 ROWS = [
+    *((1, f"staleness.bound=8 loss.preset={preset} {FULL}") for preset in PRESETS),
+    *((1, f"staleness.bound={bound} loss.anchor=0 {FULL}") for bound in (2, 32)),
+    *((5, f"staleness.bound={bound} {FULL}") for bound in BOUNDS),
     *((5, f"staleness.bound={bound}") for bound in BOUNDS),
-    *((1, f"staleness.bound={bound} staleness.admit=all loss.anchor=0") for bound in (2, 32)),
-    *((5, f"staleness.bound={bound} staleness.admit=all") for bound in BOUNDS[1:]),
-    *((1, f"staleness.bound=8 staleness.admit=all loss.preset={it}") for it in PRESETS),
 ]
 
 
@@ -34,7 +37,7 @@ class Run:
 def train(keepfed: str, settings: str) -> Run:
     with tempfile.TemporaryDirectory() as folder:
         command = [keepfed, "train", str(SETTINGS), f"--set=run_dir={folder}"]
-        command += [f"--set={it}" for it in f"{COMMON} {settings}".split()]
+        command += [f"--set={it}" for it in f"stop.reward=0 stop.steps=3000 {settings}".split()]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         lines = Path(folder, "metrics.jsonl").read_text().splitlines()
     steps = [json.loads(line) for line in lines]
@@ -51,8 +54,13 @@ def main(keepfed: str, *given: str) -> None:
     rows = list(zip(map(int, given[::2]), given[1::2], strict=True)) or ROWS
     print("| Settings | Seeds | Mean staleness | Steps to 0.9 | Lowest | Last 500 |")
     print("|---|---|---|---|---|---|")
-    for seeds, settings in rows:
-        runs = [train(keepfed, f"{settings} seed={seed + 1}") for seed in range(seeds)]
+    pool = ThreadPoolExecutor(max_workers=os.cpu_count())
+    started = [
+        [pool.submit(train, keepfed, f"{settings} seed={seed + 1}") for seed in range(seeds)]
+        for seeds, settings in rows
+    ]
+    for (seeds, settings), futures in zip(rows, started, strict=True):
+        runs = [future.result() for future in futures]
         steps = sorted({it.steps_to_learn for it in runs})
         cells = [
             f"`{settings}`",

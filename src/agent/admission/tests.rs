@@ -140,7 +140,7 @@ fn staleness_follows_what_the_actors_need_and_not_the_bound() {
         ([250, 550, 850].map(staleness_at), ticks)
     };
     let (staleness, ticks) = run(Admit::Needed);
-    assert!(matches!(staleness, [1..=3, 20..=23, 1..=3]), "{staleness:?}");
+    assert!(matches!(staleness, [1..=4, 20..=28, 1..=4]), "{staleness:?}");
     assert!(ticks < STEPS * 11 / 10, "the learner idled: {ticks} ticks");
     assert_eq!(run(Admit::All).0, [32; 3]);
 }

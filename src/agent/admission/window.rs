@@ -33,16 +33,18 @@ impl Window {
     /// A step has ended with `on_hand` groups queued or ready, and `playing` more to come.
     pub(super) fn adjust(&mut self, on_hand: usize, playing: usize) {
         let under_way = self.groups_per_step + on_hand + playing;
+        // Groups come back independently, so their number swings by about its root.
+        let reserve = self.groups_per_step.div_ceil(2) + 2 * playing.isqrt();
         let Some(spare) = on_hand.checked_sub(self.groups_per_step) else {
             // Where the actors or the bound held admission back, a wider window would not have helped.
-            self.resize(self.groups.max(under_way + self.groups_per_step - on_hand));
+            self.resize(self.groups.max(2 * self.groups_per_step + playing + reserve));
             return;
         };
         self.watched += 1;
         self.least_spare = self.least_spare.min(spare);
         // A change shows only once the groups before it have passed through.
         if self.watched >= LEAST_WATCH.max(under_way / self.groups_per_step) {
-            let surplus = self.least_spare.saturating_sub(self.groups_per_step.div_ceil(2));
+            let surplus = self.least_spare.saturating_sub(reserve);
             self.resize(self.groups.min(under_way).saturating_sub(surplus - surplus / 4));
         }
     }

@@ -23,13 +23,16 @@ const EPISODE_TOKENS: usize = 6;
 
 pub(super) struct Lookup {
     settings: LookupSettings,
+    /// A delay is the tool's and not the episode's: the same call takes another time when it is
+    /// made again.
+    delays: Random,
     /// Replies, by when they arrive.
     replies: BTreeMap<(Instant, usize), Reply>,
 }
 
 impl Lookup {
-    pub(super) fn new(settings: &LookupSettings) -> Self {
-        Self { settings: settings.clone(), replies: BTreeMap::new() }
+    pub(super) fn new(settings: &LookupSettings, seed: u64) -> Self {
+        Self { settings: settings.clone(), delays: Random::new(seed), replies: BTreeMap::new() }
     }
 
     pub(super) fn examples(
@@ -58,7 +61,7 @@ impl Counterpart for Lookup {
             let LookupSettings { median_ms, sigma } = self.settings;
             let found = if KEYS.contains(&call) { value_of(call) } else { NO_SUCH_KEY };
             (
-                median_ms * (sigma * Random::new(seed).normal()).exp(),
+                median_ms * (sigma * self.delays.normal()).exp(),
                 Reply::Observation(vec![RESULT, found]),
             )
         } else {
@@ -91,7 +94,7 @@ mod tests {
 
     #[test]
     fn the_call_and_the_answer_earn_half_a_point_each() {
-        let lookup = &mut Lookup::new(&LookupSettings { median_ms: 0.0, sigma: 1.0 });
+        let lookup = &mut Lookup::new(&LookupSettings { median_ms: 0.0, sigma: 1.0 }, 1);
         for (call, repeats, reward) in
             [(4, true, 1.0), (4, false, 0.5), (5, true, 0.5), (5, false, 0.0), (20, true, 0.0)]
         {
@@ -108,7 +111,7 @@ mod tests {
 
     #[test]
     fn delays_are_log_normal() {
-        let mut lookup = Lookup::new(&LookupSettings { median_ms: 1e6, sigma: 1.0 });
+        let mut lookup = Lookup::new(&LookupSettings { median_ms: 1e6, sigma: 1.0 }, 1);
         let (example, start) =
             (&Example { tokens: vec![ASK, 4], ..Example::default() }, Instant::now());
         for episode in 0..4000 {

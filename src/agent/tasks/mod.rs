@@ -28,7 +28,7 @@ pub(super) fn open(
 ) -> Result<Box<dyn Counterpart>> {
     match settings.task() {
         Task::Answers | Task::Environment => text::open(settings, architecture, model, given),
-        Task::Lookup => Ok(Box::new(Lookup::new(&settings.lookup))),
+        Task::Lookup => Ok(Box::new(Lookup::new(&settings.lookup, settings.seed))),
         Task::Own => Ok(Box::new(Own::new(settings, mail))),
     }
 }
