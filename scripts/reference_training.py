@@ -47,7 +47,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "gspo": {"advantage": "normalized", "average": "sequences", "ratio": "sequence"},
     "ppo": {"advantage": "gae", "average": "tokens", "updates": 2, "value_weight": 0.5},
 }
-ANCHORS = {"grpo": 0.3, "dr_grpo": 0.1, "gspo": 0.3, "ppo": 1.0}
+ANCHORS: dict[str, Any] = {"grpo": 0.3, "dr_grpo": 0.1, "gspo": 0.3, "ppo": 1.0}
 MODELS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "untied": (
         {"model_type": "llama", "num_key_value_heads": 4, "tie_word_embeddings": False},
