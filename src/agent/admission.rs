@@ -19,6 +19,10 @@ use crate::run::sizing::EpisodeTiming;
 /// Dynamic sampling drops at most this many batches' worth of groups for a step. Once nearly every
 /// prompt is solved, it would otherwise look for the rest without end.
 const MOST_REFILLS: usize = 4;
+/// While no more than one in so many groups goes stale, another try costs less than a wait,
+const RARE: u64 = 10;
+/// unless its prompt has already been too slow this often.
+const MOST_STALE_TRIES: u32 = 3;
 
 /// A group that is fit to train on.
 #[derive(Debug)]
@@ -64,8 +68,9 @@ pub(super) struct Admission {
     running_steps: usize,
     /// Pending prompts that are to be played again. They go first.
     again: BTreeSet<u64>,
-    /// Pending prompts whose group has gone stale. The learner waits for their next one, or a slow
-    /// prompt would never be trained on.
+    /// How often each pending prompt's group has gone stale.
+    stale_tries: BTreeMap<u64, u32>,
+    /// Those of them whose next group the learner waits for, or a slow prompt would never be trained on.
     awaited: BTreeSet<u64>,
     /// Prompts being played, with the version that was published when they were admitted.
     playing: BTreeMap<u64, u64>,
@@ -90,6 +95,7 @@ impl Admission {
             last_version: if stop.steps == 0 { u64::MAX } else { stop.steps },
             last_prompt: settings.prompt_limit(prompts).unwrap_or(u64::MAX),
             again: ledger.pending.clone(),
+            stale_tries: BTreeMap::new(),
             awaited: BTreeSet::new(),
             ledger,
             version,
@@ -205,7 +211,7 @@ impl Admission {
             }
             _ => Reason::Unscored,
         };
-        self.awaited.remove(&prompt);
+        self.forget(prompt);
         self.ledger.drop(prompt, reason, arrived);
         self.useless += 1;
         Some(reason)
@@ -237,7 +243,7 @@ impl Admission {
         }
         let mut take = |_| {
             let (place, episodes) = self.ready.pop_first().expect("counted above");
-            self.awaited.remove(&place.prompt);
+            self.forget(place.prompt);
             self.ledger.train(place.prompt, episodes.len());
             self.timings.extend(episodes.iter().filter_map(Trajectory::timing));
             Scored { staleness: self.version.saturating_sub(place.oldest_version), episodes }
@@ -284,8 +290,19 @@ impl Admission {
     fn replay_stale(&mut self, prompt: u64, episodes: &[Trajectory]) {
         self.timings.extend(episodes.iter().filter_map(Trajectory::timing));
         self.ledger.count_stale(longest(episodes));
-        self.awaited.insert(prompt);
         self.replay(prompt, Reason::Stale, episodes.len());
+        let tries = self.stale_tries.entry(prompt).or_default();
+        *tries += 1;
+        let is_common = self.ledger.replayed[Reason::Stale.name()] * RARE > self.ledger.trained;
+        if is_common || *tries >= MOST_STALE_TRIES {
+            self.awaited.insert(prompt);
+        }
+    }
+
+    /// The prompt has had its verdict.
+    fn forget(&mut self, prompt: u64) {
+        self.stale_tries.remove(&prompt);
+        self.awaited.remove(&prompt);
     }
 
     fn is_exhausted(&self) -> bool {

@@ -109,6 +109,19 @@ fn a_stale_group_is_counted_by_its_length_and_its_slow_prompt_is_not_starved() {
 }
 
 #[test]
+fn a_rare_slow_group_holds_the_learner_up_only_if_its_prompt_is_always_slow() {
+    for (slow_plays, expected_plays, waits) in [(2, 3, false), (9, 4, true)] {
+        let mut admission = Admission::new(&settings(2, 4, Late::Drop), 400, 0, Ledger::default());
+        let mut plays = 0;
+        let (trained, ticks) = simulate_timed(&mut admission, 0, |prompt| {
+            plays += u32::from(prompt == 99);
+            if prompt == 99 && plays <= slow_plays { 20 } else { 1 }
+        });
+        assert_eq!((trained.len(), plays, ticks > 205), (400, expected_plays, waits));
+    }
+}
+
+#[test]
 fn under_any_delays_each_prompt_is_trained_once_and_the_bound_holds() {
     for seed in 0..600 {
         let mut random = Random::new(seed);

@@ -188,7 +188,7 @@ choice! {
 choice! {
     /// What happens to a group that would pass the staleness bound.
     Late {
-        /// It is dropped whole. Its prompt is played again, and that time the learner waits.
+        /// It is dropped whole. Its prompt is played again, and in the end the learner waits for it.
         Drop,
         /// The learner waits for it.
         Wait,
