@@ -64,7 +64,8 @@ MODELS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "qwen3": (
         {"model_type": "qwen3", "num_key_value_heads": 2, "tie_word_embeddings": False},
         # At the preset's anchor, PyTorch differs from itself by 6% after a change of 1e-7.
-        {"preset": "ppo", "gamma": 0.9, "lambda": 0.8, "importance": "masked", "anchor": 0.1},
+        {"preset": "ppo", "gamma": 0.9, "lambda": 0.8, "importance": "masked"}
+        | {"anchor": 0.1, "trust": 0},
     ),
     "adapter": (
         QWEN2,

@@ -4,7 +4,7 @@ use keepfed::model::{Architecture, Sampled, Sampler, SamplerSettings, Scorer, We
 use keepfed::shard::TransformerShape;
 use keepfed::spmd::Devices;
 
-use crate::support::{assert_fails, assert_near};
+use crate::support::{assert_fails, assert_near, copy_folder};
 use crate::{TIED, UNTIED, load};
 
 fn sizes(slots: usize, decode_rows: usize, prefill_tokens: usize) -> SamplerSettings {
@@ -77,7 +77,13 @@ fn a_model_large_enough_for_the_hosts_kernels_agrees_with_the_scorer() {
 
 #[test]
 fn a_row_long_enough_for_tiles_agrees_with_the_cache() {
-    let (devices, architecture, weights) = load(TIED, "").unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    copy_folder(TIED, folder.path());
+    let path = folder.path().join("config.json");
+    let mut config: serde_json::Value = keepfed::files::read_json(&path).unwrap();
+    config["max_position_embeddings"] = 1024.into();
+    std::fs::write(path, config.to_string()).unwrap();
+    let (devices, architecture, weights) = load(folder.path(), "").unwrap();
     let mut sampler = Sampler::new(&devices, &architecture, &sizes(1, 1, 64), 1024, 1.0).unwrap();
     let (mut tokens, mut drawn) = (vec![1], Vec::new());
     let slot = sampler.start(&tokens, &[1]).unwrap()[0];

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::terms::{SUMS, Tokens};
+use super::terms::{SUMS, Tokens, pace};
 use super::{Goal, loss_columns};
 use crate::DType;
 use crate::agent::Settings;
@@ -79,6 +79,9 @@ pub(in crate::agent) fn program(
         places.start
     });
 
+    if method.trust > 0.0 {
+        step.pace = Some(Box::new(move |sums| pace(sums, method.trust)));
+    }
     Ok(step.finish(&Optimizer::AdamW(settings.optimizer.clone()), |weights, columns| {
         let (Likelihood { log_probability: now, entropy }, values) = predict(weights, columns);
         let mut terms: [_; SUMS] = Tokens {

@@ -31,6 +31,15 @@ impl Statistics {
     }
 }
 
+/// The factor for the learning rate: 1 until the mismatch in the step's `sums` passes `trust`, and
+/// their quotient from there on.
+pub(super) fn pace(sums: Tensor<'_>, trust: f64) -> Tensor<'_> {
+    let [weight, mismatch] = [1, 3].map(|at| sums.slice(0, at..at + 1));
+    let one = weight.constant(1.0);
+    // A step with no tokens has no mismatch.
+    one / (mismatch / (weight + 1e-30) / trust).maximum(one)
+}
+
 /// What is known at each position of packed rows. The first four are log-probabilities of its target.
 #[derive(Clone, Copy)]
 pub(super) struct Tokens<'g> {

@@ -26,6 +26,8 @@ section! {
         dynamic_sampling: Option<bool> = None,
         /// The weight of the distance of a token's log-probability from the sampler's.
         anchor: Option<f64> = None,
+        /// The mismatch with the sampler past which the learning rate falls in proportion. Zero is none.
+        trust: Option<f64> = None,
         /// The weight of the divergence from the model that training began with.
         kl: f64 = 0.0,
         /// The weight of the entropy bonus.
@@ -121,6 +123,7 @@ pub(in crate::agent) struct Method {
     pub(in crate::agent) updates: usize,
     pub(in crate::agent) dynamic_sampling: bool,
     pub(in crate::agent) anchor: f64,
+    pub(in crate::agent) trust: f64,
 }
 
 impl Preset {
@@ -133,11 +136,13 @@ impl Preset {
             updates: 1,
             dynamic_sampling: false,
             anchor: 0.3,
+            trust: 0.0,
         };
         // The anchor has to match the advantages, which are smaller when they are not normalised,
         // and larger when a solved task's few failures, or its noise, fill the batch.
         let fixed = Method { average: Average::Fixed, anchor: 0.1, ..grpo };
-        let tokens = Method { average: Average::Tokens, updates: 2, anchor: 1.0, ..grpo };
+        let tokens =
+            Method { average: Average::Tokens, updates: 2, anchor: 1.0, trust: 0.05, ..grpo };
         match self {
             Self::Grpo => grpo,
             Self::DrGrpo => Method { advantage: Advantage::Centered, ..fixed },
@@ -174,6 +179,7 @@ impl LossSettings {
             updates: self.updates.unwrap_or(preset.updates),
             dynamic_sampling: self.dynamic_sampling.unwrap_or(preset.dynamic_sampling),
             anchor: self.anchor.unwrap_or(preset.anchor),
+            trust: self.trust.unwrap_or(preset.trust),
         }
     }
 
@@ -194,6 +200,7 @@ impl LossSettings {
             ("loss.kl", self.kl, 0.0, 1e3),
             ("loss.entropy_bonus", self.entropy_bonus, 0.0, 1e3),
             ("loss.anchor", method.anchor, 0.0, 1e3),
+            ("loss.trust", method.trust, 0.0, 1e3),
             ("loss.importance_cap", self.importance_cap, 1.0, 1e9),
             ("loss.importance_floor", self.importance_floor, 0.0, 1.0),
             ("loss.gamma", self.gamma, 0.0, 1.0),
