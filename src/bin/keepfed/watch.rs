@@ -1,5 +1,7 @@
 //! Running the agent recipe from the command: its actors and its progress.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use keepfed::Result;
 use keepfed::agent::{Event, HeldOutMetrics, Host, StepMetrics, Summary};
 
@@ -81,17 +83,17 @@ pub fn table(headings: &[&str], runs: &[&Summary]) -> Result<()> {
         row("max staleness", &|run| run.max_staleness.to_string()),
         row("compiles after warm-up", &|run| run.compiles_after_warm_up.to_string()),
     ]);
-    for run in runs {
-        let replayed = run.replayed.iter();
-        rows.extend(
-            replayed
-                .map(|(reason, it)| vec![format!("groups played again: {reason}"), it.to_string()]),
-        );
-        rows.extend(run.collapse.map(|it| vec!["the reward has collapsed".into(), it.to_string()]));
-        let failed = run.failed_episodes.iter();
-        rows.extend(
-            failed.map(|(reason, it)| vec![format!("episodes lost: {reason}"), it.to_string()]),
-        );
+    let mut by_reason = |name: &str, counts: fn(&Summary) -> &BTreeMap<String, u64>| {
+        for reason in BTreeSet::from_iter(runs.iter().flat_map(|run| counts(run).keys())) {
+            let count = |run: &Summary| counts(run).get(reason).unwrap_or(&0).to_string();
+            rows.push(row(&format!("{name}: {reason}"), &count));
+        }
+    };
+    by_reason("groups played again", |run| &run.replayed);
+    by_reason("episodes lost", |run| &run.failed_episodes);
+    if runs.iter().any(|run| run.collapse.is_some()) {
+        let fall = |run: &Summary| run.collapse.map_or("-".into(), |it| it.to_string());
+        rows.push(row("the reward has collapsed", &fall));
     }
     rows.extend(runs.iter().flat_map(|run| held_out_rows(run)));
     output::table(&rows)

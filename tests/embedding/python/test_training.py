@@ -57,6 +57,8 @@ def test_a_run_stops_at_ctrl_c_saves_and_resumes(tmp_path, data, monkeypatch, ca
         },
         "sampling": {"max_new_tokens": 3},
         "batch": {"groups": 1, "group_size": 4, "buckets": [8]},
+        # Every episode earns the same, and a run with no gradient fails.
+        "loss": {"entropy_bonus": 0.1},
         "stop": {"steps": 10**6},
     }
 
