@@ -22,7 +22,6 @@ ROWS = [
     *((1, f"staleness.bound=8 loss.preset={preset} {FULL}") for preset in PRESETS),
     *((1, f"staleness.bound={bound} loss.anchor=0 {FULL}") for bound in (2, 32)),
     *((5, f"staleness.bound={bound} {FULL}") for bound in BOUNDS),
-    *((5, f"staleness.bound={bound}") for bound in BOUNDS),
 ]
 
 
