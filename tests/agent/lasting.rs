@@ -29,10 +29,12 @@ fn assert_stays_learnt(steps: &[Value], last: f64) {
     assert!(lowest >= 0.85 && end >= last, "the lowest is {lowest}, and the last {end}");
 }
 
-/// It fails with `loss.anchor=0`.
+/// Twice the demo's rate brings the collapse forward: with `loss.anchor=0` it ends near 0.5.
 #[test]
 fn stale_data_does_not_undo_what_was_learnt() {
-    let steps = lookup_steps("stop.steps=800 staleness.admit=all staleness.late=wait");
+    let steps = lookup_steps(
+        "stop.steps=600 optimizer.learning_rate=2e-3 staleness.admit=all staleness.late=wait",
+    );
     assert_stays_learnt(&steps, 0.95);
 }
 

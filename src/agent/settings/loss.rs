@@ -139,17 +139,16 @@ impl Preset {
             trust: 0.0,
         };
         // The anchor has to match the advantages, which are smaller when they are not normalised,
-        // and larger when a solved task's few failures, or its noise, fill the batch.
+        // and larger where whitening blows up a solved task's noise.
         let fixed = Method { average: Average::Fixed, anchor: 0.1, ..grpo };
-        let tokens =
-            Method { average: Average::Tokens, updates: 2, anchor: 1.0, trust: 0.05, ..grpo };
+        let tokens = Method { average: Average::Tokens, updates: 2, ..grpo };
         match self {
             Self::Grpo => grpo,
             Self::DrGrpo => Method { advantage: Advantage::Centered, ..fixed },
             Self::Rloo => Method { advantage: Advantage::LeaveOneOut, ..fixed },
             Self::Dapo => Method { clip: [0.2, 0.28], dynamic_sampling: true, ..tokens },
             Self::Gspo => Method { ratio: Ratio::Sequence, clip: [3e-4, 4e-4], updates: 2, ..grpo },
-            Self::Ppo => Method { advantage: Advantage::Gae, ..tokens },
+            Self::Ppo => Method { advantage: Advantage::Gae, anchor: 1.0, trust: 0.05, ..tokens },
         }
     }
 }
