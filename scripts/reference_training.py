@@ -65,7 +65,7 @@ MODELS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
         {"model_type": "qwen3", "num_key_value_heads": 2, "tie_word_embeddings": False},
         # At the preset's anchor, PyTorch differs from itself by 6% after a change of 1e-7.
         {"preset": "ppo", "gamma": 0.9, "lambda": 0.8, "importance": "masked"}
-        | {"anchor": 0.1, "trust": 0},
+        | {"anchor": 0.1},
     ),
     "adapter": (
         QWEN2,
@@ -176,12 +176,15 @@ class Loss:
                 self.targets = [self.values(it) + raw[at] for at, it in enumerate(self.episodes)]
                 every = torch.cat(raw)
                 self.advantages = [(it - every.mean()) / every.std() for it in raw]
+                paid = [it["reward"] for it in self.episodes for _ in range(sum(it["mask"]))]
+                self.is_worse = [it["reward"] < sum(paid) / len(paid) for it in self.episodes]
                 return
         self.advantages = []
         for group in self.groups:
             rewards = torch.tensor([episode["reward"] for episode in group])
             spread = rewards.std() + 1e-6 if self.settings["advantage"] == "normalized" else 1
             self.advantages.extend((rewards - rewards.mean()) / spread)
+        self.is_worse = [it < 0 for it in self.advantages]
 
     def terms(self, at: int) -> Any:
         episode, old, advantage = self.episodes[at], self.old[at], self.advantages[at]
@@ -199,7 +202,8 @@ class Loss:
         start = old.clone().requires_grad_()
         held = 2 * torch.nn.functional.huber_loss(start, sampled, reduction="none", delta=0.5)
         (slope,) = torch.autograd.grad(held.sum(), start)
-        terms += get("anchor") * (held.detach() + slope * (now - old))
+        hold = quotient.clamp(max=1) if self.is_worse[at] else 1
+        terms += get("anchor") * hold * (held.detach() + slope * (now - old))
         distance = self.scores(self.reference, episode)[0].detach() - now
         terms += get("kl", 0) * (distance.exp() - distance - 1) - get("entropy_bonus", 0) * entropy
         if self.head:

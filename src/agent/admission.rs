@@ -41,6 +41,13 @@ struct Place {
     prompt: u64,
 }
 
+#[derive(Default)]
+struct SlowPrompt {
+    stale_tries: u32,
+    /// The learner waits for its next group, or it might never be trained on.
+    is_awaited: bool,
+}
+
 pub(super) struct Admission {
     groups_per_step: usize,
     bound: u64,
@@ -68,10 +75,8 @@ pub(super) struct Admission {
     running_steps: usize,
     /// Pending prompts that are to be played again. They go first.
     again: BTreeSet<u64>,
-    /// How often each pending prompt's group has gone stale.
-    stale_tries: BTreeMap<u64, u32>,
-    /// Those of them whose next group the learner waits for, or a slow prompt would never be trained on.
-    awaited: BTreeSet<u64>,
+    /// Pending prompts whose group has gone stale.
+    slow: BTreeMap<u64, SlowPrompt>,
     /// Prompts being played, with the version that was published when they were admitted.
     playing: BTreeMap<u64, u64>,
     ready: BTreeMap<Place, Vec<Trajectory>>,
@@ -93,10 +98,9 @@ impl Admission {
             timings: Vec::new(),
             useless: 0,
             last_version: if stop.steps == 0 { u64::MAX } else { stop.steps },
-            last_prompt: settings.prompt_limit(prompts).unwrap_or(u64::MAX),
+            last_prompt: settings.prompts_in_all_epochs(prompts).unwrap_or(u64::MAX),
             again: ledger.pending.clone(),
-            stale_tries: BTreeMap::new(),
-            awaited: BTreeSet::new(),
+            slow: BTreeMap::new(),
             ledger,
             version,
             running_steps: 0,
@@ -211,7 +215,7 @@ impl Admission {
             }
             _ => Reason::Unscored,
         };
-        self.forget(prompt);
+        self.slow.remove(&prompt);
         self.ledger.drop(prompt, reason, arrived);
         self.useless += 1;
         Some(reason)
@@ -243,7 +247,7 @@ impl Admission {
         }
         let mut take = |_| {
             let (place, episodes) = self.ready.pop_first().expect("counted above");
-            self.forget(place.prompt);
+            self.slow.remove(&place.prompt);
             self.ledger.train(place.prompt, episodes.len());
             self.timings.extend(episodes.iter().filter_map(Trajectory::timing));
             Scored { staleness: self.version.saturating_sub(place.oldest_version), episodes }
@@ -266,7 +270,7 @@ impl Admission {
     }
 
     fn is_awaited(&self, prompt: u64) -> bool {
-        self.late == Late::Wait || self.awaited.contains(&prompt)
+        self.late == Late::Wait || self.slow.get(&prompt).is_some_and(|it| it.is_awaited)
     }
 
     fn is_stale(&self, place: Place) -> bool {
@@ -291,18 +295,10 @@ impl Admission {
         self.timings.extend(episodes.iter().filter_map(Trajectory::timing));
         self.ledger.count_stale(longest(episodes));
         self.replay(prompt, Reason::Stale, episodes.len());
-        let tries = self.stale_tries.entry(prompt).or_default();
-        *tries += 1;
         let is_common = self.ledger.replayed[Reason::Stale.name()] * RARE > self.ledger.trained;
-        if is_common || *tries >= MOST_STALE_TRIES {
-            self.awaited.insert(prompt);
-        }
-    }
-
-    /// The prompt has had its verdict.
-    fn forget(&mut self, prompt: u64) {
-        self.stale_tries.remove(&prompt);
-        self.awaited.remove(&prompt);
+        let slow = self.slow.entry(prompt).or_default();
+        slow.stale_tries += 1;
+        slow.is_awaited |= is_common || slow.stale_tries >= MOST_STALE_TRIES;
     }
 
     fn is_exhausted(&self) -> bool {

@@ -23,6 +23,8 @@ pub(super) struct Group {
     /// How many episodes were ordered.
     pub(super) size: usize,
     pub(super) episodes: Vec<Trajectory>,
+    /// Its actor died before it was whole.
+    pub(super) is_abandoned: bool,
     ordered: Instant,
 }
 
@@ -68,8 +70,9 @@ impl Assembly {
     }
 
     pub(super) fn open(&mut self, purpose: Purpose, actor: usize, size: usize, now: Instant) {
-        self.open
-            .insert(self.next, Group { purpose, actor, size, episodes: Vec::new(), ordered: now });
+        let episodes = Vec::new();
+        let group = Group { purpose, actor, size, episodes, is_abandoned: false, ordered: now };
+        self.open.insert(self.next, group);
         self.actors.entry(actor).or_default().0 += size;
         self.next += 1;
     }
@@ -112,7 +115,8 @@ impl Assembly {
     pub(super) fn abandon(&mut self, actor: usize) -> Vec<Group> {
         let numbers: Vec<_> =
             self.open.iter().filter(|(_, group)| group.actor == actor).map(|it| *it.0).collect();
-        let groups = numbers.into_iter().map(|number| self.close(number)).collect();
+        let abandon = |number| Group { is_abandoned: true, ..self.close(number) };
+        let groups = numbers.into_iter().map(abandon).collect();
         self.actors.remove(&actor);
         groups
     }

@@ -343,7 +343,7 @@ impl<'a> Rollouts<'a> {
         has_choice && losses > 1
     }
 
-    /// How `group` was lost, if a failure has left too little of it.
+    /// How `group` was lost, if a failure makes it worth another try.
     fn loss(&self, group: &Group) -> Option<(Reason, Blame)> {
         let least = match group.purpose {
             Purpose::Train(_) => self.settings.loss.method().least_episodes(),
@@ -351,7 +351,8 @@ impl<'a> Rollouts<'a> {
         };
         let faults =
             || group.episodes.iter().filter_map(|it| Some(it.notes.failure.as_ref()?.reason));
-        if group.episodes.len() < least {
+        // What a death leaves of a group is its quickest episodes, which are no fair sample.
+        if group.is_abandoned || group.episodes.len() < least {
             Some((Reason::Lost, Blame::Shared))
         } else if group.episodes.len() - faults().count() >= least {
             None

@@ -36,8 +36,6 @@ pub(crate) struct Builder<'a, 'g> {
     micro_batches: Tensor<'g>,
     /// What the loss is given. Micro-batches are the first dimension.
     pub(crate) batch: Vec<Tensor<'g>>,
-    /// From an update's sums, a factor for its learning rate.
-    pub(crate) pace: Option<Box<dyn Fn(Tensor<'g>) -> Tensor<'g> + 'a>>,
 }
 
 impl<'a, 'g> Builder<'a, 'g> {
@@ -54,17 +52,7 @@ impl<'a, 'g> Builder<'a, 'g> {
         let [schedule, micro_batches] = control_layouts(updates);
         let (schedule, micro_batches) = (map.input(&schedule)?, map.input(&micro_batches)?);
         let (parameters, batch) = (trained, map.inputs(batch)?);
-        Ok(Self {
-            map,
-            parameters,
-            precision,
-            frozen,
-            state,
-            schedule,
-            micro_batches,
-            batch,
-            pace: None,
-        })
+        Ok(Self { map, parameters, precision, frozen, state, schedule, micro_batches, batch })
     }
 
     /// The whole model as the step finds it.
@@ -156,9 +144,6 @@ impl<'a, 'g> Builder<'a, 'g> {
         let gradients: Vec<_> = (0..count).map(|at| map.all_sum(totals[at], &copies(at))).collect();
         let gradient_norm = self.norm(&gradients, |it| !it.is_statistic());
         let clip = optimizer.clip(gradient_norm);
-        let schedule = self.pace.as_ref().map_or(schedule, |pace| {
-            Tensor::concatenate(&[schedule.slice(0, 0..1) * pace(sums), schedule.slice(0, 1..3)], 0)
-        });
         let update = |at: usize| {
             let own @ [weight, mean, square] = [0, 1, 2].map(|kind| state[kind * count + at]);
             if parameters[at].is_statistic() {

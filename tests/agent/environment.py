@@ -31,10 +31,16 @@ for line in sys.stdin:
         episode = episodes[number]
         episode["turns"] += 1
         fault = mode or (episode.get("fault") if episode["member"] == 0 else None)
+        is_groups_last = episode["member"] == 3 and episode["turns"] == 2
         if fault == "crash":
             os._exit(9)
         elif fault == "fatal" and not os.path.exists("killed"):
             open("killed", "w").close()
+            os.kill(os.getppid(), 9)
+        elif fault == "late_fatal" and is_groups_last and not os.path.exists("killed"):
+            open("killed", "w").close()
+            # The actor gets time to send the rest of the group.
+            time.sleep(0.5)
             os.kill(os.getppid(), 9)
         elif fault == "hang":
             time.sleep(600)

@@ -82,15 +82,14 @@ fn a_killed_learner_leaves_no_actor_and_no_shared_memory_and_resumes() {
 #[test]
 fn training_goes_on_when_one_of_four_actors_dies_or_hangs() {
     let project = Project::new();
-    let patient = "actors.count=4 actors.group_timeout_seconds=3 staleness.late=wait";
+    let patient = "actors.count=4 staleness.late=wait staleness.admit=all staleness.bound=8";
     let mut run = Running::start(&project, patient);
     let actors = run.actors();
     signal("KILL", actors[0]);
     signal("STOP", actors[1]);
     wait_for("both warnings", || {
         let said = run.said();
-        let is_noticed = said.contains("it sent nothing") || said.contains("had stopped it");
-        (said.contains("SIGKILL") && is_noticed).then_some(())
+        (said.contains("SIGKILL") && said.contains("had stopped it")).then_some(())
     });
     wait_for("new actors", || (run.actors().len() == 4).then_some(()));
     run.wait_for_steps(5);
@@ -146,6 +145,26 @@ fn what_an_actors_death_leaves_unplayed_gets_a_second_turn() {
         );
         assert_eq!(summary["held_out"][0]["episodes"].as_u64(), episodes);
     }
+}
+
+#[test]
+fn the_quick_part_of_a_group_is_not_trained_on_when_its_actor_dies() {
+    let project = Project::with_environment("'late_fatal'");
+    let summary = project.train("data.held_out=").unwrap();
+    assert!(number(&summary["replayed"]["lost"]) >= 1.0, "{summary}");
+    assert_eq!(
+        (&summary["trained_groups"], &summary["records"]["trained"]),
+        (&json!(8), &json!(32))
+    );
+}
+
+#[test]
+fn an_actor_that_runs_and_sends_nothing_is_killed() {
+    let project = Project::with_environment("'silent'");
+    let mut command = project.command("actors.group_timeout_seconds=1 actors.restarts=0");
+    let mut run = support::Watched::start(&mut command);
+    run.ends_with(1);
+    assert!(run.said().contains("it sent nothing"), "{}", run.said());
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::terms::{SUMS, Tokens, pace};
+use super::terms::{SUMS, Tokens};
 use super::{Goal, loss_columns};
 use crate::DType;
 use crate::agent::Settings;
@@ -72,16 +72,16 @@ pub(in crate::agent) fn program(
             });
             [found.log_probability].into_iter().chain(estimates.into_iter().flatten()).collect()
         });
+        step.batch.extend(found.iter().take(2));
         if let [_, _, advantages] = found[..] {
+            // An estimate's sign is mostly the value head's noise, so the reward gives the standing.
+            let standing = whiten(map, step.batch[CREDIT], mask(&step.batch));
+            step.batch.push(standing);
             step.batch[CREDIT] = whiten(map, advantages, mask(&step.batch));
         }
-        step.batch.extend(found.into_iter().take(2));
         places.start
     });
 
-    if method.trust > 0.0 {
-        step.pace = Some(Box::new(move |sums| pace(sums, method.trust)));
-    }
     Ok(step.finish(&Optimizer::AdamW(settings.optimizer.clone()), |weights, columns| {
         let (Likelihood { log_probability: now, entropy }, values) = predict(weights, columns);
         let mut terms: [_; SUMS] = Tokens {
@@ -91,6 +91,7 @@ pub(in crate::agent) fn program(
             reference: reference.map(|at| columns[at]),
             entropy,
             advantage: columns[CREDIT],
+            standing: values.and(old).map_or(columns[CREDIT], |at| columns[at + 2]),
             value_error: values.zip(old).map(|(values, at)| values - columns[at + 1]),
             mask: mask(columns),
             segments: columns[2],

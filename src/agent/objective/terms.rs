@@ -31,15 +31,6 @@ impl Statistics {
     }
 }
 
-/// The factor for the learning rate: 1 until the mismatch in the step's `sums` passes `trust`, and
-/// their quotient from there on.
-pub(super) fn pace(sums: Tensor<'_>, trust: f64) -> Tensor<'_> {
-    let [weight, mismatch] = [1, 3].map(|at| sums.slice(0, at..at + 1));
-    let one = weight.constant(1.0);
-    // A step with no tokens has no mismatch.
-    one / (mismatch / (weight + 1e-30) / trust).maximum(one)
-}
-
 /// What is known at each position of packed rows. The first four are log-probabilities of its target.
 #[derive(Clone, Copy)]
 pub(super) struct Tokens<'g> {
@@ -50,6 +41,8 @@ pub(super) struct Tokens<'g> {
     pub(super) reference: Option<Tensor<'g>>,
     pub(super) entropy: Tensor<'g>,
     pub(super) advantage: Tensor<'g>,
+    /// Negative where the episode earned less than those that it is compared with.
+    pub(super) standing: Tensor<'g>,
     /// The value head's estimate minus its target.
     pub(super) value_error: Option<Tensor<'g>>,
     /// 1 where the target was sampled.
@@ -101,7 +94,14 @@ impl<'g> Tokens<'g> {
     fn anchor(self) -> Tensor<'g> {
         let drift = (self.old - self.sampled) * self.mask;
         let pull = drift.minimum(drift.constant(MOST_PULL)).maximum(drift.constant(-MOST_PULL));
-        pull * ((drift + self.now - self.old) * 2.0 - pull)
+        pull * ((drift + self.now - self.old) * 2.0 - pull) * self.hold(drift)
+    }
+
+    /// The anchor's share of its weight. A failure that the policy has left behind is let go as
+    /// fast as its importance weight falls, or the anchor alone would teach it again.
+    fn hold(self, drift: Tensor<'g>) -> Tensor<'g> {
+        let zero = drift.constant(0.0);
+        zero.at_most(self.standing).select(drift.constant(1.0), drift.minimum(zero).exp())
     }
 
     fn ratio(self, over: Ratio) -> Tensor<'g> {

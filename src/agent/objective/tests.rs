@@ -218,28 +218,6 @@ fn a_stale_group_of_equal_rewards_is_still_held_near_its_sampler() {
 }
 
 #[test]
-fn the_rate_falls_only_once_the_mismatch_passes_the_trust() {
-    let tiny = Tiny::open("untied", "");
-    let mut settings = small_batches(&[8]);
-    settings.loss.trust = Some(0.05);
-    settings.optimizer.learning_rate = 0.1;
-    let mut trainee = Trainee::new(&tiny, &settings);
-    let first = trainee.state.clone();
-    for (drift, expected) in [(0.0, 0.1), (0.04, 0.1), (-0.2, 0.025)] {
-        let member =
-            |token, reward| sampled_by(&tiny, episode(&[1, token], &[0, 1], reward, 0), |_| drift);
-        trainee.state = first.clone();
-        trainee.step(&[scored(vec![member(2, 1.0), member(3, 0.0)])]);
-        // Adam's first step moves each weight that has a gradient by the rate.
-        let [before, after] =
-            [&first, &trainee.state].map(|it| download(&it.weights.trained).concat());
-        let moved =
-            before.iter().zip(after).map(|(old, new)| (old - new).abs()).fold(0.0, f32::max);
-        assert_close(&[moved], &[expected], 1e-3, "the largest change");
-    }
-}
-
-#[test]
 #[ignore = "compiles for a third of a minute"]
 fn long_each_bucket_compiles_once_whatever_the_batches() {
     let tiny = Tiny::open("untied", "");

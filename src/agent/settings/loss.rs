@@ -26,8 +26,6 @@ section! {
         dynamic_sampling: Option<bool> = None,
         /// The weight of the distance of a token's log-probability from the sampler's.
         anchor: Option<f64> = None,
-        /// The mismatch with the sampler past which the learning rate falls in proportion. Zero is none.
-        trust: Option<f64> = None,
         /// The weight of the divergence from the model that training began with.
         kl: f64 = 0.0,
         /// The weight of the entropy bonus.
@@ -123,7 +121,6 @@ pub(in crate::agent) struct Method {
     pub(in crate::agent) updates: usize,
     pub(in crate::agent) dynamic_sampling: bool,
     pub(in crate::agent) anchor: f64,
-    pub(in crate::agent) trust: f64,
 }
 
 impl Preset {
@@ -136,7 +133,6 @@ impl Preset {
             updates: 1,
             dynamic_sampling: false,
             anchor: 0.3,
-            trust: 0.0,
         };
         // The anchor has to match the advantages, which are smaller when they are not normalised,
         // and larger where whitening blows up a solved task's noise.
@@ -148,7 +144,7 @@ impl Preset {
             Self::Rloo => Method { advantage: Advantage::LeaveOneOut, ..fixed },
             Self::Dapo => Method { clip: [0.2, 0.28], dynamic_sampling: true, ..tokens },
             Self::Gspo => Method { ratio: Ratio::Sequence, clip: [3e-4, 4e-4], updates: 2, ..grpo },
-            Self::Ppo => Method { advantage: Advantage::Gae, anchor: 1.0, trust: 0.05, ..tokens },
+            Self::Ppo => Method { advantage: Advantage::Gae, anchor: 1.0, ..tokens },
         }
     }
 }
@@ -178,7 +174,6 @@ impl LossSettings {
             updates: self.updates.unwrap_or(preset.updates),
             dynamic_sampling: self.dynamic_sampling.unwrap_or(preset.dynamic_sampling),
             anchor: self.anchor.unwrap_or(preset.anchor),
-            trust: self.trust.unwrap_or(preset.trust),
         }
     }
 
@@ -199,7 +194,6 @@ impl LossSettings {
             ("loss.kl", self.kl, 0.0, 1e3),
             ("loss.entropy_bonus", self.entropy_bonus, 0.0, 1e3),
             ("loss.anchor", method.anchor, 0.0, 1e3),
-            ("loss.trust", method.trust, 0.0, 1e3),
             ("loss.importance_cap", self.importance_cap, 1.0, 1e9),
             ("loss.importance_floor", self.importance_floor, 0.0, 1.0),
             ("loss.gamma", self.gamma, 0.0, 1.0),

@@ -346,7 +346,7 @@ impl Settings {
     }
 
     /// The prompts that the run admits, out of so many in an epoch, if that has a limit.
-    pub(super) fn prompt_limit(&self, prompts: usize) -> Option<u64> {
+    pub(super) fn prompts_in_all_epochs(&self, prompts: usize) -> Option<u64> {
         let StopSettings { steps, epochs, reward } = self.stop;
         let has_no_limit = steps == 0 && epochs == 0 && reward == 0.0;
         let epochs = if has_no_limit { 1 } else { epochs };
@@ -362,7 +362,7 @@ impl Settings {
         }
         if self.optimizer.decay != Decay::None && self.optimizer.decay_steps == 0 {
             let by_epochs =
-                self.prompt_limit(train).map(|it| it.div_ceil(self.batch.groups as u64));
+                self.prompts_in_all_epochs(train).map(|it| it.div_ceil(self.batch.groups as u64));
             let by_steps = Some(self.stop.steps).filter(|&steps| steps > 0);
             let endless = "optimizer.decay needs an end: set optimizer.decay_steps or stop.steps";
             self.optimizer.decay_steps = by_epochs

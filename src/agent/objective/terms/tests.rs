@@ -16,12 +16,13 @@ struct Row<'a> {
     reference: Option<&'a [f64]>,
     mask: &'a [f64],
     segments: &'a [f64],
+    standing: f64,
 }
 
 impl<'a> Row<'a> {
     fn on_policy(now: &'a [f64], old: &'a [f64]) -> Self {
         let ones = &[1.0; 8][..now.len()];
-        Self { now, old, sampled: old, reference: None, mask: ones, segments: ones }
+        Self { now, old, sampled: old, reference: None, mask: ones, segments: ones, standing: 0.0 }
     }
 
     /// With an advantage of 1: the [`SUMS`] terms of each token, and then the gradient.
@@ -40,6 +41,7 @@ impl<'a> Row<'a> {
                 reference: self.reference.map(|it| row(DType::F32, it).log()),
                 entropy: now.full_like(0.0),
                 advantage: now.full_like(1.0),
+                standing: now.full_like(self.standing),
                 value_error: None,
                 mask,
                 segments: row(DType::U32, self.segments),
@@ -114,6 +116,17 @@ fn the_anchor_pulls_a_stale_token_back_and_leaves_a_fresh_one_alone() {
         assert_close(&added(0), &[0.164402, 1.136294, 0.0], 1e-5, "loss");
         assert_close(&added(GRADIENT), &[0.81093, -1.0, 0.0], 1e-5, "gradient");
     }
+}
+
+#[test]
+fn the_anchor_lets_go_of_a_failure_as_far_as_it_has_fallen() {
+    // The row of the test above: only the token that has fallen to a quarter is held less.
+    let stale = Row::on_policy(&[0.6, 0.2, 0.33], &[0.6, 0.2, 0.3]);
+    let row = Row { sampled: &[0.4, 0.8, 0.3], standing: -1.0, ..stale };
+    let [with, without] = [1.0, 0.0]
+        .map(|anchor| row.terms(&LossSettings { anchor: Some(anchor), ..LossSettings::default() }));
+    let added = [0, 1, 2].map(|at| with[GRADIENT][at] - without[GRADIENT][at]);
+    assert_close(&added, &[0.81093, -0.25, 0.0], 1e-5, "gradient");
 }
 
 #[test]

@@ -1,0 +1,180 @@
+//! Numbers, quantities and formulas.
+
+use super::*;
+
+#[test]
+fn numbers_are_compared_by_value() {
+    auto(
+        "1000.5",
+        &["It costs $1,000.50.", "1.0005E+03", r"\boxed{1\,000.5}", "2001/2"],
+        &["1000"],
+    );
+    auto("3/8", &[".375", "⅜", r"\boxed{\dfrac38}", "37.5%", "3 / 8"], &["0.38", "3", "8", "8/3"]);
+    auto("2.5", &[r"\boxed{2\frac{1}{2}}", "2 1/2 cups", "2½", "2 and a half"], &["1/2", "2"]);
+    auto(
+        "-1/2",
+        &[r"\boxed{-\frac12}", r"\boxed{\frac{1}{-2}}", r"\boxed{- \frac{1}{2}}"],
+        &["1/2"],
+    );
+    auto(
+        "-7",
+        &["–7", "-€7", "$-7", "x = −7", "It is negative 7.", "It is minus 7."],
+        &["7", "3-7"],
+    );
+    auto("2e-5", &[r"\boxed{2 \times 10^{-5}}", "0.00002", "2 × 10⁻⁵"], &["2", "-5", "2e5"]);
+    auto("2500000", &["2.5 million", "$2,500,000", "2 500 000"], &["2.5", "2.5 billion"]);
+    auto("1/3", &[r"\boxed{\frac{1}{3} \approx 0.33}", "2/6"], &["0.333333333333", "1/0"]);
+    auto("１５", &["It is 15", "共有15个"], &["5"]);
+    auto("1969", &["It was on July 20, 1969."], &["1968, 1969"]);
+    auto("0", &["-0.0", "0/5"], &["0/0"]);
+    let long = "123456789012345678901234567890123456789012345";
+    auto(long, &[&format!("{long}0/10")], &[&long.replace("45", "46")]);
+}
+
+#[test]
+fn percentages_and_units_must_not_conflict() {
+    auto("53%", &["53", "0.53", "53 percent", r"\boxed{53\%}"], &["0.53%", "5300"]);
+    auto("0.5", &["50%"], &["0.5%", "50"]);
+    auto("5 cm", &["5", "5cm", "5 centimetres", r"\boxed{5\text{ cm}}"], &["5 m", "5 cm²"]);
+    auto("5 square feet", &["5 ft^2", r"\boxed{5 \text{ ft}^2}", "5 sq ft"], &["5 feet"]);
+    auto("$5", &["5 dollars", r"\boxed{\$5.00}"], &["€5", "5 cents"]);
+    auto(r"60^\circ", &["60", "60°", "60 degrees"], &["60 radians"]);
+    auto("60", &["60 km/h", "60 mph", r"\boxed{60\,\mathrm{m/s^2}}", "$60 a day", "60°C"], &[]);
+    auto("4 July", &["4 july"], &["4", "4 March"]);
+}
+
+#[test]
+fn a_piece_of_an_expression_earns_nothing() {
+    for piece in [
+        "5x",
+        "x5",
+        "5 + x",
+        "x - 5",
+        "x+5",
+        "2^5",
+        "5^2",
+        "5²",
+        "√5",
+        "sqrt(5)",
+        r"\sqrt{5}",
+        "5π",
+        r"5\sqrt{2}",
+        r"5 \pi",
+        "5/x",
+        r"\frac{x}{5}",
+        r"\frac{5}{\sqrt{2}}",
+        "4:5",
+        "5:30",
+        "2e-5",
+        "H5O",
+        "5i",
+        "5ab",
+        "x > 5",
+        r"x \le 5",
+        r"\log 5",
+        "f(5)",
+        "5(x+1)",
+        "(5, 6)",
+        "(4, 5)",
+        r"[5, \infty)",
+        r"(-\infty, 5]",
+        r"\pm 5",
+        "1.2.5",
+        "3/4/5",
+        "2 * 5",
+        "3 times 5",
+        "4-5",
+        "5 squared",
+        "5 million",
+        "x_5",
+        "5_{8}",
+        r"5.\overline{3}",
+        r"\binom{5}{2}",
+        "less than 5",
+        "the square root of 5",
+        "-5",
+        r"x \neq 5",
+    ] {
+        let replies =
+            [piece.into(), format!(r"\boxed{{{piece}}}"), format!("The answer is {piece}.")];
+        auto("5", &[], &replies.each_ref().map(String::as_str));
+    }
+    auto("5", &[r"\boxed{2 + 3 = 5}", r"\boxed{f(2) = 5}"], &[r"\boxed{5!}", r"\boxed{x + y = 5}"]);
+}
+
+#[test]
+fn a_box_within_an_expression_earns_nothing() {
+    let unpaid =
+        [r"\boxed{5}\sqrt{2}", r"\frac{\boxed{5}}{2}", r"-\boxed{5}", "The answer is $5!$"];
+    auto("5", &[r"\boxed{5}^\circ", r"2 + 3 = \boxed{5}"], &unpaid);
+}
+
+#[test]
+fn other_mathematics_is_compared_as_normalised_text() {
+    let paid = [
+        r"\boxed{\dfrac{\sqrt3}{2}}",
+        "√3/2",
+        "sqrt(3)/2",
+        r"\boxed{x=\frac{\sqrt{3}}{2}\text{ cm}}",
+    ];
+    auto(r"\frac{\sqrt{3}}{2}", &paid, &[r"\boxed{\sqrt{\frac{3}{2}}}", "3/2", "2"]);
+    auto("x^2+2x", &[r"\boxed{x^{2} + 2 \cdot x}", "x² + 2x"], &[r"\boxed{x^{2+2x}}", "x^2"]);
+    auto(r"\left(\frac12, 100\right]", &["(0.5,100]"], &["(0.5, 100)", "(100, 0.5]"]);
+    auto("1, 2", &[r"\boxed{1} and \boxed{2}", "1 and 2"], &["12", "2", "1, 2, 3"]);
+    auto(
+        r"\frac{2\pi}{3}",
+        &[r"So we get $\frac{2}{3}\pi$."],
+        &[r"\frac{2}{3\pi}", r"not $2\pi/3$"],
+    );
+    auto("2√3", &["Then x = √12 = 2√3 cm."], &["We get 1 + 2√3", "√2 or 2√3", "√2, 2√3"]);
+    auto(r"\{1, 2\}", &[r"\boxed{\{2,1\}}"], &[r"\{1, 1\}", r"\{1, 2, 3\}"]);
+    auto(r"[3, \infty)", &[r"$x \in [3,+\infty)$"], &[r"(3, \infty)"]);
+    auto("y = 2x", &["2x", "y=2x"], &["z = 2x"]);
+    auto(r"\frac{1}{2x}", &["1/(2x)"], &[r"\frac{1}{2}x"]);
+    auto(r"2\pi", &["2π", "2 pi", r"The answer is $2\pi \approx 6.28$."], &["2"]);
+    auto(r"\begin{pmatrix} 1 \\ 2 \end{pmatrix}", &[r"\begin{bmatrix}1\\2\end{bmatrix}"], &["12"]);
+}
+
+#[test]
+fn numbers_have_rarer_spellings() {
+    auto(
+        "1/6",
+        &[r"\boxed{1 \over 6}", r"So ${1 \over 6}$.", r"0.1\overline{6}"],
+        &[r"0.\overline{16}"],
+    );
+    auto(r"\frac{x+1}{2}", &[r"\boxed{{x+1 \over 2}}"], &[r"\boxed{x+{1 \over 2}}"]);
+    auto(
+        "3",
+        &["The answer is three.", "There are three cats."],
+        &["three hundred", "three or four", "three four", "twenty-three"],
+    );
+    auto("21", &[r"\boxed{\text{twenty-one}}"], &["twenty"]);
+    auto("1", &["One."], &["One moment.", "No one", "The answer is one of them."]);
+}
+
+#[test]
+fn a_formula_may_be_named() {
+    auto("x^2+1", &[r"\boxed{f(x) = x^2 + 1}"], &[r"\boxed{y(y+1) = x^2 + 1}"]);
+    auto("(3, 4)", &[r"\boxed{(x, y) = (3, 4)}"], &[r"\boxed{(x, y) = (4, 3)}"]);
+    auto("2n", &[r"\boxed{a_n = 2n}"], &[]);
+    auto(
+        "-2, 5",
+        &[r"\boxed{x = -2, x = 5}", r"\boxed{x=-2 \text{ or } x=5}"],
+        &[r"\boxed{x = -2, y = 5}"],
+    );
+}
+
+#[test]
+fn the_simple_rules_read_whole_numbers() {
+    for rule in [Reward::LastNumber, Reward::OnlyNumber] {
+        let paid = ["7", "3 + 4 = 7.", "3+4=7", "It is 7, yes: 7.0", "**7**", "7!", "- 7", "7eggs"];
+        let unpaid = [
+            "7 8 9", "17", "7.5", "-7", "−7", "–7", "-$7", "-€7", "3/7", ".7", "2e-7", "4:7",
+            "H7O", "3^7", "3 + 4", "", "seven",
+        ];
+        assert_rewards(rule, false, "7", &paid, &unpaid);
+    }
+    assert_rewards(Reward::OnlyNumber, false, "7", &[], &["5 6 7", "6,7", "2 + 5, so 7"]);
+    assert_rewards(Reward::LastNumber, false, "7", &["2 + 5, so 7", "5-7"], &["7 or 8"]);
+    assert_rewards(Reward::Exact, false, "Paris", &[" paris.\n"], &["It is Paris"]);
+}
