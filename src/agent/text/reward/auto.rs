@@ -1,8 +1,10 @@
 //! The rule `auto`: which passage of a reply is its answer, and whether the reply stands by it.
 
 use super::expected::Expected;
-use super::marks::{Mark, Style, bold, marks, sentence_end};
+use super::marks::{Mark, Style, bold, is_hypothetical, marks, sentence_end};
+use super::mentions::mentions;
 use super::plain::plain;
+use super::quantity::Quantity;
 use super::reading::{Miss, Reading, Scope};
 use super::tokens::{spelling, tokens};
 use super::words::{self, ALTERNATIVES, APPROXIMATELY};
@@ -22,6 +24,8 @@ impl Reply<'_> {
     pub(super) fn answer(&self) -> Reading {
         let mut marks = marks(self.text);
         marks.retain(|mark| mark.is_complete || !self.is_cut_short);
+        let first = marks.first().map(|mark| mark.span.start);
+        marks.retain(|mark| Some(mark.span.start) == first || !is_hypothetical(mark, self.text));
         match marks.iter().rposition(|mark| self.is_firm(mark)) {
             Some(last) if marks[last].style.is_enclosing() || !self.is_expression() => {
                 self.marked(&marks[..=last])
@@ -60,7 +64,45 @@ impl Reply<'_> {
     /// Whether the mark commits to an answer, unlike "the answer is not 5".
     fn is_firm(&self, mark: &Mark) -> bool {
         mark.style.is_enclosing()
-            || !matches!(self.read_body(mark), Err(Miss::Nothing | Miss::Denied))
+            || !self.heads_working(mark)
+                && !matches!(self.read_body(mark), Err(Miss::Nothing | Miss::Denied))
+    }
+
+    /// Whether "Answer:" is followed by a solution's first step, whose number is not its result.
+    fn heads_working(&self, mark: &Mark) -> bool {
+        if mark.style != Style::Heading || !matches!(self.expected, Expected::Quantity(_)) {
+            return false;
+        }
+        let body = &self.text[mark.body.clone()];
+        let after = self.after(mark);
+        let statement = plain(body.split('(').next().unwrap_or_default());
+        let has_several = mentions(&tokens(&statement), true).len() > 1;
+        let is_numbered = body == "1" && after.starts_with(". ") && after.contains("\n2.");
+        let goes_on = self.is_cut_short || after.contains(|it: char| it.is_ascii_digit());
+        is_numbered || has_several && goes_on
+    }
+
+    fn after(&self, mark: &Mark) -> &str {
+        &self.text[mark.span.end..self.text.floor_char_boundary(mark.span.end + CONTEXT_BYTES)]
+    }
+
+    /// Whether a number is right with the percent sign, scale or unit that follows its mark, where
+    /// that decides it. A box may hold just what was asked for, as in `\boxed{5} million`.
+    fn is_right_with_suffix(&self, mark: &Mark) -> Option<bool> {
+        let (Expected::Quantity(expected), Style::Boxed | Style::Bold) =
+            (self.expected, mark.style)
+        else {
+            return None;
+        };
+        let body = plain(&self.text[mark.body.clone()]);
+        Quantity::whole(&tokens(&body))?;
+        let suffix = plain(self.after(mark).trim_start_matches('$'));
+        let (mut said, _) = Quantity::read(&tokens(&format!("{body}{suffix}")), 0)?;
+        said.unit.forget_nouns();
+        let is_right = said.matches(expected);
+        let has_other_unit =
+            said.is_percentage && expected.is_percentage || !said.unit.agrees_with(&expected.unit);
+        (is_right || has_other_unit || mark.style == Style::Bold).then_some(is_right)
     }
 
     /// The answer in the last of `marks`.
@@ -86,6 +128,7 @@ impl Reply<'_> {
             // "Answer: the capital is Lima."
             found = self.read(&self.text[last.body.clone()], Scope::End).unwrap_or(found);
         }
+        found.is_right = self.is_right_with_suffix(last).unwrap_or(found.is_right);
         self.check_context(last)?;
         let mut others = run[..run.len() - 1].iter().map(|mark| self.read_body(mark));
         match others.any(|other| other.is_ok_and(|it| it.is_right != found.is_right)) {
@@ -97,10 +140,9 @@ impl Reply<'_> {
     /// Refuses a mark that the words around it deny, or offer as one of several.
     fn check_context(&self, mark: &Mark) -> Result<(), Miss> {
         let start = self.text.ceil_char_boundary(mark.span.start.saturating_sub(CONTEXT_BYTES));
-        let end = self.text.floor_char_boundary(mark.span.end + CONTEXT_BYTES);
         let before = &self.text[start..mark.span.start];
-        let after = &self.text[mark.span.end..end];
-        if mark.style == Style::Boxed && is_within_expression(before, after) {
+        let after = self.after(mark);
+        if matches!(mark.style, Style::Boxed | Style::Bold) && is_within_expression(before, after) {
             return Err(Miss::Piece);
         }
         let before = plain(before);
@@ -147,6 +189,8 @@ impl Reply<'_> {
             match self.read(&self.text[mark.body.clone()], Scope::End) {
                 // A later sentence may still give one.
                 Err(Miss::Nothing | Miss::Denied) => {}
+                // As in "the answer is 3 + 9, which equals 12".
+                Err(Miss::Piece) if self.after(mark).starts_with(", which") => {}
                 reading => return self.check_context(mark).and(reading),
             }
         }
@@ -173,14 +217,21 @@ pub(super) fn is_joint(gap: &str) -> bool {
     words::offers_another(&gap) || gap.iter().all(|it| it.is(", ; . ? \n - * / and"))
 }
 
-/// Whether a box that stands between these texts is part of a larger expression.
+/// Whether a mark that stands between these texts is part of a larger expression.
 fn is_within_expression(before: &str, after: &str) -> bool {
     let openings = ["frac{", "}{", "sqrt{", "^{", "^", "/", "+", "+ ", "-"];
+    let ends_in_operator = match &tokens(&plain(before))[..] {
+        [.., function] if function.is(r"\log \ln \sin \cos \tan") => true,
+        [.., operand, sign] => sign.is("* - /") && operand.is_numeral(),
+        _ => false,
+    };
+    let is_glued = after.starts_with(|it: char| it.is_ascii_alphabetic() || it == '.');
     let after = plain(after);
     let goes_on = match &tokens(&after)[..] {
         [symbol, ..] if symbol.is("√ π") => true,
-        [sign, next, ..] => sign.is("^ / +") && next.is_numeral(),
+        [next, ..] if is_glued && (next.is_numeral() || next.is("a b c n t x y z")) => true,
+        [sign, next, ..] => sign.is("^ / + * -") && next.is_numeral(),
         _ => false,
     };
-    goes_on || openings.iter().any(|end| before.ends_with(end))
+    goes_on || ends_in_operator || openings.iter().any(|end| before.ends_with(end))
 }

@@ -25,6 +25,10 @@ pub(super) struct Expression {
     unit: Unit,
     /// It starts with a word, as "Apollo 11" does.
     is_prose: bool,
+    /// The letters of its variables and symbols, in their own case.
+    symbols: String,
+    /// It has both `R` and `r`, or a prefix as in `mW`.
+    has_telling_case: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -48,7 +52,13 @@ impl Expression {
         } else {
             push_entries(&mut atoms, tokens);
         }
-        Self { name, atoms, unit, is_prose }
+        let variables = || (0..tokens.len()).filter(|&at| words::is_variable(tokens, at));
+        let symbols: String = variables().map(|at| tokens[at].text).collect();
+        let has_prefix =
+            variables().any(|at| matches!(tokens[at].text.as_bytes(), [b'a'..=b'z', b'A'..=b'Z']));
+        let has_both =
+            ('a'..='z').any(|it| symbols.contains(it) && symbols.contains(it.to_ascii_uppercase()));
+        Self { name, atoms, unit, is_prose, symbols, has_telling_case: has_prefix || has_both }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -83,7 +93,11 @@ impl Expression {
                 && ours.iter().all(|member| its.contains(member))
                 && its.iter().all(|member| ours.contains(member))
         });
-        (self.atoms == other.atoms || is_same_set)
+        let case_counts = self.is_formula() && (self.has_telling_case || other.has_telling_case);
+        let has_other_case = case_counts
+            && self.symbols != other.symbols
+            && self.symbols.eq_ignore_ascii_case(&other.symbols);
+        (self.atoms == other.atoms && !has_other_case || is_same_set)
             && names.is_none_or(|(ours, its)| ours == its)
             && self.unit.agrees_with(&other.unit)
     }

@@ -47,8 +47,24 @@ const NOUNS: [&str; 3] = ["answer", "option", "choice"];
 const QUALIFIERS: [&str; 7] = ["the", "my", "our", "final", "correct", "right", "best"];
 const VERBS: [&str; 7] = ["is", "are", "was", "would be", "should be", "must be", "will be"];
 /// After "the answer is", they are remarks on an answer.
-const REMARKS: [&str; 8] =
-    ["correct", "right", "helpful", "reasonable", "consistent", "valid", "clear", "verified"];
+const REMARKS: [&str; 13] = [
+    "correct",
+    "right",
+    "helpful",
+    "reasonable",
+    "consistent",
+    "valid",
+    "clear",
+    "verified",
+    "obtained",
+    "found by",
+    "calculated by",
+    "based",
+    "rounded to",
+];
+/// Before "answer", they speak of one that the text does not give.
+const DISOWNING: [&str; 7] =
+    ["wrong ", "incorrect ", "first ", "earlier ", "previous ", "initial ", "original "];
 /// They end an answer and start its explanation.
 const EXPLANATIONS: [&str; 9] =
     [" because", " since ", ", which", ", as ", ", so ", ", the ", ", not ", " (not ", " and not "];
@@ -77,6 +93,15 @@ pub(super) fn marks(text: &str) -> Vec<Mark> {
         marks.retain(|it| !is_empty_box(it));
     }
     marks
+}
+
+/// Whether `mark` ends a sentence such as "If there were 5 boxes, the answer would be 20".
+pub(super) fn is_hypothetical(mark: &Mark, text: &str) -> bool {
+    const MAX_BYTES: usize = 160;
+    let near = text.ceil_char_boundary(mark.span.start.saturating_sub(MAX_BYTES))..mark.span.start;
+    let mut words = text[near].rsplit(['.', '\n']).next().unwrap_or_default().split(' ');
+    text[mark.span.start..mark.body.start].contains("would be")
+        && words.any(|it| ["if", "had", "were"].iter().any(|word| it.eq_ignore_ascii_case(word)))
 }
 
 /// The last bold text, unless it is a title or the working goes on after it.
@@ -193,7 +218,7 @@ fn strip_word<'a>(text: &'a str, words: &[&str]) -> Option<&'a str> {
 fn phrase(lower: &str, from: usize, at: usize) -> Option<Mark> {
     let after_noun = strip_word(&lower[at..], &NOUNS)?;
     let mut before = &lower[from..at];
-    if before.ends_with(char::is_alphanumeric) {
+    if before.ends_with(char::is_alphanumeric) || DISOWNING.iter().any(|it| before.ends_with(it)) {
         return None;
     }
     while let Some(shorter) = QUALIFIERS.iter().find_map(|word| {
@@ -299,12 +324,18 @@ fn is_answer(mark: &Mark, text: &str) -> bool {
         Style::Phrase | Style::Heading => {
             !body.is_empty() && (strip_word(body, &REMARKS).is_none() || body.contains("angle"))
         }
-        // Markdown starts a title the same way: "#### Step 2", or "#### 2. Add them".
-        Style::Hashes => {
-            let title = body.trim_start_matches(|it: char| it.is_ascii_digit());
-            let title = title.strip_prefix(". ").unwrap_or(body).trim_start_matches('*');
-            let is_title = title.chars().take_while(|it| it.is_alphabetic()).count() > 1;
-            !is_title || text[mark.span.end..].trim_start().is_empty()
-        }
+        Style::Hashes => !is_title(body) || text[mark.span.end..].trim_start().is_empty(),
     }
+}
+
+/// Markdown starts a title as GSM8K does an answer: "#### Step 2", "#### 2) Add" or "#### 2.1 Sum".
+fn is_title(line: &str) -> bool {
+    let line = line.trim_start_matches('*');
+    let (first, rest) = line.split_once(' ').unwrap_or((line, ""));
+    let number = first.trim_end_matches(['.', ')', ':']);
+    let is_numbered = number.starts_with(|it: char| it.is_ascii_digit())
+        && number.chars().all(|it| it.is_ascii_digit() || it == '.')
+        && (number.len() < first.len() && rest.contains(char::is_alphabetic)
+            || number.contains('.') && rest.starts_with(char::is_uppercase));
+    is_numbered || line.chars().take_while(|it| it.is_alphabetic()).count() > 1
 }

@@ -25,7 +25,7 @@ pub(super) struct Mention {
 
 /// With `is_prose`, a dash that starts the text can be a bullet.
 pub(super) fn mentions(tokens: &[Token<'_>], is_prose: bool) -> Vec<Mention> {
-    let mut mentions = Vec::new();
+    let mut mentions: Vec<Mention> = Vec::new();
     let mut at = 0;
     while at < tokens.len() {
         let is_operator = tokens[at].is("- + minus") && !is_sign(tokens, at, is_prose);
@@ -34,10 +34,29 @@ pub(super) fn mentions(tokens: &[Token<'_>], is_prose: bool) -> Vec<Mention> {
             continue;
         };
         let bond = left_bond(tokens, at).max(right_bond(tokens, end));
-        mentions.push(Mention { quantity, span: at..end, bond });
+        let mut mention = Mention { quantity, span: at..end, bond };
+        if let Some(last) = mentions.last_mut().filter(|it| is_one_value(tokens, it, &mention)) {
+            last.bond = last.bond.max(Bond::Operand);
+            mention.bond = bond.max(Bond::Operand);
+        }
+        mentions.push(mention);
         at = end;
     }
     mentions
+}
+
+/// Whether two neighbours give one value in words: "5 feet 3 inches", "1 in 6", "2 more than 10".
+fn is_one_value(tokens: &[Token<'_>], first: &Mention, second: &Mention) -> bool {
+    let ends_with = |list| tokens[first.span.end - 1].is(list);
+    // "5 out of 8 pupils" counts pupils.
+    let is_bare = second.span.len() == 1;
+    match &tokens[first.span.end..second.span.start] {
+        [] => first.quantity.unit.is_known() && second.quantity.unit.is_known(),
+        [word] if word.is("of") => ends_with("out") && is_bare,
+        [word] if word.is("in") => ends_with("1") && is_bare,
+        [word] if word.is("than") => ends_with("more less fewer") && is_bare,
+        _ => false,
+    }
 }
 
 /// Whether the plus or minus at `at` belongs to what follows it.

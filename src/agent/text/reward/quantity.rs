@@ -4,8 +4,13 @@ use super::number::Number;
 use super::tokens::{Token, is_at};
 use super::units::{self, Unit};
 
-const SCALES: [(&str, i32); 5] =
-    [("hundred", 2), ("thousand", 3), ("million", 6), ("billion", 9), ("trillion", 12)];
+const SCALES: [(&str, i32); 5] = [
+    ("hundred", 2),
+    ("thousand", 3),
+    ("million millions", 6),
+    ("billion billions", 9),
+    ("trillion trillions", 12),
+];
 
 #[derive(Clone, Debug)]
 pub(super) struct Quantity {
@@ -44,7 +49,13 @@ impl Quantity {
     }
 
     pub(super) fn matches(&self, other: &Self) -> bool {
-        self.has_value_of(other) && self.unit.agrees_with(&other.unit)
+        let is_share_of_measure = |share: &Self, measure: &Self| {
+            share.is_percentage && !measure.is_percentage && measure.unit.is_known()
+        };
+        self.has_value_of(other)
+            && self.unit.agrees_with(&other.unit)
+            && !is_share_of_measure(self, other)
+            && !is_share_of_measure(other, self)
     }
 
     pub(super) fn has_value_of(&self, other: &Self) -> bool {

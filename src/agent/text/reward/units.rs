@@ -117,6 +117,15 @@ impl Unit {
         self.measures == other.measures && self.nouns == other.nouns
     }
 
+    pub(super) fn forget_nouns(&mut self) {
+        self.nouns.clear();
+    }
+
+    /// Whether it is money or a known unit.
+    pub(super) fn is_known(&self) -> bool {
+        self.currency.is_some() || !self.measures.is_empty()
+    }
+
     pub(super) fn has_nouns(&self) -> bool {
         !self.nouns.is_empty()
     }

@@ -22,7 +22,8 @@ const FILLERS: &str =
 pub(super) const MONTHS: &str = "january february march april may june july august september \
     october november december";
 /// Between two numbers they make one expression.
-pub(super) const OPERATOR_WORDS: &str = "plus minus times over mod modulo divided multiplied";
+pub(super) const OPERATOR_WORDS: &str =
+    "plus minus times over mod modulo remainder divided multiplied";
 const FUNCTIONS: &str = "sqrt pi sin cos tan cot sec csc log ln exp squared cubed factorial \
     halves thirds quarters fourths fifths sixths sevenths eighths ninths tenths";
 const UP_TO_NINETEEN: &str = "zero one two three four five six seven eight nine ten eleven twelve \

@@ -215,3 +215,39 @@ fn a_reply_that_was_cut_short_needs_a_complete_mark() {
     assert_rewards(Reward::Auto, true, "3", &paid, &unpaid);
     assert_rewards(Reward::OnlyNumber, true, "7", &["3 + 4 = 7\n\nSo the", "3 + 4 = 7\n7 +"], &[]);
 }
+
+#[test]
+fn working_under_a_heading_is_not_its_answer() {
+    let replies = [
+        "Answer: 6 / 2 = 3 in May.\n9 + 3 = 12 in all.",
+        "Answer: 3 in April and 9 in May, so 12 in all.",
+        "Answer: 3 boxes hold 4 pens each. So there are 12 pens.",
+        "Answer:\n1. Tom has 3 boxes.\n2. So 3*4 = 12 pens.",
+        "#### 1) Find the total\n3*4 = 12",
+        "#### 3: A total\n3*4 = 12",
+        "#### 3. $x$ first\n3*4 = 12",
+        "#### 2.1 Total\n3*4 = 12",
+        "Answer: 12 (3 times 4)\nThere are 3 boxes.",
+        "The answer is 3 + 9, which equals 12.",
+        "The answer is obtained by multiplying 4 by 3. That gives 12.",
+    ];
+    auto("12", &replies, &[]);
+    for step in ["1", "3", "2.1"] {
+        auto(step, &[], &replies);
+    }
+    let cut = ["Answer: 6 / 2 = 3 in May.\nThen she", "#### 3) Add them\n3*4 = 12\nAnd"];
+    assert_rewards(Reward::Auto, true, "3", &["Answer: 3\nThen she"], &cut);
+}
+
+#[test]
+fn an_aside_does_not_overrule_a_mark() {
+    let replies = [
+        r"\boxed{12}. A common wrong answer is 7.",
+        r"\boxed{12}. My first answer was 7.",
+        r"\boxed{12}. If Tom had 5 boxes, the answer would be 7.",
+        r"\boxed{12}. The answer is 7 more than 5.",
+        "If each box has 4, the answer would be 12.",
+    ];
+    auto("12", &replies, &[]);
+    auto("7", &[], &replies);
+}

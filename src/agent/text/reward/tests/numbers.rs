@@ -178,3 +178,42 @@ fn the_simple_rules_read_whole_numbers() {
     assert_rewards(Reward::LastNumber, false, "7", &["2 + 5, so 7", "5-7"], &["7 or 8"]);
     assert_rewards(Reward::Exact, false, "Paris", &[" paris.\n"], &["It is Paris"]);
 }
+
+#[test]
+fn what_follows_a_mark_belongs_to_its_number() {
+    auto("0.25", &[r"$\boxed{25}\%$", "**25**%"], &[r"\boxed{25}"]);
+    auto("53%", &[r"\boxed{53}\%", r"\boxed{0.53}"], &[r"\boxed{0.53}\%"]);
+    auto("5000000", &[r"$\boxed{5}$ million", "**5** million"], &[]);
+    auto("5 cm", &[r"\boxed{5} cm", r"\boxed{5} in all"], &[r"\boxed{5} m", r"\boxed{5\%}"]);
+    auto(
+        "5",
+        &[r"\boxed{5} million", r"8 - 3 = \boxed{5}", "Total - **5**"],
+        &[
+            "**5** million",
+            "**5**/8",
+            r"2\times\boxed{5}",
+            r"8 - \boxed{5}",
+            r"$\boxed{5} \cdot 2$",
+        ],
+    );
+}
+
+#[test]
+fn a_box_beside_a_function_a_variable_or_decimals_earns_nothing() {
+    auto("5", &[r"\boxed{5}. 2 are left."], &[r"\log \boxed{5}", r"\boxed{5}x", r"\boxed{5}.5"]);
+}
+
+#[test]
+fn a_piece_of_a_value_in_words_earns_nothing() {
+    let pieces = ["The answer is 5 out of 8.", "It is 5 feet 8 inches.", "It is 5 remainder 8."];
+    auto("5", &["The answer is 5 out of 8 pupils."], &pieces);
+    auto("8", &[], &pieces);
+    auto("1", &[], &["The answer is 1 in 6."]);
+}
+
+#[test]
+fn letter_case_counts_where_it_tells_symbols_apart() {
+    auto("2R+r", &[r"\boxed{2R + r}"], &[r"\boxed{2r+R}"]);
+    auto("5 MW", &[r"\boxed{5 MW}"], &[r"\boxed{5 mW}"]);
+    auto("3x + C", &[r"\boxed{3x + c}"], &[]);
+}
