@@ -23,6 +23,12 @@ pub(super) fn read(path: &Path, known: &[&str]) -> Result<Vec<JsonRecord>> {
         // Excel's hint.
         text = text.replacen(header, "", 1);
     }
+    if let Some(opening) = quote_within_a_cell(&text, char::from(delimiter)) {
+        let message = "a quote opens here, and text follows the one that closes it: put the whole \
+                       cell in quotes, and double those within it";
+        let line = 1 + text[..opening].matches('\n').count();
+        return Err(Error::invalid(message).at(place(path.display(), line)));
+    }
     text.push_str(&format!("\n{END}"));
 
     let mut builder = csv::ReaderBuilder::new();
@@ -59,6 +65,26 @@ pub(super) fn read(path: &Path, known: &[&str]) -> Result<Vec<JsonRecord>> {
         }
     }
     Err(Error::invalid("a quote opens here and is never closed").at(place(path.display(), line)))
+}
+
+/// Where the first cell such as `"Hello" she said` starts. The parser would drop its quotes, and
+/// join all rows up to the second.
+fn quote_within_a_cell(text: &str, delimiter: char) -> Option<usize> {
+    let ends = [delimiter, '\n', '\r'];
+    let mut rest = text;
+    loop {
+        let start = text.len() - rest.len();
+        if rest.starts_with('"') {
+            // A doubled quote closes, and opens again.
+            while let Some(quoted) = rest.strip_prefix('"') {
+                rest = quoted.split_once('"')?.1;
+            }
+            if !rest.split(ends).next()?.trim().is_empty() {
+                return Some(start);
+            }
+        }
+        rest = rest.split_once(ends)?.1;
+    }
 }
 
 fn is_total(record: &JsonRecord, names: &[String]) -> bool {

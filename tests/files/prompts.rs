@@ -166,6 +166,8 @@ fn a_bad_row_is_named_by_its_line() {
     for (text, parts) in [
         ("prompt,answer\n1,1\n2, and 3,5\n", ["line 3", "needs quotes"]),
         ("answer,prompt\n1,1\n\n2,\"open\n3,3\n", ["line 4", "never closed"]),
+        ("prompt,answer\n\"\"\"a\"\"\",1\n\"Hi\" is a word?,1\n", ["line 3", "text follows"]),
+        ("prompt\tanswer\n\"open\t1\nb\t2\nhe is 6\" tall\t3\n", ["line 2", "text follows"]),
         ("prompt,answer\n1,\n", ["line 2", "`answer` is null or empty"]),
         ("prompt;answer\n3/2;1,5\n", ["line 2", "decimal"]),
         ("prompt,Prompt,answer\n", ["line 1", "two columns"]),
