@@ -35,9 +35,10 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let Arguments { model, sampling, file, samples, per_prompt } = arguments;
-    let mut defaults = vec![format!("held_out.samples={}", samples.unwrap_or(1))];
+    let mut defaults = vec!["held_out.samples=1".to_owned()];
     defaults.extend(samples.is_none().then(|| "sampling.temperature=0".to_owned()));
     let mut settings = sampling.over(model.settings(&defaults)?);
+    settings.held_out.samples = samples.unwrap_or(settings.held_out.samples);
     settings.data.held_out = file;
 
     let status = std::cell::RefCell::new(Status::new());
