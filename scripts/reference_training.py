@@ -176,8 +176,8 @@ class Loss:
                 self.targets = [self.values(it) + raw[at] for at, it in enumerate(self.episodes)]
                 every = torch.cat(raw)
                 self.advantages = [(it - every.mean()) / every.std() for it in raw]
-                paid = [it["reward"] for it in self.episodes for _ in range(sum(it["mask"]))]
-                self.is_worse = [it["reward"] < sum(paid) / len(paid) for it in self.episodes]
+                paid = [it["reward"] for it in self.episodes]
+                self.is_worse = [it < sum(paid) / len(paid) for it in paid]
                 return
         self.advantages = []
         for group in self.groups:

@@ -119,12 +119,16 @@ impl Objective {
             if episode(at).is_sampled(token) { credited[at].weight } else { 0.0 }
         };
         let is_last = |at: usize, token| f32::from(token + 1 == episode(at).sampled_end());
+        // Under GAE every episode is credited, with its reward.
+        let paid = Vec::from_iter(credited.iter().map(|it| it.advantage));
+        let standings = credit::advantages(Advantage::Centered, &paid);
         type Writer<'w> = &'w dyn Fn(&mut [f32]) -> Result<()>;
-        let writers: [Writer<'_>; 4] = [
+        let writers: [Writer<'_>; 5] = [
             &|out| rows.write_column_with(out, weight),
             &|out| rows.write_column(out, |at| Values::Constant(credited[at].advantage)),
             &|out| rows.write_column(out, |at| Values::PerToken(&episode(at).log_probabilities)),
             &|out| rows.write_column_with(out, is_last),
+            &|out| rows.write_column(out, |at| Values::Constant(standings[at])),
         ];
         for write in &writers[..loss_columns(&method)] {
             write(&mut values[..rows.elements()])?;
@@ -185,7 +189,7 @@ fn rewards(episodes: &[Trajectory]) -> Vec<f32> {
 }
 
 fn loss_columns(method: &Method) -> usize {
-    3 + usize::from(method.has_value_head())
+    if method.has_value_head() { 5 } else { 3 }
 }
 
 /// Room for the worst case, in which each episode takes a row.

@@ -17,11 +17,13 @@ use crate::shard::TP;
 use crate::spmd::{Layout, Program, ShardMap};
 
 /// The loss's columns follow the tokens'. Under GAE the second holds rewards, and a fourth marks
-/// each episode's last sampled token.
+/// each episode's last sampled token. A fifth has its reward less the step's mean, because an
+/// estimate's sign is mostly the value head's noise.
 const WEIGHT: usize = TOKEN_COLUMNS;
 const CREDIT: usize = WEIGHT + 1;
 const SAMPLED: usize = WEIGHT + 2;
 const IS_LAST: usize = WEIGHT + 3;
+const STANDING: usize = WEIGHT + 4;
 
 pub(super) fn columns(method: &Method, dims: &[usize]) -> Vec<Layout> {
     let kinds = [(DType::U32, TOKEN_COLUMNS), (DType::F32, loss_columns(method))];
@@ -72,13 +74,10 @@ pub(in crate::agent) fn program(
             });
             [found.log_probability].into_iter().chain(estimates.into_iter().flatten()).collect()
         });
-        step.batch.extend(found.iter().take(2));
         if let [_, _, advantages] = found[..] {
-            // An estimate's sign is mostly the value head's noise, so the reward gives the standing.
-            let standing = whiten(map, step.batch[CREDIT], mask(&step.batch));
-            step.batch.push(standing);
             step.batch[CREDIT] = whiten(map, advantages, mask(&step.batch));
         }
+        step.batch.extend(found.into_iter().take(2));
         places.start
     });
 
@@ -91,7 +90,7 @@ pub(in crate::agent) fn program(
             reference: reference.map(|at| columns[at]),
             entropy,
             advantage: columns[CREDIT],
-            standing: values.and(old).map_or(columns[CREDIT], |at| columns[at + 2]),
+            standing: columns[if method.has_value_head() { STANDING } else { CREDIT }],
             value_error: values.zip(old).map(|(values, at)| values - columns[at + 1]),
             mask: mask(columns),
             segments: columns[2],
