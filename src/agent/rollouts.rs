@@ -351,15 +351,15 @@ impl<'a> Rollouts<'a> {
         };
         let faults =
             || group.episodes.iter().filter_map(|it| Some(it.notes.failure.as_ref()?.reason));
-        // What a death leaves of a group is its quickest episodes, which are no fair sample.
+        // What a process's end leaves of a group is its quickest episodes, which are no fair sample.
         if group.is_abandoned || group.episodes.len() < least {
             Some((Reason::Lost, Blame::Shared))
-        } else if group.episodes.len() - faults().count() >= least {
-            None
         } else if faults().any(|fault| matches!(fault, Fault::Crashed | Fault::Garbled)) {
             Some((Reason::Unscored, Blame::Shared))
-        } else {
+        } else if group.episodes.len() - faults().count() < least {
             Some((Reason::Unscored, Blame::Own))
+        } else {
+            None
         }
     }
 

@@ -16,6 +16,14 @@ if mode == "mute":
 print("a library's banner", flush=True)
 print(json.dumps({"ready": 2 if mode == "future" else 1}), flush=True)
 
+
+def is_first_time(mark):
+    if os.path.exists(mark):
+        return False
+    open(mark, "w").close()
+    return True
+
+
 episodes = {}
 for line in sys.stdin:
     requests.write(line)
@@ -32,16 +40,17 @@ for line in sys.stdin:
         episode["turns"] += 1
         fault = mode or (episode.get("fault") if episode["member"] == 0 else None)
         is_groups_last = episode["member"] == 3 and episode["turns"] == 2
+        if fault == "held" and is_first_time("held"):
+            while not os.path.exists("released"):
+                time.sleep(0.01)
         if fault == "crash":
             os._exit(9)
-        elif fault == "fatal" and not os.path.exists("killed"):
-            open("killed", "w").close()
+        elif fault == "fatal" and is_first_time("killed"):
             os.kill(os.getppid(), 9)
-        elif fault == "late_fatal" and is_groups_last and not os.path.exists("killed"):
-            open("killed", "w").close()
+        elif fault in ("late_fatal", "late_crash") and is_groups_last and is_first_time("killed"):
             # The actor gets time to send the rest of the group.
             time.sleep(0.5)
-            os.kill(os.getppid(), 9)
+            os.kill(os.getppid() if fault == "late_fatal" else os.getpid(), 9)
         elif fault == "hang":
             time.sleep(600)
         elif fault == "rubbish":

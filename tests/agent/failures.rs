@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Stdio;
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -108,7 +109,7 @@ fn every_prompt_is_trained_on_through_slow_tools_a_death_and_a_pause() {
     run.wait_for_steps(3);
     let job = [run.actors(), vec![run.learner.0.id()]].concat();
     job.iter().rev().for_each(|&process| signal("STOP", process));
-    std::thread::sleep(std::time::Duration::from_secs(4));
+    std::thread::sleep(Duration::from_secs(4));
     job.iter().rev().for_each(|&process| signal("CONT", process));
     assert_eq!(run.exit_code(), Some(0), "{}", run.said());
     assert!(!run.said().contains("it sent nothing"), "{}", run.said());
@@ -148,14 +149,30 @@ fn what_an_actors_death_leaves_unplayed_gets_a_second_turn() {
 }
 
 #[test]
-fn the_quick_part_of_a_group_is_not_trained_on_when_its_actor_dies() {
-    let project = Project::with_environment("'late_fatal'");
-    let summary = project.train("data.held_out=").unwrap();
-    assert!(number(&summary["replayed"]["lost"]) >= 1.0, "{summary}");
-    assert_eq!(
-        (&summary["trained_groups"], &summary["records"]["trained"]),
-        (&json!(8), &json!(32))
-    );
+fn the_quick_part_of_a_group_is_not_trained_on_when_a_process_dies() {
+    for (fault, reason) in [("'late_fatal'", "lost"), ("'late_crash'", "unscored")] {
+        let summary = Project::with_environment(fault).train("data.held_out=").unwrap();
+        assert!(number(&summary["replayed"][reason]) >= 1.0, "{summary}");
+        assert_eq!(summary["trained_groups"], 8);
+        assert_eq!(summary["records"]["trained"], 32);
+    }
+}
+
+#[test]
+fn a_pause_does_not_count_against_the_environments_time() {
+    let project = Project::with_environment("'held'");
+    let mut command = project.command("data.held_out= environment.timeout_seconds=4");
+    let mut run = support::Running(command.stdout(Stdio::null()).spawn().unwrap());
+    wait_for("a turn", || project.path("held").exists().then_some(()));
+    let job = [vec![run.0.id()], run.children()].concat();
+    job.iter().for_each(|&process| signal("STOP", process));
+    std::thread::sleep(Duration::from_millis(4200));
+    job.iter().rev().for_each(|&process| signal("CONT", process));
+    // The actor looks at its deadlines before the reply comes.
+    std::thread::sleep(Duration::from_millis(200));
+    project.write("released", "");
+    assert!(wait_for("its end", || run.0.try_wait().unwrap()).success());
+    assert_eq!(project.steps().pop().unwrap()["replayed"], json!({}));
 }
 
 #[test]

@@ -17,6 +17,9 @@ use crate::files::Message;
 /// How often an environment that owes a reply is asked, when there is nothing else to do.
 const POLL: Duration = Duration::from_micros(500);
 
+/// Of a longer gap between two looks at the environment, only this counts: the job may have been paused.
+const LONGEST_GAP: Duration = Duration::from_secs(1);
+
 struct Episode {
     /// The player's number for it.
     place: usize,
@@ -25,8 +28,8 @@ struct Episode {
     turns: usize,
     /// Its length and its last token, once the model has had a turn.
     end: Option<(usize, u32)>,
-    /// Set while the environment owes a reply.
-    deadline: Option<Instant>,
+    /// Set while the environment owes a reply, in the time of [`Chat::clock`].
+    deadline: Option<Duration>,
 }
 
 pub(super) struct Chat {
@@ -38,7 +41,10 @@ pub(super) struct Chat {
     episodes: BTreeMap<u64, Episode>,
     numbers: BTreeMap<usize, u64>,
     next: u64,
-    deadlines: BTreeSet<(Instant, u64)>,
+    deadlines: BTreeSet<(Duration, u64)>,
+    /// The time that has counted so far, and when it was last added to.
+    watched: Duration,
+    looked: Instant,
     /// Failures that are ours, and wait to be handled as the environment's are.
     failed: VecDeque<(u64, environment::Reply)>,
 }
@@ -60,12 +66,20 @@ impl Chat {
             numbers,
             next,
             deadlines,
+            watched: Duration::ZERO,
+            looked: Instant::now(),
             failed,
         }
     }
 
+    fn clock(&mut self) -> Duration {
+        let now = Instant::now();
+        self.watched += (now - std::mem::replace(&mut self.looked, now)).min(LONGEST_GAP);
+        self.watched
+    }
+
     fn await_reply(&mut self, number: u64) -> &mut Episode {
-        let deadline = Instant::now() + Duration::from_secs_f64(self.settings.timeout_seconds);
+        let deadline = self.clock() + Duration::from_secs_f64(self.settings.timeout_seconds);
         self.deadlines.insert((deadline, number));
         let episode = self.episodes.get_mut(&number).expect("an open episode");
         episode.deadline = Some(deadline);
@@ -77,7 +91,8 @@ impl Chat {
         if let Some(reply) = self.environment.poll()? {
             return Ok(Some(reply));
         }
-        let late = self.deadlines.first().filter(|(deadline, _)| *deadline <= Instant::now());
+        let now = self.clock();
+        let late = self.deadlines.first().filter(|(deadline, _)| *deadline <= now);
         Ok(self.failed.pop_front().or(late.map(|&(_, number)| {
             self.environment.close(number, true);
             let cause = "there was no reply within environment.timeout_seconds";
