@@ -127,7 +127,7 @@ fn long_a_resume_keeps_its_date_and_outlives_a_damaged_log() {
     project.write("model/chat_template.jinja", template);
     std::fs::create_dir(project.path("run")).unwrap();
     project.write("run/day", "16");
-    project.train("data.held_out= stop.steps=1").unwrap();
+    project.train("data.held_out= stop.steps=1 loss.entropy_bonus=0.1").unwrap();
     assert!(
         project.read("run/samples.jsonl").contains("[\"17"),
         "{}",
