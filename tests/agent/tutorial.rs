@@ -10,8 +10,10 @@ use crate::support::{self, Running, assert_near, copy_folder, json_lines, signal
 use crate::torch_python;
 
 const TUTORIAL: &str = include_str!("../../docs/tutorial.md");
+/// So short a run earns no reward, and takes its gradient from the entropy.
 const SHORTER: &str = "--json --set warm_start.steps=2 --set stop.steps=0 --set data.held_out= \
-    --set batch.groups=2 --set batch.group_size=2 --set checkpoint.every_seconds=0 --set loss.kl=0.1";
+    --set batch.groups=2 --set batch.group_size=2 --set checkpoint.every_seconds=0 --set loss.kl=0.1 \
+    --set loss.entropy_bonus=0.01";
 
 /// The tutorial's command that starts with `start`, as a shell in `home` would run it.
 fn command(home: &Path, start: &str, more: &str) -> Command {
