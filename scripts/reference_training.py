@@ -64,8 +64,7 @@ MODELS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "qwen3": (
         {"model_type": "qwen3", "num_key_value_heads": 2, "tie_word_embeddings": False},
         # At the preset's anchor, PyTorch differs from itself by 6% after a change of 1e-7.
-        {"preset": "ppo", "gamma": 0.9, "lambda": 0.8, "importance": "masked"}
-        | {"anchor": 0.1},
+        {"preset": "ppo", "gamma": 0.9, "lambda": 0.8, "importance": "masked"} | {"anchor": 0.1},
     ),
     "adapter": (
         QWEN2,
@@ -203,7 +202,7 @@ class Loss:
         held = 2 * torch.nn.functional.huber_loss(start, sampled, reduction="none", delta=0.5)
         (slope,) = torch.autograd.grad(held.sum(), start)
         hold = quotient.clamp(max=1) if self.is_worse[at] else 1
-        terms += get("anchor") * hold * (held.detach() + slope * (now - old))
+        terms += self.settings["anchor"] * hold * (held.detach() + slope * (now - old))
         distance = self.scores(self.reference, episode)[0].detach() - now
         terms += get("kl", 0) * (distance.exp() - distance - 1) - get("entropy_bonus", 0) * entropy
         if self.head:
