@@ -20,6 +20,7 @@ PRESETS = ("dr_grpo", "rloo", "dapo", "gspo", "ppo")
 FULL = "lookup.median_ms=0.5 staleness.admit=all"
 ROWS = [
     *((1, f"staleness.bound=8 loss.preset={preset} {FULL}") for preset in PRESETS),
+    (1, "staleness.bound=8 loss.preset=dapo"),
     *((1, f"staleness.bound={bound} loss.anchor=0 {FULL}") for bound in (2, 32)),
     *((5, f"staleness.bound={bound} {FULL}") for bound in BOUNDS),
 ]
