@@ -3,9 +3,11 @@
 use super::expected::Expected;
 use super::marks::{Mark, Style, bold, is_hypothetical, marks, sentence_end};
 use super::mentions::mentions;
+use super::numeric::Value;
 use super::plain::plain;
 use super::quantity::Quantity;
 use super::reading::{Miss, Reading, Scope};
+use super::surroundings::is_within_expression;
 use super::tokens::{spelling, tokens};
 use super::words::{self, ALTERNATIVES, APPROXIMATELY};
 
@@ -89,7 +91,7 @@ impl Reply<'_> {
     /// Whether a number is right with the percent sign, scale or unit that follows its mark, where
     /// that decides it. A box may hold just what was asked for, as in `\boxed{5} million`.
     fn is_right_with_suffix(&self, mark: &Mark) -> Option<bool> {
-        let (Expected::Quantity(expected), Style::Boxed | Style::Bold) =
+        let (Expected::Quantity(Value { quantity: expected, .. }), Style::Boxed | Style::Bold) =
             (self.expected, mark.style)
         else {
             return None;
@@ -142,7 +144,10 @@ impl Reply<'_> {
         let start = self.text.ceil_char_boundary(mark.span.start.saturating_sub(CONTEXT_BYTES));
         let before = &self.text[start..mark.span.start];
         let after = self.after(mark);
-        if matches!(mark.style, Style::Boxed | Style::Bold) && is_within_expression(before, after) {
+        let body = &self.text[mark.body.clone()];
+        if matches!(mark.style, Style::Boxed | Style::Bold)
+            && is_within_expression(before, body, after)
+        {
             return Err(Miss::Piece);
         }
         let before = plain(before);
@@ -215,23 +220,4 @@ pub(super) fn is_joint(gap: &str) -> bool {
     let gap = plain(gap);
     let gap = tokens(gap.trim_start_matches("/answer>"));
     words::offers_another(&gap) || gap.iter().all(|it| it.is(", ; . ? \n - * / and"))
-}
-
-/// Whether a mark that stands between these texts is part of a larger expression.
-fn is_within_expression(before: &str, after: &str) -> bool {
-    let openings = ["frac{", "}{", "sqrt{", "^{", "^", "/", "+", "+ ", "-"];
-    let ends_in_operator = match &tokens(&plain(before))[..] {
-        [.., function] if function.is(r"\log \ln \sin \cos \tan") => true,
-        [.., operand, sign] => sign.is("* - /") && operand.is_numeral(),
-        _ => false,
-    };
-    let is_glued = after.starts_with(|it: char| it.is_ascii_alphabetic() || it == '.');
-    let after = plain(after);
-    let goes_on = match &tokens(&after)[..] {
-        [symbol, ..] if symbol.is("√ π") => true,
-        [next, ..] if is_glued && (next.is_numeral() || next.is("a b c n t x y z")) => true,
-        [sign, next, ..] => sign.is("^ / + * -") && next.is_numeral(),
-        _ => false,
-    };
-    goes_on || ends_in_operator || openings.iter().any(|end| before.ends_with(end))
 }

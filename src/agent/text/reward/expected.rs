@@ -3,7 +3,7 @@
 use super::expression::{self, Expression};
 use super::label::{self, Label};
 use super::marks::{Mark, Style, marks};
-use super::numeric;
+use super::numeric::{self, Value};
 use super::plain::plain;
 use super::quantity::Quantity;
 use super::reading::{Reading, Scope};
@@ -39,7 +39,7 @@ pub(super) fn final_answer(solution: &str) -> String {
 
 #[derive(Debug)]
 pub(super) enum Expected {
-    Quantity(Quantity),
+    Quantity(Value),
     Label(Label),
     Expression(Expression),
 }
@@ -52,13 +52,12 @@ impl Expected {
         if let Some(label) = Label::of_answer(tokens) {
             return Self::Label(label);
         }
-        let (_, value) = expression::split_name(tokens);
+        let (name, value) = expression::split_name(tokens);
         // A capital makes "4 July" a name, where "4 apples" is a count.
-        let has_capital =
-            |it: &Token<'_>| it.text.len() > 2 && it.text.starts_with(char::is_uppercase);
+        let has_capital = |it: &Token<'_>| it.text.len() > 2 && it.is_capitalised();
         let is_name = |it: &Quantity| it.unit.has_nouns() && value.iter().any(has_capital);
         match Quantity::whole(value).filter(|it| !is_name(it)) {
-            Some(quantity) => Self::Quantity(quantity),
+            Some(quantity) => Self::Quantity(Value { quantity, name }),
             None => Self::Expression(Expression::new(tokens)),
         }
     }
@@ -68,7 +67,7 @@ impl Expected {
         let plain = plain(passage);
         let tokens = tokens(&plain);
         match self {
-            Self::Quantity(quantity) => numeric::read(quantity, &tokens, scope, question),
+            Self::Quantity(value) => numeric::read(value, &tokens, scope, question),
             Self::Label(label) => label::read(*label, &tokens, scope),
             Self::Expression(expression) => expression::read(expression, &tokens, scope, question),
         }

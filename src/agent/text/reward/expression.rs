@@ -15,6 +15,11 @@ const STRUCTURE: &str = ", ; & ( ) [ ] { } ∪ =";
 const COMMA: Token<'static> = Token { kind: Kind::Sign, text: ",", is_glued: true };
 /// Each letter, and then its forms with an accent.
 const ACCENTS: &str = "aàáâãäåā cçćč eèéêëēě iìíîïī nñń oòóôõöøō sśšş uùúûüū yýÿ zźżž";
+/// The one spelling of each symbol that has several.
+const SYMBOLS: &str = "sqrt=√ factorial=! inf=∞ infinity=∞ emptyset=∅ varnothing=∅ cap=∩ dots=... \
+    ldots=... cdots=... …=... dbinom=binom tbinom=binom ℝ=R ℚ=Q ℤ=Z ℕ=N ℂ=C alpha=α beta=β gamma=γ \
+    delta=δ epsilon=ε varepsilon=ε zeta=ζ eta=η theta=θ kappa=κ lambda=λ mu=μ nu=ν xi=ξ pi=π rho=ρ \
+    sigma=σ tau=τ phi=φ varphi=φ chi=χ psi=ψ omega=ω";
 
 /// Words, or mathematics such as `2√3` and `(1, 2]`.
 #[derive(Debug)]
@@ -129,7 +134,7 @@ pub(super) fn read(
     if point.iter().any(|it| it.is(ALTERNATIVES)) {
         return Err(Miss::Guesses);
     }
-    let bare = found(without_aside(point));
+    let bare = found(without_aside(point, question));
     if bare.is_right && !expected.is_formula() {
         return Ok(bare);
     }
@@ -144,14 +149,13 @@ fn is_english(tokens: &[Token<'_>], at: usize) -> bool {
     tokens[at].is_word() && !words::is_symbol(&tokens[at]) && !words::is_variable(tokens, at)
 }
 
-fn is_capitalised(token: &Token<'_>) -> bool {
-    token.text.starts_with(char::is_uppercase)
-}
-
-/// The `Lima` of "Lima, not Cusco" and of "Lima (1535)". Other brackets may hold a second guess.
-fn without_aside<'a, 'b>(tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
-    let starts_aside = |&at: &usize| match &tokens[at..] {
-        [joint, not, rest @ ..] if joint.is(", (") && not.is("not") => {
+/// The `Lima` of "Lima, not Cusco", of "Lima (1535)", and of "Lima, Peru" where the question names
+/// Peru. Other brackets may hold a second guess.
+fn without_aside<'a, 'b>(tokens: &'a [Token<'b>], question: &str) -> &'a [Token<'b>] {
+    let Some(at) = tokens.iter().position(|it| it.is(", (")) else { return tokens };
+    let (name, aside) = tokens.split_at(at);
+    let is_aside = match aside {
+        [_, not, rest @ ..] if not.is("not") => {
             rest.iter().take_while(|it| it.is_word() && !it.is("but")).count() + 1 >= rest.len()
         }
         [open, dates @ .., close] if open.is("(") && !open.is_glued && close.is(")") => {
@@ -159,8 +163,24 @@ fn without_aside<'a, 'b>(tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
         }
         _ => false,
     };
-    let first = tokens.iter().position(|it| it.is(", ("));
-    &tokens[..first.filter(starts_aside).unwrap_or(tokens.len())]
+    // A question that names both offers them as choices.
+    let asked = Asked::new(question);
+    let is_setting = aside.iter().all(|it| it.is(", ( )") || it.is_capitalised() && asked.has(it))
+        && !name.iter().all(|it| asked.has(it));
+    if is_aside || is_setting { name } else { tokens }
+}
+
+/// The words of a question, in lower case.
+struct Asked(HashSet<String>);
+
+impl Asked {
+    fn new(question: &str) -> Self {
+        Self(tokens::tokens(&plain(question)).iter().map(|it| it.text.to_lowercase()).collect())
+    }
+
+    fn has(&self, token: &Token<'_>) -> bool {
+        self.0.contains(&token.text.to_lowercase())
+    }
 }
 
 /// Whether `tokens` work a value out, as `x = √12 = 2√3` does and the equation `x + y = 2√3` does not.
@@ -177,7 +197,7 @@ fn last_formula<'a, 'b>(tokens: &'a [Token<'b>]) -> Result<&'a [Token<'b>], Miss
     let is_prose = |at: &usize| {
         let token = &value[*at];
         let is_spaced = value.get(at + 1).is_some_and(|next| !next.is_glued);
-        is_english(value, *at) && !token.is("and or")
+        is_english(value, *at) && !token.is("and or am pm")
             || token.is("\n →")
             || token.is(". :") && token.is_glued && is_spaced
     };
@@ -206,20 +226,20 @@ fn without_remarks<'a, 'b>(tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
         let predicate = trimmed(sentence.rsplit(|it| it.is(COPULAS)).next().unwrap_or_default());
         // "It is in fact Lima" names another, and "It is found in Peru" does not.
         let renames = predicate.len() < sentence.len()
-            && predicate.last().is_some_and(is_capitalised)
+            && predicate.last().is_some_and(Token::is_capitalised)
             && !predicate
                 .iter()
-                .rfind(|it| !is_capitalised(it))
+                .rfind(|it| !it.is_capitalised())
                 .is_some_and(|it| it.is("at by from in on the"));
         let is_remark = is_at(sentence, 0, "he she it they his her its their")
             && !renames
             && predicate.len() > 2
-            && (predicate.len() == sentence.len() || !is_capitalised(&predicate[0]))
+            && (predicate.len() == sentence.len() || !predicate[0].is_capitalised())
             && !sentence
                 .iter()
                 .any(|it| it.is(NEGATIONS) || words::hedges(it) || it.is("wrong actually"));
         if !is_remark {
-            let ends_with_name = rest.last().is_some_and(is_capitalised);
+            let ends_with_name = rest.last().is_some_and(Token::is_capitalised);
             return if ends_with_name { rest } else { tokens };
         }
         rest = trimmed(&rest[..rest.len() - sentence.len()]);
@@ -228,19 +248,17 @@ fn without_remarks<'a, 'b>(tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
 
 /// The `Lima` of "Lima lies on the Rímac", where all that follows it repeats the question.
 fn new_subject<'a, 'b>(sentence: &'a [Token<'b>], question: &str) -> Option<&'a [Token<'b>]> {
-    let question = plain(question).to_lowercase();
-    let asked: HashSet<_> = tokens::tokens(&question).iter().map(|it| it.text).collect();
-    let is_asked = |it: &Token<'_>| asked.contains(&*it.text.to_lowercase());
+    let asked = Asked::new(question);
     let is_repeat = |it: &&Token<'_>| {
         (it.is_word() || it.is_numeral())
-            && (is_asked(it) || it.is(GRAMMAR))
+            && (asked.has(it) || it.is(GRAMMAR))
             && !it.is(NEGATIONS)
             && !words::hedges(it)
     };
     let (subject, rest) =
         sentence.split_at(sentence.len() - sentence.iter().rev().take_while(is_repeat).count());
-    let is_clause = rest.iter().filter(|it| is_asked(it)).count() > 2
-        && rest.first().is_some_and(|it| !is_capitalised(it));
+    let is_clause = rest.iter().filter(|it| asked.has(it)).count() > 2
+        && rest.first().is_some_and(|it| !it.is_capitalised());
     (is_clause && !subject.is_empty() && !subject.iter().any(|it| it.is(COPULAS)))
         .then_some(subject)
 }
@@ -410,14 +428,12 @@ fn without_decoration<'a>(tokens: &[Token<'a>]) -> Vec<Token<'a>> {
 }
 
 fn push_token(atoms: &mut Vec<Atom>, token: &Token<'_>) {
-    let text = match (&token.kind, token.text) {
-        (Kind::Numeral(number), _) => return atoms.push(Atom::Number(number.clone())),
-        (_, "sqrt") => "√",
-        (_, "factorial") => "!",
-        (_, "pi") => "π",
-        (_, "inf" | "infinity") => "∞",
-        (_, text) => text.trim_start_matches('\\'),
-    };
+    if let Some(number) = token.number() {
+        return atoms.push(Atom::Number(number.clone()));
+    }
+    let text = token.text.trim_start_matches('\\');
+    let mut names = SYMBOLS.split(' ').filter_map(|it| it.split_once('='));
+    let text = names.find(|(name, _)| name.eq_ignore_ascii_case(text)).map_or(text, |it| it.1);
     atoms.extend(text.chars().flat_map(char::to_lowercase).map(without_accent).map(Atom::Letter));
 }
 

@@ -4,7 +4,7 @@ use super::reading::{Found, Miss, Reading, Scope};
 use super::tokens::{Token, is_at};
 use super::words::{self, ALTERNATIVES, COPULAS};
 
-const INTRODUCTIONS: &str = "option choice letter choose pick select";
+const INTRODUCTIONS: &str = "option choice letter choose pick select 选";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Label {

@@ -236,7 +236,8 @@ fn phrase(lower: &str, from: usize, at: usize) -> Option<Mark> {
     }
 
     let rest = after_noun.trim_start_matches([' ', '*', '_']);
-    let (style, body) = if let Some(body) = rest.strip_prefix([':', '：', '=']) {
+    let after_dash = rest.strip_prefix(['-', '–', '—']).filter(|it| it.starts_with(' '));
+    let (style, body) = if let Some(body) = rest.strip_prefix([':', '：', '=']).or(after_dash) {
         (if is_final { Style::Phrase } else { Style::Heading }, body)
     } else if is_final && rest.starts_with(['\n', '\r']) {
         (Style::Phrase, rest)

@@ -73,20 +73,11 @@ fn is_sign(tokens: &[Token<'_>], at: usize, is_prose: bool) -> bool {
 }
 
 fn ends_operand(tokens: &[Token<'_>], at: usize) -> bool {
-    let token = &tokens[at];
-    token.is_numeral()
-        || token.is(") ] %")
-        || words::is_symbol(token)
-        || words::is_variable(tokens, at)
+    words::is_term(tokens, at) || is_at(tokens, at, ") ] %")
 }
 
 fn starts_operand(tokens: &[Token<'_>], at: usize) -> bool {
-    tokens.get(at).is_some_and(|token| {
-        token.is_numeral()
-            || token.is("( [ - $ € £")
-            || words::is_symbol(token)
-            || words::is_variable(tokens, at)
-    })
+    words::is_term(tokens, at) || is_at(tokens, at, "( [ - $ € £")
 }
 
 /// What ties the number that starts at `start` to the text before it.
@@ -116,7 +107,12 @@ fn left_bond(tokens: &[Token<'_>], start: usize) -> Bond {
         "," => beyond.is_some_and(words::is_symbol),
         "<" | ">" | "≤" | "≥" | "|" => beyond.is_some_and(|it| !it.is("\n")) || touches,
         "x" => follows_numeral,
+        // "The second half of 1969" is a time.
+        "of" if beyond.is_some_and(|it| words::denominator(it).is_some()) => {
+            at < 2 || !tokens[at - 2].is("first second third fourth last")
+        }
         "of" => beyond.is_some_and(|it| it.is("root power log factorial")),
+        _ if neighbour.is("twice double triple") => true,
         "by" => beyond.is_some_and(|it| it.is("divided multiplied")),
         "than" => beyond.is_some_and(|it| it.is("less more greater fewer smaller larger")),
         _ if neighbour.is(OPERATOR_WORDS) => follows_operand,

@@ -16,6 +16,7 @@ mod plain;
 mod quantity;
 mod reading;
 mod record;
+mod surroundings;
 #[cfg(test)]
 mod tests;
 mod thinking;
@@ -134,9 +135,11 @@ impl Reward {
             (Self::Auto, expected) => {
                 auto::Reply { expected, question, text: reply, is_cut_short }.answer()
             }
-            (Self::LastNumber, Expected::Quantity(expected)) => last_number(expected, reply, None),
-            (Self::OnlyNumber, Expected::Quantity(expected)) => {
-                last_number(expected, reply, Some(question))
+            (Self::LastNumber, Expected::Quantity(value)) => {
+                last_number(&value.quantity, reply, None)
+            }
+            (Self::OnlyNumber, Expected::Quantity(value)) => {
+                last_number(&value.quantity, reply, Some(question))
             }
             (Self::LastNumber | Self::OnlyNumber, _) => Err(Miss::Nothing),
         }

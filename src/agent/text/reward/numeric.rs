@@ -1,5 +1,7 @@
 //! The number that a passage gives as its answer.
 
+use std::ops::Range;
+
 use super::mentions::{Bond, Mention, mentions};
 use super::plain::plain;
 use super::quantity::Quantity;
@@ -13,18 +15,28 @@ const LEAD_INS: &str = "( [ \" ' * : , = exactly just simply therefore thus then
     clearly still also equal to either probably not";
 /// They start a circumstance, such as "after 3 days".
 const PREPOSITIONS: &str = "after at by during for from in of on over with";
+/// They start another clause.
+const JOINTS: &str = ", ; : ( as if that to when where which";
+
+/// A number that a reply must give, and the `x` of a file's `x = 5`.
+#[derive(Debug)]
+pub(super) struct Value {
+    pub(super) quantity: Quantity,
+    pub(super) name: Option<String>,
+}
 
 pub(super) fn read(
-    expected: &Quantity,
+    expected: &Value,
     tokens: &[Token<'_>],
     scope: Scope,
     question: &str,
 ) -> Reading {
-    let tokens = without_choice(tokens);
-    if let Some(digits) = in_digits(tokens, scope) {
+    let all = without_choice(tokens);
+    if let Some(digits) = in_digits(all, scope) {
         return read(expected, &tokens::tokens(&digits), Scope::Whole, question);
     }
-    let tokens = if scope == Scope::Whole { stated_value(tokens, question)? } else { tokens };
+    let stated = if scope == Scope::Whole { stated_value(all, question)? } else { 0..all.len() };
+    let tokens = &all[stated.clone()];
     let passage = Passage { tokens, mentions: mentions(tokens, scope == Scope::End) };
     let chosen = match scope {
         Scope::Whole => passage.only()?,
@@ -32,17 +44,36 @@ pub(super) fn read(
         Scope::End => passage.last(question)?,
     };
     let Mention { quantity, span, bond } = &passage.mentions[chosen];
-    // "At least 5" is a bound, though "at least 5 buses" may be what was asked for.
-    let is_bound = matches!(&tokens[..span.start], [at, end] if at.is("at") && end.is("least most"))
-        && quantity.unit == Unit::default();
-    if *bond != Bond::Free || is_bound {
-        Err(Miss::Piece)
-    } else if words::denies(&tokens[..span.start]) || words::retracts(&tokens[span.end..]) {
-        Err(Miss::Denied)
+    let (before, after) = (&tokens[..span.start], &tokens[span.end..]);
+    if *bond != Bond::Free || is_bound(before, quantity, after) {
+        return Err(Miss::Piece);
+    } else if words::denies(before) || words::retracts(after) {
+        return Err(Miss::Denied);
     } else if passage.is_among_guesses(chosen) {
-        Err(Miss::Guesses)
-    } else {
-        Ok(Found { text: spelling(&tokens[span.clone()]), is_right: quantity.matches(expected) })
+        return Err(Miss::Guesses);
+    }
+    let text = spelling(&tokens[span.clone()]);
+    Ok(match (&all[..stated.start + span.start], &expected.name) {
+        // The line `y = 5` is not the line `x = 5`.
+        ([.., letter, sign], Some(name))
+            if letter.is_letter() && sign.is("=") && name.len() == 1 && !letter.is(name) =>
+        {
+            Found { text: format!("{} = {text}", letter.text), is_right: false }
+        }
+        _ => Found { text, is_right: quantity.matches(&expected.quantity) },
+    })
+}
+
+/// Whether the words around a number make it a bound on the answer. "At least 5 buses" may be what
+/// was asked for, though.
+fn is_bound(before: &[Token<'_>], quantity: &Quantity, after: &[Token<'_>]) -> bool {
+    let predicate = before.rsplit(|it| it.is(COPULAS)).next().unwrap_or_default();
+    let is_bare = quantity.unit == Unit::default();
+    match (predicate, after) {
+        ([side], _) if side.is("over under above below") => true,
+        ([at, end], _) if at.is("at up") && end.is("least most to") => is_bare,
+        (_, [or, side, ..]) if or.is("or") && side.is("more less fewer") => is_bare,
+        _ => false,
     }
 }
 
@@ -70,6 +101,11 @@ fn in_digits(tokens: &[Token<'_>], scope: Scope) -> Option<String> {
     let (value, length) = words::cardinal(rest)?;
     let rest = &rest[length..];
     let words = rest.len() - rest.iter().rev().take_while(|it| it.is(". ! \n")).count();
+    if let [part] | [Token { text: "-", .. }, part] = &rest[..words]
+        && let Some(denominator) = words::denominator(part)
+    {
+        return Some(format!("{value}/{denominator}"));
+    }
     // "One moment" and "the answer is two digits" give no value.
     let may_count = value != 1 && scope != Scope::Start && words::cardinal(rest).is_none();
     (words == 0 || words == 1 && may_count).then(|| format!("{value} {}", spelling(&rest[..words])))
@@ -85,14 +121,14 @@ fn asks_for(question: &str, subject: &[Token<'_>]) -> bool {
     })
 }
 
-/// The 7 of `x = 7`, of `3 + 4 = 7` and of `7 ≈ 6.9`. An equation such as `x + y = 7` has none,
+/// Where the 7 is of `x = 7`, of `3 + 4 = 7` and of `7 ≈ 6.9`. An equation such as `x + y = 7` has none,
 /// unless the question asks for `x + y`.
-fn stated_value<'a, 'b>(tokens: &'a [Token<'b>], question: &str) -> Result<&'a [Token<'b>], Miss> {
+fn stated_value(tokens: &[Token<'_>], question: &str) -> Result<Range<usize>, Miss> {
     let exact = match tokens.iter().position(|it| it.is("≈")) {
         Some(at) if at > 0 && tokens[at - 1].is_numeral() => &tokens[..at],
         _ => tokens,
     };
-    let Some(at) = exact.iter().rposition(|it| it.is("= ≈")) else { return Ok(exact) };
+    let Some(at) = exact.iter().rposition(|it| it.is("= ≈")) else { return Ok(0..exact.len()) };
     let left = &exact[..at];
     if left.iter().any(|it| it.is(ALTERNATIVES) || it.is(", ; and \n")) {
         return Err(Miss::Guesses);
@@ -104,7 +140,7 @@ fn stated_value<'a, 'b>(tokens: &'a [Token<'b>], question: &str) -> Result<&'a [
     if has_variable && is_compound && !asks_for(question, subject) {
         Err(Miss::Piece)
     } else {
-        Ok(&exact[at + 1..])
+        Ok(at + 1..exact.len())
     }
 }
 
@@ -143,7 +179,13 @@ impl Passage<'_> {
             let is_name = self.tokens[at].is_word() && is_at(self.tokens, at + 1, "= ≈");
             is_name || self.tokens[at].is(LEAD_INS) || self.tokens[at].is(APPROXIMATELY)
         });
-        if leads { Ok(0) } else { Err(Miss::Nothing) }
+        // As in "3 boxes of 4 make 12".
+        let mut clause = (start..self.tokens.len()).take_while(|&at| !self.tokens[at].is(JOINTS));
+        let is_subject = clause.any(|at| {
+            self.tokens[at].is("make makes give gives equal equals")
+                && self.tokens.get(at + 1).is_some_and(|it| it.is_numeral() || it.is("$"))
+        });
+        if leads && !is_subject { Ok(0) } else { Err(Miss::Nothing) }
     }
 
     /// The last number, or the 7 of "7, not 8" and of "7 in those 8 days".

@@ -6,6 +6,13 @@ const MAX_DEPTH: usize = 24;
 const VULGAR_FRACTIONS: &str =
     "½1/2 ⅓1/3 ⅔2/3 ¼1/4 ¾3/4 ⅕1/5 ⅖2/5 ⅗3/5 ⅘4/5 ⅙1/6 ⅚5/6 ⅛1/8 ⅜3/8 ⅝5/8 ⅞7/8";
 const SUPERSCRIPTS: &str = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻";
+/// Commands whose argument is words.
+const TEXTS: &str =
+    "text textbf textit textrm textsf texttt textup textnormal emph mathrm mbox hbox";
+/// Commands that change only how what follows them looks.
+const STYLES: &str = "boxed fbox underline mathbf mathit mathsf mathtt mathbb mathcal boldsymbol bm \
+    operatorname big Big bigg Bigg bigl bigr Bigl Bigr displaystyle textstyle small large Large \
+    LARGE huge Huge";
 
 pub(super) fn plain(text: &str) -> String {
     let text = narrowed(text)
@@ -32,6 +39,9 @@ fn narrowed(text: &str) -> String {
             '，' => narrow.push_str(", "),
             '！'..='～' => narrow.extend(char::from_u32(letter as u32 - 0xfee0)),
             '。' => narrow.push_str(". "),
+            '【' => narrow.push('['),
+            '】' => narrow.push(']'),
+            '∛' => narrow.push_str("√[3]"),
             '—' if !previous.is_whitespace() && !previous.is_ascii_digit() => {
                 narrow.push_str("; ")
             }
@@ -104,8 +114,15 @@ impl Reader<'_> {
             '{' => self.group(out, depth + 1),
             '\\' => self.command(out, depth + 1),
             '^' | '_' if self.rest.starts_with(['{', '\\']) => {
+                let start = out.len();
                 out.push(letter);
                 self.operand(out, depth + 1);
+                // As in `4^{th}`.
+                let raised = out[start..].trim_matches(['^', '(', ')']);
+                if let Some(ending) = ["st", "nd", "rd", "th"].into_iter().find(|&it| it == raised)
+                {
+                    out.replace_range(start.., ending);
+                }
             }
             '$' => out.extend(self.is_at_price().then_some('$')),
             '*' if self.skip("*") => {
@@ -190,7 +207,9 @@ impl Reader<'_> {
                 Some('\\') => out.push(';'),
                 Some(escaped) => out.push(escaped),
             },
-            "frac" | "dfrac" | "tfrac" | "cfrac" => self.fraction(out, depth),
+            "frac" | "dfrac" | "tfrac" | "cfrac" | "nicefrac" | "sfrac" => {
+                self.fraction(out, depth);
+            }
             "sqrt" => {
                 out.push('√');
                 if self.rest.starts_with('[') {
@@ -203,7 +222,7 @@ impl Reader<'_> {
                 }
                 self.operand(out, depth);
             }
-            "text" | "textbf" | "textit" | "textrm" | "textnormal" | "mathrm" | "mbox" => {
+            _ if is_among(name, TEXTS) => {
                 let words = self.argument(depth);
                 // The space tells the unit in `5\text{m}` from the variable in `5m`.
                 out.extend(words.starts_with(char::is_alphabetic).then_some(' '));
@@ -216,8 +235,12 @@ impl Reader<'_> {
                 }
             }
             "left" | "right" => drop(self.skip(".")),
-            "boxed" | "fbox" | "mathbf" | "mathit" | "boldsymbol" | "operatorname" | "big"
-            | "Big" | "bigl" | "bigr" | "displaystyle" | "textstyle" => {}
+            "color" | "textcolor" | "colorbox" => drop(self.argument(depth)),
+            "hspace" | "phantom" => {
+                self.argument(depth);
+                out.push(' ');
+            }
+            _ if is_among(name, STYLES) => {}
             _ => match symbol(name) {
                 Some(symbol) => out.push_str(symbol),
                 None => {
@@ -230,6 +253,10 @@ impl Reader<'_> {
             },
         }
     }
+}
+
+fn is_among(command: &str, list: &str) -> bool {
+    list.split(' ').any(|it| it == command)
 }
 
 /// Writes it in brackets unless it is one number or one symbol.
@@ -266,7 +293,7 @@ fn repeating_decimal(first: char, text: &str) -> Option<(String, &str)> {
 
 fn symbol(command: &str) -> Option<&'static str> {
     Some(match command {
-        "quad" | "qquad" => " ",
+        "quad" | "qquad" | "rm" | "bf" | "it" => " ",
         "times" | "cdot" => "*",
         "div" => "/",
         "pm" => "±",
@@ -280,9 +307,11 @@ fn symbol(command: &str) -> Option<&'static str> {
         "approx" => "≈",
         "in" => "∈",
         "cup" => "∪",
+        "vert" | "lvert" | "rvert" | "mid" => "|",
         "lbrace" => "{",
         "rbrace" => "}",
         "degree" | "textdegree" => "°",
+        "textdollar" => "$",
         "euro" => "€",
         "pounds" => "£",
         "to" | "rightarrow" | "Rightarrow" | "implies" | "therefore" => "→",

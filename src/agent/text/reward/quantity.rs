@@ -11,6 +11,7 @@ const SCALES: [(&str, i32); 5] = [
     ("billion billions", 9),
     ("trillion trillions", 12),
 ];
+const SHORT_SCALES: [(&str, i32); 3] = [("k", 3), ("m", 6), ("b bn", 9)];
 
 #[derive(Clone, Debug)]
 pub(super) struct Quantity {
@@ -28,9 +29,9 @@ impl Quantity {
         if currency.is_some() && !is_negative {
             is_negative = cursor.sign();
         }
-        let mut number = cursor.attempt(Cursor::mixed).or_else(|| cursor.fraction())?;
-        if let Some(power) = cursor.attempt(Cursor::power_of_ten) {
-            number = number.shifted(power);
+        let mut number = cursor.scientific()?;
+        if currency.is_some() {
+            number = number.shifted(cursor.short_scale());
         }
         while let Some((_, power)) = SCALES.iter().find(|(word, _)| cursor.skip(word)) {
             number = number.shifted(*power);
@@ -136,9 +137,25 @@ impl Cursor<'_> {
         Number::mixed(&whole, &numerator, &self.numeral()?)
     }
 
-    /// The `× 10^-5` of scientific notation.
+    /// A number, a power of ten, or their product: `2 × 10^-5`.
+    fn scientific(&mut self) -> Option<Number> {
+        if let Some(power) = self.attempt(Self::power_of_ten) {
+            return Some(Number::decimal("1", power.into()));
+        }
+        let number = self.attempt(Self::mixed).or_else(|| self.fraction())?;
+        let power = self.attempt(|it| it.skip("* x").then(|| it.power_of_ten())?);
+        Some(number.shifted(power.unwrap_or(0)))
+    }
+
+    /// The power of ten that the `k` of `$5k` stands for.
+    fn short_scale(&mut self) -> i32 {
+        let is_glued = self.tokens.get(self.at).is_some_and(|it| it.is_glued);
+        let scale = SHORT_SCALES.iter().find(|(letters, _)| is_glued && self.skip(letters));
+        scale.map_or(0, |(_, power)| *power)
+    }
+
     fn power_of_ten(&mut self) -> Option<i32> {
-        (self.skip("* x") && self.skip("10") && self.skip("^")).then_some(())?;
+        (self.skip("10") && self.skip("^")).then_some(())?;
         self.signed(|power, is_negative| {
             let power = i32::try_from(power.natural()?).ok()?;
             Some(if is_negative { -power } else { power })

@@ -42,6 +42,10 @@ impl Token<'_> {
         self.kind == Kind::Word
     }
 
+    pub(super) fn is_capitalised(&self) -> bool {
+        self.text.starts_with(char::is_uppercase)
+    }
+
     pub(super) fn is_letter(&self) -> bool {
         self.is_word() && self.text.len() == 1
     }
@@ -106,7 +110,8 @@ fn numeral(text: &str) -> (Kind, usize) {
     };
     let mut end = digits(text, 0);
     if (1..=3).contains(&end) && !text.starts_with('0') {
-        let separator = if digits_after(end, b' ') == 3 { b' ' } else { b',' };
+        let rarer = [b' ', b'\''].into_iter().find(|&it| digits_after(end, it) == 3);
+        let separator = rarer.unwrap_or(b',');
         while digits_after(end, separator) == 3 {
             end += 4;
         }

@@ -24,8 +24,19 @@ pub(super) const MONTHS: &str = "january february march april may june july augu
 /// Between two numbers they make one expression.
 pub(super) const OPERATOR_WORDS: &str =
     "plus minus times over mod modulo remainder divided multiplied";
-const FUNCTIONS: &str = "sqrt pi sin cos tan cot sec csc log ln exp squared cubed factorial \
-    halves thirds quarters fourths fifths sixths sevenths eighths ninths tenths";
+const FUNCTIONS: &str = "sqrt pi sin cos tan cot sec csc log ln exp squared cubed factorial";
+/// From a half to a tenth, each in the plural and then in the singular.
+const PARTS: [[&str; 2]; 9] = [
+    ["halves", "half"],
+    ["thirds", "third"],
+    ["quarters fourths", "quarter fourth"],
+    ["fifths", "fifth"],
+    ["sixths", "sixth"],
+    ["sevenths", "seventh"],
+    ["eighths", "eighth"],
+    ["ninths", "ninth"],
+    ["tenths", "tenth"],
+];
 const UP_TO_NINETEEN: &str = "zero one two three four five six seven eight nine ten eleven twelve \
     thirteen fourteen fifteen sixteen seventeen eighteen nineteen";
 const TENS: &str = "twenty thirty forty fifty sixty seventy eighty ninety";
@@ -37,7 +48,8 @@ const DENIAL_REACH: usize = 12;
 /// Whether the token is mathematics by itself, as `π` and `\sin` are.
 pub(super) fn is_symbol(token: &Token<'_>) -> bool {
     let is_greek = token.text.chars().count() == 1 && ("α".."ϊ").contains(&token.text);
-    token.kind == Kind::Command || is_greek || token.is("√ ∞ ±") || token.is(FUNCTIONS)
+    let is_part = PARTS.iter().any(|[plural, _]| token.is(plural));
+    token.kind == Kind::Command || is_part || is_greek || token.is("√ ∞ ±") || token.is(FUNCTIONS)
 }
 
 /// Whether the word at `at` reads as one or more variables, as `x` and `ab` do.
@@ -48,6 +60,11 @@ pub(super) fn is_variable(tokens: &[Token<'_>], at: usize) -> bool {
         "abc" | "xyz" => true,
         _ => token.is_letter() || token.text.len() == 2 && !token.is(GRAMMAR),
     }
+}
+
+/// Whether there is a number, a symbol or a variable at `at`.
+pub(super) fn is_term(tokens: &[Token<'_>], at: usize) -> bool {
+    tokens.get(at).is_some_and(|it| it.is_numeral() || is_symbol(it)) || is_variable(tokens, at)
 }
 
 /// Whether the token leaves room for another answer.
@@ -98,4 +115,9 @@ pub(super) fn cardinal(tokens: &[Token<'_>]) -> Option<(usize, usize)> {
     let at = 1 + usize::from(is_at(tokens, 1, "-"));
     let ones = place(UP_TO_NINETEEN, at).filter(|ones| (1..10).contains(ones));
     Some(ones.map_or((tens, 1), |ones| (tens + ones, at + 1)))
+}
+
+/// The 4 of "fourths".
+pub(super) fn denominator(token: &Token<'_>) -> Option<usize> {
+    PARTS.iter().position(|forms| forms.iter().any(|it| token.is(it))).map(|place| place + 2)
 }

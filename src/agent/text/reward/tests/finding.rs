@@ -222,6 +222,8 @@ fn working_under_a_heading_is_not_its_answer() {
         "Answer: 6 / 2 = 3 in May.\n9 + 3 = 12 in all.",
         "Answer: 3 in April and 9 in May, so 12 in all.",
         "Answer: 3 boxes hold 4 pens each. So there are 12 pens.",
+        "Answer: 3 boxes of 4 make 12",
+        "Answer — 12",
         "Answer:\n1. Tom has 3 boxes.\n2. So 3*4 = 12 pens.",
         "#### 1) Find the total\n3*4 = 12",
         "#### 3: A total\n3*4 = 12",

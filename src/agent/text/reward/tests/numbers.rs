@@ -217,3 +217,88 @@ fn letter_case_counts_where_it_tells_symbols_apart() {
     auto("5 MW", &[r"\boxed{5 MW}"], &[r"\boxed{5 mW}"]);
     auto("3x + C", &[r"\boxed{3x + c}"], &[]);
 }
+
+#[test]
+fn a_box_that_holds_part_of_a_value_earns_nothing() {
+    let unpaid = [
+        r"\boxed{5},000",
+        r"**5**0",
+        r"$2\boxed{5}$",
+        r"$3.\boxed{5}$",
+        r"\boxed{5}:30",
+        r"$\pm\boxed{5}$",
+        r"$\boxed{5}\frac{1}{2}$",
+        r"$x_{\boxed{5}}$",
+        r"$x - \boxed{5}$",
+        r"$\boxed{5} + x$",
+        r"$\boxed{5} - \sqrt{2}$",
+        r"$\boxed{5}(x+1)$",
+        r"(\boxed{5}, 6)",
+        r"(4, \boxed{5})",
+    ];
+    let paid = [
+        r"2 + 3 = 5.\boxed{5}",
+        "Day 3 - **5**",
+        "Total (3 boxes) - **5**",
+        r"$\boxed{5}$ - I hope that helps",
+        r"\boxed{5} (2 + 3)",
+        r"So $f(x) \ge \boxed{5}$.",
+    ];
+    auto("5", &paid, &unpaid);
+    auto("B", &["**B** - 42"], &[]);
+}
+
+#[test]
+fn how_a_value_is_typeset_does_not_count() {
+    for value in [
+        r"\color{red}{12}",
+        r"\textcolor{blue}{12}",
+        r"\underline{12}",
+        r"\mathsf{12}",
+        r"\large 12",
+        r"\bf 12",
+        r"12\hspace{2mm}\text{pens}",
+        r"12\,{\rm cm}",
+        r"12^{\text{th}}",
+        r"\textdollar 12",
+        r"\nicefrac{24}{2}",
+    ] {
+        let reply = format!(r"\boxed{{{value}}}");
+        auto("12", &[&reply], &[]);
+        auto("2", &[], &[&reply]);
+    }
+    for (answer, same, other) in [
+        (r"2\alpha+\beta", "2α + β", "2β + α"),
+        (r"\emptyset", r"\varnothing", "0"),
+        (r"\mathbb{R}", "ℝ", "ℚ"),
+        ("|x|", r"\lvert x \rvert", "x"),
+        (r"\binom{n}{2}", r"\dbinom{n}{2}", r"\frac{n}{2}"),
+        (r"\sqrt[3]{2}", "∛2", "√2"),
+        (r"1, 2, \ldots, n", r"1,2,\cdots,n", "1, 2, n"),
+        ("4:30 p.m.", "It is 4:30 pm.", "It is 4:30 am."),
+    ] {
+        auto(answer, &[same], &[other]);
+    }
+}
+
+#[test]
+fn powers_of_ten_and_short_scales_are_values() {
+    auto("100000", &[r"\boxed{10^{5}}", "$100k", "100'000"], &["10^5x", "10^5^2", "100k", "$100"]);
+    auto("10^{-3}", &["0.001"], &["10", "-3", "10^3"]);
+    auto("3/4", &["three quarters", "The answer is three-fourths."], &["three fifths"]);
+}
+
+#[test]
+fn a_bound_or_a_multiple_of_a_number_earns_nothing() {
+    for words in ["over 12", "below 12 cm", "up to 12", "12 or more", "half of 12", "twice 12"] {
+        auto("12", &[], &[&format!("The answer is {words}."), &format!("It is {words}.")]);
+    }
+    auto("1969", &["It was in the second half of 1969."], &[]);
+}
+
+#[test]
+fn a_number_under_another_name_is_another_answer() {
+    let paid = ["5", r"\boxed{x = 5}", "The answer is X = 5."];
+    auto("x = 5", &paid, &[r"\boxed{y = 5}", "The answer is y = 5.", "So y = 5"]);
+    auto("5", &[r"\boxed{y = 5}"], &[]);
+}

@@ -17,6 +17,8 @@ fn a_choice_is_a_letter_that_stands_alone() {
         "A is wrong, so B.",
         "B is correct.",
         "I choose option B.",
+        "故选B",
+        "【B】",
         r"\boxed{\textbf{(B)}\ 42}",
         r"\boxed{\text{B}}",
         "A) Oslo\nB) Rome\nC) Bern\nAnswer: B",
@@ -96,9 +98,12 @@ fn a_name_may_come_with_remarks() {
         "The capital is Paris. It was founded by the Gauls.",
         "Paris.\n\nIt lies on the Seine.",
         "Some say Lyon. It is Paris.",
+        "The answer is Paris, France.",
+        "Paris (France)",
     ];
     let unpaid = [
         "Paris (Lyon)",
+        "Paris, Texas",
         "Paris. It could also be Lyon.",
         "Paris. It is Lyon.",
         "Paris. It is really just Lyon.",
@@ -113,4 +118,5 @@ fn a_name_may_come_with_remarks() {
         |reply| Reward::Auto.judge("Who wrote Emma in 1815?", "Jane Austen", reply, false).reward;
     assert_eq!(reward("Jane Austen wrote Emma in 1815."), 1.0);
     assert_eq!(reward("Jane Austen never wrote Emma in 1815."), 0.0);
+    assert_eq!(Reward::Auto.judge("Paris or Lyon?", "Paris", "Paris, Lyon", false).reward, 0.0);
 }
