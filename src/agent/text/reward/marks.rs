@@ -236,7 +236,10 @@ fn phrase(lower: &str, from: usize, at: usize) -> Option<Mark> {
     }
 
     let rest = after_noun.trim_start_matches([' ', '*', '_']);
-    let after_dash = rest.strip_prefix(['-', '–', '—']).filter(|it| it.starts_with(' '));
+    // Unlike the one in "that is my answer - enjoy".
+    let is_label = !lower[..start].trim_end_matches([' ', '*']).ends_with(char::is_alphanumeric);
+    let after_dash =
+        rest.strip_prefix(['-', '–', '—']).filter(|it| it.starts_with(' ') && is_label);
     let (style, body) = if let Some(body) = rest.strip_prefix([':', '：', '=']).or(after_dash) {
         (if is_final { Style::Phrase } else { Style::Heading }, body)
     } else if is_final && rest.starts_with(['\n', '\r']) {

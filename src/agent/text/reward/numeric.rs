@@ -16,7 +16,7 @@ const LEAD_INS: &str = "( [ \" ' * : , = exactly just simply therefore thus then
 /// They start a circumstance, such as "after 3 days".
 const PREPOSITIONS: &str = "after at by during for from in of on over with";
 /// They start another clause.
-const JOINTS: &str = ", ; : ( as if that to when where which";
+const JOINTS: &str = ", ; : ( and as but if that to when where which";
 
 /// A number that a reply must give, and the `x` of a file's `x = 5`.
 #[derive(Debug)]
@@ -53,15 +53,20 @@ pub(super) fn read(
         return Err(Miss::Guesses);
     }
     let text = spelling(&tokens[span.clone()]);
-    Ok(match (&all[..stated.start + span.start], &expected.name) {
+    Ok(match (variable(&all[..stated.start + span.start]), &expected.name) {
         // The line `y = 5` is not the line `x = 5`.
-        ([.., letter, sign], Some(name))
-            if letter.is_letter() && sign.is("=") && name.len() == 1 && !letter.is(name) =>
-        {
-            Found { text: format!("{} = {text}", letter.text), is_right: false }
+        (Some(own), Some(name)) if name.len() == 1 && !own.is(name) => {
+            Found { text: format!("{} = {text}", own.text), is_right: false }
         }
         _ => Found { text, is_right: quantity.matches(&expected.quantity) },
     })
+}
+
+/// The `x` of the `x =` that `before` ends with, unless that is only the end of an expression.
+fn variable<'a, 'b>(before: &'a [Token<'b>]) -> Option<&'a Token<'b>> {
+    let [rest @ .., letter, sign] = before else { return None };
+    let is_alone = rest.last().is_none_or(|it| !it.is_numeral() && !it.is("+ - * / ^ _ ="));
+    (letter.is_letter() && sign.is("=") && is_alone).then_some(letter)
 }
 
 /// Whether the words around a number make it a bound on the answer. "At least 5 buses" may be what
@@ -102,6 +107,8 @@ fn in_digits(tokens: &[Token<'_>], scope: Scope) -> Option<String> {
     let rest = &rest[length..];
     let words = rest.len() - rest.iter().rev().take_while(|it| it.is(". ! \n")).count();
     if let [part] | [Token { text: "-", .. }, part] = &rest[..words]
+        // "Twenty-fifth" is a place.
+        && (value == 1 || part.text.ends_with('s'))
         && let Some(denominator) = words::denominator(part)
     {
         return Some(format!("{value}/{denominator}"));

@@ -40,7 +40,7 @@ fn narrowed(text: &str) -> String {
             '！'..='～' => narrow.extend(char::from_u32(letter as u32 - 0xfee0)),
             '。' => narrow.push_str(". "),
             '【' => narrow.push('['),
-            '】' => narrow.push(']'),
+            '】' => narrow.push_str("] "),
             '∛' => narrow.push_str("√[3]"),
             '—' if !previous.is_whitespace() && !previous.is_ascii_digit() => {
                 narrow.push_str("; ")

@@ -2,6 +2,7 @@
 
 use super::plain::plain;
 use super::tokens::{Token, tokens};
+use super::units::Unit;
 use super::words::is_term;
 
 /// As they are written straight before an operand. With a space, a dash could be punctuation.
@@ -17,7 +18,7 @@ pub(super) fn is_within_expression(before: &str, body: &str, after: &str) -> boo
     let is_choice = matches!(body.trim_matches(['(', ')']).as_bytes(), [b'A'..=b'J']);
     is_within_numeral(before, body, after)
         || OPENINGS.iter().any(|opening| before.ends_with(opening))
-        || after.starts_with(r"\frac")
+        || after.starts_with(r"\frac") && right.first().is_some_and(Token::is_numeral)
         || awaits_operand(&left)
         || !is_choice && continues_operand(&right, is_glued)
         || is_in_pair(&left, &right)
@@ -44,6 +45,7 @@ fn awaits_operand(before: &[Token<'_>]) -> bool {
 
 fn continues_operand(after: &[Token<'_>], is_glued: bool) -> bool {
     match after {
+        [bar, ..] if bar.is("/") && Unit::read(after, 0).0.is_known() => false,
         [symbol, ..] if symbol.is("√ π") => true,
         [variable, ..] if is_glued && variable.is("a b c n t x y z") => true,
         [sign, ..] => (sign.is("^ / + * -") || is_glued && sign.is("(")) && is_term(after, 1),

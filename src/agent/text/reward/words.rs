@@ -41,7 +41,7 @@ const UP_TO_NINETEEN: &str = "zero one two three four five six seven eight nine 
     thirteen fourteen fifteen sixteen seventeen eighteen nineteen";
 const TENS: &str = "twenty thirty forty fifty sixty seventy eighty ninety";
 pub(super) const NEGATIONS: &str = "not never isn't aren't wasn't can't cannot couldn't won't wouldn't \
-    doesn't don't neither nor except ≠";
+    doesn't don't neither nor except ≠ 不";
 /// How many tokens before an answer a negation may stand.
 const DENIAL_REACH: usize = 12;
 
@@ -81,7 +81,7 @@ pub(super) fn offers_another(gap: &[Token<'_>]) -> bool {
 pub(super) fn denies(before: &[Token<'_>]) -> bool {
     let is_passed = |token: &&Token<'_>| {
         token.is("be equal equals to exactly really actually simply the a an option choice think")
-            || token.is("believe go going with that it it's is answer final correct ( \" * $ :")
+            || token.is("believe 选 go going with that it it's is answer final correct ( \" * $ :")
     };
     before
         .iter()

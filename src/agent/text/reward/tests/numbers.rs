@@ -239,6 +239,8 @@ fn a_box_that_holds_part_of_a_value_earns_nothing() {
     let paid = [
         r"2 + 3 = 5.\boxed{5}",
         "Day 3 - **5**",
+        "He earns **$5**/hr.",
+        r"\boxed{5}\frac{\text{m}}{\text{s}}",
         "Total (3 boxes) - **5**",
         r"$\boxed{5}$ - I hope that helps",
         r"\boxed{5} (2 + 3)",
@@ -286,6 +288,7 @@ fn powers_of_ten_and_short_scales_are_values() {
     auto("100000", &[r"\boxed{10^{5}}", "$100k", "100'000"], &["10^5x", "10^5^2", "100k", "$100"]);
     auto("10^{-3}", &["0.001"], &["10", "-3", "10^3"]);
     auto("3/4", &["three quarters", "The answer is three-fourths."], &["three fifths"]);
+    auto("4", &[], &["twenty-fifth"]);
 }
 
 #[test]
@@ -298,7 +301,7 @@ fn a_bound_or_a_multiple_of_a_number_earns_nothing() {
 
 #[test]
 fn a_number_under_another_name_is_another_answer() {
-    let paid = ["5", r"\boxed{x = 5}", "The answer is X = 5."];
+    let paid = ["5", r"\boxed{x = 5}", r"\boxed{x = a + b = 5}", "The answer is X = 5."];
     auto("x = 5", &paid, &[r"\boxed{y = 5}", "The answer is y = 5.", "So y = 5"]);
     auto("5", &[r"\boxed{y = 5}"], &[]);
 }
