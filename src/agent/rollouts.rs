@@ -39,6 +39,7 @@ pub(super) struct Rollouts<'a> {
     seen: &'a Cell<u64>,
     /// Groups in a row that could not be trained on, and how many of those a failure lost.
     useless: (usize, usize),
+    partial_groups: u64,
     ailing: Ailing,
     retries: Retries,
     /// When the deadlines were last looked at.
@@ -74,6 +75,7 @@ impl<'a> Rollouts<'a> {
             restart,
             discarded_records: 0,
             useless: (0, 0),
+            partial_groups: 0,
             ailing: Ailing::default(),
             retries: Retries::default(),
             checked: Instant::now(),
@@ -351,11 +353,13 @@ impl<'a> Rollouts<'a> {
         };
         let faults =
             || group.episodes.iter().filter_map(|it| Some(it.notes.failure.as_ref()?.reason));
-        // What a process's end leaves of a group is its quickest episodes, which are no fair sample.
+        // A death or a time-out leaves a group its quickest episodes, which are no fair sample.
         if group.is_abandoned || group.episodes.len() < least {
             Some((Reason::Lost, Blame::Shared))
         } else if faults().any(|fault| matches!(fault, Fault::Crashed | Fault::Garbled)) {
             Some((Reason::Unscored, Blame::Shared))
+        } else if group.episodes.len() < group.size {
+            Some((Reason::Lost, Blame::Own))
         } else if group.episodes.len() - faults().count() < least {
             Some((Reason::Unscored, Blame::Own))
         } else {
@@ -380,7 +384,14 @@ impl<'a> Rollouts<'a> {
                 self.replay(group, reason);
                 false
             }
-            (None, Purpose::Train(prompt)) => self.offer(prompt, group.episodes)?,
+            (None, Purpose::Train(prompt)) => {
+                let arrived = group.episodes.len();
+                let is_useful = self.offer(prompt, group.episodes)?;
+                if is_useful && arrived < group.size {
+                    self.count_partial(prompt, arrived);
+                }
+                is_useful
+            }
             (None, Purpose::HeldOut(..)) => {
                 self.admission.count_records("held_out", group.episodes.len());
                 self.evaluation.as_mut().expect("an evaluation outlives its groups").settle(&group);
@@ -397,6 +408,19 @@ impl<'a> Rollouts<'a> {
             _ => last_failure.map(|cause| ("environment", cause)),
         };
         self.count_useless(is_useful, failure)
+    }
+
+    /// Counts a prompt whose last try has left only some episodes to train on.
+    fn count_partial(&mut self, prompt: u64, arrived: usize) {
+        self.partial_groups += 1;
+        let count = self.partial_groups;
+        if let Some(cause) = Reason::Lost.cause().filter(|_| is_power_of_ten(count)) {
+            let size = self.settings.batch.group_size;
+            self.notes.push(format!(
+                "warning: prompt {prompt} is trained on with only the quickest {arrived} of its \
+                 {size} episodes ({count} so far): {cause}"
+            ));
+        }
     }
 
     /// Fails once so many groups in a row have been of no use that none is to be expected.

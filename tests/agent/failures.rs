@@ -159,6 +159,16 @@ fn the_quick_part_of_a_group_is_not_trained_on_when_a_process_dies() {
 }
 
 #[test]
+fn the_quick_part_of_a_group_that_times_out_is_trained_on_only_as_a_last_resort() {
+    let project = Project::with_environment("");
+    project.write("train.jsonl", r#"{"prompt": "1", "fault": "silent"}"#);
+    let settings = "data.held_out= stop.steps=1 batch.groups=1 actors.group_timeout_seconds=3";
+    let said = support::said_by(&mut project.command(&format!("{settings} staleness.bound=0")));
+    assert!(said.contains("prompt 0 is trained on with only the quickest"), "{said}");
+    assert_eq!(project.steps()[0]["replayed"], json!({ "lost": 2 }));
+}
+
+#[test]
 fn a_pause_does_not_count_against_the_environments_time() {
     let project = Project::with_environment("'held'");
     let mut command = project.command("data.held_out= environment.timeout_seconds=4");
