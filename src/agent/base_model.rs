@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-use super::{Event, Host, Settings};
+use super::{Event, Host, Settings, record};
 use crate::error::{At, Result, ensure};
 use crate::files::expand_home;
 use crate::model::manifest;
-use crate::model::pretrained::{Source, text_files, write_companion};
+use crate::model::pretrained::{Source, frozen, text_files, write_companion};
 use crate::run::{Checkpoint, Record};
 
 const CONFIG: &str = "config.json";
@@ -26,19 +26,21 @@ pub(super) fn find(
     if checkpoint.is_some() {
         let _ = fs::remove_dir_all(&stand_in);
     }
-    let needs_reference = settings.loss.kl > 0.0 && !settings.from_scratch;
     // A model that may be another is opened, so that the resume can compare its weights.
     let may_be_another = || match earlier {
-        Some(record) => *record.setting("model") != *settings.model,
+        Some(record) => !names_model(record, &settings.model),
         None => expand_home(&settings.model).join(CONFIG).exists(),
     };
     if let Some(checkpoint) = checkpoint.filter(|it| it.path.join(CONFIG).exists())
-        && !(settings.model.is_empty() || needs_reference || may_be_another())
+        && !(settings.model.is_empty() || needs_reference(settings) || may_be_another())
     {
         copy_without_weights(checkpoint, &stand_in).at(stand_in.display())?;
         return open(&stand_in.to_string_lossy(), host);
     }
-    let Some(model) = open(&settings.model, host)? else { return Ok(None) };
+    let frozen = earlier.and_then(|record| frozen_model(settings, record));
+    let Some(model) = open(frozen.as_ref().unwrap_or(&settings.model), host)? else {
+        return Ok(None);
+    };
     if settings.from_scratch && checkpoint.is_none() {
         let name = &settings.model;
         ensure!(
@@ -55,6 +57,15 @@ pub(super) fn find(
     Ok(Some(model))
 }
 
+/// Keeps `model` in the run's folder, if the run needs it for life and another run may remove it.
+pub(super) fn freeze(settings: &Settings, model: Source) -> Result<Source> {
+    let is_adapted = settings.lora.rank > 0 || model.adapter.is_some();
+    match settings.saves() && (is_adapted || needs_reference(settings)) && model.has_weights() {
+        true => model.freeze_in(&settings.run_dir),
+        false => Ok(model),
+    }
+}
+
 /// What [`find`] has given the first process of a pod.
 pub(super) fn find_as_follower(
     settings: &Settings,
@@ -62,10 +73,30 @@ pub(super) fn find_as_follower(
     host: &mut Host<'_>,
 ) -> Result<Option<Source>> {
     let stand_in = settings.run_dir.join(STAND_IN);
-    match checkpoint.is_some() && stand_in.exists() {
-        true => open(&stand_in.to_string_lossy(), host),
-        false => open(&settings.model, host),
+    if checkpoint.is_some() && stand_in.exists() {
+        return open(&stand_in.to_string_lossy(), host);
     }
+    let record = settings.saves().then(|| record::read(&settings.run_dir)).transpose()?.flatten();
+    let frozen = record.and_then(|record| frozen_model(settings, &record));
+    open(frozen.as_ref().unwrap_or(&settings.model), host)
+}
+
+fn needs_reference(settings: &Settings) -> bool {
+    settings.loss.kl > 0.0 && !settings.from_scratch
+}
+
+/// Whether `record` has this `model`, perhaps as it is spelt from another working folder.
+fn names_model(record: &Record, model: &str) -> bool {
+    let recorded = record.setting("model").as_str().unwrap_or_default();
+    let folders = [record.locate(&expand_home(recorded)), expand_home(model)];
+    recorded == model
+        || matches!(folders.map(|it| it.canonicalize()), [Ok(was), Ok(now)] if was == now)
+}
+
+/// Where [`freeze`] has put the model of the start with this `record`, if that is still the run's.
+fn frozen_model(settings: &Settings, record: &Record) -> Option<String> {
+    let checksum = record.input("model").filter(|_| names_model(record, &settings.model))?;
+    Some(frozen::kept(&settings.run_dir, checksum)?.to_string_lossy().into_owned())
 }
 
 fn open(name_or_dir: &str, host: &mut Host<'_>) -> Result<Option<Source>> {

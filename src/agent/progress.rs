@@ -162,6 +162,7 @@ fn play(settings: &Settings) -> Pinned {
         .with("lookup", &settings.lookup)
         .with("own", &settings.own)
         .with("actors.command", &settings.actors.command)
+        .with("programs", record::program_checksums(settings))
 }
 
 /// What decides the weights that reinforcement learning starts from, and their shapes.

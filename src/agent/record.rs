@@ -133,7 +133,7 @@ pub(super) fn of(settings: &Settings, model: Option<&Source>) -> Result<Record> 
     let [environment, actor] = program_checksums(settings);
     let model = model.filter(|_| !settings.from_scratch);
     Ok(Record::new(RECIPE, &shown)?.with_inputs([
-        ("model", model.and_then(|model| model.fingerprint().ok())),
+        ("model", model.and_then(|model| model.checksum().ok())),
         ("data.train", data_checksum(&settings.data.train)),
         ("data.held_out", data_checksum(&settings.data.held_out)),
         ("warm_start.data", data_checksum(&settings.warm_start.data)),
@@ -142,16 +142,49 @@ pub(super) fn of(settings: &Settings, model: Option<&Source>) -> Result<Record> 
     ]))
 }
 
-/// Of the user's environment and of their own actor: the first file that each command names,
-/// apart from an interpreter by its full path.
+/// Of the user's environment and of their own actor.
 pub(super) fn program_checksums(settings: &Settings) -> [Option<u32>; 2] {
-    let checksum = |command: &[String], folder: &Path| {
-        let is_interpreter = command.len() > 1 && Path::new(&command[0]).is_absolute();
-        let words = command.iter().skip(is_interpreter.into());
-        input_checksum(&words.map(|word| folder.join(word)).find(|path| path.is_file())?)
-    };
+    let checksum = |command: &[String], folder: &Path| input_checksum(&program(command, folder)?);
     [
         checksum(&settings.environment.command, &settings.environment.folder),
         checksum(&settings.actors.command, Path::new("")),
     ]
+}
+
+/// The first file that `command` names. An interpreter, which lies in a `bin` or has a full path,
+/// comes last.
+fn program(command: &[String], folder: &Path) -> Option<PathBuf> {
+    let mut files = Vec::from_iter(command.iter().map(PathBuf::from));
+    if let Some(at) = command.windows(2).position(|pair| pair[0] == "-m") {
+        files[at] = format!("{}.py", command[at + 1].replace('.', "/")).into();
+    }
+    let home = files.first()?.parent()?;
+    if home.is_absolute() || home.ends_with("bin") || home.ends_with(".bin") {
+        files.rotate_left(1);
+    }
+    files.into_iter().map(|file| folder.join(file)).find(|path| path.is_file())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_commands_program_is_the_users_file_and_not_its_interpreter() {
+        let folder = tempfile::tempdir().unwrap();
+        for name in [".venv/bin/python", "bin/own", "env.py", "tools/env.py", "env.sh", "prices"] {
+            crate::model::pretrained::write_companion(folder.path(), name, b"").unwrap();
+        }
+        for (command, file) in [
+            ("python3 -u env.py prices", "env.py"),
+            (".venv/bin/python env.py", "env.py"),
+            ("/bin/sh env.sh", "env.sh"),
+            ("python3 -m tools.env prices", "tools/env.py"),
+            ("./env.sh prices", "env.sh"),
+            ("bin/own --level 2", "bin/own"),
+        ] {
+            let command = Vec::from_iter(command.split(' ').map(String::from));
+            assert_eq!(program(&command, folder.path()), Some(folder.path().join(file)));
+        }
+    }
 }

@@ -19,7 +19,7 @@ use super::trajectory::Trajectory;
 use super::{Event, Late, Settings, Summary, base_model, record, text};
 use crate::error::{At, ErrorKind, Result, ensure};
 use crate::files;
-use crate::model::pretrained::Source;
+use crate::model::pretrained::{Source, frozen};
 use crate::run::sizing::{Line, Pool};
 use crate::run::{self, Checkpoint, Learner, Pod, RunFolder, Supervisor, Team, Training};
 use crate::spmd::DeviceSettings;
@@ -78,7 +78,8 @@ fn attempt(
     settings.learner.device = device.clone();
     let mut host: Host<'_> = host.lend(|observe| Box::new(observe) as _);
     let folder = settings.saves().then(|| {
-        RunFolder::open(&settings.run_dir, host.resume, &[backlog::FOLDER, samples::EPISODES])
+        let own = [backlog::FOLDER, samples::EPISODES, frozen::FOLDER];
+        RunFolder::open(&settings.run_dir, host.resume, &own)
     });
     let mut folder = folder.transpose()?;
     let checkpoint = if host.resume {
@@ -115,6 +116,7 @@ fn attempt(
     )?;
     let mut progress = Progress::open(given, settings, &pinned, &dataset, checkpoint.as_ref())?;
     progress.prompt_limit = Some(prompt_limit);
+    let model = model.map(|model| base_model::freeze(settings, model)).transpose()?;
     let saved_restart = progress.restart;
     if let Some(folder) = folder.as_mut().filter(|_| host.resume) {
         progress.restart = folder.count_restart(saved_restart, checkpoint.as_ref())?;
@@ -135,6 +137,7 @@ fn attempt(
         .is_on()
         .then(|| job.offer(settings, RunFolder::id(folder.as_ref())?))
         .transpose()?;
+    let text_folder = model.as_ref().map(Source::text_folder);
     let samples = Samples::new(text::Dialogue::open(settings, &architecture, text_folder).ok());
 
     let pod = Pod::lead(

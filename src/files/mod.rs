@@ -57,7 +57,7 @@ pub(crate) use prompts::{Columns, DAY_VARIABLE, today};
 #[cfg(feature = "pjrt")]
 pub use prompts::{Prompt, read_prompts};
 #[cfg(feature = "pjrt")]
-pub(crate) use replace::{create, is_taken, publish, replace, set_aside};
+pub(crate) use replace::{create, is_taken, link, publish, replace, set_aside};
 #[cfg(feature = "toml")]
 pub(crate) use settings::Layers;
 #[cfg(feature = "toml")]

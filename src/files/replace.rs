@@ -61,6 +61,17 @@ pub(crate) fn set_aside(path: &Path, numbered: impl Fn(u32) -> PathBuf) -> Resul
     Ok(aside)
 }
 
+/// Gives the file at `from` a second name, or else a durable copy: not every file system has links,
+/// and the two may lie on different ones.
+pub(crate) fn link(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to.with_file_name(""))?;
+    if fs::hard_link(from.canonicalize()?, to).is_err() {
+        fs::copy(from, to)?;
+        File::open(to)?.sync_all()?;
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -31,10 +31,37 @@ pub struct Best {
 impl Best {
     /// What the run in the folder `run` keeps as its best, if anything.
     pub fn of(run: impl AsRef<Path>) -> Option<Self> {
-        let checkpoint = run.as_ref().join(FOLDER);
+        Self::at(run.as_ref().join(FOLDER))
+    }
+
+    fn at(checkpoint: PathBuf) -> Option<Self> {
         let Manifest { step, score, .. } = Manifest::read(&checkpoint).ok()?;
         score.map(|Score { series, reward }| Self { step, reward, series, checkpoint })
     }
+}
+
+/// Brings back the best of `series` if that was set aside for another's, and returns where it was.
+pub(super) fn recall(run: &Path, series: &str) -> Result<Option<PathBuf>> {
+    if Best::of(run).is_some_and(|best| best.series == series) {
+        return Ok(None);
+    }
+    let is_aside =
+        |name: &str| name.strip_prefix("best-").is_some_and(|it| it.parse::<u32>().is_ok());
+    let entries = fs::read_dir(run).at(run.display())?.flatten();
+    let earlier = (entries.filter(|it| it.file_name().to_str().is_some_and(is_aside)))
+        .filter_map(|it| Best::at(it.path()))
+        .filter(|best| best.series == series)
+        .max_by(|one, other| one.reward.total_cmp(&other.reward));
+    let Some(Best { checkpoint, .. }) = earlier else { return Ok(None) };
+    set_aside(run)?;
+    files::publish(&File::open(&checkpoint)?, &checkpoint, &run.join(FOLDER))?;
+    Ok(Some(checkpoint))
+}
+
+fn set_aside(run: &Path) -> Result<Option<PathBuf>> {
+    let path = run.join(FOLDER);
+    let numbered = |number| run.join(format!("{FOLDER}-{number}"));
+    files::is_taken(&path).then(|| files::set_aside(&path, numbered)).transpose()
 }
 
 /// Whether `score` should take the place of what `run` keeps.
@@ -53,9 +80,7 @@ pub(super) fn keep(run: &Path, checkpoint: &Checkpoint, score: Score) -> Result<
         if has_forerunner {
             return replace(&draft, &path).map(|()| None);
         }
-        let numbered = |number| run.join(format!("{FOLDER}-{number}"));
-        let aside =
-            files::is_taken(&path).then(|| files::set_aside(&path, numbered)).transpose()?;
+        let aside = set_aside(run)?;
         files::publish(&File::open(&draft)?, &draft, &path).map(|()| aside)
     };
     let outcome = attempt();
@@ -69,13 +94,7 @@ fn link(checkpoint: &Path, draft: &Path, score: Score) -> Result<()> {
     fs::create_dir(draft)?;
     let mut manifest = Manifest::read(checkpoint)?;
     for name in manifest.crc32c.keys() {
-        let [from, to] = [checkpoint, draft].map(|folder| folder.join(name));
-        fs::create_dir_all(to.with_file_name(""))?;
-        // Not every file system has links, and the checkpoints may lie on another.
-        if fs::hard_link(&from, &to).is_err() {
-            fs::copy(&from, &to)?;
-            File::open(&to)?.sync_all()?;
-        }
+        files::link(&checkpoint.join(name), &draft.join(name))?;
     }
     manifest.score = Some(score);
     manifest.write(draft)?;

@@ -74,9 +74,6 @@ pub fn export(
             }
             false => error,
         })?;
-    if source.adapter.is_some() {
-        checkpoint.check_model(&source)?;
-    }
 
     let to = &std::path::absolute(to)?.components().collect::<PathBuf>();
     let draft = to.with_added_extension(format!("unfinished-{}", std::process::id()));

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Checkpoint;
 use crate::error::{Result, ensure};
 use crate::host_kernels::crc32c;
 use crate::model::pretrained::Source;
@@ -65,23 +64,6 @@ impl Pinned {
                 shown(was)
             );
         }
-        Ok(())
-    }
-}
-
-impl Checkpoint {
-    /// Refuses another model than the one that this checkpoint's adapter was trained on.
-    pub(super) fn check_model(&self, model: &Source) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Saved {
-            pinned: Pinned,
-        }
-        let (now, saved) = (Pinned::default().with_model(Some(model))?, self.progress::<Saved>()?);
-        let name = &model.name;
-        ensure!(
-            now.check(&saved.pinned).is_ok(),
-            "{name} is no longer the model that this adapter was trained on"
-        );
         Ok(())
     }
 }

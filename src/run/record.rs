@@ -129,6 +129,11 @@ impl Record {
         name.split('.').fold(&self.settings, |section, key| &section[key])
     }
 
+    /// The checksum of what the setting with this full name stood for, in hexadecimal.
+    pub(crate) fn input(&self, name: &str) -> Option<&str> {
+        self.inputs.get(name).map(String::as_str)
+    }
+
     /// A `path` of the last start's, as it is found from here. An empty one is that start's folder.
     pub(crate) fn locate(&self, path: &Path) -> PathBuf {
         let there = self.folder.join(path);

@@ -172,6 +172,10 @@ impl<R: Recipe> Training<R> {
         let Some(score) = self.recipe.record_score(version) else { return Ok(()) };
         let run = checkpoints.run().to_owned();
         self.offered = Some(version);
+        if let Some(aside) = best::recall(&run, &score.series)? {
+            let aside = aside.display();
+            self.recipe.note(&format!("{aside} is of this series, and is the best again"));
+        }
         if !best::is_beaten(&run, &score) {
             return Ok(());
         }

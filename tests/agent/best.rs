@@ -84,6 +84,13 @@ fn the_best_of_a_series_is_kept_over_resumes_and_never_compared_with_another() {
     let page = project.read("run/report.html");
     assert!(page.contains(&format!("held out, series {series}")));
     assert!(page.contains("0.25 → 1; 0.125 → 0"));
+
+    // At steps 8 and 9, on the first prompts again.
+    project.write("held_out.jsonl", r#"{"prompt": "1", "held_out": 1}"#);
+    project.write("rewards", "0.5 0.5");
+    let last = project.train("--resume stop.steps=9").unwrap();
+    assert_eq!(best(&last), json!([7, 1.0, "run/best"]));
+    assert!(project.read("run/best-2/checkpoint.json").contains("\"reward\": 0.125"));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 use std::fs;
 
 use crate::resuming::ADAPTED;
-use crate::support::{assert_fails, assert_near, copy_folder, json_lines};
+use crate::support::{assert_fails, assert_near, copy_folder, files_below, json_lines};
 use crate::{Project, number, torch_python};
 
 const TOKENS: &str = "[1, 9, 4, 20, 7, 31]";
@@ -60,6 +60,34 @@ fn long_an_adapter_is_all_that_actors_get_and_exports_alone_or_merged() {
     copy_folder("tests/data/reference/untied", &project.path("model"));
     assert_fails(project.keepfed("export run new --merge"), &["no longer the model"]);
     assert!(!project.path("new").exists());
+    assert_fails(project.keepfed("logprobs --model run line.jsonl"), &["no longer the model"]);
+}
+
+#[test]
+fn an_adapter_outlives_the_checkpoint_that_it_was_trained_over() {
+    let project = Project::new();
+    copy_folder("tests/data/agent/v1.run", &project.path("first"));
+    let quick = "data.held_out= stop.steps=1 loss.entropy_bonus=0.1";
+    project.train(&format!("model=first lora.rank=2 {quick}")).unwrap();
+    let trained = scores(&project, "run");
+    let frozen = || files_below(&project.path("run/frozen"));
+    assert!(frozen().iter().all(|it| !it.ends_with("optimizer.safetensors")));
+
+    fs::remove_dir_all(project.path("first")).unwrap();
+    fs::rename(project.path("run"), project.path("moved")).unwrap();
+    assert_eq!(scores(&project, "moved"), trained);
+    project.train(&format!("model=moved {quick}")).unwrap();
+    fs::remove_dir_all(project.path("moved")).unwrap();
+    let kept = frozen();
+    assert_fails(project.train("--resume model=model lora.rank=2"), &["model is content"]);
+    assert_eq!(project.train("--resume stop.steps=2").unwrap()["steps"], 2);
+    assert_eq!(frozen(), kept);
+    project.keepfed("export run merged --merge").unwrap();
+
+    let base = kept.iter().find(|it| it.ends_with("model.safetensors")).unwrap().parent().unwrap();
+    fs::remove_dir_all(base).unwrap();
+    copy_folder("tests/data/reference/tied", base);
+    assert_fails(project.keepfed("logprobs --model run line.jsonl"), &["no longer the model"]);
 }
 
 #[test]

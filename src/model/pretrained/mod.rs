@@ -2,6 +2,7 @@
 
 #[cfg(feature = "text")]
 mod declared;
+pub(crate) mod frozen;
 #[cfg(feature = "download")]
 mod hub;
 #[cfg(feature = "download")]

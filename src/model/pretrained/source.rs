@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{has_tokenizer, local_folder, locate, text_files};
-use crate::error::{At, Result};
-use crate::files::{Progress, expand_home};
-use crate::model::tensor_file::TensorFiles;
+use super::{frozen, has_tokenizer, local_folder, locate, text_files};
+use crate::error::{At, Result, ensure};
+use crate::files::{self, Progress, expand_home, read_json};
+use crate::model::tensor_file::{ADAPTER, TensorFiles};
 use crate::model::{Architecture, Lora, Weights, manifest};
 use crate::shard::Mesh;
 use crate::spmd::Devices;
@@ -40,6 +40,9 @@ impl Source {
         let folder = local_folder(name_or_dir)?;
         folder.as_deref().map(manifest::verify_model).transpose()?;
         let (lora, name) = folder.as_deref().map(Lora::read).transpose()?.flatten().unzip();
+        let frozen =
+            folder.as_ref().zip(name.as_ref()).and_then(|(at, own)| frozen::under(at, own));
+        let under = under.or(frozen.as_deref().and_then(Path::to_str));
         let name = name.as_deref().map_or(name_or_dir, |own| under.unwrap_or(own));
         let base = locate(name, |folder| check(&Architecture::read(folder)?), progress);
         let base = match lora {
@@ -57,7 +60,24 @@ impl Source {
         };
         let adapter = folder.filter(|_| lora.is_some());
         architecture.lora = lora;
-        Ok(Self { name, base, adapter, architecture })
+        let source = Self { name, base, adapter, architecture };
+        source.check_adapter()?;
+        Ok(source)
+    }
+
+    /// Refuses a checkpoint's adapter over other weights than those that its run has pinned.
+    fn check_adapter(&self) -> Result<()> {
+        let checkpoint = self.adapter.as_deref().filter(|it| manifest::is_checkpoint(it));
+        let path = checkpoint.map(|it| it.join(manifest::PROGRESS)).filter(|it| it.exists());
+        let progress: serde_json::Value = path.map(read_json).transpose()?.unwrap_or_default();
+        if let Some(pinned) = progress["pinned"]["model"].as_str() {
+            ensure!(
+                pinned.ends_with(&format!(" {:08x}", self.fingerprint()?)),
+                "{} is no longer the model that this adapter was trained on",
+                self.name
+            );
+        }
+        Ok(())
     }
 
     /// What it computes.
@@ -86,6 +106,12 @@ impl Source {
     pub(crate) fn fingerprint(&self) -> Result<u32> {
         let parameters = self.architecture.shape().parameters(&Mesh::default())?;
         TensorFiles::of_model(&self.base, self.architecture.shape())?.fingerprint(&parameters)
+    }
+
+    /// As [`Source::fingerprint`], but its adapter counts too.
+    pub(crate) fn checksum(&self) -> Result<u32> {
+        let adapter = self.adapter.as_ref().map(|it| files::checksum(&it.join(ADAPTER)));
+        Ok(self.fingerprint()? ^ adapter.transpose()?.unwrap_or(0))
     }
 
     /// The files that stand beside weights of `architecture` that were trained from this model.
