@@ -139,7 +139,12 @@ fn no_escape_code_reaches_the_terminal() {
 
     let noisy = "import sys\nprint('\\x1b[2J')\nprint('\\x1b[2J', file=sys.stderr)\n";
     project.write("environment.py", format!("{noisy}{}", project.read("environment.py")));
-    let said = said_by(&mut project.command("stop.steps=1 data.held_out="));
-    assert_eq!(said.matches("[2J").count(), 2);
-    assert_spelt_out(said);
+    let mut eval = crate::support::keepfed();
+    eval.current_dir(project.path("")).env("XLA_FLAGS", crate::support::QUICK_COMPILE);
+    eval.args("eval --model model --config train.toml held_out.jsonl".split(' '));
+    for mut command in [project.command("stop.steps=1 data.held_out="), eval] {
+        let said = said_by(&mut command);
+        assert_eq!(said.matches("[2J").count(), 2);
+        assert_spelt_out(said);
+    }
 }

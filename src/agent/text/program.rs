@@ -12,7 +12,7 @@ use crate::agent::EnvironmentSettings;
 use crate::agent::environment::{Environment, Failure, Fault, Problem, Reply, Turn};
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::os::Family;
-use crate::run::back_off;
+use crate::run::{Echo, back_off, printable};
 
 /// What a program that was late gets to put its things away.
 const CLOSING_TIME: Duration = Duration::from_secs(4);
@@ -22,6 +22,7 @@ const LINES: usize = 1024;
 /// One start of the program.
 struct Process {
     family: Family,
+    _echo: Echo,
     input: Sender<String>,
     output: Receiver<Line>,
     /// Until it is ready: when it must be.
@@ -151,8 +152,9 @@ impl Process {
     fn spawn(settings: &EnvironmentSettings) -> Result<Self> {
         let (program, arguments) = settings.command.split_first().expect("a command");
         let ((stdin, mut requests), (answers, stdout)) = (io::pipe()?, io::pipe()?);
+        let (_echo, printed) = Echo::start()?;
         let mut command = Command::new(program);
-        command.args(arguments).stdin(stdin).stdout(stdout);
+        command.args(arguments).stdin(stdin).stdout(stdout).stderr(printed);
         if !settings.folder.as_os_str().is_empty() {
             command.current_dir(&settings.folder);
         }
@@ -175,7 +177,8 @@ impl Process {
             }
         })?;
         let deadline = Some(Instant::now() + Duration::from_secs_f64(settings.start_seconds));
-        Ok(Self { family, input, output, deadline, episodes: BTreeMap::new(), is_retired: false })
+        let episodes = BTreeMap::new();
+        Ok(Self { family, _echo, input, output, deadline, episodes, is_retired: false })
     }
 
     fn ask(&mut self, episode: u64, line: String) {
@@ -195,7 +198,9 @@ impl Process {
                     return garbled(&format!("it speaks version {other}, and this keepfed {own}"));
                 }
                 // Libraries print banners as they load.
-                (Ok(Line::Other(text)), Some(_)) => drop(writeln!(io::stderr(), "{text}")),
+                (Ok(Line::Other(text)), Some(_)) => {
+                    drop(writeln!(io::stderr(), "{}", printable(&text)))
+                }
                 (Ok(Line::Other(text)), None) => {
                     return garbled(&format!("it printed a line that is no reply: {text}"));
                 }
