@@ -8,7 +8,7 @@ const TEXT_REPLY_TOKENS: usize = 512;
 /// In a task on bare tokens, a turn may end only by its length.
 const BARE_REPLY_TOKENS: usize = 64;
 /// Every slot of the sampler is as long as the longest episode, so one outlier would cost them all.
-const MOST_PROMPT_TOKENS: usize = 2048;
+pub(super) const MOST_PROMPT_TOKENS: usize = 2048;
 /// For tasks in which prompts and observations are not known beforehand.
 const UNKNOWN_TOKENS: usize = 384;
 const MOST_TOKENS: usize = 1 << 24;
@@ -93,6 +93,15 @@ mod tests {
         settings.sampling.max_tokens = max_tokens;
         settings.batch.buckets = buckets.into();
         settings
+    }
+
+    #[test]
+    #[cfg(feature = "text")]
+    fn an_evaluation_takes_every_prompt_that_its_run_took() {
+        for (bucket, longest_prompt) in [(1024, 2048), (8192, 7680)] {
+            let settings = settings(512, 0, &[bucket]).for_sampling().unwrap();
+            assert_eq!(Lengths::new(&settings, None).unwrap().prompt, longest_prompt);
+        }
     }
 
     #[test]

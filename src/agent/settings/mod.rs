@@ -330,8 +330,13 @@ impl Settings {
         own.warm_start = WarmStartSettings::default();
         own.optimizer = AdamW::default();
         own.pod = PodSettings::default();
-        // Where they cut no reply, a run's buckets would only leave prompts out.
-        if own.task() == Task::Answers && own.sampling.max_new_tokens > 0 {
+        // Where they cut no reply, a run's small buckets would only leave prompts out.
+        let reply = own.sampling.max_new_tokens;
+        let most = reply.saturating_add(super::lengths::MOST_PROMPT_TOKENS);
+        if own.task() == Task::Answers
+            && reply > 0
+            && own.batch.buckets.iter().all(|&it| it <= most)
+        {
             own.batch.buckets.clear();
         }
         own.loss = LossSettings::default();
