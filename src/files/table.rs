@@ -145,6 +145,11 @@ fn fields(
             is_known && is_digits(whole.trim_start_matches('-')) && *zeros == "0"
         };
         let cell = cell.split_once('.').filter(is_whole).map_or(cell, |it| it.0);
+        ensure!(
+            !(is_known && cell.starts_with("['") && cell.ends_with("']")),
+            "`{name}` is a list as Python prints it: write it as JSON, such as [\"4\", \"four\"], or \
+             save the table as JSON Lines or Parquet"
+        );
         let is_chat = is_known && cell.starts_with('[') && cell[1..].trim_start().starts_with('{');
         let value = match serde_json::from_str(if is_chat { cell } else { "" }) {
             Ok(chat) => chat,

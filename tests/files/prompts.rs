@@ -177,6 +177,8 @@ fn a_bad_row_is_named_by_its_line() {
         ("prompt,answer\n1,1\n2,2\nTotal,3\n", ["line 4", "a spreadsheet's total"]),
         ("prompt,answer\n1,NaN\n", ["line 2", "`NaN` stands for a missing value"]),
         ("messages,answer\n\"[{'role': 'user'}]\",1\n", ["line 2", "not JSON"]),
+        ("prompt,answer\n2+2,\"['4', 'four']\"\n", ["line 2", "as Python prints it"]),
+        ("prompt,answer\n2+2,['4' 'four']\n", ["line 2", "as Python prints it"]),
         ("prompt,answer\n\"2+5\", \"7\"\n", ["line 2", "a space stands before"]),
         ("prompt,answer\n", ["sums.csv", "no prompts"]),
     ] {
