@@ -32,11 +32,15 @@ pub fn parent(process: u32) -> Option<u32> {
 pub struct Running(pub Child);
 
 impl Running {
+    /// Those that run a program of their own. Stopping one before that would block its parent.
     pub fn children(&self) -> Vec<u32> {
+        let own = self.0.id();
+        let command = |process: u32| fs::read(format!("/proc/{process}/cmdline")).ok();
         let all = fs::read_dir("/proc")
             .unwrap()
             .filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
-        all.filter(|&process| parent(process) == Some(self.0.id())).collect()
+        all.filter(|&process| parent(process) == Some(own) && command(process) != command(own))
+            .collect()
     }
 }
 

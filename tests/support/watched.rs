@@ -1,5 +1,6 @@
 //! A command in the background, whose progress a test follows.
 
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -13,7 +14,16 @@ pub struct Watched {
 }
 
 impl Watched {
+    #[allow(unsafe_code)]
     pub fn start(command: &mut Command) -> Self {
+        // Tests that run under `nohup` would hand down an ignored SIGHUP, which the command heeds.
+        // SAFETY: between fork and exec this makes one system call, which takes only numbers.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGHUP, libc::SIG_DFL);
+                Ok(())
+            })
+        };
         let folder = tempfile::tempdir().unwrap();
         let file = |name| std::fs::File::create(folder.path().join(name)).unwrap();
         Self {
