@@ -119,16 +119,19 @@ impl Objective {
             if episode(at).is_sampled(token) { credited[at].weight } else { 0.0 }
         };
         let is_last = |at: usize, token| f32::from(token + 1 == episode(at).sampled_end());
-        // Under GAE every episode is credited, with its reward.
-        let paid = Vec::from_iter(credited.iter().map(|it| it.advantage));
-        let standings = credit::advantages(Advantage::Centered, &paid);
+        let write_standings = |out: &mut [f32]| {
+            // Under GAE every episode is credited, with its reward.
+            let paid = Vec::from_iter(credited.iter().map(|it| it.advantage));
+            let standings = credit::advantages(Advantage::Centered, &paid);
+            rows.write_column(out, |at| Values::Constant(standings[at]))
+        };
         type Writer<'w> = &'w dyn Fn(&mut [f32]) -> Result<()>;
         let writers: [Writer<'_>; 5] = [
             &|out| rows.write_column_with(out, weight),
             &|out| rows.write_column(out, |at| Values::Constant(credited[at].advantage)),
             &|out| rows.write_column(out, |at| Values::PerToken(&episode(at).log_probabilities)),
             &|out| rows.write_column_with(out, is_last),
-            &|out| rows.write_column(out, |at| Values::Constant(standings[at])),
+            &write_standings,
         ];
         for write in &writers[..loss_columns(&method)] {
             write(&mut values[..rows.elements()])?;
