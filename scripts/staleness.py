@@ -15,12 +15,14 @@ from pathlib import Path
 
 SETTINGS = Path(__file__).parents[1] / "examples/lookup.toml"
 BOUNDS = (2, 8, 32, 128)
-PRESETS = ("dr_grpo", "rloo", "dapo", "gspo", "ppo")
+PRESETS = ("dr_grpo", "rloo", "gspo", "ppo")
 # With a quick tool and no limit on admission, every step is as stale as the bound lets it be.
 FULL = "lookup.median_ms=0.5 staleness.admit=all"
 ROWS = [
     *((1, f"staleness.bound=8 loss.preset={preset} {FULL}") for preset in PRESETS),
-    (1, "staleness.bound=8 loss.preset=dapo"),
+    (2, f"staleness.bound=8 loss.preset=dapo {FULL}"),
+    (2, "staleness.bound=8 loss.preset=dapo lookup.median_ms=0.5"),
+    (5, f"staleness.bound=8 loss.preset=dapo optimizer.beta2=0.999 {FULL}"),
     *((1, f"staleness.bound={bound} loss.anchor=0 {FULL}") for bound in (2, 32)),
     *((5, f"staleness.bound={bound} {FULL}") for bound in BOUNDS),
 ]

@@ -57,6 +57,22 @@ fn long_each_other_preset_learns_the_demos_task_and_keeps_it() {
 }
 
 #[test]
+fn adam_forgets_sooner_under_dynamic_sampling_unless_it_is_told_otherwise() {
+    let weights = |settings: &str| {
+        let project = Project::new();
+        // With one group at a time, the order of arrival cannot decide which is dropped.
+        let in_turn = "data.held_out= stop.steps=2 staleness.bound=0 batch.groups=1";
+        let loss = "loss.preset=dapo loss.entropy_bonus=0.1";
+        project.train(&format!("{in_turn} {loss} {settings}")).unwrap();
+        std::fs::read(project.path("run/checkpoints/step-00000002/model.safetensors")).unwrap()
+    };
+    let default = weights("");
+    assert!(
+        default == weights("optimizer.beta2=0.95") && default != weights("optimizer.beta2=0.999")
+    );
+}
+
+#[test]
 fn quick_actors_are_not_let_run_ahead_to_the_bound() {
     // Six updates make the learner the slower side on any machine.
     let steps = lookup_steps("stop.steps=60 loss.updates=6 staleness.bound=32");

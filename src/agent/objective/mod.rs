@@ -139,7 +139,7 @@ impl Objective {
         }
         let tokens = self.plan.summary().tokens;
         let fill = tokens as f64 / rows.elements().max(1) as f64;
-        let schedule = self.settings.optimizer.schedule(version, method.updates);
+        let schedule = self.settings.optimizer().schedule(version, method.updates);
         Ok(Batch { feed: program.feed(&schedule, self.layout.shape()[0], columns), tokens, fill })
     }
 

@@ -81,7 +81,7 @@ pub(in crate::agent) fn program(
         places.start
     });
 
-    Ok(step.finish(&Optimizer::AdamW(settings.optimizer.clone()), |weights, columns| {
+    Ok(step.finish(&Optimizer::AdamW(settings.optimizer()), |weights, columns| {
         let (Likelihood { log_probability: now, entropy }, values) = predict(weights, columns);
         let mut terms: [_; SUMS] = Tokens {
             now,

@@ -50,8 +50,8 @@ section! {
         staleness: StalenessSettings = StalenessSettings::default(),
         /// The loss.
         loss: LossSettings = LossSettings::default(),
-        /// The optimiser.
-        optimizer: AdamW = AdamW::default(),
+        /// The optimiser. A `beta2` of zero follows from the loss.
+        optimizer: AdamW = AdamW { beta2: 0.0, ..AdamW::default() },
         /// The learner's process.
         learner: LearnerSettings = LearnerSettings::default(),
         /// The actors' processes.
@@ -321,6 +321,18 @@ impl Settings {
             0 => self.batch.buckets.iter().copied().max().unwrap_or(0),
             tokens => tokens,
         }
+    }
+
+    /// The optimiser, with a value for `beta2`.
+    pub(super) fn optimizer(&self) -> AdamW {
+        let beta2 = match self.optimizer.beta2 {
+            // Dynamic sampling leaves a solved task long stretches with no gradient. A mean square
+            // that remembers them makes the step after the next failure many times too large.
+            0.0 if self.loss.method().dynamic_sampling => 0.95,
+            0.0 => AdamW::default().beta2,
+            given => given,
+        };
+        AdamW { beta2, ..self.optimizer.clone() }
     }
 
     /// Checks and applies what decides how a model is sampled outside a run, where it may be greedy.
