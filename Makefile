@@ -38,14 +38,16 @@ test-build: setup
 test: test-build ## run the tests
 	XLA_FLAGS="$$(cat tests/support/quick_compile.txt)" cargo test $(CLI)
 
-test-all: test ## also those that download a model or need outside programs, and loom
+test-all: test ## also those that need a model, outside programs or the GPU compiler, and loom
+	@"$(TARGET)/debug/keepfed" plugin install cuda >/dev/null
 	@scripts/setup.sh go
 	@scripts/setup.sh server
 	RUSTFLAGS="--cfg loom" cargo test --locked --no-default-features \
 		--target-dir "$(TARGET)/loom" --test ring loom
 	cargo test $(CLI) $(IGNORED) $(WITHOUT_TPU) outside_ $(if $(KEEPFED_SHARED_DIR),shared_)
 
-test-long: test-build ## run the heavy tests, which use PyTorch and a browser
+test-long: test-build ## run the heavy tests, which use PyTorch, a browser and the GPU compiler
+	@"$(TARGET)/debug/keepfed" plugin install cuda >/dev/null
 	@scripts/setup.sh browser
 	@scripts/setup.sh server
 	KEEPFED_PYTHON="$${KEEPFED_PYTHON:-$$(scripts/python.sh torch)}" && export KEEPFED_PYTHON && \
@@ -73,7 +75,7 @@ bench: setup ## run the benchmarks
 	cargo bench --locked --bench ring --bench pack --bench search --bench kernels
 	benches/embedding/run.sh
 
-bench-hosts: setup ## measure the link and `keepfed size`; PARTS=soak runs 20 minutes of random kills
+bench-hosts: setup ## measure the link, slow publishing and `keepfed size`; PARTS=soak runs 20 minutes of random kills
 	@scripts/setup.sh server
 	cargo build --release $(CLI)
 	@"$(TARGET)/release/keepfed" plugin install cpu >/dev/null

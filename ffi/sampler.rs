@@ -14,7 +14,7 @@ pub struct kf_sampler {
     weights: Weights,
     devices: Devices,
     architecture: Architecture,
-    slots: usize,
+    sizes: SamplerSettings,
 }
 
 #[repr(C)]
@@ -82,14 +82,11 @@ pub unsafe extern "C" fn kf_sampler_new(
         };
         let weights = match flag(config.from_scratch, "from_scratch")? {
             true => Weights::random(&devices, &architecture, config.seed)?,
-            false => Weights::load(&devices, &architecture, model)?,
+            false => Weights::load_as(sizes.precision, &devices, &architecture, model)?,
         };
         let made =
             Sampler::new(&devices, &architecture, &sizes, config.max_tokens, config.temperature)?;
-        give(
-            sampler,
-            kf_sampler { sampler: made, weights, devices, architecture, slots: sizes.slots },
-        )
+        give(sampler, kf_sampler { sampler: made, weights, devices, architecture, sizes })
     })
 }
 
@@ -113,7 +110,7 @@ pub unsafe extern "C" fn kf_sampler_get_info(
         need!(sampler);
         arg!(report(info)).fill(kf_sampler_info {
             size: 0,
-            slots: sampler.slots,
+            slots: sampler.sizes.slots,
             free_slots: sampler.sampler.free_slots(),
             vocabulary: sampler.architecture.shape().vocabulary,
         })
@@ -129,8 +126,8 @@ pub unsafe extern "C" fn kf_sampler_load(
 ) -> kf_status {
     guard(|| {
         need!(sampler);
-        sampler.weights =
-            Weights::load(&sampler.devices, &sampler.architecture, arg!(path(folder)))?;
+        let kf_sampler { sizes, devices, architecture, weights, .. } = sampler;
+        *weights = Weights::load_as(sizes.precision, devices, architecture, arg!(path(folder)))?;
         Ok(())
     })
 }
@@ -149,7 +146,7 @@ pub unsafe extern "C" fn kf_sampler_start(
 ) -> kf_status {
     guard(|| {
         need!(sampler);
-        if (sampler.sampler.free_slots() + 1..=sampler.slots).contains(&count) {
+        if (sampler.sampler.free_slots() + 1..=sampler.sizes.slots).contains(&count) {
             return Err(crate::ring::Error::Full.into());
         }
         let slots = arg!(array_mut(slots, count));
@@ -172,7 +169,7 @@ pub unsafe extern "C" fn kf_sampler_step(
     guard(|| {
         need!(sampler);
         outputs!(count);
-        let (sampled, slots) = (arg!(array_mut(sampled, capacity)), sampler.slots);
+        let (sampled, slots) = (arg!(array_mut(sampled, capacity)), sampler.sizes.slots);
         ensure!(capacity >= slots, "capacity is {capacity}, and the sampler has {slots} slots");
         while !sampler.sampler.is_idle() {
             let drawn = sampler.sampler.step(&sampler.weights)?.into_iter().map(|it| kf_sampled {

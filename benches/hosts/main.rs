@@ -1,4 +1,4 @@
-//! Runs across hosts, as real processes on loopback: `make bench-hosts [PARTS="link demo size soak"]`.
+//! Runs across hosts, as real processes on loopback: `make bench-hosts [PARTS="link demo size publishing soak"]`.
 
 mod link;
 mod soak;
@@ -19,7 +19,13 @@ fn main() {
         return link::work(mode);
     }
     let asked = |part: &str| arguments.iter().any(|it| it == part);
-    for (part, run) in [("link", link::measure as fn()), ("demo", demo), ("size", size)] {
+    let parts = [
+        ("link", link::measure as fn()),
+        ("demo", demo),
+        ("size", size),
+        ("publishing", publishing),
+    ];
+    for (part, run) in parts {
         if arguments.is_empty() || asked(part) {
             run();
         }
@@ -54,6 +60,36 @@ fn demo() {
         println!(
             "the demo behind the server, seed {seed}: learner_busy {busy:.3}, reward {reward:.2} at step {steps}"
         );
+    }
+}
+
+/// The demo's task, with each publication made to take ten steps' time.
+fn publishing() {
+    println!(
+        "| Seed | Bound | A publication, in steps | Busy | Mean staleness | Last reward |\n|---|---|---|---|---|---|"
+    );
+    for seed in 1..=3 {
+        let run = |bound: u64, seconds: f64| {
+            let folder = tempfile::tempdir().unwrap();
+            let settings =
+                format!("seed={seed} stop.reward=0 stop.steps=1000 staleness.bound={bound}");
+            let mut command = train(folder.path(), &settings);
+            let summary = json_lines(command.env("KEEPFED_PUBLISH_DELAY", seconds.to_string()));
+            let [busy, step, reward] = ["learner_busy", "step_seconds", "final_reward"]
+                .map(|it| number(&summary.as_ref().unwrap()[0][it]));
+            let steps = support::metrics(&folder.path().join("run"), "loss");
+            let staleness =
+                steps.iter().map(|it| number(&it["staleness"])).sum::<f64>() / steps.len() as f64;
+            println!(
+                "| {seed} | {bound} | {:.1} | {busy:.3} | {staleness:.1} | {reward:.3} |",
+                seconds / step
+            );
+            step
+        };
+        let step_seconds = run(32, 0.0);
+        for bound in [32, 64] {
+            run(bound, 10.0 * step_seconds);
+        }
     }
 }
 

@@ -4,6 +4,7 @@ mod attention;
 mod boards;
 mod likelihood;
 mod mosaic;
+mod probes;
 mod sampling;
 mod segments;
 #[cfg(test)]
@@ -13,6 +14,7 @@ mod vocabulary;
 pub(crate) use attention::{Attention, cached_attention};
 pub(crate) use boards::BoardKernels;
 pub(crate) use likelihood::Likelihood;
+pub(crate) use probes::{Form, MOSAIC_PROBE, PROBES, Probe};
 pub(crate) use sampling::{likeliest, sample};
 pub(crate) use segments::{advantage_estimates, segment_sums};
 pub(crate) use vocabulary::{Distribution, embed};

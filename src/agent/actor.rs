@@ -13,8 +13,7 @@ use super::{Task, planning};
 use crate::error::{At, Error, Result, ensure};
 use crate::model::{Architecture, Weights};
 use crate::run::Worker;
-use crate::shard::Parameter;
-use crate::spmd::Devices;
+use crate::spmd::{Devices, Layout};
 
 /// An idle actor looks this often whether its learner is gone. An order wakes it at once.
 const IDLE_WAIT: Duration = Duration::from_millis(100);
@@ -66,8 +65,8 @@ pub(crate) struct Actor {
     worker: Worker,
     devices: Devices,
     architecture: Architecture,
-    /// Those that the learner publishes.
-    parameters: Vec<Parameter>,
+    /// Those of the weights that the learner publishes.
+    layouts: Vec<Layout>,
     /// The model under an adapter.
     base: Weights,
     player: Player,
@@ -96,10 +95,11 @@ impl Actor {
         let devices = planning::open_actor(&settings, &architecture).at("actors.device")?;
         let mail = Rc::default();
         let counterpart = tasks::open(&settings, &architecture, model.as_deref(), &mail, given)?;
-        let base =
-            base.map(|folder| Weights::load(&devices, &architecture, &folder)).transpose()?;
+        let precision = settings.actors.sampler.precision;
+        let base = base.map(|folder| Weights::load_as(precision, &devices, &architecture, &folder));
+        let base = base.transpose()?;
         Ok(Self {
-            parameters: architecture.parameters(devices.mesh())?.trained,
+            layouts: precision.layouts(&architecture.parameters(devices.mesh())?.trained),
             base: base.unwrap_or_else(|| Weights::new(Vec::new())),
             player: Player::new(&devices, &architecture, &settings, counterpart, restart)?,
             orders: VecDeque::new(),
@@ -184,7 +184,7 @@ impl Actor {
                 return Ok(());
             }
             if self.player.can_step() {
-                let (version, weights) = self.worker.weights(&self.devices, &self.parameters)?;
+                let (version, weights) = self.worker.weights(&self.devices, &self.layouts)?;
                 let (frozen, trained) = (self.base.trained.clone(), weights.trained.clone());
                 self.player.step(*version, &Weights { frozen, trained })?;
             }

@@ -68,7 +68,11 @@ impl Job {
         };
         let job = |actor: usize| {
             let mut job = self.clone();
-            job.settings.actors.device.take_share(actor, actors.count, devices_each);
+            job.settings
+                .actors
+                .device
+                .take_share(actor, actors.count, devices_each)
+                .at("actors.device")?;
             job.to_value()
         };
         (0..actors.count).map(job).collect()
@@ -91,7 +95,7 @@ impl Job {
             }
         }
         files.retain(|it| it.1.exists());
-        let job = self.on_host(&JoinSettings::default(), 0, Path::new("")).to_value()?;
+        let job = self.on_host(&JoinSettings::default(), 0, Path::new(""))?.to_value()?;
         Ok(Offer {
             silence_seconds: None,
             settings: settings.remote.clone(),
@@ -104,7 +108,7 @@ impl Job {
 
     /// With the commands, devices and paths of `host` in place of all others. The learner calls it
     /// so that none of its own leave, and the host so that none from the network are used.
-    fn on_host(&self, host: &JoinSettings, actor: usize, files: &Path) -> Self {
+    fn on_host(&self, host: &JoinSettings, actor: usize, files: &Path) -> Result<Self> {
         let mut job = self.clone();
         let settings = &mut job.settings;
         settings.task = self.settings.task();
@@ -112,10 +116,10 @@ impl Job {
         settings.environment.command =
             if settings.task == Task::Environment { host.environment.clone() } else { Vec::new() };
         settings.actors.command.clone_from(&host.command);
-        settings.actors.device = host.device_of(actor, &self.settings.actors.device);
+        settings.actors.device = host.device_of(actor, &self.settings.actors.device)?;
         job.model = job.model.map(|_| files.join(TEXT));
         job.adapted = job.adapted.map(|(lora, _)| (lora, files.join(BASE)));
-        job
+        Ok(job)
     }
 
     fn to_value(&self) -> Result<Value> {
@@ -142,5 +146,5 @@ fn joined(job: Value, host: &JoinSettings, files: &Path) -> Result<Vec<Value>> {
         }
         Task::Answers | Task::Lookup => {}
     }
-    (0..host.count).map(|actor| job.on_host(host, actor, files).to_value()).collect()
+    (0..host.count).map(|actor| job.on_host(host, actor, files)?.to_value()).collect()
 }

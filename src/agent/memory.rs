@@ -1,17 +1,19 @@
-//! What a run will hold in this machine's memory.
+//! What a run will hold in this machine's memory, and in its accelerators'.
 
-use super::Settings;
-use crate::error::Result;
+use super::{Settings, planning};
+use crate::error::{Result, ensure};
+use crate::model::Architecture;
 use crate::model::packed::ROW_AXES;
-use crate::model::{Architecture, Precision, SamplerSettings};
 use crate::run::{Need, check_memory};
-use crate::shard::{Job, Mesh, Workload};
+use crate::shard::{Memory, Mesh, Platform};
 use crate::spmd::Devices;
 
 /// A position's token, segment, place and target, and the loss's three numbers for it.
 const POSITION_BYTES: f64 = 7.0 * 4.0;
+/// The prediction may be too high by this factor, and a run that fits must not be refused.
+const DOUBT: f64 = 1.1;
 
-/// Refuses `settings` that cannot fit. An accelerator's own memory is its compiler's to judge.
+/// Refuses `settings` that cannot fit, before any weights are loaded.
 pub(super) fn check(
     settings: &Settings,
     architecture: &Architecture,
@@ -19,11 +21,15 @@ pub(super) fn check(
 ) -> Result<()> {
     let Settings { batch, learner, actors, .. } = settings;
     let platform = devices.client().platform();
-    let row_length = batch.buckets.iter().copied().max().unwrap_or(1);
+    let on_a_device = step_memory(settings, architecture, devices)?.peak();
     // A step's input has room for a row for each episode.
-    let mut step = (batch.groups * batch.group_size) as f64 * row_length as f64 * POSITION_BYTES;
+    let positions = (batch.groups * batch.group_size) as f64 * settings.longest_row() as f64;
+    let mut step = positions * POSITION_BYTES;
     if platform == "cpu" {
-        step += step_bytes(settings, architecture, devices.mesh(), row_length)?;
+        step += devices.mesh().devices() as f64 * on_a_device as f64;
+    } else if let Some(limit) = devices.memory_bytes() {
+        let beside = of_actors_on_the_learners_gpu(settings, architecture)?;
+        check_device(on_a_device, beside, limit)?;
     }
     let mut needs = vec![Need {
         part: "the learner",
@@ -31,41 +37,83 @@ pub(super) fn check(
         settings: "batch.buckets or batch.micro_batch_tokens, or set learner.recompute or lora.rank",
     }];
     if actors.device.is_cpu_beside(&learner.device, platform) {
+        // However it is split, the devices of one actor together hold at least what one would.
+        let whole = sampler_memory(settings, architecture, &Mesh::default().for_model()?)?;
         needs.push(Need {
             part: "the actors",
-            bytes: actors.count as f64 * actor_bytes(settings, architecture)?,
+            bytes: actors.count as f64 * whole.peak() as f64,
             settings: "batch.buckets, sampling.max_tokens, actors.sampler.slots or actors.count",
         });
     }
     check_memory(&needs)
 }
 
-fn step_bytes(
+/// The most that this host's actors take of one GPU of the learner's.
+pub(super) fn of_actors_on_the_learners_gpu(
     settings: &Settings,
     architecture: &Architecture,
-    mesh: &Mesh,
-    row_length: usize,
-) -> Result<f64> {
-    let rows = (settings.batch.micro_batch_tokens / row_length / mesh.size(&ROW_AXES)).max(1);
-    let mut workload = Workload::new(architecture.shape().clone(), row_length, rows);
-    workload.bfloat16 = settings.learner.precision == Precision::Bfloat16;
-    let memory = workload.memory(mesh, rows, settings.learner.recompute)?;
-    let each = match architecture.lora {
-        // Frozen weights have no next version, no gradient and no moments.
-        Some(_) => {
-            (memory.weights / 2) as f64 + memory.activations as f64 + memory.workspace as f64
-        }
-        None => memory.peak() as f64,
+) -> Result<u64> {
+    let actors = &settings.actors;
+    if actors.count == 0 || !actors.device.shares_gpu_with(&settings.learner.device) {
+        return Ok(0);
+    }
+    let mesh = match actors.device.is_auto() {
+        true => Mesh::default().for_model()?,
+        false => actors.device.model_mesh()?,
     };
-    Ok(mesh.devices() as f64 * each)
+    let have_their_own = actors.device.ids.len() >= actors.count * mesh.devices();
+    let together = if have_their_own { 1 } else { actors.count as u64 };
+    Ok(sampler_memory(settings, architecture, &mesh)?.peak().saturating_mul(together))
 }
 
-fn actor_bytes(settings: &Settings, architecture: &Architecture) -> Result<f64> {
-    let SamplerSettings { slots, prefill_rows, prefill_tokens, precision, .. } =
-        settings.actors.sampler;
-    let mut workload = Workload::new(architecture.shape().clone(), settings.max_tokens(), slots);
-    workload.job = Job::Sample { prefill_rows, prefill_tokens };
-    workload.bfloat16 = precision == Precision::Bfloat16;
-    // However it is split, the devices of one actor together hold at least what one would.
-    Ok(workload.memory(&Mesh::default().for_model()?, slots, false)?.peak() as f64)
+fn check_device(step: u64, actors: u64, limit: u64) -> Result<()> {
+    let gigabytes = |bytes: u64| format!("{:.1} GB", bytes as f64 / 1e9);
+    let beside = match actors {
+        0 => String::new(),
+        bytes => format!(", the actors {} of the same one", gigabytes(bytes)),
+    };
+    ensure!(
+        step as f64 + actors as f64 <= limit as f64 * DOUBT,
+        "the model does not fit: the learner's step needs about {} of a device{beside}, and that \
+         has {}; `keepfed plan CONFIG --topology ...` finds a mesh or a cluster that fits",
+        gigabytes(step),
+        gigabytes(limit)
+    );
+    Ok(())
+}
+
+fn step_memory(
+    settings: &Settings,
+    architecture: &Architecture,
+    devices: &Devices,
+) -> Result<Memory> {
+    let (mesh, row_length) = (devices.mesh(), settings.longest_row());
+    let rows = (settings.batch.micro_batch_tokens / row_length / mesh.size(&ROW_AXES)).max(1);
+    let platform = (devices.client().platform() == "cuda").then_some(Platform::Gpu);
+    let workload = planning::training(settings, architecture, row_length);
+    workload.memory(platform, mesh, rows, settings.learner.recompute)
+}
+
+fn sampler_memory(settings: &Settings, architecture: &Architecture, mesh: &Mesh) -> Result<Memory> {
+    planning::sampling(settings, architecture).memory(
+        None,
+        mesh,
+        settings.actors.sampler.slots,
+        false,
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_that_fits_a_gpu_only_without_the_actors_is_refused_with_both_sizes() {
+        const GB: u64 = 1_000_000_000;
+        check_device(70 * GB, 0, 76 * GB).unwrap();
+        let message = check_device(70 * GB, 20 * GB, 76 * GB).unwrap_err().to_string();
+        for part in ["70.0 GB", "the actors 20.0 GB", "76.0 GB", "keepfed plan"] {
+            assert!(message.contains(part), "{message}");
+        }
+    }
 }

@@ -58,7 +58,7 @@ pub use collapse::{Collapse, Level};
 pub use eval::{Attempt, PromptScore, Score, evaluate};
 pub use job::role;
 pub use metrics::{Event, HeldOutMetrics, StepMetrics, Summary, WarmStartMetrics};
-pub use planning::planned_programs;
+pub use planning::Outline;
 pub use samples::ending;
 pub use settings::*;
 pub use setup::{Host, follow, train};

@@ -7,10 +7,10 @@ use super::{Host, Settings, memory, planning, warm_start};
 use crate::error::{At, Result, ensure};
 use crate::model::pretrained::Source;
 use crate::model::step::State;
-use crate::model::{Architecture, Weights};
+use crate::model::{Architecture, Precision, Weights};
 use crate::run::{Checkpoint, Checkpoints, Pinned, Pod, RunFolder};
 use crate::shard::{Parameter, TransformerShape};
-use crate::spmd::Devices;
+use crate::spmd::{Devices, Layout};
 
 /// What the warm start and the run itself have in common.
 pub(super) struct Parts<'a> {
@@ -35,10 +35,11 @@ impl<'a> Parts<'a> {
         // Every process of a pod runs Mosaic's check, so all must run the same programs.
         let checked = (settings.learner.mosaic)
             .then_some((&settings.batch.buckets, settings.learner.precision));
+        let terms = (settings.seed, &pinned, checked, settings.actors.sampler.precision);
         let opened = match pod {
-            Some(pod) => pod
-                .open(&settings.learner.device, &(settings.seed, &pinned, checked))
-                .map(|it| (it, settings.clone())),
+            Some(pod) => {
+                pod.open(&settings.learner.device, &terms).map(|it| (it, settings.clone()))
+            }
             None => planning::open_learner(settings, &architecture, |text| host.note(text)),
         };
         let (devices, mut step_settings) = opened.at("learner.device")?;
@@ -55,6 +56,11 @@ impl<'a> Parts<'a> {
     /// Where what does not fit in shared memory goes.
     pub(super) fn spill(&self) -> PathBuf {
         if self.saves() { self.settings.run_dir.clone() } else { std::env::temp_dir() }
+    }
+
+    /// How the actors get the trained weights.
+    pub(super) fn published(&self) -> Vec<Layout> {
+        self.settings.actors.sampler.precision.layouts(&self.parameters)
     }
 
     pub(super) fn checkpoints(&self, folder: &RunFolder) -> Result<Checkpoints> {
@@ -90,11 +96,18 @@ impl<'a> Parts<'a> {
         if !demonstrations.is_empty() {
             first = warm_start::run(self, host, demonstrations, first)?;
         }
+        let all = self.architecture.parameters(self.devices.mesh())?;
+        let rounded = || first.converted(self.settings.learner.precision, &self.devices, &all);
+        let reference = needs_reference.then(rounded).transpose()?;
         let state = match checkpoint {
-            Some(checkpoint) => self.restore(checkpoint, Some(&first))?,
-            None => State::new(&self.devices, &self.parameters, first.clone())?,
+            Some(checkpoint) => {
+                // Its trained weights make room for the checkpoint's.
+                first.trained = Default::default();
+                self.restore(checkpoint, Some(&first))?
+            }
+            None => State::new(&self.devices, &self.parameters, first)?,
         };
-        Ok((state, needs_reference.then_some(first)))
+        Ok((state, reference))
     }
 
     fn first_weights(&self) -> Result<Weights> {
@@ -106,7 +119,9 @@ impl<'a> Parts<'a> {
         // A checkpoint that serves as the model may bring a value head.
         let is_new = architecture.lora.is_some() && model.adapter.is_none();
         let stored = (!is_new).then(|| model.adapter.as_deref().unwrap_or(&model.base));
-        Weights::load(devices, architecture, &model.base)?.extended(
+        let is_frozen = architecture.lora.is_some();
+        let precision = if is_frozen { settings.learner.precision } else { Precision::Float32 };
+        Weights::load_as(precision, devices, architecture, &model.base)?.extended(
             devices,
             architecture,
             stored,
@@ -123,11 +138,24 @@ pub(super) fn architecture(
     let saved = checkpoint.map(|it| it.path.join("config.json")).filter(|path| path.exists());
     // The checkpoint says what its weights compute. An adapter is kept, for the resume to refuse.
     let is_adapter = model.is_some_and(|it| it.adapter.is_some());
-    let mut architecture = match (saved.filter(|_| !is_adapter), model) {
+    let plain = match (saved.filter(|_| !is_adapter), model) {
         (Some(config), _) => Architecture::read(&config)?,
         (None, Some(model)) => model.architecture().clone(),
         (None, None) => Architecture::new(&TransformerShape::default())?,
     };
+    let architecture = extended(plain, settings)?;
+    ensure!(
+        architecture.lora.is_none() || model.is_some() && !settings.from_scratch,
+        "lora adapts a trained model: set model, and not from_scratch"
+    );
+    Ok(architecture)
+}
+
+/// `architecture` with the adapter and the value head that `settings` ask for.
+pub(super) fn extended(
+    mut architecture: Architecture,
+    settings: &Settings,
+) -> Result<Architecture> {
     let given = Some(settings.lora.checked()?).filter(|lora| lora.rank > 0);
     match (&architecture.lora, given) {
         (Some(own), Some(given)) => {
@@ -142,10 +170,6 @@ pub(super) fn architecture(
         (None, given) => architecture.lora = given,
         (Some(_), None) => {}
     }
-    ensure!(
-        architecture.lora.is_none() || model.is_some() && !settings.from_scratch,
-        "lora adapts a trained model: set model, and not from_scratch"
-    );
     architecture.has_value_head = settings.loss.method().has_value_head();
     Ok(architecture)
 }

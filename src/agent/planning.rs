@@ -1,37 +1,130 @@
-//! From a plan to the recipe's programs, and from a run's settings to a plan.
+//! From a run's settings to what the planner is asked, and from its plan to the run's programs.
 
-use super::Settings;
 use super::objective::{self, Goal};
+use super::{Settings, parts, warm_start};
 use crate::device_kernels::Attention;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::packed::ROW_AXES;
-use crate::model::{Architecture, Precision, Sampler, SamplerSettings};
+use crate::model::{Architecture, Lora, Precision, Sampler, SamplerSettings, weights};
 use crate::shard::{Job, Plan, TP, Workload};
 use crate::spmd::{Devices, Program, ShardMap};
 
-/// The programs that the learner, or an actor, runs under `plan`.
-pub fn planned_programs(
-    architecture: &Architecture,
-    workload: &Workload,
-    plan: &Plan,
-) -> Result<Vec<Program>> {
-    let precision = if workload.bfloat16 { Precision::Bfloat16 } else { Precision::Float32 };
-    if let Job::Sample { prefill_rows, prefill_tokens } = workload.job {
-        let (slots, decode_rows) = (plan.rows_per_device, plan.rows_per_device);
-        let sizes = SamplerSettings { slots, decode_rows, prefill_rows, prefill_tokens, precision };
-        return Sampler::largest_programs(&plan.mesh, architecture, &sizes, workload.row_length);
+/// A run that has not started, as an accelerator would get it.
+///
+/// ```
+/// use keepfed::agent::{Outline, Settings};
+/// use keepfed::model::Architecture;
+///
+/// let mut settings = Settings::default();
+/// settings.lora.rank = 16;
+/// let outline = Outline::new(&settings, Architecture::new(&Default::default())?)?;
+/// let workload = outline.training(Some(512), Some(64))?;
+/// let plans = workload.plan(&"h100:1x8".parse()?)?;
+/// assert_eq!(outline.programs(&workload, &plans[0])?.len(), 1);
+/// # Ok::<(), keepfed::Error>(())
+/// ```
+pub struct Outline {
+    settings: Settings,
+    architecture: Architecture,
+}
+
+impl Outline {
+    /// The run that trains `model` with `settings`, which may add an adapter and a value head.
+    pub fn new(settings: &Settings, model: Architecture) -> Result<Self> {
+        settings.check()?;
+        let architecture = parts::extended(model, settings)?;
+        Ok(Self { settings: settings.clone(), architecture })
     }
-    let mut settings = Settings::default();
-    (settings.learner.precision, settings.learner.recompute) = (precision, plan.recompute);
-    settings.learner.mosaic = workload.mosaic;
-    let dims = [plan.micro_batches, micro_batch_rows(plan), workload.row_length];
-    Ok(vec![objective::program(
-        &ShardMap::new(&plan.mesh),
-        architecture,
-        &settings,
-        Goal::Reward,
-        dims,
-    )?])
+
+    /// The learner's step. Each size that is not given follows from the settings.
+    pub fn training(&self, row_length: Option<usize>, rows: Option<usize>) -> Result<Workload> {
+        let longest_row = self.settings.batch.buckets.iter().copied().max();
+        let row_length = self.length(row_length.or(longest_row))?;
+        let mut workload = training(&self.settings, &self.architecture, row_length);
+        workload.batch = rows.unwrap_or(workload.batch);
+        workload.mosaic = self.settings.learner.mosaic;
+        workload.bfloat16 = self.settings.learner.precision != Precision::Float32;
+        Ok(workload)
+    }
+
+    /// The actors' samplers. Each size that is not given follows from the settings.
+    pub fn sampling(&self, length: Option<usize>, sequences: Option<usize>) -> Result<Workload> {
+        let actors = &self.settings.actors;
+        let mut workload = sampling(&self.settings, &self.architecture);
+        workload.row_length = self.length(length)?;
+        workload.batch = sequences.unwrap_or(actors.count.max(1) * actors.sampler.slots);
+        workload.bfloat16 = actors.sampler.precision != Precision::Float32;
+        Ok(workload)
+    }
+
+    /// All programs that the learner, or an actor, runs under a `plan` for `workload`.
+    pub fn programs(&self, workload: &Workload, plan: &Plan) -> Result<Vec<Program>> {
+        let (architecture, mesh) = (&self.architecture, &plan.mesh);
+        let precision = if workload.bfloat16 { Precision::Bfloat16 } else { Precision::Float32 };
+        if let Job::Sample { prefill_rows, prefill_tokens } = workload.job {
+            let (slots, decode_rows) = (plan.rows_per_device, plan.rows_per_device);
+            let sizes =
+                SamplerSettings { slots, decode_rows, prefill_rows, prefill_tokens, precision };
+            let temperature = self.settings.sampling.temperature;
+            return Sampler::programs(mesh, architecture, &sizes, workload.row_length, temperature);
+        }
+        let mut settings = self.settings.clone();
+        settings.learner.precision = precision;
+        settings.learner.recompute = plan.recompute;
+        settings.learner.mosaic = workload.mosaic;
+        let dims = [plan.micro_batches, micro_batch_rows(plan), workload.row_length];
+        let step = |settings: &Settings, goal| {
+            objective::program(&ShardMap::new(mesh), architecture, settings, goal, dims)
+        };
+        let mut programs = vec![step(&settings, Goal::Reward)?];
+        if !settings.warm_start.data.as_os_str().is_empty() {
+            programs.push(step(&warm_start::imitating(&settings), Goal::Imitation)?);
+        }
+        if workload.reference && workload.bfloat16 {
+            let trained = architecture.parameters(mesh)?.trained;
+            programs.push(weights::conversion(mesh, &trained, precision)?);
+        }
+        Ok(programs)
+    }
+
+    fn length(&self, given: Option<usize>) -> Result<usize> {
+        given.or(Some(self.settings.max_tokens()).filter(|&tokens| tokens > 0)).ok_or_else(|| {
+            Error::invalid("the length of a row is not known: give --seq-len, or set batch.buckets")
+        })
+    }
+}
+
+/// The learner's step on rows of `row_length`, in a precision that has been settled.
+pub(super) fn training(
+    settings: &Settings,
+    architecture: &Architecture,
+    row_length: usize,
+) -> Workload {
+    let episodes = settings.batch.groups * settings.batch.group_size;
+    let in_a_row = row_length.checked_div(settings.max_tokens()).unwrap_or(1).max(1);
+    let mut workload = of_model(architecture, row_length, episodes.div_ceil(in_a_row));
+    workload.reference = settings.loss.kl > 0.0;
+    workload.updates = settings.loss.method().updates;
+    workload.bfloat16 = settings.learner.precision == Precision::Bfloat16;
+    workload.recompute = settings.learner.recompute.then_some(true);
+    workload
+}
+
+/// One actor's sampler, in a precision that has been settled.
+pub(super) fn sampling(settings: &Settings, architecture: &Architecture) -> Workload {
+    let SamplerSettings { slots, prefill_rows, prefill_tokens, precision, .. } =
+        settings.actors.sampler;
+    let mut workload = of_model(architecture, settings.max_tokens(), slots);
+    workload.job = Job::Sample { prefill_rows, prefill_tokens };
+    workload.bfloat16 = precision == Precision::Bfloat16;
+    workload
+}
+
+fn of_model(architecture: &Architecture, row_length: usize, batch: usize) -> Workload {
+    let mut workload = Workload::new(architecture.shape().clone(), row_length, batch);
+    workload.adapter = architecture.lora.as_ref().map(Lora::sizes);
+    workload.value_head = architecture.has_value_head;
+    workload
 }
 
 fn micro_batch_rows(plan: &Plan) -> usize {
@@ -48,14 +141,11 @@ pub(super) fn open_learner(
     if !device.is_auto() {
         return Ok((device.open()?, settings));
     }
-    let (batch, longest) = (&settings.batch, settings.max_tokens());
-    let row_length = batch.buckets.iter().copied().max().unwrap_or(longest);
-    let rows = (batch.groups * batch.group_size).div_ceil(row_length / longest);
-    let mut workload = Workload::new(architecture.shape().clone(), row_length, rows);
-    workload.bfloat16 = settings.learner.precision == Precision::Bfloat16;
-    workload.recompute = settings.learner.recompute.then_some(true);
+    let row_length = settings.longest_row();
+    let mut workload = training(&settings, architecture, row_length);
     workload.snapshot = settings.checkpoint.background && settings.saves();
-    let (devices, plan) = device.open_planned(&workload)?;
+    let taken = super::memory::of_actors_on_the_learners_gpu(&settings, architecture)?;
+    let (devices, plan) = device.open_planned(&workload, taken)?;
     let tokens = micro_batch_rows(&plan) * row_length;
     (settings.batch.micro_batch_tokens, settings.learner.recompute) = (tokens, plan.recompute);
     note(&format!(
@@ -97,11 +187,8 @@ pub(super) fn open_actor(settings: &Settings, architecture: &Architecture) -> Re
     if !device.is_auto() {
         return device.open();
     }
-    let SamplerSettings { slots, prefill_rows, prefill_tokens, precision, .. } =
-        settings.actors.sampler;
-    let mut workload = Workload::new(architecture.shape().clone(), settings.max_tokens(), slots);
-    workload.job = Job::Sample { prefill_rows, prefill_tokens };
+    let mut workload = sampling(settings, architecture);
     // One actor is one replica, with all the slots.
-    (workload.bfloat16, workload.rows_per_device) = (precision == Precision::Bfloat16, Some(slots));
-    Ok(device.open_planned(&workload)?.0)
+    workload.rows_per_device = Some(settings.actors.sampler.slots);
+    Ok(device.open_planned(&workload, 0)?.0)
 }

@@ -20,9 +20,10 @@ use super::{Event, Late, Settings, Summary, base_model, record, text};
 use crate::error::{At, ErrorKind, Result, ensure};
 use crate::files;
 use crate::model::pretrained::{Source, frozen};
+use crate::model::weights;
 use crate::run::sizing::{Line, Pool};
 use crate::run::{self, Checkpoint, Learner, Pod, RunFolder, Supervisor, Team, Training};
-use crate::spmd::DeviceSettings;
+use crate::spmd::Tenants;
 
 /// What a run needs from the program that it is in.
 pub type Host<'a> = run::Host<'a, dyn FnMut(Event<'_>) + 'a>;
@@ -49,17 +50,20 @@ impl<'a> Host<'a> {
 /// When a device fails, it goes on from the last checkpoint on the others.
 pub fn train<'a>(settings: &'a Settings, mut host: Host<'a>) -> Result<Summary> {
     settings.check()?;
-    settings.learner.device.apply_environment().at("learner.device")?;
-    settings.actors.device.check_threads().at("actors.device")?;
+    let Settings { learner, actors, .. } = settings;
+    let mut tenants = Tenants::new(&learner.device, &actors.device, actors.count, "actors")?;
+    tenants.note.iter().for_each(|text| host.note(text));
+    tenants.learner.apply_environment().at("learner.device")?;
+    actors.device.check_threads().at("actors.device")?;
     if !settings.actors.command.is_empty() {
         host = host.with_worker(|| run::command_of(&settings.actors.command));
     }
     ensure!(settings.saves() || !host.resume, "there is no run_dir to resume");
-    let (mut device, seen) = (settings.learner.device.clone(), Cell::new(0));
+    let seen = Cell::new(0);
     loop {
-        match attempt(settings, &device, &mut host, &seen) {
+        match attempt(settings, &tenants, &mut host, &seen) {
             Err(error) if settings.saves() && !settings.pod.is_on() => {
-                let warning = host.recover(error, &mut device)?;
+                let warning = host.recover(error, &mut tenants.learner)?;
                 host.note(&warning);
             }
             outcome => return outcome,
@@ -67,15 +71,17 @@ pub fn train<'a>(settings: &'a Settings, mut host: Host<'a>) -> Result<Summary> 
     }
 }
 
-/// `device` is the learner's, without those that have failed.
+/// The `tenants` have none of the devices that have failed.
 fn attempt(
     given: &Settings,
-    device: &DeviceSettings,
+    tenants: &Tenants,
     host: &mut Host<'_>,
     seen: &Cell<u64>,
 ) -> Result<Summary> {
     let (started, mut settings) = (Instant::now(), given.clone());
-    settings.learner.device = device.clone();
+    settings.learner.device = tenants.learner.clone();
+    settings.actors.device = tenants.workers.clone();
+    settings.settle_precisions();
     let mut host: Host<'_> = host.lend(|observe| Box::new(observe) as _);
     let folder = settings.saves().then(|| {
         let own = [backlog::FOLDER, samples::EPISODES, frozen::FOLDER];
@@ -155,7 +161,7 @@ fn attempt(
     let (state, reference) = first?;
     let admission =
         Admission::new(settings, dataset.train.len(), state.version, progress.ledger.clone());
-    let learner = Learner::new(state, &parts.spill(), pod)?;
+    let learner = Learner::new(state, parts.published(), &parts.spill(), pod)?;
 
     let Parts { devices, architecture, step_settings, parameters, .. } = &parts;
     let count: usize = parameters.iter().map(|it| it.dims.iter().product::<usize>()).sum();
@@ -175,7 +181,8 @@ fn attempt(
         timeline: folder.as_ref().map(RunFolder::timeline).unwrap_or_default(),
         offer,
     })?;
-    let start = Line::start(pool(settings, platform), settings.batch.group_size, 4 * count);
+    let published_bytes = weights::total_bytes(&parts.published());
+    let start = Line::start(pool(settings, platform), settings.batch.group_size, published_bytes);
     folder.iter().try_for_each(|folder| folder.add_timing(&start))?;
     let objective = Objective::new(devices, architecture, step_settings, Goal::Reward, reference)?;
     let mut rollouts = Rollouts::new(
@@ -203,6 +210,13 @@ fn attempt(
 pub fn follow(settings: &Settings, mut host: Host<'_>) -> Result<u64> {
     settings.check()?;
     settings.learner.device.apply_environment().at("learner.device")?;
+    // It starts no actors, but it publishes in their precision.
+    let mut own = settings.clone();
+    let Settings { learner, actors, .. } = settings;
+    own.actors.device =
+        Tenants::new(&learner.device, &actors.device, actors.count, "actors")?.workers;
+    own.settle_precisions();
+    let settings = &own;
     let (pod, checkpoint) =
         Pod::join((&settings.pod, &settings.remote, &settings.run_dir), |text| host.note(text))?;
     let model = base_model::find_as_follower(settings, checkpoint.as_ref(), &mut host)?;
@@ -210,7 +224,7 @@ pub fn follow(settings: &Settings, mut host: Host<'_>) -> Result<u64> {
     let pinned = progress::pin(settings, &architecture, model.as_ref(), checkpoint.as_ref(), &[])?;
     let parts = Parts::open(settings, (model, architecture, pinned), Some(&pod), &mut host)?;
     let (state, reference) = parts.start(&mut host, checkpoint.as_ref(), &[])?;
-    pod.follow(state, &parts.parameters, &host.interrupted, || {
+    pod.follow(state, &parts.parameters, parts.published(), &host.interrupted, || {
         let Parts { devices, architecture, step_settings, .. } = &parts;
         Ok(Objective::new(devices, architecture, step_settings, Goal::Reward, reference)?
             .programs())

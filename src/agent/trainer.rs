@@ -19,6 +19,8 @@ use crate::run::sizing::{EPISODES_IN_A_LINE, EpisodeTiming, Line, StepTiming};
 use crate::run::{Busy, DOZE, Learner, Recipe, RecipeFiles, RunFolder, Score, Step, Training};
 
 const WEIGHTS_SEEN_BY: u64 = 3;
+/// A publication that is quicker than this may only have been unlucky with the scheduler.
+const NOTABLE_SECONDS: f64 = 0.5;
 
 pub(super) struct Trainer<'a> {
     settings: &'a Settings,
@@ -34,6 +36,7 @@ pub(super) struct Trainer<'a> {
     seconds_to_reward: Option<f64>,
     /// A misspelt one would silently leave its reward the weight 1.
     unseen_weights: Vec<&'a str>,
+    has_warned_of_publishing: bool,
 }
 
 pub(super) fn run(mut training: Training<Trainer<'_>>, started: Instant) -> Result<Summary> {
@@ -120,6 +123,7 @@ impl<'a> Trainer<'a> {
             tally,
             origin,
             seconds_to_reward: None,
+            has_warned_of_publishing: false,
             unseen_weights: settings.environment.weights.keys().map(String::as_str).collect(),
         }
     }
@@ -149,6 +153,25 @@ impl<'a> Trainer<'a> {
             text += &format!(" {cut_short} of {episodes} were cut off by {limit}.");
         }
         text + &self.samples.judgement(self.rollouts.example(Purpose::Train(*prompt)), episode)
+    }
+
+    fn is_to_be_evaluated(&self, version: u64) -> bool {
+        version.is_multiple_of(self.settings.held_out.every_steps)
+            && self.progress.lacks_evaluation(version)
+    }
+
+    /// An actor's weights are one to two publications old, and the bound must leave room for that.
+    fn watch_publishing(&mut self, seconds: f64, busy: &Busy) {
+        let bound = self.settings.staleness.bound;
+        let steps = seconds / busy.step_seconds();
+        let needed = 2 * steps.ceil() as u64 + 2;
+        let holds_back = seconds >= NOTABLE_SECONDS && steps > 1.0 && (1..needed).contains(&bound);
+        if holds_back && !std::mem::replace(&mut self.has_warned_of_publishing, true) {
+            self.host.note(&format!(
+                "warning: publishing the weights takes {steps:.1} steps' time, so the learner waits \
+                 at staleness.bound = {bound}; it needs {needed} or more to stay busy"
+            ));
+        }
     }
 
     /// Evaluates the published version `step` while nothing trains, unless that has been done.
@@ -181,10 +204,8 @@ impl Recipe for Trainer<'_> {
     }
 
     fn next_step(&mut self, version: u64) -> Result<Option<(Feed, Self::Notes)>> {
-        // The learner stands still until its weights are evaluated, so that one version is.
-        if version.is_multiple_of(self.settings.held_out.every_steps)
-            && self.progress.lacks_evaluation(version)
-        {
+        // The learner stands still until its weights are published and evaluated, so that one version is.
+        if self.is_to_be_evaluated(version) {
             return Ok(None);
         }
         let Some(groups) = self.rollouts.admission.take_batch() else { return Ok(None) };
@@ -227,7 +248,11 @@ impl Recipe for Trainer<'_> {
     }
 
     fn order(&mut self, learner: &Learner) -> Result<()> {
-        self.rollouts.order(Some(learner.published()))
+        let published = learner.published();
+        if self.is_to_be_evaluated(published) {
+            self.rollouts.evaluate(published);
+        }
+        self.rollouts.order(Some(published))
     }
 
     fn expects_results(&self) -> bool {
@@ -275,6 +300,7 @@ impl Recipe for Trainer<'_> {
         let Statistics { loss, entropy, mismatch, capped_share, clip_share, kl, value_loss } =
             Statistics::new(&step.sums);
         let (flow, timing) = self.rollouts.supervisor.flow(busy);
+        self.watch_publishing(timing.publishing.into(), busy);
         let [used, useless] =
             [metrics.episodes, useless * self.settings.batch.group_size].map(|it| it as f32);
         let timing = Line::Step(StepTiming { used, useless, episodes, ..timing });
@@ -310,11 +336,7 @@ impl Recipe for Trainer<'_> {
             }
         }
         (self.host.observe)(Event::Step(&metrics));
-        self.folder.iter_mut().try_for_each(|folder| folder.record("train", &metrics))?;
-        if step.version.is_multiple_of(self.settings.held_out.every_steps) {
-            self.rollouts.evaluate(step.version);
-        }
-        Ok(())
+        self.folder.iter_mut().try_for_each(|folder| folder.record("train", &metrics))
     }
 
     fn files(&mut self, version: u64, is_repeat: bool) -> Result<Option<RecipeFiles>> {

@@ -85,8 +85,7 @@ pub(super) fn run(
     let shuffle = Shuffle::new(demonstrations.len(), settings.seed);
     let recipe =
         Imitator { settings, host, objective, demonstrations, shuffle, steps, folder, progress };
-    let mut training =
-        Training::new(recipe, Learner::new(state, &parts.spill(), None)?, checkpoints, checkpoint);
+    let mut training = Training::new(recipe, Learner::alone(state)?, checkpoints, checkpoint);
     if training.run()? == Stop::Interrupted {
         let message = "interrupted during the warm start; go on with --resume";
         return Err(Error::new(ErrorKind::Interrupted, message));
@@ -95,7 +94,7 @@ pub(super) fn run(
     Ok(training.learner.snapshot().weights)
 }
 
-fn imitating(settings: &Settings) -> Settings {
+pub(super) fn imitating(settings: &Settings) -> Settings {
     let mut own = settings.clone();
     own.loss = LossSettings { average: Some(Average::Tokens), ..LossSettings::default() };
     (own.batch.groups, own.batch.group_size) = (settings.warm_start.batch, 1);
@@ -114,7 +113,7 @@ impl Recipe for Imitator<'_, '_> {
     }
 
     fn stop(&mut self, learner: &Learner) -> Option<Stop> {
-        (learner.published() >= self.steps).then_some(Stop::Limit)
+        (learner.completed() >= self.steps).then_some(Stop::Limit)
     }
 
     fn next_step(&mut self, version: u64) -> Result<Option<(Feed, WarmStartMetrics)>> {

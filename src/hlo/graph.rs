@@ -1,7 +1,7 @@
 //! The graph of operations, and handles to its values.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::gradient::{JointPullback, Pullback};
@@ -66,6 +66,8 @@ pub struct Graph {
     pub(super) has_host_kernels: Cell<bool>,
     /// By slice, and only with the host's kernels.
     pub(super) origins: RefCell<BTreeMap<Value, Origin>>,
+    /// What counts as a product for [`Keep::Products`](super::Keep::Products), though it is none.
+    pub(super) sums_of_products: RefCell<BTreeSet<Value>>,
 }
 
 /// A value in a [`Graph`].
@@ -77,8 +79,14 @@ pub struct Tensor<'g> {
 
 impl Graph {
     pub(crate) fn new() -> Self {
-        let (nodes, results, has_host_kernels, origins) = Default::default();
-        Self { nodes, blocks: RefCell::new(vec![Vec::new()]), results, has_host_kernels, origins }
+        Self {
+            nodes: RefCell::default(),
+            blocks: RefCell::new(vec![Vec::new()]),
+            results: RefCell::default(),
+            has_host_kernels: Cell::default(),
+            origins: RefCell::default(),
+            sums_of_products: RefCell::default(),
+        }
     }
 
     /// Only what a result needs is printed.

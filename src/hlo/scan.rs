@@ -48,6 +48,15 @@ impl Scan {
     }
 }
 
+impl Tensor<'_> {
+    /// The sum of two products. Under [`Keep::Products`] a loop stores that, and not both of them.
+    pub(crate) fn plus_product(self, other: Self) -> Self {
+        let sum = self + other;
+        self.graph.sums_of_products.borrow_mut().insert(sum.value);
+        sum
+    }
+}
+
 impl Graph {
     /// Calls `body(carried, slices)` on each slice of `stacks` along their first dimension, and
     /// returns what the last turn carried on. The body is built once, whatever the length.
@@ -225,7 +234,7 @@ impl Graph {
             let costly = matches!(
                 self.node(value.node).kind,
                 Kind::Op { name: DOT | REDUCE_SCATTER | CUSTOM_CALL, .. } | Kind::Scan(_)
-            );
+            ) || self.sums_of_products.borrow().contains(&value);
             bound.contains(&value)
                 || keep == Keep::Products && costly && forward.body.contains(&value.node)
         };

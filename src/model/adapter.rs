@@ -7,11 +7,9 @@ use serde_json::{Value, json};
 
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
-use crate::shard::{Parameter, Spec, TP};
+use crate::shard::Adapter;
 
 pub(crate) const CONFIG: &str = "adapter_config.json";
-/// What PEFT puts before the name of each tensor.
-pub(super) const PREFIX: &str = "base_model.model.";
 const MATRICES: [&str; 7] =
     ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"];
 
@@ -53,21 +51,8 @@ impl Lora {
         self.alpha / self.rank as f64
     }
 
-    /// `A` and `B` for `matrix`, if it is a target. Each is split where `tp` splits the matrix.
-    pub(crate) fn pair(&self, matrix: &Parameter) -> Option<[Parameter; 2]> {
-        let module = matrix.name.strip_suffix(".weight")?;
-        self.targets.iter().find(|&target| module.rsplit('.').next() == Some(target))?;
-        let [layers, outputs, inputs] = matrix.dims[..].try_into().ok()?;
-        let axes = |dim| -> &[&str] { if matrix.spec.axes(dim) == [TP] { &[TP] } else { &[] } };
-        let half = |half: &str, dims: [usize; 3], spec| Parameter {
-            name: format!("{PREFIX}{module}.lora_{half}.weight"),
-            dims: dims.into(),
-            spec,
-        };
-        Some([
-            half("A", [layers, self.rank, inputs], Spec::new(&[&[], &[], axes(2)])),
-            half("B", [layers, outputs, self.rank], Spec::new(&[&[], axes(1)])),
-        ])
+    pub(crate) fn sizes(&self) -> Adapter {
+        Adapter::new(self.rank, &self.targets)
     }
 
     /// The adapter in `folder` and the name of its model, if the folder holds one.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Lora;
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
-use crate::shard::{Mesh, Parameter, Spec, TransformerShape};
+use crate::shard::{Mesh, Parameters, TransformerShape};
 
 /// Keys of a config that change the computation when they are true.
 const SWITCHES: [&str; 11] = [
@@ -54,18 +54,6 @@ pub struct Architecture {
     pub(crate) lora: Option<Lora>,
     /// Whether it also estimates the reward that is to come.
     pub(crate) has_value_head: bool,
-}
-
-/// An architecture's parameters on a mesh. Programs take the frozen ones first.
-pub(crate) struct Parameters {
-    pub(crate) frozen: Vec<Parameter>,
-    pub(crate) trained: Vec<Parameter>,
-}
-
-impl Parameters {
-    pub(crate) fn all(self) -> Vec<Parameter> {
-        [self.frozen, self.trained].concat()
-    }
 }
 
 impl Architecture {
@@ -131,20 +119,8 @@ impl Architecture {
     }
 
     pub(crate) fn parameters(&self, mesh: &Mesh) -> Result<Parameters> {
-        let (mut frozen, mut trained) = (Vec::new(), self.shape.parameters(mesh)?);
-        if let Some(lora) = &self.lora {
-            let pairs = trained.iter().filter_map(|it| lora.pair(it)).flatten().collect();
-            frozen = std::mem::replace(&mut trained, pairs);
-        }
-        if self.has_value_head {
-            let head = [("value_head.weight", self.shape.hidden), ("value_head.bias", 1)];
-            trained.extend(head.map(|(name, size)| Parameter {
-                name: name.into(),
-                dims: vec![size],
-                spec: Spec::default(),
-            }));
-        }
-        Ok(Parameters { frozen, trained })
+        let (plain, adapter) = (self.shape.parameters(mesh)?, self.lora.as_ref().map(Lora::sizes));
+        Ok(Parameters::new(&self.shape, plain, adapter.as_ref(), self.has_value_head))
     }
 
     pub(crate) fn config(&self) -> &Value {

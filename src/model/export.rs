@@ -50,11 +50,12 @@ pub(crate) fn write(
     };
     files.refuse_others(&parameters)?;
     let (stored, dtype) = match precision {
-        Precision::Float32 => (Stored::FLOAT32, "float32"),
+        Precision::Float32 | Precision::Auto => (Stored::FLOAT32, "float32"),
         Precision::Bfloat16 => (Stored::BFLOAT16, "bfloat16"),
     };
-    let items =
-        parameters.iter().flat_map(|it| items(it, merged.as_ref().and_then(|lora| lora.pair(it))));
+    let items = parameters
+        .iter()
+        .flat_map(|it| items(it, merged.as_ref().and_then(|lora| lora.sizes().pair(it))));
     let parts = split(
         items,
         if single == tensor_file::MODEL { FILE_BYTES / stored.bytes } else { usize::MAX },

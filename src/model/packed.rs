@@ -80,7 +80,7 @@ impl Pass {
 }
 
 /// Which tokens are not padding.
-pub(super) fn is_real<'g>(columns: &[Tensor<'g>]) -> Tensor<'g> {
+pub(crate) fn is_real<'g>(columns: &[Tensor<'g>]) -> Tensor<'g> {
     columns[2].constant(1.0).at_most(columns[2])
 }
 

@@ -11,7 +11,7 @@ use crate::device_kernels::Attention;
 use crate::error::{Result, ensure};
 use crate::hlo::Keep;
 use crate::pack::{Buckets, Layout, Packer, Plan};
-use crate::spmd::{Array, Compiled, Devices, ShardMap};
+use crate::spmd::{Array, Compiled, Devices, Program, ShardMap};
 
 /// Scores sequences in float32, on the rows and the forward pass that training uses.
 pub struct Scorer {
@@ -59,7 +59,12 @@ impl Scorer {
             let program = match self.programs.entry(row_length) {
                 Entry::Occupied(entry) => entry.into_mut(),
                 Entry::Vacant(entry) => {
-                    entry.insert(compile(&self.devices, &self.architecture, rows.shape())?)
+                    let map = ShardMap::for_devices(&self.devices);
+                    entry.insert(self.devices.compile(&program(
+                        &map,
+                        &self.architecture,
+                        rows.shape(),
+                    )?)?)
                 }
             };
             let upload =
@@ -78,8 +83,12 @@ impl Scorer {
     }
 }
 
-fn compile(devices: &Devices, architecture: &Architecture, dims: [usize; 2]) -> Result<Compiled> {
-    let map = &ShardMap::for_devices(devices);
+/// It takes the weights, and token columns of `dims`.
+pub(crate) fn program(
+    map: &ShardMap,
+    architecture: &Architecture,
+    dims: [usize; 2],
+) -> Result<Program> {
     let weights = &map.inputs(&weights::layouts(&architecture.parameters(map.mesh())?.all()))?;
     let column = packed::column(DType::U32, &dims);
     let columns = map.inputs(&vec![column.clone(); TOKEN_COLUMNS])?;
@@ -87,5 +96,5 @@ fn compile(devices: &Devices, architecture: &Architecture, dims: [usize; 2]) -> 
     let pass = Pass { temperature: 1.0, keep: Keep::Nothing, attention: Attention::StableHlo };
     let (_, found) = pass.predict(&model, &columns, packed::is_real(&columns));
     map.output(found.log_probability, column.spec().clone());
-    devices.compile(&map.program())
+    Ok(map.program())
 }

@@ -8,12 +8,12 @@ use std::sync::Arc;
 
 use super::feed::Input;
 use super::weights::layouts;
-use super::{Optimizer, Parameters, Precision, Weights};
+use super::{Optimizer, Precision, Weights};
 use crate::DType;
 use crate::error::Result;
 use crate::hlo::{Keep, Tensor};
 use crate::pjrt::Completion;
-use crate::shard::{Parameter, Spec};
+use crate::shard::{Parameter, Parameters, Spec};
 use crate::spmd::{Array, Devices, Layout, Program, ShardMap};
 
 /// How far a running statistic moves toward each batch's, as in PyTorch.
@@ -28,7 +28,6 @@ pub(crate) struct Builder<'a, 'g> {
     map: &'g ShardMap,
     parameters: &'a [Parameter],
     precision: Precision,
-    /// Already rounded.
     frozen: Vec<Tensor<'g>>,
     /// The weights, their mean gradients, and their mean squares.
     state: Vec<Tensor<'g>>,
@@ -47,7 +46,7 @@ impl<'a, 'g> Builder<'a, 'g> {
         updates: usize,
         batch: &[Layout],
     ) -> Result<Self> {
-        let frozen = round(&map.inputs(&layouts(frozen))?, frozen, precision);
+        let frozen = map.inputs(&precision.layouts(frozen))?;
         let state = map.inputs(&vec![layouts(trained); 3].concat())?;
         let [schedule, micro_batches] = control_layouts(updates);
         let (schedule, micro_batches) = (map.input(&schedule)?, map.input(&micro_batches)?);
@@ -62,7 +61,7 @@ impl<'a, 'g> Builder<'a, 'g> {
 
     /// The whole model with the trained weights of [`StepProgram::new`](super::feed::StepProgram::new)'s reference.
     pub(crate) fn reference_weights(&self) -> Result<Vec<Tensor<'g>>> {
-        Ok(self.working(&self.map.inputs(&layouts(self.parameters))?))
+        Ok(self.working(&self.map.inputs(&self.precision.layouts(self.parameters))?))
     }
 
     /// Runs `body` on each micro-batch before any update. It returns `count` arrays of floats with

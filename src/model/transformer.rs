@@ -6,38 +6,14 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Architecture, adapter};
+use super::{Architecture, Precision};
 use crate::DType;
 use crate::device_kernels::{Attention, embed};
 use crate::hlo::{Keep, Tensor};
-use crate::shard::{FSDP, TP};
+use crate::shard::{ADAPTER_PREFIX, FSDP, TP};
 use crate::spmd::ShardMap;
 
 const EMBEDDING: &str = "model.embed_tokens.weight";
-
-/// The type of activations and products. Weights, optimiser, normalisation and softmax always
-/// stay in float32.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Precision {
-    /// 32-bit floats.
-    #[default]
-    Float32,
-    /// bfloat16, which accelerators multiply several times faster.
-    Bfloat16,
-}
-
-impl Precision {
-    pub(crate) fn dtype(self) -> DType {
-        match self {
-            Self::Float32 => DType::F32,
-            Self::Bfloat16 => DType::Bf16,
-        }
-    }
-}
 
 pub(crate) struct Transformer<'a, 'g> {
     pub(crate) map: &'g ShardMap,
@@ -77,7 +53,7 @@ impl<'a, 'g> Transformer<'a, 'g> {
         let parameters = architecture.parameters(map.mesh()).expect("a mesh that divides").all();
         assert_eq!(parameters.len(), weights.len(), "a tensor for each parameter");
         for (parameter, &weight) in parameters.into_iter().zip(weights) {
-            match parameter.name.trim_start_matches(adapter::PREFIX).split_once("*.") {
+            match parameter.name.trim_start_matches(ADAPTER_PREFIX).split_once("*.") {
                 Some((_, name)) => {
                     model.layer_names.push(name.to_owned());
                     model.layers.push(weight);
@@ -110,7 +86,7 @@ impl<'a, 'g> Transformer<'a, 'g> {
 
     /// Padding gets zeros, and most models keep it so. The host's product skips such rows.
     pub(super) fn embed(&self, tokens: Tensor<'g>, is_real: Tensor<'g>) -> Tensor<'g> {
-        // In float32, so that the gradients of a frequent token add up without loss.
+        // A trained table is float32, so that the gradients of a frequent token add up without loss.
         let found = embed(self.map, self.others[EMBEDDING], tokens).convert(self.precision.dtype());
         is_real.unsqueeze(2).select(found, found.constant(0.0))
     }
@@ -214,7 +190,9 @@ impl<'a, 'g> Transformer<'a, 'g> {
         let through = |inputs: Tensor<'g>, matrix| inputs.dot(matrix, "rti,oi->rto");
         let plain = through(inputs, matrix);
         match pair.zip(self.architecture.lora.as_ref()) {
-            Some(((down, up), lora)) => plain + through(through(inputs, down) * lora.scale(), up),
+            Some(((down, up), lora)) => {
+                plain.plus_product(through(through(inputs, down) * lora.scale(), up))
+            }
             None => plain,
         }
     }

@@ -3,19 +3,19 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Architecture;
+use super::precision::round_bytes;
 use super::tensor_file::{self, TensorFiles};
-use crate::DType;
+use super::{Architecture, Precision};
 use crate::error::{Result, ensure};
 use crate::pjrt::as_bytes;
 use crate::random::Random;
-use crate::shard::Parameter;
-use crate::spmd::{Array, Devices, Layout};
+use crate::shard::{Mesh, Parameter, Parameters};
+use crate::spmd::{Array, Devices, Layout, Program, ShardMap};
 
 /// The standard deviation of a new matrix's entries, as in Llama.
 const INITIAL_SPREAD: f64 = 0.02;
 
-/// One version of a model's weights, in float32, split over a mesh. Clones share the memory.
+/// One version of a model's weights, split over a mesh. Clones share the memory.
 #[derive(Clone)]
 pub struct Weights {
     /// The model under an adapter. No step changes it, so it is neither published nor saved.
@@ -25,11 +25,23 @@ pub struct Weights {
 
 impl Weights {
     /// Loads a folder's `model.safetensors`, or the files that its index names, a shard at a time.
+    /// They become float32.
     pub fn load(devices: &Devices, architecture: &Architecture, folder: &Path) -> Result<Self> {
+        Self::load_as(Precision::Float32, devices, architecture, folder)
+    }
+
+    /// As [`Weights::load`], for a [`Sampler`](super::Sampler) of `precision`, and in no more memory
+    /// than that needs.
+    pub fn load_as(
+        precision: Precision,
+        devices: &Devices,
+        architecture: &Architecture,
+        folder: &Path,
+    ) -> Result<Self> {
         let parameters = architecture.shape().parameters(devices.mesh())?;
         let files = TensorFiles::of_model(folder, architecture.shape())?;
         files.refuse_others(&parameters)?;
-        files.load(devices, &parameters, "").map(Self::new)
+        files.load_as(precision.on(devices), devices, &parameters, "").map(Self::new)
     }
 
     /// Weights to train from scratch. A seed gives the same ones on every mesh.
@@ -76,39 +88,86 @@ impl Weights {
         self.frozen.iter().chain(self.trained.iter())
     }
 
-    /// The size of the trained arrays, one after another.
-    pub(crate) fn bytes(&self) -> usize {
-        self.trained.iter().map(|array| array.shape().bytes()).sum()
+    /// Whether these are `parameters` in the layouts of `precision`.
+    pub(super) fn are_in(&self, precision: Precision, parameters: &Parameters) -> bool {
+        are_in(precision, &self.frozen, &parameters.frozen)
+            && are_in(precision, &self.trained, &parameters.trained)
     }
 
-    /// Writes the trained arrays whole, one after another, which any mesh can read.
-    pub(crate) fn gather(&self, mut bytes: &mut [u8]) -> Result<()> {
-        self.trained.iter().try_for_each(|array| {
-            array
-                .gather(bytes.split_off_mut(..array.shape().bytes()).expect("room for the weights"))
+    /// These weights of `parameters` in the layouts of `precision`. What is so already is shared.
+    pub(crate) fn converted(
+        &self,
+        precision: Precision,
+        devices: &Devices,
+        parameters: &Parameters,
+    ) -> Result<Self> {
+        let convert = |arrays: &Arc<Vec<Array>>, parameters: &[Parameter]| -> Result<_> {
+            if are_in(precision, arrays, parameters) {
+                return Ok(Arc::clone(arrays));
+            }
+            ensure!(
+                are_in(Precision::Float32, arrays, parameters),
+                "the weights are those of another model, or were loaded for another precision"
+            );
+            let program = conversion(devices.mesh(), parameters, precision)?;
+            let arguments = arrays.iter().map(Array::lend).collect();
+            Ok(Arc::new(devices.compile(&program)?.run(arguments)?.0))
+        };
+        Ok(Self {
+            frozen: convert(&self.frozen, &parameters.frozen)?,
+            trained: convert(&self.trained, &parameters.trained)?,
         })
     }
 
-    /// Hands `write` what this process has of [`Weights::gather`]'s bytes, with each offset.
-    pub(crate) fn visit(&self, mut write: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
+    /// Hands `write` what this process has of the trained arrays, in the `layouts` that they are
+    /// published in. Offsets count as if those lay whole, one after another, which any mesh can read.
+    ///
+    /// The host rounds them. On the device that would wait behind the queued steps, and take memory.
+    pub(crate) fn visit(
+        &self,
+        layouts: &[Layout],
+        mut write: impl FnMut(usize, &[u8]) -> Result<()>,
+    ) -> Result<()> {
         let mut start = 0;
-        self.trained.iter().try_for_each(|array| {
-            array.visit(|offset, run| write(start + offset, run))?;
-            start += array.shape().bytes();
-            Ok(())
+        let mut narrow = Vec::new();
+        for (array, layout) in self.trained.iter().zip(layouts) {
+            array.visit(|offset, run| {
+                if array.shape() == layout.shape() {
+                    return write(start + offset, run);
+                }
+                narrow.resize(run.len() / 2, 0);
+                round_bytes(run, &mut narrow);
+                write(start + offset / 2, &narrow)
+            })?;
+            start += layout.shape().bytes();
+        }
+        Ok(())
+    }
+
+    /// Writes all that [`Weights::visit`] would hand over into `bytes`.
+    pub(crate) fn gather(&self, layouts: &[Layout], mut bytes: &mut [u8]) -> Result<()> {
+        self.trained.iter().zip(layouts).try_for_each(|(array, layout)| {
+            let own = bytes.split_off_mut(..layout.shape().bytes()).expect("room for the weights");
+            if array.shape() == layout.shape() {
+                return array.gather(own);
+            }
+            array.visit(|offset, run| {
+                round_bytes(run, &mut own[offset / 2..][..run.len() / 2]);
+                Ok(())
+            })
         })
     }
 
     /// The inverse of [`Weights::gather`], a shard at a time: `read` fills a buffer from an offset.
     pub(crate) fn scatter(
         devices: &Devices,
-        parameters: &[Parameter],
+        layouts: &[Layout],
         bytes: usize,
         mut read: impl FnMut(usize, &mut [u8]) -> Result<()>,
     ) -> Result<Self> {
-        let (layouts, mut end) = (layouts(parameters), 0);
-        let needed: usize = layouts.iter().map(|layout| layout.shape().bytes()).sum();
+        let needed = total_bytes(layouts);
         ensure!(needed == bytes, "the weights have {bytes} bytes, not {needed}");
+        let mut end = 0;
         let arrays = layouts.iter().map(|layout| {
             let start = end;
             end += layout.shape().bytes();
@@ -116,6 +175,34 @@ impl Weights {
         });
         arrays.collect::<Result<_>>().map(Self::new)
     }
+}
+
+fn are_in(precision: Precision, arrays: &[Array], parameters: &[Parameter]) -> bool {
+    let matches = |(array, parameter): (&Array, &Parameter)| {
+        array.shape().dtype() == precision.dtype_of(parameter)
+            && array.shape().dims() == parameter.dims
+    };
+    arrays.len() == parameters.len() && arrays.iter().zip(parameters).all(matches)
+}
+
+/// The program that takes float32 `parameters` to the layouts of `precision`.
+pub(crate) fn conversion(
+    mesh: &Mesh,
+    parameters: &[Parameter],
+    precision: Precision,
+) -> Result<Program> {
+    let map = ShardMap::new(mesh);
+    for (wide, layout) in
+        map.inputs(&layouts(parameters))?.iter().zip(precision.layouts(parameters))
+    {
+        map.output(wide.convert(layout.shape().dtype()), layout.spec().clone());
+    }
+    Ok(map.program())
+}
+
+/// The size of whole arrays, one after another.
+pub(crate) fn total_bytes(layouts: &[Layout]) -> usize {
+    layouts.iter().map(|layout| layout.shape().bytes()).sum()
 }
 
 /// A new adapter or value head changes nothing that the model computes.
@@ -137,6 +224,7 @@ fn fresh(devices: &Devices, parameters: &[Parameter], seed: u64) -> Result<Vec<A
     parameters.iter().zip(layouts(parameters)).map(array).collect()
 }
 
+/// Those of `parameters` that are trained.
 pub(crate) fn layouts(parameters: &[Parameter]) -> Vec<Layout> {
-    parameters.iter().map(|it| Layout::new(DType::F32, &it.dims, it.spec.clone())).collect()
+    Precision::Float32.layouts(parameters)
 }

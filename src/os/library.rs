@@ -19,7 +19,12 @@ impl Library {
     /// Loads the library at `path` and runs its initialisers.
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
         // `dlopen` would look a bare file name up in the system's folders.
-        let path = CString::new(std::path::absolute(path)?.as_os_str().as_bytes())?;
+        Self::find(std::path::absolute(path)?)
+    }
+
+    /// As [`Library::open`], but a bare `name` is looked up where the system keeps libraries.
+    pub(crate) fn find(name: impl AsRef<Path>) -> io::Result<Self> {
+        let path = CString::new(name.as_ref().as_os_str().as_bytes())?;
         // SAFETY: `path` is a C string that outlives the call.
         let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) };
         NonNull::new(handle).map(Self).ok_or_else(loader_error)

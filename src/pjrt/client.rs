@@ -46,6 +46,8 @@ pub enum ClientOption {
     Float(f32),
     /// Text.
     Text(String),
+    /// Whole numbers, such as `visible_devices`.
+    Integers(Vec<i64>),
 }
 
 impl Client {
@@ -60,6 +62,7 @@ impl Client {
         options: &[(&str, ClientOption)],
         key_values: Option<Arc<KeyValues>>,
     ) -> Result<Self> {
+        plugin.prepare_to_execute()?;
         let options: Vec<_> = options.iter().map(|(name, value)| value.named(name)).collect();
         let (create_options, num_options) = (options.as_ptr(), options.len());
         let mut arguments = padded!(PJRT_Client_Create_Args { create_options, num_options });
@@ -100,6 +103,11 @@ impl Client {
     /// The platform's name: `cpu`, `tpu` or `cuda`.
     pub fn platform(&self) -> &str {
         &self.0.platform
+    }
+
+    /// The plugin that it is a client of.
+    pub fn plugin(&self) -> Plugin {
+        self.0.plugin
     }
 
     /// Whether its programs can call the host's kernels.
@@ -157,7 +165,7 @@ impl Drop for Shared {
 
 impl ClientOption {
     /// The result points into `self` and `name`. As an array's element it has no tail.
-    fn named(&self, name: &str) -> sys::PJRT_NamedValue {
+    pub(super) fn named(&self, name: &str) -> sys::PJRT_NamedValue {
         let mut named = sys::PJRT_NamedValue::new();
         (named.name, named.name_size, named.value_size) = (name.as_ptr().cast(), name.len(), 1);
         let value = &mut named.__bindgen_anon_1;
@@ -177,6 +185,10 @@ impl ClientOption {
             Self::Text(text) => {
                 (value.string_value, named.value_size) = (text.as_ptr().cast(), text.len());
                 sys::PJRT_NamedValue_Type_PJRT_NamedValue_kString
+            }
+            Self::Integers(list) => {
+                (value.int64_array_value, named.value_size) = (list.as_ptr(), list.len());
+                sys::PJRT_NamedValue_Type_PJRT_NamedValue_kInt64List
             }
         };
         named

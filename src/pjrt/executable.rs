@@ -10,10 +10,12 @@ use pjrt_sys as sys;
 use pjrt_sys::protos::xla;
 use prost::Message;
 
+use super::call::array;
 use super::event::Event;
 use super::queue::{Places, Queue};
 use super::{Buffer, Client, Completion};
 use crate::error::{Result, ensure};
+use crate::host_kernels::crc32c;
 
 /// A compiled program, loaded on its devices.
 pub struct Executable {
@@ -25,6 +27,8 @@ pub struct Executable {
     queues: Arc<[Arc<Queue>]>,
     devices: usize,
     outputs: usize,
+    /// For a program that spans processes, the number of its next launch.
+    shared_launches: Option<AtomicI32>,
 }
 
 // SAFETY: XLA's executables may be executed from any thread, at the same time. What could then
@@ -108,15 +112,17 @@ impl Client {
             queues: own.map(|device| Arc::clone(&device.queue)).collect(),
             devices: 0,
             outputs: 0,
+            shared_launches: None,
         };
         // SAFETY: the loaded executable is alive, and the plain one is ours to destroy.
         unsafe {
-            loaded.devices = call!(
+            let listed = call!(
                 plugin,
                 PJRT_LoadedExecutable_AddressableDevices,
                 PJRT_LoadedExecutable_AddressableDevices_Args { executable: raw }
-            )?
-            .num_addressable_devices;
+            )?;
+            loaded.devices = listed.num_addressable_devices;
+            self.check_order(ids, array(listed.addressable_devices, loaded.devices))?;
             let executable = call!(
                 plugin,
                 PJRT_LoadedExecutable_GetExecutable,
@@ -131,7 +137,21 @@ impl Client {
             call!(plugin, PJRT_Executable_Destroy, PJRT_Executable_Destroy_Args { executable })?;
             loaded.outputs = counted?.num_outputs;
         }
+        if loaded.devices < ids.len() {
+            loaded.shared_launches = Some(AtomicI32::new(crc32c(stablehlo.as_bytes()) as i32));
+        }
         Ok(loaded)
+    }
+
+    /// Arguments go to a program's `loaded` devices in their order. XLA's open clients keep that of
+    /// the `ids`, but PJRT does not promise it, and another would mix up the shards.
+    fn check_order(&self, ids: &[i32], loaded: &[*mut sys::PJRT_Device]) -> Result<()> {
+        let own = |id: &i32| self.devices().iter().find(|device| device.id() == *id);
+        ensure!(
+            ids.iter().filter_map(own).map(|device| device.raw).eq(loaded.iter().copied()),
+            "the plugin has loaded a program on other devices than {ids:?}, or in another order"
+        );
+        Ok(())
     }
 }
 
@@ -178,7 +198,7 @@ impl Executable {
         refill(input_lists, (0..devices).map(|it| first_input.wrapping_add(it * arguments.len())));
         refill(output_lists, (0..devices).map(|it| first_output.wrapping_add(it * self.outputs)));
         let mut options = padded!(PJRT_ExecuteOptions {
-            launch_id: next_launch_id(),
+            launch_id: next_launch_id(self.shared_launches.as_ref()),
             non_donatable_input_indices: kept.as_ptr(),
             num_non_donatable_input_indices: kept.len(),
         });
@@ -229,9 +249,13 @@ impl Drop for Executable {
 
 /// The CPU plugin matches a collective's participants by this number, across all of a process's
 /// clients. Executions that overlap with the same one would join each other's sums.
-fn next_launch_id() -> i32 {
+///
+/// A TPU halts unless all hosts give a launch the same number. So a program that spans processes
+/// counts its `shared` launches by itself, whatever else each process runs.
+fn next_launch_id(shared: Option<&AtomicI32>) -> i32 {
     static LAUNCHES: AtomicI32 = AtomicI32::new(1);
-    LAUNCHES.fetch_add(1, Ordering::Relaxed) & i32::MAX
+    // Zero says that there is no number.
+    (shared.unwrap_or(&LAUNCHES).fetch_add(1, Ordering::Relaxed) & i32::MAX).max(1)
 }
 
 /// The result points into `stablehlo`.

@@ -24,11 +24,13 @@
 mod call;
 mod buffer;
 mod client;
+mod cuda;
 mod device;
 mod element;
 mod environment;
 mod event;
 mod executable;
+mod gpu_target;
 mod host_calls;
 mod key_values;
 mod plugin;
@@ -47,6 +49,7 @@ pub use event::Completion;
 pub use executable::{Argument, Executable};
 pub(crate) use key_values::KeyValues;
 pub use plugin::Plugin;
+pub use target::CompiledMemory;
 pub(crate) use target::Target;
 #[cfg(all(test, feature = "cli"))]
 pub(crate) use tpu::compiler_variables;

@@ -5,6 +5,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use pjrt_sys::{PJRT_API_MAJOR, PJRT_API_MINOR, PJRT_Api};
 
+use super::plugins::Kind;
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::os::Library;
 
@@ -12,6 +13,8 @@ use crate::os::Library;
 #[derive(Clone, Copy)]
 pub struct Plugin {
     pub(super) api: &'static PJRT_Api,
+    path: &'static Path,
+    kind: Option<Kind>,
     /// Whether it took the host's kernels, once its first CPU client has offered them.
     pub(super) has_host_kernels: &'static OnceLock<bool>,
 }
@@ -26,17 +29,26 @@ impl Plugin {
     pub fn load(path: &Path) -> Result<Self> {
         static INITIALIZED: Mutex<Vec<Plugin>> = Mutex::new(Vec::new());
 
-        super::tpu::refuse_without_hardware(path)?;
+        let kind = Kind::of_plugin(path);
+        if kind == Some(Kind::Tpu) {
+            super::tpu::refuse_without_hardware(path)?;
+        }
         let mut initialized = INITIALIZED.lock().unwrap_or_else(PoisonError::into_inner);
         let api = Self::open(path).map_err(|cause| {
-            let advice = "`keepfed plugin install cpu` fetches one";
+            let name = kind.filter(|&it| it != Kind::Rocm).unwrap_or(Kind::Cpu).name();
+            let advice = format!("`keepfed plugin install {name}` fetches one");
             let message = format!("{} is no usable PJRT plugin: {cause}; {advice}", path.display());
             Error::new(ErrorKind::Device, message)
         })?;
         if let Some(&plugin) = initialized.iter().find(|it| std::ptr::eq(it.api, api)) {
             return Ok(plugin);
         }
-        let plugin = Self { api, has_host_kernels: Box::leak(Box::default()) };
+        let plugin = Self {
+            api,
+            path: Box::leak(path.into()),
+            kind,
+            has_host_kernels: Box::leak(Box::default()),
+        };
         // SAFETY: the call takes no pointers.
         unsafe { call!(plugin, PJRT_Plugin_Initialize, PJRT_Plugin_Initialize_Args {}) }
             .at(path.display())?;
@@ -47,6 +59,14 @@ impl Plugin {
     /// The major and minor version of the API that the plugin implements.
     pub fn api_version(self) -> (i32, i32) {
         (self.api.pjrt_api_version.major_version, self.api.pjrt_api_version.minor_version)
+    }
+
+    /// Loads what a client needs, and a compiler does not.
+    pub(super) fn prepare_to_execute(self) -> Result<()> {
+        match self.kind {
+            Some(Kind::Cuda) => super::cuda::load_libraries(self.path),
+            _ => Ok(()),
+        }
     }
 
     fn open(path: &Path) -> Result<&'static PJRT_Api> {

@@ -25,19 +25,12 @@ pub(super) fn load_compiler() -> Result<Plugin> {
     Plugin::load(&plugins::locate(Some("tpu"))?)
 }
 
-/// Refuses libtpu on a machine with no TPU, unless it has been told to stay off the network.
+/// Refuses the libtpu at `path` on a machine with no TPU, unless it has been told to stay off the network.
 pub(super) fn refuse_without_hardware(path: &Path) -> Result<()> {
-    let real = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-    let has_its_name = |path: &Path| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        name.contains("libtpu") || name.split(['.', '_', '-']).any(|word| word == "tpu")
-    };
-    let is_offered_as_it = plugins::locate(Some("tpu")).is_ok_and(|tpu| real(&tpu) == real(path));
-    let is_libtpu = has_its_name(path) || has_its_name(&real(path)) || is_offered_as_it;
     let is_offline = WITHOUT_HARDWARE
         .iter()
         .all(|(name, value)| std::env::var(name).is_ok_and(|it| it == *value));
-    if !is_libtpu || is_offline || has_tpu(Path::new("/sys/bus/pci/devices")) {
+    if is_offline || has_tpu() {
         return Ok(());
     }
     let message = format!(
@@ -48,8 +41,13 @@ pub(super) fn refuse_without_hardware(path: &Path) -> Result<()> {
     Err(Error::new(ErrorKind::Device, message))
 }
 
+/// Whether this machine has a TPU. It loads nothing to find out.
+pub fn has_tpu() -> bool {
+    has_tpu_among(Path::new("/sys/bus/pci/devices"))
+}
+
 /// Whether there is a PCI device of Google's that is not a disk, a network card or a display.
-fn has_tpu(devices: &Path) -> bool {
+fn has_tpu_among(devices: &Path) -> bool {
     fs::read_dir(devices).into_iter().flatten().flatten().any(|device| {
         let read = |name| fs::read_to_string(device.path().join(name)).unwrap_or_default();
         let is_ordinary = ["0x01", "0x02", "0x03"].iter().any(|it| read("class").starts_with(it));
@@ -73,7 +71,7 @@ mod tests {
             fs::create_dir(&device).unwrap();
             fs::write(device.join("vendor"), format!("{vendor}\n")).unwrap();
             fs::write(device.join("class"), format!("{class}\n")).unwrap();
-            assert_eq!(has_tpu(devices.path()), expected, "{vendor} {class}");
+            assert_eq!(has_tpu_among(devices.path()), expected, "{vendor} {class}");
         }
     }
 }

@@ -1,13 +1,14 @@
-//! The TPU compiler in a child process, where it needs no TPU and its crashes are only errors.
+//! An accelerator's compiler in a child process, where it needs no accelerator and its crashes are only errors.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{At, Error, ErrorKind, Result, ensure};
-use crate::pjrt::Target;
-use crate::shard::Topology;
+use crate::pjrt::{CompiledMemory, Target, plugins};
+use crate::shard::{GPU_MEMORY_SHARE, Mesh, Platform, Topology};
 use crate::spmd::{Program, Survey};
 
 /// A refusal for memory goes on to list every buffer.
@@ -20,22 +21,31 @@ struct Request {
     program: String,
 }
 
-type Answer = std::result::Result<u64, String>;
+type Answer = std::result::Result<CompiledMemory, String>;
 
-/// Compiles programs for TPU slices that are not there.
-pub struct TpuCompiler<'a> {
+/// Compiles programs for GPU clusters and TPU slices that are not there.
+pub struct Compiler<'a> {
     command: Box<dyn Fn() -> Command + 'a>,
 }
 
-impl<'a> TpuCompiler<'a> {
-    /// `command` gives a process that calls [`TpuCompiler::serve`].
+impl<'a> Compiler<'a> {
+    /// `command` gives a process that calls [`Compiler::serve`].
     pub fn new(command: impl Fn() -> Command + 'a) -> Self {
         Self { command: Box::new(command) }
     }
 
-    /// The most memory that `program` takes on one device of `topology`, by the compiler's count.
-    pub fn peak_bytes(&self, program: &Program, topology: &Topology) -> Result<u64> {
-        ensure!(topology.chip().is_tpu(), "the compiler knows only its own chips, not {topology}");
+    /// The plugin that compiles for `topology`, if it is installed.
+    pub fn locate(topology: &Topology) -> Result<PathBuf> {
+        plugins::locate(Some(match platform(topology)? {
+            Platform::Gpu => "cuda",
+            Platform::Tpu => "tpu",
+        }))
+    }
+
+    /// What `program` takes on one device of `topology`, by the count of that topology's compiler.
+    pub fn memory(&self, program: &Program, topology: &Topology) -> Result<CompiledMemory> {
+        let platform = platform(topology)?;
+        let room = topology.device_bytes();
         let (topology, mesh) = (topology.to_string(), program.mesh().to_string());
         let request = Request { topology, mesh, program: program.text().to_owned() };
         let mut command = (self.command)();
@@ -48,13 +58,26 @@ impl<'a> TpuCompiler<'a> {
 
         let mut lines = output.stdout.split(|&byte| byte == b'\n');
         let message = match lines.find_map(|line| serde_json::from_slice::<Answer>(line).ok()) {
-            Some(Ok(bytes)) => return Ok(bytes),
+            // The TPU's refuses a program that does not fit. The GPU's leaves that to the device.
+            Some(Ok(memory)) if platform == Platform::Gpu && memory.allocated_bytes > room => {
+                format!(
+                    "by the GPU compiler's count the program does not fit: it takes {:.1} GB of a \
+                     device, which has {:.1} GB; take more devices, or a smaller batch",
+                    memory.allocated_bytes as f64 / 1e9,
+                    room as f64 / 1e9
+                )
+            }
+            Some(Ok(memory)) => return Ok(memory),
             Some(Err(cause)) => {
                 let first: Vec<_> = cause.lines().take(MESSAGE_LINES).collect();
-                format!("the TPU compiler failed: {}", first.join("\n"))
+                format!("the {platform} compiler failed: {}", first.join("\n"))
             }
             None => {
-                format!("the TPU compiler crashed ({}){}", output.status, cause(&output.stderr[..]))
+                format!(
+                    "the {platform} compiler crashed ({}){}",
+                    output.status,
+                    cause(&output.stderr[..])
+                )
             }
         };
         Err(Error::new(ErrorKind::Device, message))
@@ -69,21 +92,45 @@ impl<'a> TpuCompiler<'a> {
     }
 }
 
-fn compile(orphaned: fn() -> !) -> Result<u64> {
+fn platform(topology: &Topology) -> Result<Platform> {
+    topology.chip().platform().ok_or_else(|| {
+        Error::invalid(format!("the compilers know only their own chips, not {topology}"))
+    })
+}
+
+fn compile(orphaned: fn() -> !) -> Result<CompiledMemory> {
     let mut line = String::new();
     io::stdin().lock().read_line(&mut line)?;
     let Request { topology, mesh, program } = serde_json::from_str(&line)
         .map_err(|error| Error::invalid(format!("no request: {error}")))?;
-    let target = Target::new(&topology)?;
+    let topology: Topology = topology.parse()?;
+    let mesh: Mesh = mesh.parse()?;
+    let target = target(&topology)?;
     super::Worker::watch_parent(orphaned)?;
-    let survey = Survey::of_tpus(&target.devices).ok_or_else(|| {
-        Error::invalid(format!("its devices for {topology} are of an unknown kind"))
-    })?;
-    target.peak_bytes(&program, &survey.order(&mesh.parse()?)?)
+    let order = match Survey::of_tpus(&target.devices) {
+        Some(slice) => slice.order(&mesh)?,
+        None => {
+            let is_gpu = topology.chip().platform() == Some(Platform::Gpu);
+            ensure!(is_gpu, "its devices for {topology} are of an unknown kind");
+            topology.place(&mesh)?
+        }
+    };
+    target.compile(&program, &order)
 }
 
-/// The line of a crashed compiler's log that says why: its fatal one, or else its last.
-fn cause(log: impl Read) -> String {
+fn target(topology: &Topology) -> Result<Target> {
+    let chip = topology.chip();
+    if chip.platform() == Some(Platform::Tpu) {
+        // libtpu's own choice for v4 is not that of a rented one.
+        return Target::tpu(&topology.to_string(), chip.name == "v4");
+    }
+    let hosts = [topology.hosts(), topology.devices() / topology.hosts()];
+    let bytes = chip.memory_bytes / GPU_MEMORY_SHARE;
+    Target::gpu(chip.name, hosts, bytes as u64, chip.memory_bandwidth as u64)
+}
+
+/// The line of a crashed plugin's log that says why: its fatal one, or else its last.
+pub(super) fn cause(log: impl Read) -> String {
     let lines: Vec<_> = BufReader::new(log).lines().map_while(Result::ok).collect();
     let is_fatal = |line: &&String| line.starts_with('F') || line.contains("Check failed");
     lines.iter().find(is_fatal).or(lines.last()).map(|line| format!(": {line}")).unwrap_or_default()

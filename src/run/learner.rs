@@ -1,26 +1,30 @@
 //! The learner's queue of steps.
 //!
-//! Three threads keep the device going from one step straight to the next. The recipe's own packs
+//! Four threads keep the device going from one step straight to the next. The recipe's own packs
 //! and uploads a batch. The dispatcher hands it to the plugin, which may return at once or, like
-//! the CPU's, only when the step is over. The publisher checks each step and shares its weights.
+//! the CPU's, only when the step is over. The checker sees that the step is finite. The publisher
+//! shares the newest weights whenever it is free, and skips the versions that it had no time for.
 
 use std::path::Path;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, SyncSender, channel, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::publisher::{Newest, Outlet, Publication, SlotOutlet, Version};
 use super::{Pod, shared};
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::model::Weights;
 use crate::model::feed::{Feed, Input};
 use crate::model::step::{Queued, State};
+use crate::model::weights::total_bytes;
 use crate::ring::WeightSlots;
+use crate::spmd::Layout;
 
 /// One step runs and the others wait behind it.
 pub(super) const QUEUE_DEPTH: u64 = 3;
 
-/// A step that has ended, and whose weights are published.
+/// A step that has ended, and has proved finite.
 pub(crate) struct Step {
     /// The version that it made.
     pub(crate) version: u64,
@@ -34,6 +38,12 @@ pub(crate) struct Step {
     pub(crate) snapshot: Option<State>,
 }
 
+struct Order {
+    input: Input,
+    /// Whether to take a snapshot after it.
+    snapshot: bool,
+}
+
 struct Dispatched {
     queued: Queued,
     at: Instant,
@@ -42,86 +52,92 @@ struct Dispatched {
     snapshot: Option<State>,
 }
 
+enum News {
+    Ended(Step),
+    /// It comes after the end of the step that made this version.
+    Published {
+        version: u64,
+        took: Duration,
+    },
+}
+
 pub(crate) struct Learner {
     state: Arc<Mutex<State>>,
-    /// A pod's followers have none.
+    newest: Newest,
+    /// Only a learner that has workers has them.
     slots: Option<WeightSlots>,
     pod: Option<Pod>,
     submitted: u64,
+    completed: u64,
     published: u64,
-    /// Each input, and whether to take a snapshot after it.
-    inputs: Option<Sender<(Input, bool)>>,
-    steps: Receiver<Result<Step>>,
+    publishing_time: Duration,
+    orders: Option<Sender<Order>>,
+    news: Receiver<Result<News>>,
     threads: Vec<JoinHandle<()>>,
 }
 
 impl Learner {
-    /// Publishes the weights of `state`. They go to `folder` if shared memory is too small.
-    pub(crate) fn new(state: State, folder: &Path, pod: Option<Pod>) -> Result<Self> {
-        let slots = shared::slots(folder, state.weights.bytes())?;
-        let (mut publisher, others) = (slots.publisher()?, pod.clone());
-        let mut learner = Self::publishing(state, move |version, weights| {
-            let mut draft = publisher.reserve(version, weights.bytes())?;
-            match &others {
-                Some(pod) => pod.gather(version, weights, &mut draft)?,
-                None => weights.gather(&mut draft)?,
-            }
-            draft.commit();
-            Ok(())
-        })?;
-        (learner.slots, learner.pod) = (Some(slots), pod);
+    /// Publishes the weights of `state` and of later steps in `layouts`. They go to `folder` if
+    /// shared memory is too small.
+    pub(crate) fn new(
+        state: State,
+        layouts: Vec<Layout>,
+        folder: &Path,
+        pod: Option<Pod>,
+    ) -> Result<Self> {
+        let slots = shared::slots(folder, total_bytes(&layouts))?;
+        let mut outlet = SlotOutlet::new(&slots, layouts, pod.clone())?;
+        outlet.publish(&Newest::new(Version::of(&state)), state.version)?;
+        let mut learner = Self::with_outlet(state, Some(Box::new(outlet)))?;
+        learner.slots = Some(slots);
+        learner.pod = pod;
         Ok(learner)
     }
 
-    /// It hands each version to `publish`, from that of `state` on.
-    pub(super) fn publishing(
-        state: State,
-        mut publish: impl FnMut(u64, &Weights) -> Result<()> + Send + 'static,
-    ) -> Result<Self> {
+    /// One whose weights nobody takes.
+    pub(crate) fn alone(state: State) -> Result<Self> {
+        Self::with_outlet(state, None)
+    }
+
+    /// The `outlet` is asked for the versions after that of `state`.
+    pub(super) fn with_outlet(state: State, outlet: Option<Box<dyn Outlet>>) -> Result<Self> {
         let version = state.version;
-        publish(version, &state.weights)?;
-        let state = Arc::new(Mutex::new(state));
-        let (inputs, waiting) = channel::<(Input, bool)>();
+        let (orders, ordered) = channel();
+        let (reporter, news) = channel();
         // A dispatched step takes the memory for its weights at once. With no room in this channel,
         // only one waits on the device, and the planner counts that copy.
-        let ((dispatched, running), (finished, steps)) = (sync_channel(0), channel());
-        let shared_state = Arc::clone(&state);
-        let dispatcher =
-            std::thread::Builder::new().name("dispatcher".into()).spawn(move || {
-                for (input, snapshot) in waiting {
-                    let state = &mut *shared_state.lock().unwrap_or_else(PoisonError::into_inner);
-                    let step = dispatch(state, &input, snapshot);
-                    let has_failed = step.is_err();
-                    if dispatched.send(step).is_err() || has_failed {
-                        return;
-                    }
-                }
-            })?;
-        let publisher = std::thread::Builder::new().name("publisher".into()).spawn(move || {
-            let mut last_end = None;
-            for step in running {
-                let step = step.and_then(|step| finish(step, last_end, &mut publish));
-                last_end = step.as_ref().ok().map(|step| step.ended);
-                // Nothing that follows a failed step is published.
-                if finished.send(step).is_err() || last_end.is_none() {
-                    return;
-                }
-            }
-        })?;
-        let (inputs, threads) = (Some(inputs), vec![dispatcher, publisher]);
-        Ok(Self {
-            state,
+        let (dispatched, running) = sync_channel(0);
+        let mut learner = Self {
+            newest: Newest::new(Version::of(&state)),
+            state: Arc::new(Mutex::new(state)),
             slots: None,
             pod: None,
             submitted: version,
+            completed: version,
             published: version,
-            inputs,
-            steps,
-            threads,
-        })
+            publishing_time: Duration::ZERO,
+            orders: Some(orders),
+            news,
+            threads: Vec::new(),
+        };
+        let state = Arc::clone(&learner.state);
+        learner.spawn("dispatcher", move || dispatch_all(&state, ordered, &dispatched))?;
+        if let Some(outlet) = outlet {
+            let newest = learner.newest.clone();
+            let reporter = reporter.clone();
+            learner.spawn("publisher", move || publish_all(outlet, &newest, version, &reporter))?;
+        }
+        let newest = learner.newest.clone();
+        learner.spawn("checker", move || check_all(running, &newest, &reporter))?;
+        Ok(learner)
     }
 
-    /// The state of the published version. No step may be queued.
+    fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+        self.threads.push(thread::Builder::new().name(name.into()).spawn(work)?);
+        Ok(())
+    }
+
+    /// The state of the completed version. No step may be queued.
     pub(crate) fn snapshot(&self) -> State {
         assert!(self.is_idle(), "a queued step may yet turn out not to be finite");
         self.state.lock().unwrap_or_else(PoisonError::into_inner).clone()
@@ -147,17 +163,32 @@ impl Learner {
         self.submitted
     }
 
+    /// The version that the last step to end has made.
+    pub(crate) fn completed(&self) -> u64 {
+        self.completed
+    }
+
     /// The newest version that workers can take.
     pub(crate) fn published(&self) -> u64 {
         self.published
     }
 
+    /// How long the last version took from the end of its step to the workers' slots.
+    pub(super) fn publishing_time(&self) -> Duration {
+        self.publishing_time
+    }
+
     pub(crate) fn has_room(&self) -> bool {
-        self.submitted - self.published < QUEUE_DEPTH
+        self.submitted - self.completed < QUEUE_DEPTH
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        self.submitted == self.published
+        self.submitted == self.completed
+    }
+
+    /// Whether a step will end, or workers will get a version, with no further order.
+    pub(super) fn expects_news(&self) -> bool {
+        !self.is_idle() || self.slots.is_some() && self.published < self.completed
     }
 
     /// Queues a step. With `snapshot`, it comes back with the state that it made.
@@ -170,20 +201,29 @@ impl Learner {
     pub(super) fn queue(&mut self, input: Input, snapshot: bool) {
         self.submitted += 1;
         // If the other threads have stopped, `finished` says why.
-        let _ = self.inputs.as_ref().expect("open until the drop").send((input, snapshot));
+        let _ = self.orders.as_ref().expect("open until the drop").send(Order { input, snapshot });
     }
 
-    /// The oldest queued step, if it ends within `timeout`.
-    pub(crate) fn finished(&mut self, timeout: Duration) -> Result<Option<Step>> {
-        match self.steps.recv_timeout(timeout) {
-            Ok(step) => {
-                let step = step?;
-                self.published = step.version;
-                Ok(Some(step))
-            }
-            Err(RecvTimeoutError::Timeout) => Ok(None),
-            Err(RecvTimeoutError::Disconnected) => {
-                Err(Error::new(ErrorKind::Training, "the learner has stopped after a failure"))
+    /// The oldest queued step, if it ends within `timeout`. A publication cuts the wait short.
+    pub(crate) fn finished(&mut self, mut timeout: Duration) -> Result<Option<Step>> {
+        loop {
+            let news = match self.news.recv_timeout(timeout) {
+                Ok(news) => news,
+                Err(RecvTimeoutError::Timeout) => return Ok(None),
+                Err(RecvTimeoutError::Disconnected) => {
+                    Err(Error::new(ErrorKind::Training, "the learner has stopped after a failure"))
+                }
+            };
+            match news? {
+                News::Ended(step) => {
+                    self.completed = step.version;
+                    return Ok(Some(step));
+                }
+                News::Published { version, took } => {
+                    self.published = version;
+                    self.publishing_time = took;
+                    timeout = Duration::ZERO;
+                }
             }
         }
     }
@@ -192,25 +232,57 @@ impl Learner {
 impl Drop for Learner {
     fn drop(&mut self) {
         // A process that exits during a step would race the plugin's destructors.
-        self.inputs = None;
+        self.orders = None;
+        self.newest.close();
         for thread in self.threads.drain(..) {
             let _ = thread.join();
         }
     }
 }
 
-fn dispatch(state: &mut State, input: &Input, snapshot: bool) -> Result<Dispatched> {
+fn dispatch_all(
+    state: &Mutex<State>,
+    orders: Receiver<Order>,
+    dispatched: &SyncSender<Result<Dispatched>>,
+) {
+    for order in orders {
+        let step = dispatch(&mut state.lock().unwrap_or_else(PoisonError::into_inner), &order);
+        let has_failed = step.is_err();
+        if dispatched.send(step).is_err() || has_failed {
+            return;
+        }
+    }
+}
+
+fn dispatch(state: &mut State, order: &Order) -> Result<Dispatched> {
     let (version, at) = (state.version + 1, Instant::now());
-    let queued = state.advance(input).at(format_args!("step {version}"))?;
-    let (weights, snapshot) = (state.weights.clone(), snapshot.then(|| state.clone()));
+    let queued = state.advance(&order.input).at(format_args!("step {version}"))?;
+    let (weights, snapshot) = (state.weights.clone(), order.snapshot.then(|| state.clone()));
     Ok(Dispatched { queued, at, version, weights, snapshot })
 }
 
-fn finish(
-    step: Dispatched,
-    last_end: Option<Instant>,
-    publish: impl FnOnce(u64, &Weights) -> Result<()>,
-) -> Result<Step> {
+/// Nothing that follows a failed step is published.
+fn check_all(running: Receiver<Result<Dispatched>>, newest: &Newest, news: &Sender<Result<News>>) {
+    let mut last_end = None;
+    for step in running {
+        match step.and_then(|step| check(step, last_end)) {
+            Ok((step, weights)) => {
+                let version = Version { number: step.version, made: step.ended, weights };
+                last_end = Some(step.ended);
+                let _ = news.send(Ok(News::Ended(step)));
+                newest.replace(version);
+            }
+            Err(error) => {
+                let _ = news.send(Err(error));
+                break;
+            }
+        }
+    }
+    // The publisher ends too, so that nobody waits for news that cannot come.
+    newest.close();
+}
+
+fn check(step: Dispatched, last_end: Option<Instant>) -> Result<(Step, Weights)> {
     let Dispatched { queued, at, version, weights, snapshot } = step;
     let ended = queued.completion.wait().at(format_args!("step {version}"))?;
     let mut sums = queued.sums.to_vec::<f32>()?;
@@ -223,7 +295,27 @@ fn finish(
         );
         return Err(Error::new(ErrorKind::NotFinite, message));
     }
-    publish(version, &weights)?;
     let started = last_end.map_or(at, |last| last.max(at)).min(ended);
-    Ok(Step { version, started, ended, gradient_norm, sums, snapshot })
+    Ok((Step { version, started, ended, gradient_norm, sums, snapshot }, weights))
 }
+
+fn publish_all(
+    mut outlet: Box<dyn Outlet>,
+    newest: &Newest,
+    mut last: u64,
+    news: &Sender<Result<News>>,
+) {
+    while !newest.is_closed() {
+        match outlet.publish(newest, last + 1) {
+            Ok(Some(Publication { version, made })) => {
+                last = version;
+                let _ = news.send(Ok(News::Published { version, took: made.elapsed() }));
+            }
+            Ok(None) => {}
+            Err(error) => return drop(news.send(Err(error.at("publishing the weights")))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

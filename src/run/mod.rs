@@ -1,9 +1,11 @@
 //! What every recipe's run is made of: the learner's loop and its queue of steps, supervised worker
-//! processes here and on other hosts, checkpoints and metrics; and the TPU compiler, which checks a plan before the run.
+//! processes here and on other hosts, checkpoints and metrics; and the compilers and the doctor, which check
+//! a plan and a machine before the run.
 
 mod best;
 mod checkpoint;
 mod compiler;
+mod doctor;
 mod events;
 mod export;
 mod folder;
@@ -15,6 +17,7 @@ mod memory;
 mod pinned;
 mod pod;
 mod process;
+mod publisher;
 mod record;
 mod report;
 #[cfg(feature = "toml")]
@@ -34,7 +37,8 @@ pub(crate) use crate::model::manifest::Score;
 pub use best::Best;
 pub use checkpoint::CheckpointSettings;
 pub(crate) use checkpoint::{Checkpoint, Checkpoints, RecipeFiles};
-pub use compiler::TpuCompiler;
+pub use compiler::Compiler;
+pub use doctor::{Doctor, Finding};
 pub use export::{ExportOptions, Exported, export};
 pub(crate) use folder::{GAMES, RunFolder, Sample, WARM_START};
 #[doc(hidden)]

@@ -139,7 +139,7 @@ impl<R: Recipe> Training<R> {
         }
     }
 
-    /// Trains, and then saves.
+    /// Trains, saves, and sees the last version published.
     pub(crate) fn run(&mut self) -> Result<Stop> {
         let trained = self.train();
         // Unless the weights are what went wrong, they are worth keeping.
@@ -148,6 +148,9 @@ impl<R: Recipe> Training<R> {
             _ => self.drain().and_then(|()| self.save_and_wait()),
         };
         let stop = trained.and_then(|stop| saved.map(|()| stop))?;
+        while self.learner.expects_news() {
+            self.report(DOZE)?;
+        }
         self.learner.pod().map(super::Pod::dismiss).transpose().map(|_| stop)
     }
 
@@ -165,7 +168,7 @@ impl<R: Recipe> Training<R> {
 
     /// If the learner is idle on a version with a record score, saves that and makes it the best.
     pub(crate) fn keep_best(&mut self) -> Result<()> {
-        let version = self.learner.published();
+        let version = self.learner.completed();
         // The first weights are the model that the run was given.
         let is_new = self.learner.is_idle() && version > 0 && self.offered != Some(version);
         let Some(checkpoints) = self.checkpoints.as_ref().filter(|_| is_new) else { return Ok(()) };
@@ -228,12 +231,12 @@ impl<R: Recipe> Training<R> {
             }
             self.recipe.order(&self.learner)?;
 
-            let is_idle = self.learner.is_idle();
-            if is_idle && self.is_repeat() && self.is_due() {
+            if self.learner.is_idle() && self.is_repeat() && self.is_due() {
                 self.try_to_save(Self::save_now)?;
             }
-            let needs_results = self.has_room() && (self.recipe.expects_results() || is_idle);
-            let (for_results, for_step) = match (needs_results, is_idle) {
+            let is_still = !self.learner.expects_news();
+            let needs_results = self.has_room() && (self.recipe.expects_results() || is_still);
+            let (for_results, for_step) = match (needs_results, is_still) {
                 (true, true) => (DOZE, Duration::ZERO),
                 (true, false) => (GLANCE, Duration::ZERO),
                 (false, _) => (Duration::ZERO, DOZE),
@@ -249,7 +252,7 @@ impl<R: Recipe> Training<R> {
     }
 
     fn is_repeat(&self) -> bool {
-        self.learner.published() <= self.newest.as_ref().map_or(0, |newest| newest.step)
+        self.learner.completed() <= self.newest.as_ref().map_or(0, |newest| newest.step)
     }
 
     fn saves_in_background(&self) -> bool {
@@ -276,7 +279,7 @@ impl<R: Recipe> Training<R> {
             step.started.saturating_duration_since(queued),
         ]
         .map(|it| it.as_secs_f32());
-        last.publishing = step.ended.elapsed().as_secs_f32();
+        last.publishing = self.learner.publishing_time().as_secs_f32();
         self.busy.add(step.started, step.ended);
         self.recipe.report(&step, notes, &self.busy)?;
         match step.snapshot.zip(files) {
@@ -312,7 +315,7 @@ impl<R: Recipe> Training<R> {
     }
 
     fn save_now(&mut self) -> Result<()> {
-        let (version, is_repeat) = (self.learner.published(), self.is_repeat());
+        let (version, is_repeat) = (self.learner.completed(), self.is_repeat());
         if self.checkpoints.is_some()
             && let Some(files) = self.recipe.files(version, is_repeat)?
         {

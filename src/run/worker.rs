@@ -20,8 +20,7 @@ use super::timeline::{Meter, Stretch};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::model::Weights;
 use crate::ring::{self, Reader, WeightSlots, Writer};
-use crate::shard::Parameter;
-use crate::spmd::{DeviceSettings, Devices};
+use crate::spmd::{DeviceSettings, Devices, Layout};
 
 /// How long one wait on the learner lasts before it is tried again.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -206,11 +205,11 @@ impl Worker {
         }
     }
 
-    /// The newest published `parameters` and their version.
+    /// The newest published weights, which have these `layouts`, and their version.
     pub(crate) fn weights(
         &mut self,
         devices: &Devices,
-        parameters: &[Parameter],
+        layouts: &[Layout],
     ) -> Result<&(u64, Weights)> {
         let newest = self.slots.newest()?;
         // The old ones go first, so the devices never hold two versions.
@@ -220,7 +219,7 @@ impl Worker {
             self.beat();
             let Some(held) = self.slots.hold(None, PATIENCE)? else { continue };
             let (version, mut is_whole) = (held.version(), true);
-            let weights = Weights::scatter(devices, parameters, version.len, |offset, run| {
+            let weights = Weights::scatter(devices, layouts, version.len, |offset, run| {
                 is_whole = held.copy(offset, run)?;
                 ensure!(is_whole, "the learner has written over this version");
                 Ok(())

@@ -1,11 +1,12 @@
 //! A device's peak memory, counted from the arrays that the programs hold at once.
 //!
 //! Each term names arrays of `model::step`, `model::transformer` or `model::sampler`. Nothing here
-//! depends on the chip.
+//! depends on the chip, but three terms follow how XLA's GPU compiler lays those arrays out.
 
+use super::adapter::Parameters;
 use super::planner::{Candidate, Part};
 use super::transformer::{attention_tile, logits_tile};
-use super::{FSDP, Job, Parameter};
+use super::{FSDP, Job, Parameter, Platform};
 
 /// The compiler's schedule and padding are its own, so a plan must fit with this much to spare.
 const MARGIN: f64 = 0.1;
@@ -15,18 +16,19 @@ const FLOAT32: f64 = 4.0;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Memory {
-    /// The float32 weights, the next version of them, and their bfloat16 copy.
+    /// The float32 weights, the next version of them, and their bfloat16 copy; and those that no
+    /// step changes: a sampler's, a frozen model and a reference.
     pub weights: u64,
     /// AdamW's two moments.
     pub optimizer: u64,
-    /// The summed gradient, and one micro-batch's.
+    /// The summed gradient, unless it lies where the next weights will, and one micro-batch's.
     pub gradients: u64,
     /// What the backward pass keeps of every layer; or the sampler's key-value cache.
     pub activations: u64,
     /// The layer being computed, or the logits, with their gathered matrices.
     pub workspace: u64,
     /// What lies on the device outside the program: the weights of the step that is queued behind
-    /// it, and a checkpoint's snapshot.
+    /// it, an older version that is still being published, and a checkpoint's snapshot.
     pub reserve: u64,
 }
 
@@ -62,9 +64,10 @@ impl Candidate<'_> {
                 let decode = self.sampler_workspace(self.rows, 1);
                 let prefill = self.sampler_workspace(prefill_rows.min(self.rows), prefill_tokens);
                 let Part { layers, keys, .. } = self.part();
+                let Parameters { frozen, trained } = self.parameters;
                 let positions = self.rows as f64 * self.workload.row_length as f64;
                 Memory {
-                    weights: (FLOAT32 * self.stored(|_| true) + self.rounded_copy()) as u64,
+                    weights: (self.held(frozen) + self.held(trained)) as u64,
                     activations: (positions * layers * 2.0 * keys * self.width()) as u64,
                     workspace: decode.max(prefill) as u64,
                     ..Memory::default()
@@ -74,45 +77,99 @@ impl Candidate<'_> {
     }
 
     fn training_memory(&self) -> Memory {
-        let Part { layers, hidden, stream, heads, queries, keys, inner, vocabulary, matrices } =
-            self.part();
-        let (width, length) = (self.width(), self.workload.row_length as f64);
-        let (tokens, copy) = (self.rows as f64 * length, FLOAT32 * self.stored(|_| true));
-        let side = attention_tile(self.workload.row_length);
-        let scores = heads * side.map_or(length * tokens, |side| (side * side) as f64);
-
-        // Each layer's input. Without recomputation also its products: queries, keys, values, the
-        // attention's result before and after its matrix, gate, up, and a short row's scores.
-        let mut kept = tokens * stream;
-        if !self.recompute {
-            kept += tokens * (2.0 * queries + 2.0 * keys + stream + 2.0 * inner);
-            kept += if side.is_none() { scores } else { 0.0 };
-        }
-
-        // In a layer's backward pass its two normalisations each have an input, a result and a
-        // gradient, and so do the heads. Then comes the larger of its halves: gate, up, their
-        // product and two gradients, with two unscattered matrix gradients; or a tile's scores,
-        // their softmax and two gradients.
-        let around = width * tokens * (6.0 * hidden + 3.0 * (queries + 2.0 * keys));
-        let feed_forward = width * 5.0 * tokens * inner + self.gathered(2.0 * hidden * inner);
-        let layer = self.gathered(matrices) + around + feed_forward.max(4.0 * FLOAT32 * scores);
-        let layer_gradients = width * self.stored(Parameter::is_stacked);
-        // Before that: the output matrix and its gradient, the last layer's output with its gradient,
-        // and a tile of logits.
-        let tile = logits_tile(tokens as usize, vocabulary as usize);
-        let logits = width * hidden * vocabulary * 2.0
-            + tokens * hidden * (2.0 * width + FLOAT32)
-            + FLOAT32 * tile.1 as f64 * (hidden + tile.0 as f64);
-        let (workspace, fresh_gradients) =
-            if logits > layer + layer_gradients { (logits, 0.0) } else { (layer, layer_gradients) };
+        let Parameters { frozen, trained } = self.parameters;
+        let copy = FLOAT32 * self.elements(trained, |_| true);
+        let reference = if self.workload.reference { self.held(trained) } else { 0.0 };
+        let fresh_gradients = self.width() * self.elements(trained, Parameter::is_stacked);
+        let (layer, logits) = (self.layer_workspace(), self.logits_workspace());
+        let (workspace, gradients) = if self.is_gpu() {
+            // Its compiler sums the gradient in the memory of the next weights, unless a loop over
+            // updates carries those. It clears the micro-batch's gradient before the logits are over.
+            let summed = if self.workload.updates > 1 { copy } else { 0.0 };
+            (layer.max(logits), summed + fresh_gradients)
+        } else if logits > layer + fresh_gradients {
+            (logits, copy)
+        } else {
+            (layer, copy + fresh_gradients)
+        };
         Memory {
-            weights: (2.0 * copy + self.rounded_copy()) as u64,
+            weights: (2.0 * copy + self.rounded_copy() + self.held(frozen) + reference) as u64,
             optimizer: (2.0 * copy) as u64,
-            gradients: (copy + fresh_gradients) as u64,
-            activations: (width * layers * kept) as u64,
+            gradients: gradients as u64,
+            activations: self.kept() as u64,
             workspace: workspace as u64,
-            reserve: (copy * if self.workload.snapshot { 4.0 } else { 1.0 }) as u64,
+            reserve: (copy * if self.workload.snapshot { 5.0 } else { 2.0 }) as u64,
         }
+    }
+
+    /// Each layer's input. Without recomputation also its products: queries, keys, values, the
+    /// attention's result before and after its matrix, gate, up, and a short row's scores.
+    fn kept(&self) -> f64 {
+        let Part { layers, stream, queries, keys, inner, .. } = self.part();
+        let mut kept = self.tokens() * stream;
+        if !self.recompute {
+            kept += self.tokens() * (2.0 * queries + 2.0 * keys + stream + 2.0 * inner);
+            let is_short = attention_tile(self.workload.row_length).is_none();
+            kept += if is_short { self.scores() } else { 0.0 };
+        }
+        self.width() * layers * kept
+    }
+
+    /// In a layer's backward pass its two normalisations each have an input, a result and a
+    /// gradient, and so do the heads. Then comes the larger of its halves: gate, up, their
+    /// product and two gradients, with two unscattered matrix gradients; or a tile's scores,
+    /// their softmax and two gradients.
+    fn layer_workspace(&self) -> f64 {
+        let Part { hidden, queries, keys, inner, matrices, .. } = self.part();
+        let (width, tokens) = (self.width(), self.tokens());
+        let around = width * tokens * (6.0 * hidden + 3.0 * (queries + 2.0 * keys));
+        let gate_and_up = self.gathered(2.0 * hidden * inner);
+        let unscattered = if self.trains_the_model() { gate_and_up } else { 0.0 };
+        let feed_forward =
+            width * 5.0 * tokens * inner + unscattered + self.transposed(gate_and_up);
+        self.gathered(matrices) + around + feed_forward.max(4.0 * FLOAT32 * self.scores())
+    }
+
+    /// Before the layers' turn: the output matrix and its gradient, the last layer's output with
+    /// its gradient, and a tile of logits. A frozen matrix needs no rounding and has no gradient.
+    fn logits_workspace(&self) -> f64 {
+        let Part { hidden, vocabulary, .. } = self.part();
+        let (width, tokens) = (self.width(), self.tokens());
+        let gathered = self.gathered(hidden * vocabulary);
+        let tables =
+            if self.trains_the_model() { 2.0 * width * hidden * vocabulary } else { gathered };
+        let (positions, breadth) = logits_tile(tokens as usize, vocabulary as usize);
+        tables
+            + self.transposed(gathered)
+            + tokens * hidden * (2.0 * width + FLOAT32)
+            + FLOAT32 * breadth as f64 * (hidden + positions as f64)
+    }
+
+    /// The tokens that go through a device at once.
+    fn tokens(&self) -> f64 {
+        self.rows as f64 * self.workload.row_length as f64
+    }
+
+    /// The elements of one tile of scores, or of all where rows are too short for tiles.
+    fn scores(&self) -> f64 {
+        let length = self.workload.row_length;
+        let pairs = attention_tile(length)
+            .map_or(length as f64 * self.tokens(), |side| (side * side) as f64);
+        self.part().heads * pairs
+    }
+
+    fn trains_the_model(&self) -> bool {
+        self.workload.adapter.is_none()
+    }
+
+    fn is_gpu(&self) -> bool {
+        self.platform == Some(Platform::Gpu)
+    }
+
+    /// A GPU gathers only along an outermost dimension. So of matrices that are split along their
+    /// inputs, and whose `gathered` bytes these are, it holds a transposed copy too.
+    fn transposed(&self, gathered: f64) -> f64 {
+        if self.is_gpu() { gathered } else { 0.0 }
     }
 
     /// For a call on `rows` sequences with `tokens` each.
@@ -124,12 +181,20 @@ impl Candidate<'_> {
         let layer = self.gathered(matrices)
             + attention
             + self.width() * rows * tokens * 2.0 * (hidden + inner);
-        layer.max(self.gathered(hidden * vocabulary) + 2.0 * FLOAT32 * rows * vocabulary)
+        let table = self.gathered(hidden * vocabulary);
+        layer.max(table + self.transposed(table) + 2.0 * FLOAT32 * rows * vocabulary)
     }
 
     /// The bytes of the layers' matrices in bfloat16, which are made once for all turns.
     fn rounded_copy(&self) -> f64 {
-        if self.workload.bfloat16 { 2.0 * self.stored(Parameter::is_stacked) } else { 0.0 }
+        let stacked = self.elements(&self.parameters.trained, Parameter::is_stacked);
+        if self.workload.bfloat16 { 2.0 * stacked } else { 0.0 }
+    }
+
+    /// The bytes of `parameters` that no step changes. Their matrices are as narrow as the products.
+    fn held(&self, parameters: &[Parameter]) -> f64 {
+        self.width() * self.elements(parameters, Parameter::is_matrix)
+            + FLOAT32 * self.elements(parameters, |it| !it.is_matrix())
     }
 
     /// The bytes of `elements` that are put together over `fsdp`. Without that they are used in place.

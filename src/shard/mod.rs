@@ -10,16 +10,23 @@
 //! # Ok::<(), keepfed::Error>(())
 //! ```
 
+mod adapter;
 mod chip;
 mod memory;
 mod mesh;
 mod planner;
+mod rental;
 mod spec;
 mod time;
 mod topology;
 mod transformer;
 
-pub use chip::Chip;
+pub use adapter::Adapter;
+#[cfg(feature = "pjrt")]
+pub(crate) use adapter::{ADAPTER_PREFIX, Parameters};
+#[cfg(feature = "pjrt")]
+pub(crate) use chip::GPU_MEMORY_SHARE;
+pub use chip::{Chip, Platform};
 pub use memory::Memory;
 pub use mesh::{DATA, FSDP, Mesh, TP};
 pub use planner::{Job, Plan, Workload};

@@ -1,10 +1,14 @@
 //! The search over meshes, micro-batches and recomputation.
 
-use super::{DATA, FSDP, Memory, Mesh, Parameter, TP, Time, Topology, TransformerShape};
+use super::adapter::Parameters;
+use super::{
+    Adapter, DATA, FSDP, Memory, Mesh, Parameter, Platform, TP, Time, Topology, TransformerShape,
+};
 use crate::error::{Error, Result, ensure};
 
 const MAX_ROW_LENGTH: usize = 1 << 24;
 const MAX_BATCH: usize = 1 << 24;
+const MAX_RANK: usize = 4096;
 
 /// Which of the recipe's programs is planned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +46,14 @@ pub struct Workload {
     pub batch: usize,
     /// Training, unless changed.
     pub job: Job,
+    /// What is trained in place of the whole model.
+    pub adapter: Option<Adapter>,
+    /// Whether the loss holds the policy near a reference, which is a copy of the trained weights.
+    pub reference: bool,
+    /// Whether the model also estimates the reward to come.
+    pub value_head: bool,
+    /// The optimiser's updates on each batch: 1, unless changed.
+    pub updates: usize,
     /// Whether activations and products are bfloat16, as they are unless changed, or float32.
     pub bfloat16: bool,
     /// Whether attention is the Mosaic kernel. It changes the program, and not the plan.
@@ -72,13 +84,18 @@ pub struct Plan {
     pub memory: Memory,
     /// How long a step takes.
     pub time: Time,
+    /// What it needs that has never been run, or that keepfed lacks, a sentence each.
+    pub caveats: Vec<String>,
 }
 
 /// A plan before its figures, with the sizes of one device's part.
 pub(super) struct Candidate<'a> {
     pub(super) workload: &'a Workload,
     pub(super) mesh: &'a Mesh,
-    pub(super) parameters: &'a [Parameter],
+    /// Those of the model alone, and those of the run.
+    pub(super) plain: &'a [Parameter],
+    pub(super) parameters: &'a Parameters,
+    pub(super) platform: Option<Platform>,
     pub(super) rows: usize,
     pub(super) micro_batches: usize,
     pub(super) recompute: bool,
@@ -87,19 +104,21 @@ pub(super) struct Candidate<'a> {
 impl Workload {
     /// Training in bfloat16, with every choice left open.
     pub fn new(shape: TransformerShape, row_length: usize, batch: usize) -> Self {
-        let (job, (mesh, rows_per_device, recompute)) = (Job::Train, Default::default());
-        let (bfloat16, mosaic, snapshot) = (true, false, false);
         Self {
             shape,
             row_length,
             batch,
-            job,
-            bfloat16,
-            mosaic,
-            snapshot,
-            mesh,
-            rows_per_device,
-            recompute,
+            job: Job::Train,
+            adapter: None,
+            reference: false,
+            value_head: false,
+            updates: 1,
+            bfloat16: true,
+            mosaic: false,
+            snapshot: false,
+            mesh: None,
+            rows_per_device: None,
+            recompute: None,
         }
     }
 
@@ -117,16 +136,49 @@ impl Workload {
             self.rows_per_device.is_none_or(|rows| (1..=batch).contains(&rows)),
             "a device takes 1 to {batch} rows at once"
         );
+        ensure!((1..=MAX_BATCH).contains(&self.updates), "a step has 1 to {MAX_BATCH} updates");
+        if let Some(Adapter { rank, .. }) = self.adapter {
+            ensure!((1..=MAX_RANK).contains(&rank), "an adapter's rank is 1 to {MAX_RANK}");
+        }
+        ensure!(
+            !self.mosaic || topology.chip().platform() != Some(Platform::Gpu),
+            "the Mosaic kernel is for TPUs, and {topology} has GPUs"
+        );
         self.search(topology)
             .map_err(|error| Error::invalid(format!("{error}; {}", self.advice(topology))))
     }
 
     /// What a device of `mesh` holds when `rows` go through it at once, whether that fits or not.
     #[cfg(feature = "pjrt")]
-    pub(crate) fn memory(&self, mesh: &Mesh, rows: usize, recompute: bool) -> Result<Memory> {
-        let parameters = &self.shape.divide(mesh)?;
-        Ok(Candidate { workload: self, mesh, parameters, rows, micro_batches: 1, recompute }
-            .memory())
+    pub(crate) fn memory(
+        &self,
+        platform: Option<Platform>,
+        mesh: &Mesh,
+        rows: usize,
+        recompute: bool,
+    ) -> Result<Memory> {
+        let plain = &self.shape.divide(mesh)?;
+        let parameters = &self.parameters(plain);
+        let candidate = Candidate {
+            workload: self,
+            mesh,
+            plain,
+            parameters,
+            platform,
+            rows,
+            micro_batches: 1,
+            recompute,
+        };
+        Ok(candidate.memory())
+    }
+
+    /// The passes over the batch that come before the first update.
+    pub(super) fn surveys(&self) -> usize {
+        usize::from(self.reference) + usize::from(self.updates > 1 || self.value_head)
+    }
+
+    fn parameters(&self, plain: &[Parameter]) -> Parameters {
+        Parameters::new(&self.shape, plain.to_vec(), self.adapter.as_ref(), self.value_head)
     }
 
     fn search(&self, topology: &Topology) -> Result<Vec<Plan>> {
@@ -158,22 +210,62 @@ impl Workload {
         // The estimate cannot tell times within a hundredth apart, so there memory decides.
         let fastest = plans.iter().map(|plan| plan.time.seconds).fold(f64::INFINITY, f64::min);
         plans.sort_by_key(|plan| {
-            ((plan.time.seconds / fastest * 100.0 + 1e-6) as u64, plan.memory.peak())
+            let hundredths = (plan.time.seconds / fastest * 100.0 + 1e-6) as u64;
+            (self.splits_an_actor(&plan.mesh, topology), hundredths, plan.memory.peak())
         });
         Ok(plans)
     }
 
     fn plans_on(&self, mesh: &Mesh, topology: &Topology) -> Result<Vec<Plan>> {
         let links = topology.blocks(mesh)?.map(|block| topology.links(&block));
-        let (parameters, mut plans) = (&self.shape.divide(mesh)?, Vec::new());
-        for (rows, micro_batches, recompute) in self.choices(mesh) {
-            let candidate =
-                Candidate { workload: self, mesh, parameters, rows, micro_batches, recompute };
-            let (memory, time) = (candidate.memory(), candidate.time(topology, links));
-            let (mesh, rows_per_device) = (mesh.clone(), rows);
-            plans.push(Plan { mesh, rows_per_device, micro_batches, recompute, memory, time });
+        let plain = &self.shape.divide(mesh)?;
+        let parameters = &self.parameters(plain);
+        let plan = |(rows, micro_batches, recompute)| {
+            let candidate = Candidate {
+                workload: self,
+                mesh,
+                plain,
+                parameters,
+                platform: topology.chip().platform(),
+                rows,
+                micro_batches,
+                recompute,
+            };
+            Plan {
+                mesh: mesh.clone(),
+                rows_per_device: rows,
+                micro_batches,
+                recompute,
+                memory: candidate.memory(),
+                time: candidate.time(topology, links),
+                caveats: self.caveats(mesh, topology),
+            }
+        };
+        Ok(self.choices(mesh).into_iter().map(plan).collect())
+    }
+
+    /// An actor is one process, so its devices must be in one host.
+    fn splits_an_actor(&self, mesh: &Mesh, topology: &Topology) -> bool {
+        let in_a_host = topology.devices() / topology.hosts();
+        self.job != Job::Train && !in_a_host.is_multiple_of(mesh.size(&[FSDP, TP]))
+    }
+
+    fn caveats(&self, mesh: &Mesh, topology: &Topology) -> Vec<String> {
+        let (platform, hosts) = (topology.chip().platform(), topology.hosts());
+        let mut caveats = Vec::from_iter(platform.map(|platform| {
+            format!("No program of keepfed has ever been run on a {platform}: start with `keepfed doctor`.")
+        }));
+        if self.splits_an_actor(mesh, topology) {
+            caveats.push("Each sampler would span hosts, which an actor cannot do.".into());
+        } else if self.job == Job::Train && hosts > 1 {
+            caveats.push(format!(
+                "It needs collectives between {hosts} hosts, and those have never been run."
+            ));
         }
-        Ok(plans)
+        if self.mosaic {
+            caveats.push("The Mosaic kernel has never been compiled for a TPU, or run.".into());
+        }
+        caveats
     }
 
     /// Rows, micro-batches and recomputation.
@@ -207,7 +299,8 @@ impl Workload {
         match topology.family().find(|slice| open.search(slice).is_ok()) {
             Some(slice) => format!("the smallest topology that works is {slice}"),
             None => format!(
-                "no slice of {} is enough: shorten the rows, or take a chip with more memory",
+                "no slice of {} is enough: shorten the rows, train an adapter, or take a chip with more \
+                 memory",
                 topology.chip().name
             ),
         }
@@ -224,13 +317,17 @@ impl Candidate<'_> {
         if self.workload.bfloat16 { 2.0 } else { 4.0 }
     }
 
-    /// The elements that one device stores of the parameters that `select` picks.
-    pub(super) fn stored(&self, select: impl Fn(&Parameter) -> bool) -> f64 {
+    /// The elements that one device stores of those `parameters` that `select` picks.
+    pub(super) fn elements(
+        &self,
+        parameters: &[Parameter],
+        select: impl Fn(&Parameter) -> bool,
+    ) -> f64 {
         let elements = |it: &Parameter| -> f64 {
             let sizes = it.dims.iter().enumerate();
             sizes.map(|(dim, &size)| (size / self.mesh.size(it.spec.axes(dim))) as f64).product()
         };
-        self.parameters.iter().filter(|it| select(it)).map(elements).sum()
+        parameters.iter().filter(|it| select(it)).map(elements).sum()
     }
 
     /// One device's part of each width of the model.

@@ -9,13 +9,11 @@ use std::fmt;
 use super::planner::{Candidate, Part};
 use super::topology::Links;
 use super::transformer::attention_tile;
-use super::{DATA, FSDP, Job, Parameter, TP, Topology};
+use super::{DATA, FSDP, Job, TP, Topology};
 
 /// The share of its peak that a chip keeps up in large products. Assumed, not measured.
 const SUSTAINED: f64 = 0.8;
 const HOP_SECONDS: f64 = 1e-6;
-/// A float32 product at full precision takes this many bfloat16 passes.
-const FLOAT32_PASSES: f64 = 6.0;
 
 /// What takes the largest part of a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +89,7 @@ impl Candidate<'_> {
         let chip = topology.chip();
         let [peak, bandwidth] =
             [chip.flops, chip.memory_bandwidth].map(|it| it / chip.devices as f64);
-        let passes = if self.workload.bfloat16 || !chip.is_tpu() { 1.0 } else { FLOAT32_PASSES };
+        let passes = if self.workload.bfloat16 { 1.0 } else { chip.flops / chip.float32_flops };
         let (compute, memory) = (work.flops * passes / (SUSTAINED * peak), work.bytes / bandwidth);
         let seconds = (compute + memory).max(fsdp) + tp + data;
         let exposed_fsdp = if fsdp > compute + memory { fsdp } else { 0.0 };
@@ -113,41 +111,66 @@ impl Candidate<'_> {
         let (length, width, turns) =
             (self.workload.row_length as f64, self.width(), self.micro_batches as f64);
         let (tokens, table) = (self.rows as f64 * length * turns, hidden * vocabulary);
-        // The backward pass costs two forward ones.
+        // The reference, and the old policy where it is needed, each see the batch once.
+        let surveys = self.workload.surveys() as f64;
+        let updates = self.workload.updates as f64;
         let forwards = if self.recompute { 2.0 } else { 1.0 };
+        // A product's gradient takes one product for its input, and one for a matrix that is trained.
+        let is_frozen = self.workload.adapter.is_some();
+        let backwards = if is_frozen { 1.0 } else { 2.0 };
         // At worst a row is one episode, and then only the tiles in the future are skipped.
         let side = attention_tile(self.workload.row_length);
         let context = side.map_or(length, |side| (length + side as f64) / 2.0);
-        let layer_flops = 2.0 * matrices + 4.0 * context * queries;
+        let (products, attention) = (2.0 * matrices, 4.0 * context * queries);
         // Tiles of scores and of logits are computed again for their gradients.
-        let scores_again = if side.is_some() { 2.0 * context * queries } else { 0.0 };
-        let flops =
-            tokens * (layers * (layer_flops * (forwards + 2.0) + scores_again) + 8.0 * table);
+        let scores_again = if side.is_some() { attention / 2.0 } else { 0.0 };
+        let layer_flops =
+            products * (forwards + backwards) + attention * (forwards + 2.0) + scores_again;
+        let update_flops = layers * layer_flops + 2.0 * table * (2.0 + backwards);
+        let survey_flops = layers * (products + attention) + 2.0 * table;
+        let flops = tokens * (updates * update_flops + surveys * survey_flops);
 
         // In each pass the scores and every activation are written once and read twice.
         let activations = 4.0 * hidden + 2.0 * queries + 2.0 * keys + 3.0 * inner;
+        let passes = updates * (forwards + 1.0) + surveys;
+        let logit_passes = 2.0 * updates + surveys;
         let token_bytes = 3.0
             * width
-            * (layers * (heads * context + activations) * (forwards + 1.0) + 2.0 * vocabulary);
+            * (layers * (heads * context + activations) * passes + logit_passes * vocabulary);
         // A turn adds to the summed gradient. The optimiser reads four arrays and writes three.
-        let stored = 4.0 * self.stored(|_| true);
-        let bytes = tokens * token_bytes + stored * (4.0 * turns + 7.0);
+        let trained = 4.0 * self.elements(&self.parameters.trained, |_| true);
+        let bytes = tokens * token_bytes + updates * trained * (4.0 * turns + 7.0);
 
-        let layer = self.layer_gathered() * width;
+        let all_layers = layers * self.layer_gathered() * width;
         let (output, calls) = (table * width, turns * 7.0 * layers);
-        let (stream, stream_calls) =
-            (tokens * hidden * width, turns * layers * (2.0 * forwards + 2.0));
-        let streams = stream * (layers * (2.0 * forwards + 2.0) + 2.0);
-        let collectives = vec![
-            ("all-gather of weights", FSDP, turns * (2.0 * layers * layer + output), 2.0 * calls),
-            ("reduce-scatter of gradients", FSDP, turns * (layers * layer + output), calls),
-            ("all-to-all of embeddings", FSDP, 2.0 * 4.0 * tokens * hidden, 2.0 * turns),
+        let gathers = 2.0 * updates + surveys;
+        let gathered = turns * (gathers * all_layers + (updates + surveys) * output);
+        let (stream, stream_calls) = (tokens * hidden * width, turns * layers * 2.0 * passes);
+        let streams = stream * (layers * 2.0 * passes + logit_passes);
+        let mut collectives = vec![
+            ("all-gather of weights", FSDP, gathered, gathers * calls),
+            match is_frozen {
+                true => {
+                    ("all-reduce of the adapter's gradients", FSDP, updates * 2.0 * trained, 2.0)
+                }
+                false => {
+                    let scattered = updates * turns * (all_layers + output);
+                    ("reduce-scatter of gradients", FSDP, scattered, updates * calls)
+                }
+            },
+        ];
+        let lookups = updates * backwards + surveys;
+        collectives.extend([
+            ("all-to-all of embeddings", FSDP, lookups * 4.0 * tokens * hidden, lookups * turns),
             ("all-gather of activations", TP, streams, stream_calls),
             ("reduce-scatter of activations", TP, streams, stream_calls),
-            ("all-reduce of gradients", DATA, 2.0 * stored, 2.0),
-        ];
-        let useful_flops =
-            3.0 * self.token_flops(length / 2.0) * length * self.workload.batch as f64;
+            ("all-reduce of gradients", DATA, updates * 2.0 * trained, updates * 2.0),
+        ]);
+        let useful_flops = updates
+            * (1.0 + backwards)
+            * self.token_flops(length / 2.0)
+            * length
+            * self.workload.batch as f64;
         Work { flops, bytes, collectives, useful_flops }
     }
 
@@ -159,7 +182,7 @@ impl Candidate<'_> {
         let flops = rows * (layers * (2.0 * matrices + 4.0 * length * queries) + 2.0 * table);
         // A layer's part of the cache is read, gathered into a copy, and read again.
         let bytes =
-            4.0 * (layers * matrices + table) + 3.0 * rows * layers * 2.0 * keys * length * width;
+            width * (layers * matrices + table) + 3.0 * rows * layers * 2.0 * keys * length * width;
         let (stream_calls, weights) = (2.0 * layers + 1.0, layers * self.layer_gathered() * width);
         let collectives = vec![
             ("all-gather of weights", FSDP, weights + table * width, 7.0 * layers),
@@ -177,7 +200,7 @@ impl Candidate<'_> {
 
     /// The elements of one layer that `fsdp` puts together.
     fn layer_gathered(&self) -> f64 {
-        let stored = self.stored(|it: &Parameter| it.is_stacked() && it.is_matrix());
+        let stored = self.elements(self.plain, |it| it.is_stacked() && it.is_matrix());
         stored * self.size(FSDP) / self.workload.shape.layers as f64
     }
 

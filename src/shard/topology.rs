@@ -1,14 +1,19 @@
-//! A slice of chips, and how a mesh lies on it.
+//! A slice of TPUs or a cluster of GPUs, and how a mesh lies on it.
 
 use std::fmt;
 use std::str::FromStr;
 
 use super::chip::Rings;
 use super::mesh::divisors;
-use super::{Chip, DATA, FSDP, Mesh, TP};
+use super::rental::{self, HOST_GPUS};
+use super::{Chip, DATA, FSDP, Mesh, Platform, TP};
 use crate::error::{Error, Result, ensure};
 
-/// A box of chips, each linked to its neighbours. It parses from, and prints as, `v5p:4x4x8`.
+/// What crossing from one host to another adds to a collective, in hops within a host. Assumed.
+const NETWORK_HOPS: usize = 5;
+
+/// A box of chips, each linked to its neighbours, as in `v5p:4x4x8`; or hosts and the GPUs in each,
+/// as in `h100:4x8`. It also parses from the names that are rented by: `v5p-256`, `32xH100`.
 ///
 /// Its devices are numbered row-major by their chip's coordinates and then by core.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,8 +43,18 @@ impl Topology {
     /// A box of `chip` with `dims`.
     pub fn new(chip: Chip, dims: &[usize]) -> Result<Self> {
         let (name, rank, pod) = (chip.name, chip.dimensions, chip.pod);
+        let is_cluster = chip.network_bandwidth.is_some();
+        let dims = &match dims {
+            &[gpus] if is_cluster && gpus <= HOST_GPUS => vec![1, gpus],
+            _ => dims.to_vec(),
+        };
+        let has_rank = if rank > 0 { dims.len() == rank } else { (1..=3).contains(&dims.len()) };
         ensure!(
-            if chip.is_tpu() { dims.len() == rank } else { (1..=3).contains(&dims.len()) },
+            has_rank || !is_cluster,
+            "a cluster of {name} is written as hosts and the GPUs in each, like {name}:4x8"
+        );
+        ensure!(
+            has_rank,
             "a slice of {name} is written like {name}:{}",
             if rank == 2 { "4x8" } else { "4x4x8" }
         );
@@ -66,6 +81,17 @@ impl Topology {
         self.sizes().iter().product()
     }
 
+    /// The number of hosts. A user's chips are in one, unless they form a cluster.
+    pub fn hosts(&self) -> usize {
+        let chips: usize = self.dims.iter().product();
+        match self.chip.platform() {
+            _ if self.chip.network_bandwidth.is_some() => self.dims[0],
+            // Up to eight chips of a flat slice come in one host.
+            Some(Platform::Tpu) if self.dims.len() == 3 || chips > 8 => chips.div_ceil(4),
+            _ => 1,
+        }
+    }
+
     /// The bytes that programs can use on one device.
     pub fn device_bytes(&self) -> u64 {
         (self.chip.memory_bytes / self.chip.devices as f64) as u64
@@ -75,10 +101,11 @@ impl Topology {
     /// `fsdp` group a box of those, and each step along an axis is the shortest that there is.
     pub fn place(&self, mesh: &Mesh) -> Result<Vec<usize>> {
         let (blocks, sizes) = (self.blocks(mesh)?, self.sizes());
+        let is_torus = self.chip.network_bandwidth.is_none();
         let device = |place: usize| {
             let mut at = vec![0; sizes.len()];
             for (axis, block) in [DATA, FSDP, TP].into_iter().zip(&blocks) {
-                block.walk(mesh.index(place, &[axis]), &mut at);
+                block.walk(mesh.index(place, &[axis]), is_torus, &mut at);
             }
             at.iter().zip(&sizes).fold(0, |device, (at, size)| device * size + at)
         };
@@ -109,6 +136,9 @@ impl Topology {
     /// A collective uses the links of every dimension that it spans, and both directions of a
     /// ring. Groups that are interleaved share them.
     pub(super) fn links(&self, block: &Block) -> Links {
+        if let Some(network) = self.chip.network_bandwidth {
+            return self.cluster_links(block, network);
+        }
         let (chip, cores) = (&self.chip, block.extents[self.dims.len()]);
         let (mut links, mut hops) = (0.0, 0);
         for ((&size, &extent), &stride) in self.dims.iter().zip(&block.extents).zip(&block.strides)
@@ -127,7 +157,17 @@ impl Topology {
         Links { bandwidth, hops }
     }
 
-    /// The usual slices of this chip, smallest first.
+    /// A switch joins the GPUs of a host. Between hosts, each member brings its own `network` card.
+    fn cluster_links(&self, block: &Block, network: f64) -> Links {
+        let [hosts, in_each] = [block.extents[0], block.extents[1]];
+        let inside = self.chip.link_bandwidth;
+        Links {
+            bandwidth: if hosts > 1 { inside.min(network * in_each as f64) } else { inside },
+            hops: in_each - 1 + NETWORK_HOPS * (hosts - 1),
+        }
+    }
+
+    /// The usual slices or clusters of this chip, smallest first.
     pub(super) fn family(&self) -> impl Iterator<Item = Self> {
         let mut dims = vec![1; self.chip.dimensions.max(1)];
         if dims.len() == 3 {
@@ -135,9 +175,14 @@ impl Topology {
         }
         std::iter::from_fn(move || {
             let slice = Self::new(self.chip.clone(), &dims).ok()?;
-            *dims.iter_mut().rev().min()? *= 2;
-            // There is no slice of two v5e or v6e chips.
-            dims = if dims == [1, 2] { vec![2, 2] } else { dims.clone() };
+            match dims[..] {
+                [_, gpus] if self.chip.network_bandwidth.is_some() => {
+                    dims[usize::from(gpus < HOST_GPUS)] *= 2;
+                }
+                // There is no slice of two v5e or v6e chips.
+                [1, 1] => dims = vec![2, 2],
+                _ => *dims.iter_mut().rev().min()? *= 2,
+            }
             Some(slice)
         })
     }
@@ -157,12 +202,13 @@ impl Topology {
 }
 
 impl Block {
-    /// Moves `at` to member `index`. The members follow a snake through the box.
-    fn walk(&self, mut index: usize, at: &mut [usize]) {
+    /// Moves `at` to member `index`. On a torus the members follow a snake through the box.
+    fn walk(&self, mut index: usize, is_torus: bool, at: &mut [usize]) {
         for dim in (0..at.len()).rev() {
             let (extent, step) = (self.extents[dim], index % self.extents[dim]);
             index /= extent;
-            at[dim] += self.strides[dim] * if index % 2 == 1 { extent - 1 - step } else { step };
+            let goes_back = is_torus && index % 2 == 1;
+            at[dim] += self.strides[dim] * if goes_back { extent - 1 - step } else { step };
         }
     }
 }
@@ -180,7 +226,7 @@ fn boxes(count: usize, room: &[usize]) -> Vec<Vec<usize>> {
 
 fn not_a_topology(text: &str) -> Error {
     Error::invalid(format!(
-        "{text:?} is not a topology: write the chip and its slice, like v5p:4x4x8"
+        "{text:?} is not a topology: write it like v5p:4x4x8, v5p-256 or h100:4x8"
     ))
 }
 
@@ -188,8 +234,10 @@ impl FromStr for Topology {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (name, _) = text.split_once(':').ok_or_else(|| not_a_topology(text))?;
-        Self::of_chip(Chip::named(name.trim())?, text)
+        match text.split_once(':') {
+            Some((name, _)) => Self::of_chip(Chip::named(name.trim())?, text),
+            None => rental::topology(text).ok_or_else(|| not_a_topology(text))?,
+        }
     }
 }
 

@@ -18,6 +18,7 @@ pub struct Devices {
     /// For each place that this process holds, the client's device.
     order: Vec<usize>,
     pub(crate) part: Arc<Part>,
+    has_host_kernels: bool,
 }
 
 /// A [`Program`] that is ready to run.
@@ -48,12 +49,28 @@ impl Devices {
     }
 
     pub(crate) fn of_part(client: Client, mesh: Mesh, order: Vec<usize>, part: Part) -> Self {
-        Self { client, mesh, order, part: Arc::new(part) }
+        let has_host_kernels = client.has_host_kernels();
+        Self { client, mesh, order, part: Arc::new(part), has_host_kernels }
+    }
+
+    /// Whether programs for these devices call the host's kernels.
+    pub(crate) fn has_host_kernels(&self) -> bool {
+        self.has_host_kernels
+    }
+
+    /// These devices, for programs that leave everything to the compiler.
+    pub(crate) fn without_host_kernels(self) -> Self {
+        Self { has_host_kernels: false, ..self }
     }
 
     /// The client that owns the devices.
     pub fn client(&self) -> &Client {
         &self.client
+    }
+
+    /// The memory that programs may use on each, if the plugin tells.
+    pub(crate) fn memory_bytes(&self) -> Option<u64> {
+        self.client.memory_bytes(*self.order.first()?)
     }
 
     /// How they are arranged.

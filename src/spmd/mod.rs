@@ -26,10 +26,12 @@ mod array;
 mod devices;
 mod failures;
 mod module;
+mod options;
 mod part;
 mod region;
 mod settings;
 mod shard_map;
+mod sharing;
 mod survey;
 
 pub use array::{Array, Layout};
@@ -37,4 +39,5 @@ pub use devices::{Compiled, Devices};
 pub(crate) use part::Part;
 pub use settings::DeviceSettings;
 pub use shard_map::{Program, ShardMap};
+pub(crate) use sharing::Tenants;
 pub(crate) use survey::Survey;

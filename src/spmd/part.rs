@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::options::Node;
 use super::region::runs;
 use super::{DeviceSettings, Devices, Layout, Survey};
 use crate::error::{Result, ensure};
@@ -55,7 +56,8 @@ impl DeviceSettings {
             "a pod needs a named mesh, such as `keepfed plan` gives, and no ids"
         );
         let mesh = self.model_mesh()?;
-        let client = self.client_with(mesh.devices(), Some(Arc::new(store)))?;
+        let client =
+            self.client_with(mesh.devices(), Some((Node { process, processes }, Arc::new(store))))?;
         let (all, own) = (client.all_devices()?, client.devices());
         if client.platform() == "cpu" && all.len() == own.len() {
             // It cannot span processes. So each computes the whole mesh, and writes out its share.

@@ -5,14 +5,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::options::{self, CPU_DEVICE_COUNT, MAX_CPU_DEVICES, Node};
 use super::{Devices, Survey};
 use crate::error::{At, Result, ensure};
+use crate::pjrt::plugins::Kind;
 use crate::pjrt::{self, Client, ClientOption, KeyValues, Plugin};
 use crate::shard::{Mesh, Plan, Workload};
 
-const CPU_DEVICE_COUNT: &str = "cpu_device_count";
-/// Each one takes threads of its own.
-const MAX_CPU_DEVICES: usize = 256;
 /// More threads than this, and than there are cores, only take memory and time.
 const MAX_THREADS: usize = 1024;
 /// Linux's usual size of a thread's stack.
@@ -79,11 +78,13 @@ impl DeviceSettings {
         Ok(())
     }
 
-    /// Keeps the `ids` of one of so many `workers`, if there are enough for `each` to have its own.
-    pub(crate) fn take_share(&mut self, worker: usize, workers: usize, each: usize) {
-        if self.ids.len() >= workers * each && each > 0 {
-            self.ids = self.ids[worker * each..][..each].to_vec();
-        }
+    /// What the plugin drives, as far as that shows without loading it.
+    pub(crate) fn kind(&self) -> Option<Kind> {
+        Kind::of_setting(&self.plugin)
+    }
+
+    pub(crate) fn is_accelerator(&self) -> bool {
+        self.kind().is_some_and(|kind| kind != Kind::Cpu)
     }
 
     /// The cores that a process on `platform` keeps busy.
@@ -123,13 +124,14 @@ impl DeviceSettings {
         self.mesh.trim() == "auto"
     }
 
-    /// Opens the devices in the mesh of the best plan for `workload`.
-    pub(crate) fn open_planned(&self, workload: &Workload) -> Result<(Devices, Plan)> {
+    /// Opens the devices in the mesh of the best plan for `workload`, when other processes have
+    /// `taken` so many bytes of each.
+    pub(crate) fn open_planned(&self, workload: &Workload, taken: u64) -> Result<(Devices, Plan)> {
         let client = self.client(1)?;
         let count = self.planned_count(&client);
         let ids = if self.ids.is_empty() { (0..count).collect() } else { self.ids.clone() };
         let chip = (!self.chip.is_empty()).then(|| self.chip.parse()).transpose().at("chip")?;
-        let survey = Survey::new(&client, ids, chip)?;
+        let survey = Survey::new(&client, ids, chip, taken)?;
         let plan = workload.plan(&survey.topology).at("mesh = \"auto\"")?.remove(0);
         Ok((Devices::new(client, plan.mesh.clone(), survey.order(&plan.mesh)?)?, plan))
     }
@@ -142,38 +144,36 @@ impl DeviceSettings {
     }
 
     /// A client with the devices in `ids`, or else with `count`, if the plugin can make them.
-    pub(crate) fn client(&self, count: usize) -> Result<Client> {
+    pub fn client(&self, count: usize) -> Result<Client> {
         self.client_with(count, None)
     }
 
+    /// In a `pod`, it finds the other processes through that store.
     pub(super) fn client_with(
         &self,
         count: usize,
-        store: Option<Arc<KeyValues>>,
+        pod: Option<(Node, Arc<KeyValues>)>,
     ) -> Result<Client> {
-        // The plugin aborts the process at an option of the wrong type.
-        ensure!(
-            self.options.get(CPU_DEVICE_COUNT).is_none_or(|count| {
-                matches!(*count, ClientOption::Integer(it) if (1..=MAX_CPU_DEVICES as i64).contains(&it))
-            }),
-            "options.{CPU_DEVICE_COUNT} must be a whole number from 1 to {MAX_CPU_DEVICES}"
-        );
+        let (node, store) = pod.unzip();
+        let mut options = options::complete(&self.options, self.kind(), node)?;
         self.apply_environment()?;
         let plugin = Plugin::load(&pjrt::plugins::locate(Some(&self.plugin))?)?;
+        let create = |options: &options::Options| {
+            let named = options.iter().map(|(name, value)| (name.as_str(), value.clone()));
+            Client::create(plugin, &Vec::from_iter(named), store.clone())
+        };
         let needed = self.ids.iter().max().map_or(count, |last| last.saturating_add(1));
-        let mut options: Vec<_> =
-            self.options.iter().map(|(name, value)| (name.as_str(), value.clone())).collect();
-        let mut client = Client::create(plugin, &options, store.clone())?;
-        // Other plugins refuse this option, and only a client can say which kind it is.
-        let can_grow = client.platform() == "cpu" && !self.options.contains_key(CPU_DEVICE_COUNT);
-        if can_grow && needed > client.devices().len() {
-            ensure!(
-                needed <= MAX_CPU_DEVICES,
-                "the CPU plugin gets at most {MAX_CPU_DEVICES} devices, not {needed}"
-            );
-            options.push((CPU_DEVICE_COUNT, ClientOption::Integer(needed as i64)));
-            client = Client::create(plugin, &options, store)?;
+        let client = create(&options)?;
+        // Other plugins refuse this option, and only a client is sure to say which kind it is.
+        let can_grow = client.platform() == "cpu" && !options.contains_key(CPU_DEVICE_COUNT);
+        if !can_grow || needed <= client.devices().len() {
+            return Ok(client);
         }
-        Ok(client)
+        ensure!(
+            needed <= MAX_CPU_DEVICES,
+            "the CPU plugin gets at most {MAX_CPU_DEVICES} devices, not {needed}"
+        );
+        options.insert(CPU_DEVICE_COUNT.into(), ClientOption::Integer(needed as i64));
+        create(&options)
     }
 }

@@ -17,6 +17,9 @@ const KINDS: [(&str, &str); 8] = [
     ("TPU7x", "tpu7x"),
 ];
 
+/// What CUDA's name for a card has in it.
+const GPUS: [&str; 4] = ["a100", "h100", "h200", "b200"];
+
 pub(crate) struct Survey {
     pub(crate) topology: Topology,
     /// For each of the topology's devices, its index among the plugin's.
@@ -24,14 +27,23 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
-    /// The client's devices `ids`: a TPU slice if they are all of one, and otherwise a line.
-    pub(super) fn new(client: &Client, ids: Vec<usize>, chip: Option<Chip>) -> Result<Self> {
+    /// The client's devices `ids`: a TPU slice if they are all of one, and otherwise a line or a
+    /// host's GPUs. Other processes have `taken` so many bytes of each.
+    pub(super) fn new(
+        client: &Client,
+        ids: Vec<usize>,
+        chip: Option<Chip>,
+        taken: u64,
+    ) -> Result<Self> {
         let is_all = ids.len() == client.devices().len();
         if let Some(slice) = Self::of_tpus(client.devices()).filter(|_| is_all && chip.is_none()) {
             return Ok(slice);
         }
-        let chip = chip.map_or_else(|| nominal_chip(client, &ids), Ok)?;
-        Ok(Self { topology: Topology::new(chip, &[ids.len()])?, indices: ids })
+        let mut chip = chip.map_or_else(|| nominal_chip(client, &ids), Ok)?;
+        chip.memory_bytes = (chip.memory_bytes - taken as f64).max(0.0);
+        let dims =
+            if chip.network_bandwidth.is_some() { vec![1, ids.len()] } else { vec![ids.len()] };
+        Ok(Self { topology: Topology::new(chip, &dims)?, indices: ids })
     }
 
     /// `None` unless `devices` are TPUs of a known kind that fill a box.
@@ -60,7 +72,7 @@ impl Survey {
     }
 }
 
-/// The real memory, with speeds that are typical of the platform. They only rank the plans.
+/// The real memory, with speeds that are typical of the card or the platform. They only rank the plans.
 fn nominal_chip(client: &Client, ids: &[usize]) -> Result<Chip> {
     let (speeds, memory) = match client.platform() {
         // The other half is left to the actors and to the published weights.
@@ -73,5 +85,11 @@ fn nominal_chip(client: &Client, ids: &[usize]) -> Result<Chip> {
     let memory = memory.ok_or_else(|| {
         Error::invalid("the plugin does not tell its devices' memory: describe them in `chip`")
     })?;
-    format!("{speeds},memory_gb={}", memory as f64 / 1e9).parse()
+    let kind = client.devices().get(ids[0]).map(Device::kind).unwrap_or_default().to_lowercase();
+    let mut chip = match GPUS.into_iter().find(|name| kind.contains(name)) {
+        Some(name) => Chip::named(name)?,
+        None => format!("{speeds},memory_gb=1").parse()?,
+    };
+    chip.memory_bytes = memory as f64;
+    Ok(chip)
 }

@@ -40,7 +40,7 @@ impl Job {
         let each = data_mesh(&workers.device)?.devices();
         let job = |worker| {
             let mut job = self.clone();
-            job.settings.workers.device.take_share(worker, workers.count, each);
+            job.settings.workers.device.take_share(worker, workers.count, each)?;
             job.to_value()
         };
         (0..workers.count).map(job).collect()
@@ -48,7 +48,7 @@ impl Job {
 
     /// What other hosts get of the `run` with these `settings`.
     pub(super) fn offer(&self, settings: &Settings, run: Option<u64>) -> Result<Offer> {
-        let job = self.on_host(&JoinSettings::default(), 0, Path::new("")).to_value()?;
+        let job = self.on_host(&JoinSettings::default(), 0, Path::new(""))?.to_value()?;
         let refresh = Duration::from_secs_f64(settings.workers.refresh_seconds);
         let silence_seconds = Some(settings.workers.timeout_seconds);
         let settings = settings.remote.clone();
@@ -56,11 +56,11 @@ impl Job {
     }
 
     /// With the devices and the folder of `host` in place of all others.
-    fn on_host(&self, host: &JoinSettings, worker: usize, files: &Path) -> Self {
+    fn on_host(&self, host: &JoinSettings, worker: usize, files: &Path) -> Result<Self> {
         let mut job = self.clone();
-        job.settings.workers.device = host.device_of(worker, &self.settings.workers.device);
+        job.settings.workers.device = host.device_of(worker, &self.settings.workers.device)?;
         job.settings.run_dir = files.to_owned();
-        job
+        Ok(job)
     }
 
     fn to_value(&self) -> Result<Value> {
@@ -70,5 +70,5 @@ impl Job {
 
 fn joined(job: Value, host: &JoinSettings, files: &Path) -> Result<Vec<Value>> {
     let job: Job = JoinSettings::read_job(job)?;
-    (0..host.count).map(|worker| job.on_host(host, worker, files).to_value()).collect()
+    (0..host.count).map(|worker| job.on_host(host, worker, files)?.to_value()).collect()
 }

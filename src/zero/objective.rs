@@ -11,9 +11,9 @@ use crate::go::Symmetry;
 use crate::hlo::Tensor;
 use crate::model::feed::{Feed, StepProgram};
 use crate::model::tower::Tower;
-use crate::model::{AdamW, Optimizer, Parameters, Precision, step};
+use crate::model::{AdamW, Optimizer, Precision, step};
 use crate::pjrt::as_bytes;
-use crate::shard::{DATA, Mesh, Spec};
+use crate::shard::{DATA, Mesh, Parameters, Spec};
 use crate::spmd::{Devices, Layout, Program, ShardMap};
 
 /// The share of the rate that is left at the very end of a decay.

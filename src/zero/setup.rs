@@ -27,7 +27,7 @@ use crate::run::sizing::{Line, Pool};
 use crate::run::{
     self, Checkpoint, Checkpoints, Learner, Pinned, Pod, RunFolder, Supervisor, Team, Training,
 };
-use crate::spmd::{DeviceSettings, Devices, Program};
+use crate::spmd::{Devices, Program, Tenants};
 
 /// What a run needs from the program that it is in.
 pub type Host<'a> = run::Host<'a, dyn FnMut(Event<'_>) + 'a>;
@@ -90,12 +90,15 @@ impl Progress {
 /// When a device fails, it goes on from the last checkpoint on the others.
 pub fn train(settings: &Settings, mut host: Host<'_>) -> Result<Summary> {
     settings.check()?;
-    settings.learner.device.apply_environment().at("learner.device")?;
-    let mut device = settings.learner.device.clone();
+    let Settings { learner, workers, .. } = settings;
+    let mut tenants =
+        Tenants::new(&learner.device, &workers.device, local_workers(settings), "workers")?;
+    tenants.note.iter().for_each(|text| host.note(text));
+    tenants.learner.apply_environment().at("learner.device")?;
     loop {
-        match attempt(settings, &device, host.lend(|observe| Box::new(observe) as _)) {
+        match attempt(settings, &tenants, host.lend(|observe| Box::new(observe) as _)) {
             Err(error) if !settings.pod.is_on() => {
-                let warning = host.recover(error, &mut device)?;
+                let warning = host.recover(error, &mut tenants.learner)?;
                 host.note(&warning);
             }
             outcome => return outcome,
@@ -103,7 +106,14 @@ pub fn train(settings: &Settings, mut host: Host<'_>) -> Result<Summary> {
     }
 }
 
-fn attempt(settings: &Settings, device: &DeviceSettings, mut host: Host<'_>) -> Result<Summary> {
+fn local_workers(settings: &Settings) -> usize {
+    match settings.workers.count {
+        0 if !settings.remote.is_on() => (os::cores() - 1).clamp(1, 1024),
+        count => count,
+    }
+}
+
+fn attempt(settings: &Settings, tenants: &Tenants, mut host: Host<'_>) -> Result<Summary> {
     let mut settings = settings.clone();
     let mut folder = RunFolder::open(&settings.run_dir, host.resume, &archive::NAMES)?;
     let checkpoint = match host.resume {
@@ -129,10 +139,9 @@ fn attempt(settings: &Settings, device: &DeviceSettings, mut host: Host<'_>) -> 
         host.note("warning: start.network is not used, since the run goes on from its checkpoint");
     }
     record::protect_bare_settings(&settings.run_dir)?;
-    settings.learner.device = device.clone();
-    if settings.workers.count == 0 && !settings.remote.is_on() {
-        settings.workers.count = (os::cores() - 1).clamp(1, 1024);
-    }
+    settings.learner.device = tenants.learner.clone();
+    settings.workers.device = tenants.workers.clone();
+    settings.workers.count = local_workers(&settings);
     let shared = Rc::new(settings);
     let settings = &*shared;
     let window = Window::open(settings, checkpoint.as_ref().map(|it| it.path.as_path()))?;
@@ -155,7 +164,7 @@ fn attempt(settings: &Settings, device: &DeviceSettings, mut host: Host<'_>) -> 
         archive::keep_result(&settings.run_dir, steps, progress.restart)?;
     }
     let state = first_state(&devices, settings, checkpoint.as_ref(), first.as_ref())?;
-    let learner = Learner::new(state, &settings.run_dir, pod)?;
+    let learner = Learner::new(state, settings.network.layouts(), &settings.run_dir, pod)?;
 
     let (count, platform) = (settings.network.parameter_count(), devices.client().platform());
     host.note(&format!("compiling for {count} parameters on {platform}, mesh {}", devices.mesh()));
@@ -214,10 +223,16 @@ pub fn follow(settings: &Settings, mut host: Host<'_>) -> Result<u64> {
     let (_, first) = origin(&mut settings, checkpoint.as_ref())?;
     let devices = open(&settings, Some(&pod), first.as_ref())?;
     let state = first_state(&devices, &settings, checkpoint.as_ref(), first.as_ref())?;
-    pod.follow(state, &settings.network.parameters(), &host.interrupted, || {
-        let kernels = board_kernels(&devices, &settings.network, settings.precision);
-        Ok(vec![Objective::new(&devices, &settings, kernels)?.program])
-    })
+    pod.follow(
+        state,
+        &settings.network.parameters(),
+        settings.network.layouts(),
+        &host.interrupted,
+        || {
+            let kernels = board_kernels(&devices, &settings.network, settings.precision);
+            Ok(vec![Objective::new(&devices, &settings, kernels)?.program])
+        },
+    )
 }
 
 /// The progress in `checkpoint`, or else a new one with the first network. Either may decide the
@@ -273,13 +288,14 @@ fn pool(settings: &Settings, platform: &str) -> Pool {
     }
 }
 
-/// The training step and the workers' evaluation as an accelerator gets them, both on the
-/// learner's mesh. [`TpuCompiler`](crate::run::TpuCompiler) takes them.
+/// The programs of a run as an accelerator gets them, all on the learner's mesh: the training step,
+/// the workers' evaluation, and what prepares the weights for that.
+/// A [`Compiler`](crate::run::Compiler) takes them.
 pub fn planned_programs(settings: &Settings) -> Result<Vec<Program>> {
     settings.check()?;
-    let (mesh, kernels) =
-        (data_mesh(&settings.learner.device)?, BoardKernels::Compiler(settings.precision.dtype()));
+    let mesh = data_mesh(&settings.learner.device)?;
+    let kernels = BoardKernels::Compiler(settings.precision.settled(true).dtype());
     let batch = (settings.workers.games * settings.workers.leaves).next_multiple_of(mesh.devices());
-    let (_, mut evaluations) = Evaluator::programs(&mesh, &settings.network, kernels, &[batch])?;
-    Ok(vec![objective::program(&mesh, settings, kernels)?, evaluations.remove(0)])
+    let (fold, mut evaluations) = Evaluator::programs(&mesh, &settings.network, kernels, &[batch])?;
+    Ok(vec![objective::program(&mesh, settings, kernels)?, evaluations.remove(0), fold])
 }

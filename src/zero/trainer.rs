@@ -46,8 +46,9 @@ pub(super) struct Trainer<'a> {
     saved_games: u64,
     /// And in the one that is being written, which may yet fail.
     saving_games: u64,
-    /// Whether the run's network is older than its last checkpoint.
-    owes_network: bool,
+    saving_step: u64,
+    /// The step of the last checkpoint, while the run's network is older than that.
+    owed_network: Option<u64>,
     staleness: u64,
     published: u64,
     /// Of the games since the last step, and when each came.
@@ -93,7 +94,8 @@ impl<'a> Trainer<'a> {
             origin: (Instant::now(), progress.seconds),
             saved_games: progress.games.games,
             saving_games: progress.games.games,
-            owes_network: false,
+            saving_step: 0,
+            owed_network: None,
             staleness: 0,
             published: 0,
             timings: Vec::new(),
@@ -225,7 +227,7 @@ impl Recipe for Trainer<'_> {
     fn order(&mut self, learner: &Learner) -> Result<()> {
         let settings = Rc::clone(&self.parts.settings);
         self.published = learner.published();
-        if std::mem::take(&mut self.owes_network) {
+        if self.owed_network.take_if(|step| *step <= self.published).is_some() {
             match self.save_network(learner) {
                 Err(error) if error.kind() == ErrorKind::Io => {
                     self.note(&format!("warning: {error}; trying again at the next checkpoint"));
@@ -321,12 +323,13 @@ impl Recipe for Trainer<'_> {
         self.parts.folder.record("train", &metrics)
     }
 
-    fn files(&mut self, _: u64, is_repeat: bool) -> Result<Option<RecipeFiles>> {
+    fn files(&mut self, version: u64, is_repeat: bool) -> Result<Option<RecipeFiles>> {
         let games = self.parts.progress.games.games;
         if self.saved_games == games && is_repeat {
             return Ok(None);
         }
         self.saving_games = games;
+        self.saving_step = version;
         self.parts.progress.seconds = self.seconds();
         let mut examples = Vec::new();
         self.parts.window.0.write(&mut examples)?;
@@ -339,7 +342,7 @@ impl Recipe for Trainer<'_> {
 
     fn saved(&mut self, checkpoint: &Path) -> Result<()> {
         self.saved_games = self.saving_games;
-        self.owes_network = true;
+        self.owed_network = Some(self.saving_step);
         (self.parts.host.observe)(Event::Saved(checkpoint));
         Ok(())
     }

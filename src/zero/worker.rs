@@ -110,7 +110,7 @@ impl Player {
 
     fn newest(&mut self) -> Result<Playing> {
         let (version, weights) =
-            self.worker.weights(&self.devices, &self.settings.network.parameters())?;
+            self.worker.weights(&self.devices, &self.settings.network.layouts())?;
         let prepared = self.table.evaluator.prepare(weights)?;
         Ok(Playing { version: *version, prepared, taken: Some(Instant::now()) })
     }

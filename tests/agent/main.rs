@@ -1,6 +1,7 @@
 //! `keepfed train` and `keepfed demo`, as real processes.
 #![cfg(feature = "cli")]
 
+mod accelerators;
 mod bad_input;
 mod best;
 mod checkpoints;

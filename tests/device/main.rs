@@ -2,6 +2,8 @@
 #![cfg(feature = "pjrt")]
 
 mod arrays;
+#[cfg(feature = "cli")]
+mod doctor;
 mod gradients;
 mod models;
 mod pjrt;

@@ -1,6 +1,6 @@
 //! The sampler and its cache, against the forward pass that training uses.
 
-use keepfed::model::{Architecture, Sampled, Sampler, SamplerSettings, Scorer, Weights};
+use keepfed::model::{Architecture, Precision, Sampled, Sampler, SamplerSettings, Scorer, Weights};
 use keepfed::shard::TransformerShape;
 use keepfed::spmd::Devices;
 
@@ -62,6 +62,29 @@ fn sizes_and_meshes_change_neither_the_tokens_nor_their_log_probabilities() {
     assert_eq!(play("", sizes(9, 2, 3)), plain);
     assert_eq!(play("fsdp=2,tp=2", sizes(6, 4, 4)), plain);
     assert_eq!(play("data=2,tp=4", sizes(8, 8, 4)), plain);
+}
+
+/// The second is rounded by the host as it loads, and the first by the device.
+#[test]
+fn a_sampler_in_bfloat16_takes_float32_weights_and_follows_when_they_change() {
+    let (devices, architecture, wide) = load(TIED, "tp=2").unwrap();
+    let narrow =
+        Weights::load_as(Precision::Bfloat16, &devices, &architecture, TIED.as_ref()).unwrap();
+    let other = Weights::random(&devices, &architecture, 1).unwrap();
+    let mut settings = sizes(1, 1, 4);
+    settings.precision = Precision::Bfloat16;
+    let mut sampler = Sampler::new(&devices, &architecture, &settings, 8, 1.0).unwrap();
+    let drawn = [&wide, &narrow, &other, &wide].map(|weights| {
+        sampler.start(&[1, 9, 4], &[7]).unwrap();
+        let drawn = drain(&mut sampler, weights)[0];
+        sampler.release(drawn.slot).unwrap();
+        drawn
+    });
+    assert!(drawn[0] == drawn[1] && drawn[0] != drawn[2] && drawn[0] == drawn[3], "{drawn:?}");
+
+    let mut sampler = Sampler::new(&devices, &architecture, &sizes(1, 1, 4), 8, 1.0).unwrap();
+    sampler.start(&[1], &[7]).unwrap();
+    assert_fails(sampler.step(&narrow), &["another precision"]);
 }
 
 #[test]

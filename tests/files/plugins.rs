@@ -66,12 +66,46 @@ fn a_cached_libtpu_is_chosen_only_by_name() {
 }
 
 #[test]
+fn the_cuda_plugin_of_jax_is_found_by_name_unless_one_is_in_the_cache() {
+    let home = Scratch::new();
+    let folder = home.path().canonicalize().unwrap().display().to_string();
+    let installed = |packages: &str, cuda: u32| {
+        let plugin = format!("{packages}/jax_plugins/xla_cuda{cuda}/xla_cuda_plugin.so");
+        home.write(&plugin, "");
+        plugin
+    };
+    let find =
+        |name, value: &str| plugin(&home, "path cuda", &[(name, &format!("{folder}/{value}"))]);
+    let in_venv = installed("venv/lib/python3.12/site-packages", 12);
+    assert_eq!(find("VIRTUAL_ENV", "venv").unwrap(), in_venv);
+    let in_conda = installed("conda/lib/python3.13/site-packages", 13);
+    assert_eq!(find("CONDA_PREFIX", "conda").unwrap(), in_conda);
+
+    // Only Python knows of a user's own packages.
+    let path = std::env::var("PATH").unwrap();
+    let python = [("PATH", &*path), ("PYTHONUSERBASE", &format!("{folder}/user"))];
+    let mut asking = Command::new("python3");
+    let own = run_alone(asking.args(["-m", "site", "--user-site"]), &python).unwrap();
+    let in_own = installed(own.strip_prefix(&format!("{folder}/")).unwrap(), 12);
+    assert_eq!(plugin(&home, "path cuda", &python).unwrap(), in_own);
+
+    installed(".", 12);
+    assert_fails(plugin(&home, "path cuda", &[("PYTHONPATH", ".")]), &["not installed"]);
+    let release = format!("jax_cuda12_pjrt-0.10.2-py3-none-manylinux_2_27_{ARCH}");
+    let cached = installed(&format!(".cache/keepfed/plugins/{release}"), 12);
+    assert_eq!(find("VIRTUAL_ENV", "venv").unwrap(), cached);
+}
+
+#[test]
 fn a_missing_or_unclear_plugin_says_what_to_do() {
     let home = Scratch::new();
     home.write("both/pjrt_plugin_cpu.so", "");
     home.write("both/libtpu.so", "");
     let path = |variable| plugin(&home, "path", &[variable]);
-    assert_fails(path(("KEEPFED_PLUGIN", "cuda")), &["KEEPFED_PLUGIN", "xla_cuda_plugin.so"]);
+    assert_fails(
+        path(("KEEPFED_PLUGIN", "cuda")),
+        &["KEEPFED_PLUGIN", "keepfed plugin install cuda"],
+    );
     assert_fails(path(("KEEPFED_PLUGIN", "cup")), &["`cup`", "cpu, tpu, cuda"]);
     assert_fails(path(("TPU_LIBRARY_PATH", "gone.so")), &["TPU_LIBRARY_PATH: gone.so: no such"]);
     assert_fails(path(("PJRT_PLUGIN_LIBRARY_PATH", "both")), &["several", "libtpu.so"]);
@@ -154,4 +188,29 @@ fn outside_two_installs_at_once_fetch_the_real_plugin_once() {
     let folder = cache.path().join("plugins").join(cpu_release());
     assert!(fs::read(folder.join("xla_cpu_pjrt.so")).unwrap().starts_with(b"\x7fELF"));
     assert_eq!(fs::read_dir(folder).unwrap().count(), 2, "the plugin and the lock");
+}
+
+/// With an empty library for a driver, the plugin gets as far as asking that for its GPUs.
+#[test]
+#[ignore = "downloads 2 GB"]
+fn long_a_whole_cuda_install_has_every_library_that_is_loaded() {
+    let cache = Scratch::new();
+    let keepfed = |words: &str| {
+        let mut command = Command::new(KEEPFED);
+        command.args(words.split(' ')).env("KEEPFED_CACHE", cache.path());
+        command.env("LD_LIBRARY_PATH", cache.path()).env("LD_DEBUG", "files").output().unwrap()
+    };
+    assert!(keepfed("plugin install cuda --whole").status.success());
+    let mut empty = Command::new("cc");
+    empty.args(["-shared", "-x", "c", "/dev/null", "-o"]).arg(cache.path().join("libcuda.so.1"));
+    assert!(empty.status().unwrap().success());
+
+    let said = String::from_utf8_lossy(&keepfed("devices --plugin cuda").stderr).into_owned();
+    let loaded = Vec::from_iter(said.lines().filter(|line| line.contains("calling init")));
+    for library in ["cudart", "nvrtc", "nvJitLink", "cublasLt", "cublas", "nccl", "cudnn"] {
+        let is_it =
+            |line: &&str| line.contains("/nvidia/") && line.contains(&format!("/lib{library}.so"));
+        assert!(loaded.iter().any(is_it), "{library}: {loaded:#?}");
+    }
+    assert!(said.contains("keepfed: PJRT_Client_Create"), "{said}");
 }

@@ -3,16 +3,15 @@
 use std::process::Command;
 
 use keepfed::DType;
-use keepfed::run::TpuCompiler;
+use keepfed::run::Compiler;
 use keepfed::shard::{Mesh, Spec, Topology};
 use keepfed::spmd::{Layout, Program, ShardMap};
 use serde_json::{Value, json};
 
-use crate::support::{assert_fails, json_lines, keepfed, tpu_compiler};
-use crate::{llama_config, plan, plan_with};
+use crate::support::{assert_fails, compiler, json_lines, keepfed};
+use crate::{Case, arguments, check_predictions, llama_config, plan, plan_with};
 
-/// Billions of parameters, the topology, a row's length, the batch, and more flags.
-type Case = (u32, &'static str, usize, usize, &'static str);
+const TOLERANCE: f64 = 0.15;
 
 const SMALL: &[Case] = &[(1, "v5e:2x2", 1024, 16, ""), (1, "v5e:2x2", 1024, 64, "--sampler")];
 const PLANNERS_CHOICES: &[Case] = &[
@@ -26,7 +25,7 @@ const PLANNERS_CHOICES: &[Case] = &[
 const OTHER_MESHES: &[Case] = &[
     (1, "v6e:2x2", 512, 32, "--mesh fsdp=2,tp=2"),
     (1, "v5p:2x2x1", 2048, 16, "--mesh data=4 --float32"),
-    (8, "v4:2x4x4", 2048, 64, "--mesh fsdp=16,tp=4"),
+    (8, "v4:4x4x4", 2048, 64, "--mesh fsdp=16,tp=4"),
     (8, "v5p:2x2x2", 8192, 8, "--mesh tp=8"),
     (8, "tpu7x:2x2x1", 4096, 32, "--mesh fsdp=8"),
     (70, "v5e:16x16", 2048, 128, "--mesh fsdp=16,tp=16"),
@@ -36,11 +35,6 @@ const LONG_ROWS: &[Case] = &[(70, "v5p:4x4x8", 32_768, 32, "")];
 const DOUBLED_ROW: [Case; 2] =
     [(8, "v5p:2x2x2", 4096, 8, FIXED_CHOICES), (8, "v5p:2x2x2", 8192, 8, FIXED_CHOICES)];
 const FIXED_CHOICES: &str = "--mesh fsdp=8 --rows-per-device 1 --recompute false";
-
-fn arguments((_, topology, length, batch, more): &Case) -> String {
-    let all = format!("--compile --topology {topology} --seq-len {length} --batch {batch} {more}");
-    all.trim_end().into()
-}
 
 /// Each is a model's config and arguments. Two small layers make compiling quick.
 fn mosaic_cases() -> [(Value, String); 3] {
@@ -59,7 +53,7 @@ fn mosaic_cases() -> [(Value, String); 3] {
 }
 
 /// A program that updates `bytes` in place on each device.
-fn holding(bytes: u64, topology: &Topology) -> Program {
+pub fn holding(bytes: u64, topology: &Topology) -> Program {
     let map =
         ShardMap::new(&Mesh::new(&[("data", topology.devices())]).unwrap().for_model().unwrap());
     let part =
@@ -72,14 +66,18 @@ fn holding(bytes: u64, topology: &Topology) -> Program {
 
 #[test]
 fn a_crash_of_the_compilers_process_is_an_error() {
-    let compiler = TpuCompiler::new(|| {
+    let compiler = Compiler::new(|| {
         let mut shell = Command::new("sh");
         shell.args(["-c", "echo 'F0000 Check failed: x' >&2; echo trace >&2; kill -KILL $$"]);
         shell
     });
-    let topology = "v5e:2x2".parse().unwrap();
-    let result = compiler.peak_bytes(&holding(1 << 30, &topology), &topology);
-    assert_fails(result, &["the TPU compiler crashed", "SIGKILL", "Check failed: x"]);
+    for (topology, said) in
+        [("v5e:2x2", "the TPU compiler crashed"), ("h100:1x2", "the GPU compiler crashed")]
+    {
+        let topology = topology.parse().unwrap();
+        let result = compiler.memory(&holding(1 << 30, &topology), &topology);
+        assert_fails(result, &[said, "SIGKILL", "Check failed: x"]);
+    }
 }
 
 #[test]
@@ -117,61 +115,39 @@ fn every_case_gets_as_far_as_loading_the_compiler() {
 #[test]
 #[ignore = "needs libtpu"]
 fn tpu_each_chips_memory_is_what_the_compiler_allows() {
-    let compiler = tpu_compiler();
+    let compiler = compiler();
     for name in ["v4:2x2x1", "v5e:2x2", "v5p:2x2x1", "v6e:2x2", "tpu7x:2x2x1"] {
         let topology: Topology = name.parse().unwrap();
         let compile = |percent| {
-            compiler
-                .peak_bytes(&holding(topology.device_bytes() * percent / 100, &topology), &topology)
+            compiler.memory(&holding(topology.device_bytes() * percent / 100, &topology), &topology)
         };
-        assert_eq!(compile(99).unwrap() * 100 / topology.device_bytes(), 98, "{name}");
+        assert_eq!(compile(99).unwrap().peak_bytes * 100 / topology.device_bytes(), 98, "{name}");
         assert_fails(compile(101), &["the TPU compiler failed", "HbmOom"]);
     }
-}
-
-/// Prints a line of a Markdown table for each case.
-fn check(cases: &[Case]) {
-    let mut misses = Vec::new();
-    for case @ &(billions, topology, length, batch, more) in cases {
-        let found = plan(billions, &arguments(case)).unwrap();
-        let [predicted, compiled] =
-            ["predicted_bytes", "compiled_bytes"].map(|key| found[key].as_f64().unwrap() / 1e9);
-        let (error, [data, fsdp, tp]) =
-            (predicted / compiled - 1.0, ["data", "fsdp", "tp"].map(|axis| &found["mesh"][axis]));
-        let line = format!(
-            "| {billions}B | {topology} | {batch} × {length} | {more} | {data}, {fsdp}, {tp} | {} | {} | {predicted:.1} | {compiled:.1} | {:+.1}% |",
-            found["rows_per_device"],
-            found["recompute"],
-            100.0 * error
-        );
-        println!("{line}");
-        misses.extend((error.abs() > 0.15).then_some(line));
-    }
-    assert!(misses.is_empty(), "{misses:#?}");
 }
 
 #[test]
 #[ignore = "needs libtpu"]
 fn tpu_a_small_plan_is_within_15_percent_of_the_compiler() {
-    check(SMALL);
+    check_predictions(SMALL, TOLERANCE);
 }
 
 #[test]
 #[ignore = "needs libtpu"]
 fn tpu_the_planners_choices_compile_within_15_percent() {
-    check(PLANNERS_CHOICES);
+    check_predictions(PLANNERS_CHOICES, TOLERANCE);
 }
 
 #[test]
 #[ignore = "needs libtpu"]
 fn tpu_other_meshes_and_chips_compile_within_15_percent() {
-    check(OTHER_MESHES);
+    check_predictions(OTHER_MESHES, TOLERANCE);
 }
 
 #[test]
 #[ignore = "needs libtpu"]
 fn tpu_70b_compiles_within_15_percent_with_rows_of_32768() {
-    check(LONG_ROWS);
+    check_predictions(LONG_ROWS, TOLERANCE);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use keepfed::agent::planned_programs;
+use keepfed::agent::{Outline, Settings};
 use keepfed::model::Architecture;
 use keepfed::shard::{TransformerShape, Workload};
 
@@ -19,7 +19,8 @@ fn outside_a_long_row_holds_neither_its_scores_nor_its_logits() {
         let mut workload = Workload::new(shape.clone(), length, 1);
         (workload.bfloat16, workload.recompute) = (false, Some(false));
         let plans = workload.plan(&"v5e:1x1".parse().unwrap()).unwrap();
-        let programs = planned_programs(&Architecture::new(&shape).unwrap(), &workload, &plans[0]);
+        let outline = Outline::new(&Settings::default(), Architecture::new(&shape).unwrap());
+        let programs = outline.unwrap().programs(&workload, &plans[0]);
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, programs.unwrap()[0].text()).unwrap();
         let mut script = Command::new(python_with("jax"));

@@ -1,9 +1,11 @@
-//! Meshes, specs, the planner, and the TPU compiler's verdict on its plans.
+//! Meshes, specs, the planner, and the compilers' verdicts on its plans.
 
 #[cfg(feature = "cli")]
 mod command;
 #[cfg(feature = "cli")]
 mod compiler;
+#[cfg(feature = "cli")]
+mod gpu_compiler;
 #[cfg(feature = "cli")]
 mod long_rows;
 mod planner;
@@ -59,4 +61,36 @@ fn plan_with(
     std::fs::write(&file, config.to_string()).unwrap();
     command.args(["plan", "--json", "--model"]).arg(file.path()).args(arguments.split(' '));
     Ok(support::json_lines(&mut command)?.remove(0))
+}
+
+/// Billions of parameters, the topology, a row's length, the batch, and more flags.
+#[cfg(feature = "cli")]
+type Case<'a> = (u32, &'a str, usize, usize, &'a str);
+
+#[cfg(feature = "cli")]
+fn arguments((_, topology, length, batch, more): &Case<'_>) -> String {
+    let all = format!("--compile --topology {topology} --seq-len {length} --batch {batch} {more}");
+    all.trim_end().into()
+}
+
+/// Prints a line of a Markdown table for each case. A plan that overflows its chip fails to compile.
+#[cfg(feature = "cli")]
+fn check_predictions(cases: &[Case<'_>], tolerance: f64) {
+    let mut misses = Vec::new();
+    for case @ &(billions, topology, length, batch, more) in cases {
+        let found = plan(billions, &arguments(case)).unwrap();
+        let [predicted, compiled] =
+            ["predicted_bytes", "compiled_bytes"].map(|key| found[key].as_f64().unwrap() / 1e9);
+        let (error, [data, fsdp, tp]) =
+            (predicted / compiled - 1.0, ["data", "fsdp", "tp"].map(|axis| &found["mesh"][axis]));
+        let line = format!(
+            "| {billions}B | {topology} | {batch} × {length} | {more} | {data}, {fsdp}, {tp} | {} | {} | {predicted:.1} | {compiled:.1} | {:+.1}% |",
+            found["rows_per_device"],
+            found["recompute"],
+            100.0 * error
+        );
+        println!("{line}");
+        misses.extend((error.abs() > tolerance).then_some(line));
+    }
+    assert!(misses.is_empty(), "{misses:#?}");
 }

@@ -1,4 +1,4 @@
-use keepfed::shard::{Job, Limit, Plan, Topology, Workload};
+use keepfed::shard::{Adapter, Job, Limit, Plan, Topology, Workload};
 
 use crate::llama;
 use crate::support::assert_fails;
@@ -38,9 +38,13 @@ fn a_head_is_copied_and_counted_but_never_split() {
 
 #[test]
 fn plans_fit_cover_the_batch_and_come_fastest_first() {
-    for (billions, name) in
-        [(8, "v5e:8x8"), (70, "v6e:16x16"), (70, "tpu7x:2x2x4"), (405, "v4:16x16x16")]
-    {
+    for (billions, name) in [
+        (8, "v5e:8x8"),
+        (70, "h100:16x8"),
+        (70, "v6e:16x16"),
+        (70, "tpu7x:2x2x4"),
+        (405, "v4:16x16x16"),
+    ] {
         let topology: Topology = name.parse().unwrap();
         let plans = Workload::new(llama(billions), 4096, 1000).plan(&topology).unwrap();
         for plan in &plans {
@@ -81,11 +85,13 @@ fn what_does_not_fit_says_by_how_much_and_its_advice_works() {
     for job in [Job::Train, Job::Sample { prefill_rows: 8, prefill_tokens: 32 }] {
         let mut workload = Workload::new(llama(70), 4096, 128);
         workload.job = job;
-        let message = workload.plan(&"v5p:2x2x1".parse().unwrap()).unwrap_err().to_string();
-        let (problem, smallest) =
-            message.split_once("the smallest topology that works is ").unwrap();
-        assert!(problem.contains("bytes") && problem.contains("too few"), "{message}");
-        assert!(workload.plan(&smallest.parse().unwrap()).is_ok(), "{message}");
+        for small in ["v4:2x2x1", "h100:1x2"] {
+            let message = workload.plan(&small.parse().unwrap()).unwrap_err().to_string();
+            let (problem, smallest) =
+                message.split_once("the smallest topology that works is ").unwrap();
+            assert!(problem.contains("bytes") && problem.contains("too few"), "{message}");
+            assert!(workload.plan(&smallest.parse().unwrap()).is_ok(), "{message}");
+        }
     }
     for mesh in ["data=128", "fsdp=64"] {
         let message = on_mesh(70, mesh, "v5p:4x4x8").unwrap_err().to_string();
@@ -93,4 +99,67 @@ fn what_does_not_fit_says_by_how_much_and_its_advice_works() {
         assert!(on_mesh(70, nearest, "v5p:4x4x8").is_ok(), "{message}");
     }
     assert_fails(on_mesh(405, "fsdp=256", "v5e:16x16"), &["no slice of v5e is enough"]);
+}
+
+/// The values are those of the model that has no term for GPUs.
+#[test]
+fn what_is_particular_to_gpus_changes_no_tpus_prediction() {
+    for (billions, mesh, topology, bytes) in [
+        (8, "fsdp=16,tp=4", "v5e:8x8", 3_774_038_016),
+        (70, "fsdp=32,tp=4", "v5p:4x4x8", 15_958_573_056),
+        (70, "fsdp=128", "v5p:4x4x8", 23_042_752_512),
+        (405, "fsdp=128,tp=4", "v5p:8x8x8", 27_248_689_152),
+    ] {
+        assert_eq!(on_mesh(billions, mesh, topology).unwrap().memory.peak(), bytes);
+    }
+    let [gpu, tpu] =
+        ["h100:16x8", "v5p:4x4x8"].map(|it| on_mesh(70, "fsdp=128", it).unwrap().memory);
+    assert_ne!(gpu.peak(), tpu.peak());
+}
+
+#[test]
+fn a_collective_that_leaves_its_host_gets_only_the_networks_bandwidth() {
+    let bandwidth = |mesh, name: &str| {
+        let plan = on_mesh(8, mesh, "h100:4x8").unwrap();
+        let found = plan.time.collectives.iter().find(|it| it.name == name).unwrap();
+        found.bytes as f64 / found.seconds / 1e9
+    };
+    assert!((400.0..450.0).contains(&bandwidth("data=4,fsdp=8", "all-gather of weights")));
+    assert!((45.0..50.0).contains(&bandwidth("data=4,fsdp=8", "all-reduce of gradients")));
+    // Two members in each host, each with its own card.
+    assert!((80.0..100.0).contains(&bandwidth("fsdp=8,tp=4", "all-gather of weights")));
+}
+
+#[test]
+fn samplers_frozen_models_and_references_take_two_bytes_a_parameter() {
+    let topology = "h100:1x8".parse().unwrap();
+    let weights = |billions, change: &dyn Fn(&mut Workload)| {
+        let mut workload = Workload::new(llama(billions), 4096, 32);
+        workload.mesh = Some("tp=8".parse().unwrap());
+        change(&mut workload);
+        workload.plan(&topology).unwrap()[0].memory.weights as f64 / 1e9
+    };
+    let sampler = weights(70, &|it| it.job = Job::Sample { prefill_rows: 8, prefill_tokens: 32 });
+    assert!((17.6..17.7).contains(&sampler), "{sampler}");
+    let adapted = weights(70, &|it| it.adapter = Some(Adapter::new(1, &["q_proj"])));
+    assert!((17.6..17.7).contains(&adapted), "{adapted}");
+    let reference = weights(8, &|it| it.reference = true) - weights(8, &|_| {});
+    assert!((2.0..2.02).contains(&reference), "{reference}");
+}
+
+#[test]
+fn a_plan_says_what_it_needs_that_has_never_been_run() {
+    let caveats = |job, billions, topology: &str| {
+        let mut workload = Workload::new(llama(billions), 4096, 64);
+        workload.job = job;
+        workload.plan(&topology.parse().unwrap()).unwrap()[0].caveats.join(" ")
+    };
+    let one_host = caveats(Job::Train, 8, "h100:1x8");
+    assert!(one_host.contains("run on a GPU") && !one_host.contains("hosts"), "{one_host}");
+    assert!(caveats(Job::Train, 8, "h100:4x8").contains("collectives between 4 hosts"));
+    assert!(caveats(Job::Train, 8, "v5p-32").contains("collectives between 4 hosts"));
+    // Actors do not talk to each other, and a plan keeps each in one host if it can.
+    let sample = Job::Sample { prefill_rows: 8, prefill_tokens: 32 };
+    assert!(!caveats(sample, 70, "h100:4x8").contains("hosts"));
+    assert!(caveats(sample, 405, "h100:4x8").contains("span hosts"));
 }

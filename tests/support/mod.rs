@@ -99,12 +99,12 @@ pub fn keepfed() -> std::process::Command {
     command
 }
 
-/// It uses the libtpu that is installed. No test fetches one.
+/// It uses the plugins that are installed. No test fetches libtpu.
 #[cfg(feature = "cli")]
-pub fn tpu_compiler() -> keepfed::run::TpuCompiler<'static> {
-    keepfed::run::TpuCompiler::new(|| {
+pub fn compiler() -> keepfed::run::Compiler<'static> {
+    keepfed::run::Compiler::new(|| {
         let mut command = keepfed();
-        command.arg("tpu-compiler");
+        command.arg("compiler");
         command
     })
 }

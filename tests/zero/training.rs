@@ -9,7 +9,7 @@ use keepfed::zero::{Preset, Settings, planned_programs};
 use serde_json::json;
 
 use crate::Project;
-use crate::support::{self, assert_fails, copy_folder, json_lines, tpu_compiler, wait_for};
+use crate::support::{self, assert_fails, compiler, copy_folder, json_lines, wait_for};
 
 fn games(project: &Project) -> Vec<sgf::Record> {
     let files = fs::read_dir(project.path("run/games")).unwrap();
@@ -209,19 +209,17 @@ fn long_the_papers_preset_plays_and_takes_a_step() {
 #[test]
 fn the_papers_programs_are_built_for_a_compiler_that_has_no_host_kernels() {
     let programs = planned_programs(&Settings::of(Preset::Paper)).unwrap();
-    assert!(!programs.is_empty());
-    for text in programs.iter().map(|it| it.text()) {
-        assert!(text.contains("stablehlo.convolution") && !text.contains("custom_call"));
-    }
+    assert!(programs[..2].iter().all(|it| it.text().contains("stablehlo.convolution")));
+    assert!(programs.iter().all(|it| !it.text().contains("custom_call")));
 }
 
 #[test]
 #[ignore = "needs libtpu"]
 fn tpu_the_papers_preset_compiles_for_four_chips() {
-    let compiler = tpu_compiler();
+    let compiler = compiler();
     let settings = Settings::of(Preset::Paper);
     for program in planned_programs(&settings).unwrap() {
-        let bytes = compiler.peak_bytes(&program, &"v5p:2x2x1".parse().unwrap()).unwrap();
+        let bytes = compiler.memory(&program, &"v5p:2x2x1".parse().unwrap()).unwrap().peak_bytes;
         println!("{bytes} bytes a chip");
         assert!(bytes as usize > 2 * settings.network.parameter_count());
     }

@@ -131,8 +131,11 @@ impl<'g> Line<'g> {
     }
 }
 
-/// Every row as one tile, differentiated by the builder. It is also the tiles' twin in tests.
-fn whole_rows<'g>([queries, keys, values]: [Tensor<'g>; 3], positions: Tensor<'g>) -> Tensor<'g> {
+/// Every row as one tile, differentiated by the builder. It is also the tiles' twin.
+pub(super) fn whole_rows<'g>(
+    [queries, keys, values]: [Tensor<'g>; 3],
+    positions: Tensor<'g>,
+) -> Tensor<'g> {
     let places = positions.graph().iota(DType::U32, &positions.dims()[1..], 0);
     let visible =
         (places - positions).unsqueeze(2).at_most(places) & places.at_most(places.unsqueeze(1));

@@ -41,7 +41,7 @@ pub fn evaluate(
     let devices = planning::open_actor(&settings, architecture).at("actors.device")?;
     let counterpart = text::open(&settings, architecture, folder, None)?;
     let dialogue = Dialogue::open(&settings, architecture, folder)?;
-    let weights = model.load(&devices)?;
+    let weights = model.load_as(settings.actors.sampler.precision, &devices)?;
     let mut player = Player::new(&devices, architecture, &settings, counterpart, 0)?;
 
     let mut groups = Evaluation::new(0, examples.len(), samples, settings.batch.group_size);

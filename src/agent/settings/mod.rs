@@ -251,7 +251,7 @@ section! {
         /// Its plugin and devices.
         device: DeviceSettings = DeviceSettings::default(),
         /// The type of activations and products.
-        precision: Precision = Precision::default(),
+        precision: Precision = Precision::Auto,
         /// Whether the backward pass computes each layer again, to save memory.
         recompute: bool = false,
         /// Attention by the Mosaic kernel, on a TPU. It is used only if it agrees with its twin at start-up.
@@ -323,6 +323,22 @@ impl Settings {
         }
     }
 
+    /// The longest row of a step.
+    pub(super) fn longest_row(&self) -> usize {
+        self.batch.buckets.iter().copied().max().unwrap_or(self.max_tokens()).max(1)
+    }
+
+    /// Gives each precision of `auto` its value. The learner must know the actors' before they
+    /// start, since it publishes in that.
+    pub(super) fn settle_precisions(&mut self) {
+        let Self { learner, actors, .. } = self;
+        learner.precision = learner.precision.settled(learner.device.is_accelerator());
+        // Of actors that are all elsewhere nothing is known, and they are likely to be as the learner.
+        let is_unknown = actors.count == 0 && actors.device.plugin.is_empty();
+        let device = if is_unknown { &learner.device } else { &actors.device };
+        actors.sampler.precision = actors.sampler.precision.settled(device.is_accelerator());
+    }
+
     /// The optimiser, with a value for `beta2`.
     pub(super) fn optimizer(&self) -> AdamW {
         let beta2 = match self.optimizer.beta2 {
@@ -359,6 +375,7 @@ impl Settings {
         }
         sampled.check()?;
         own.actors.device.apply_environment().at("actors.device")?;
+        own.settle_precisions();
         Ok(own)
     }
 

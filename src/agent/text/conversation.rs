@@ -57,7 +57,7 @@ impl Conversation {
         let max_tokens = sampling.max_tokens;
         Ok(Self {
             dialogue,
-            weights: model.load(&devices)?,
+            weights: model.load_as(actors.sampler.precision, &devices)?,
             sampler: Sampler::new(
                 &devices,
                 architecture,

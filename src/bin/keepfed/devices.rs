@@ -1,7 +1,7 @@
 //! `keepfed devices`.
 
 use keepfed::Result;
-use keepfed::pjrt::{Client, Plugin, plugins};
+use keepfed::pjrt::plugins;
 use keepfed::spmd::DeviceSettings;
 use serde_json::json;
 
@@ -17,10 +17,11 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, json: bool) -> Result<()> {
-    DeviceSettings::default().apply_environment()?;
     let path = plugins::locate(arguments.plugin.as_deref())?;
-    let plugin = Plugin::load(&path)?;
-    let (client, (major, minor)) = (Client::new(plugin, &[])?, plugin.api_version());
+    let mut settings = DeviceSettings::default();
+    settings.plugin = arguments.plugin.unwrap_or_default();
+    let client = settings.client(1)?;
+    let (major, minor) = client.plugin().api_version();
     let (path, api, platform) =
         (path.to_string_lossy(), format!("{major}.{minor}"), client.platform());
     if json {

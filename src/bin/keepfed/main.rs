@@ -6,6 +6,7 @@ mod chat;
 mod child;
 mod demo;
 mod devices;
+mod doctor;
 mod eval;
 mod export;
 mod go;
@@ -55,6 +56,7 @@ enum Command {
     Prompts(prompts::Arguments),
     Logprobs(logprobs::Arguments),
     Devices(devices::Arguments),
+    Doctor(doctor::Arguments),
     Plugin(plugin::Arguments),
     Ring(ring::Arguments),
     Pack(pack::Arguments),
@@ -67,9 +69,12 @@ enum Command {
     /// A self-play worker of the learner that starts it
     #[command(hide = true)]
     LocalWorker,
-    /// The TPU compiler, for the `keepfed plan` that starts it
+    /// An accelerator's compiler, for the `keepfed plan` that starts it
     #[command(hide = true)]
-    TpuCompiler,
+    Compiler,
+    /// The checks of the `keepfed doctor` that starts it
+    #[command(hide = true)]
+    Examination,
 }
 
 fn main() -> ExitCode {
@@ -99,6 +104,8 @@ fn main() -> ExitCode {
         Command::Prompts(arguments) => prompts::run(arguments, json),
         Command::Logprobs(arguments) => logprobs::run(arguments),
         Command::Devices(arguments) => devices::run(arguments, json),
+        Command::Doctor(arguments) => doctor::run(arguments, json),
+        Command::Examination => keepfed::run::Doctor::serve(child::leave),
         Command::LocalActor => child::serve(keepfed::agent::act),
         Command::LocalWorker => child::serve(keepfed::zero::work),
         Command::Plugin(arguments) => plugin::run(arguments, json),
@@ -107,7 +114,7 @@ fn main() -> ExitCode {
         Command::Shard(arguments) => shard::run(arguments, json),
         Command::Go(arguments) => go::run(arguments, json),
         Command::Plan(arguments) => plan::run(arguments, json),
-        Command::TpuCompiler => keepfed::run::TpuCompiler::serve(child::leave),
+        Command::Compiler => keepfed::run::Compiler::serve(child::leave),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

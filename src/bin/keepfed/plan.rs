@@ -1,43 +1,46 @@
 //! `keepfed plan`.
 
+mod compiling;
 mod report;
 
-use std::path::{Path, PathBuf};
-use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
 
-use keepfed::agent::planned_programs;
-use keepfed::files::expand_home;
-use keepfed::model::{Architecture, SamplerSettings};
-use keepfed::pjrt::plugins;
-use keepfed::run::TpuCompiler;
-use keepfed::shard::{Chip, Job, Mesh, Plan, Topology, Workload};
+use keepfed::agent::{Outline, Settings};
+use keepfed::files::read_settings_over;
+use keepfed::model::pretrained;
+use keepfed::shard::{Chip, Mesh, Topology};
 use keepfed::{Error, Result};
 
+pub use self::compiling::{compile, size};
 use self::report::Report;
-use crate::child;
-use crate::status::Status;
+use crate::plugin::download_bar;
 
-/// Work out how to shard a model over a TPU slice, and check it with the TPU compiler
+/// Work out how to shard a run over GPUs or TPUs, and check it with their compiler
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  \
-    keepfed plan --model config.json --topology v5p:4x4x8 --seq-len 4096 --batch 128 --compile")]
+#[command(after_help = "Examples:\n  \
+    keepfed plan --model config.json --topology v5p:4x4x8 --seq-len 4096 --batch 128 --compile\n  \
+    keepfed plan train.toml --topology h100:4x8 --set lora.rank=16")]
 pub struct Arguments {
-    /// A model's config.json, or its folder
-    #[arg(long)]
-    model: PathBuf,
-    /// v4, v5e, v5p, v6e or tpu7x, and the slice, such as v5p:4x4x8
+    /// The settings of `keepfed train`, whose adapter, reference and value head are planned too
+    config: Option<PathBuf>,
+    /// Override one setting, such as lora.rank, loss.kl or loss.preset
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+    /// A Hugging Face name, a model's folder or its config.json [default: that of the settings]
+    #[arg(long, required_unless_present_any = ["config", "overrides"])]
+    model: Option<String>,
+    /// Hosts and GPUs, such as h100:4x8; or a TPU slice, such as v5p:4x4x8 or v5p-256
     #[arg(long)]
     topology: String,
     /// Your own chip, such as tflops=989,memory_gb=80,memory_gbps=3350,link_gbps=450
     #[arg(long, conflicts_with = "compile")]
     chip: Option<Chip>,
-    /// Tokens in a row
+    /// Tokens in a row [default: as the settings say]
     #[arg(long)]
-    seq_len: usize,
-    /// Rows in an optimiser step; with --sampler, sequences in flight
-    #[arg(long)]
-    batch: usize,
+    seq_len: Option<usize>,
+    /// Rows in an optimiser step; with --sampler, sequences in flight [default: as the settings say]
+    #[arg(long, required_unless_present_any = ["config", "overrides"])]
+    batch: Option<usize>,
     /// Plan for this mesh, such as fsdp=32,tp=4
     #[arg(long)]
     mesh: Option<Mesh>,
@@ -53,7 +56,7 @@ pub struct Arguments {
     /// Plan the actors' sampler instead of the learner's step
     #[arg(long)]
     sampler: bool,
-    /// Compile the best plan's program with libtpu, and show its memory
+    /// Compile the best plan's programs for the topology, which need not be there, and show their memory
     #[arg(long)]
     compile: bool,
     /// Compile it with the Mosaic attention kernel, as learner.mosaic does
@@ -65,57 +68,39 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, json: bool) -> Result<()> {
-    let topology = match arguments.chip {
+    let topology = match arguments.chip.clone() {
         Some(chip) => Topology::of_chip(chip, &arguments.topology),
         None => arguments.topology.parse(),
     };
     let topology = topology.map_err(|error| error.at("--topology"))?;
-    let architecture = Architecture::read(&expand_home(Path::new(&arguments.model)))?;
-    let mut workload =
-        Workload::new(architecture.shape().clone(), arguments.seq_len, arguments.batch);
-    (workload.mesh, workload.bfloat16) = (arguments.mesh, !arguments.float32);
-    (workload.rows_per_device, workload.recompute) =
-        (arguments.rows_per_device, arguments.recompute);
-    workload.mosaic = arguments.mosaic;
-    if arguments.sampler {
-        let SamplerSettings { prefill_rows, prefill_tokens, .. } = SamplerSettings::default();
-        workload.job = Job::Sample { prefill_rows, prefill_tokens };
-    }
+    let outline = outline(&arguments)?;
+    let mut workload = match arguments.sampler {
+        true => outline.sampling(arguments.seq_len, arguments.batch)?,
+        false => outline.training(arguments.seq_len, arguments.batch)?,
+    };
+    workload.mesh = arguments.mesh;
+    workload.rows_per_device = arguments.rows_per_device;
+    workload.recompute = arguments.recompute.or(workload.recompute);
+    workload.bfloat16 &= !arguments.float32;
+    workload.mosaic |= arguments.mosaic;
     let mut plans = workload.plan(&topology)?;
     plans.truncate(arguments.top.max(1));
-    let compiled =
-        arguments.compile.then(|| compile(&architecture, &workload, &plans[0], &topology));
-    let report = Report { workload, topology, plans, compiled_bytes: compiled.transpose()? };
+    let compiled = match arguments.compile {
+        true => compile(&outline.programs(&workload, &plans[0])?, &topology)?,
+        false => Vec::new(),
+    };
+    let report = Report { workload, topology, plans, compiled };
     if json { report.print_json() } else { report.print() }
 }
 
-fn compile(
-    architecture: &Architecture,
-    workload: &Workload,
-    plan: &Plan,
-    topology: &Topology,
-) -> Result<u64> {
-    plugins::locate(Some("tpu"))?;
-    let programs = planned_programs(architecture, workload, plan)?;
-    let ((finished, result), started, mut status) = (channel(), Instant::now(), Status::new());
-    std::thread::scope(|scope| {
-        scope.spawn(move || {
-            let compiler = TpuCompiler::new(|| child::command("tpu-compiler"));
-            let peak = |most: u64, program| Ok(most.max(compiler.peak_bytes(program, topology)?));
-            finished.send(programs.iter().try_fold(0, peak))
-        });
-        loop {
-            match result.recv_timeout(Duration::from_millis(100)) {
-                Ok(peak) => return peak,
-                Err(RecvTimeoutError::Disconnected) => return Err(Error::invalid("no result")),
-                Err(RecvTimeoutError::Timeout) => status.show(|| {
-                    format!(
-                        "compiling mesh {} for {topology}: {} s",
-                        plan.mesh,
-                        started.elapsed().as_secs()
-                    )
-                }),
-            }
-        }
-    })
+fn outline(Arguments { config, overrides, model, .. }: &Arguments) -> Result<Outline> {
+    let settings = match config {
+        Some(config) => Settings::read(config, overrides, false)?.0,
+        None => read_settings_over(&Settings::default(), None, overrides)?,
+    };
+    let model = model.as_deref().unwrap_or(&settings.model);
+    if model.is_empty() {
+        return Err(Error::invalid("the settings name no model: give --model"));
+    }
+    Outline::new(&settings, pretrained::describe(model, download_bar())?)
 }

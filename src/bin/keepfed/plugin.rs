@@ -21,11 +21,15 @@ enum Action {
     /// Download a plugin into the cache, check it, and print its path
     #[command(after_help = "\
         The plugin comes from pypi.org, or from the index in PIP_INDEX_URL. The cache is\n\
-        ~/.cache/keepfed, or KEEPFED_CACHE. libtpu comes under Google Cloud's terms.\n\n\
+        ~/.cache/keepfed, or KEEPFED_CACHE. libtpu comes under Google Cloud's terms,\n\
+        and CUDA's compiler and libraries under NVIDIA's.\n\n\
         Example:\n  keepfed plugin install cpu")]
     Install {
-        /// cpu (63 MB) or tpu (146 MB)
+        /// cpu (63 MB), tpu (146 MB) or cuda (215 MB to compile, and 2 GB on a machine with a GPU)
         name: String,
+        /// Fetch what executing needs even where there is no GPU, as when building an image
+        #[arg(long)]
+        whole: bool,
     },
     /// Print the path of the plugin that a run would use, without loading it
     #[command(after_help = "Example:\n  keepfed plugin path tpu")]
@@ -37,7 +41,8 @@ enum Action {
 
 pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let path = match arguments.action {
-        Action::Install { name } => plugins::install(&name, download_bar())?,
+        Action::Install { name, whole: false } => plugins::install(&name, download_bar())?,
+        Action::Install { name, whole: true } => plugins::install_whole(&name, download_bar())?,
         Action::Path { plugin } => plugins::locate(plugin.as_deref())?,
     };
     if json {

@@ -11,6 +11,7 @@ use super::{
 use crate::error::{At, ensure};
 use crate::files::Progress;
 use crate::files::download::{self, Checksum, Client, Failure, Report, Url, header, with_retries};
+use crate::model::Architecture;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) fn by_name(
@@ -25,6 +26,7 @@ pub(super) fn by_name(
     let own_name = match wanted {
         Wanted::Model { .. } => revision.clone(),
         Wanted::Tokenizer => format!(".{revision}.tokenizer"),
+        Wanted::Config => format!(".{revision}.config"),
     };
     let snapshot = name.python_snapshot().filter(|snapshot| snapshot.is_dir());
     let lacking = snapshot.as_deref().and_then(|snapshot| first_lacking(snapshot, wanted));
@@ -70,9 +72,10 @@ pub(super) fn by_name(
 fn first_lacking(snapshot: &Path, wanted: Wanted<'_>) -> Option<&'static str> {
     let marks = snapshot.with_file_name("").with_file_name(".no_exist");
     let marks = marks.join(snapshot.file_name().unwrap_or_default());
-    let is_settled = |file: &&str| snapshot.join(file).is_file() || marks.join(file).exists();
+    let is_unsettled = |file: &&str| !snapshot.join(file).is_file() && !marks.join(file).exists();
     let lacks_weights = matches!(wanted, Wanted::Model { .. }) && weight_files(snapshot).is_err();
-    let text = [CONFIG].into_iter().chain(TEXT_FILES).find(|file| !is_settled(file));
+    let others = if matches!(wanted, Wanted::Config) { &[][..] } else { &TEXT_FILES };
+    let text = [CONFIG].iter().chain(others).copied().find(is_unsettled);
     text.or(lacks_weights.then_some(WEIGHTS))
 }
 
@@ -127,8 +130,10 @@ impl<'a> Hub<'a> {
 
     fn fetch_model(&mut self, folder: &Path, wanted: Wanted<'_>) -> Result<()> {
         self.fetch(CONFIG, folder)?;
-        if let Wanted::Model { check } = wanted {
-            check(folder)?;
+        match wanted {
+            Wanted::Model { check } => check(folder)?,
+            Wanted::Tokenizer => {}
+            Wanted::Config => return Architecture::read(folder).map(drop),
         }
         for file in TEXT_FILES.into_iter().chain([TOOL_USE_TEMPLATE]) {
             self.fetch(file, folder)?;

@@ -27,7 +27,7 @@ pub use source::Source;
 pub use tokenizer::{Rendered, Tokenizer};
 
 use super::tensor_file::MODEL as WEIGHTS;
-use super::{Lora, adapter};
+use super::{Architecture, Lora, adapter};
 use crate::error::{At, ensure};
 use crate::files::{Progress, expand_home, read_json};
 use crate::{Error, ErrorKind, Result};
@@ -58,6 +58,7 @@ enum Wanted<'a> {
         check: &'a dyn Fn(&Path) -> Result<()>,
     },
     Tokenizer,
+    Config,
 }
 
 /// The folder that holds a model in Hugging Face's layout.
@@ -99,6 +100,27 @@ pub fn locate_tokenizer(name_or_dir: &str, progress: impl FnMut(Progress<'_>)) -
         name = base;
     }
     local_folder(&name)?.map_or_else(|| by_name(&name, Wanted::Tokenizer, progress), Ok)
+}
+
+/// What a model computes, with its adapter if it is one.
+///
+/// It is found as by [`Source::open`], or is a `config.json` itself. Only that file is fetched.
+pub fn describe(name_or_path: &str, progress: impl FnMut(Progress<'_>)) -> Result<Architecture> {
+    let path = expand_home(name_or_path);
+    if path.is_file() || name_or_path.ends_with(".json") {
+        return Architecture::read(&path);
+    }
+    let folder = local_folder(name_or_path)?;
+    let (lora, base) = folder.as_deref().map(Lora::read).transpose()?.flatten().unzip();
+    let frozen = folder.as_ref().zip(base.as_ref()).and_then(|(at, own)| frozen::under(at, own));
+    let name = base.as_deref().unwrap_or(name_or_path);
+    let folder = match frozen.or(local_folder(name)?) {
+        Some(folder) => folder,
+        None => by_name(name, Wanted::Config, progress)?,
+    };
+    let mut architecture = Architecture::read(&folder)?;
+    architecture.lora = lora;
+    Ok(architecture)
 }
 
 fn has_tokenizer(folder: &Path) -> bool {

@@ -6,7 +6,7 @@ use super::{frozen, has_tokenizer, local_folder, locate, text_files};
 use crate::error::{At, Result, ensure};
 use crate::files::{self, Progress, expand_home, read_json};
 use crate::model::tensor_file::{ADAPTER, TensorFiles};
-use crate::model::{Architecture, Lora, Weights, manifest};
+use crate::model::{Architecture, Lora, Precision, Weights, manifest};
 use crate::shard::Mesh;
 use crate::spmd::Devices;
 
@@ -91,10 +91,20 @@ impl Source {
         adapter.filter(|folder| has_tokenizer(folder)).unwrap_or(&self.base)
     }
 
-    /// Puts its weights on `devices`.
+    /// Puts its weights on `devices`, in float32.
     pub fn load(&self, devices: &Devices) -> Result<Weights> {
-        let base = Weights::load(devices, &self.architecture, &self.base)?;
-        base.extended(devices, &self.architecture, self.adapter.as_deref(), 0)
+        self.load_as(Precision::Float32, devices)
+    }
+
+    /// Puts its weights on `devices` as [`Weights::load_as`] does.
+    pub fn load_as(&self, precision: Precision, devices: &Devices) -> Result<Weights> {
+        let base = Weights::load_as(precision, devices, &self.architecture, &self.base)?;
+        let whole = base.extended(devices, &self.architecture, self.adapter.as_deref(), 0)?;
+        whole.converted(
+            precision.on(devices),
+            devices,
+            &self.architecture.parameters(devices.mesh())?,
+        )
     }
 
     /// Whether the weights of the whole model are still there.

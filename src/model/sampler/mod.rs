@@ -6,6 +6,7 @@
 mod programs;
 
 use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
 
 use serde::{Deserialize, Serialize};
 
@@ -13,8 +14,8 @@ use self::programs::{Programs, Recipe, Row};
 use super::{Architecture, Precision, Weights};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::random::Random;
-use crate::shard::Mesh;
-use crate::spmd::{Devices, Program, ShardMap};
+use crate::shard::{Mesh, Parameters};
+use crate::spmd::{Array, Devices, Program, ShardMap};
 
 /// The sampler's sizes. They trade memory for speed, and never change what is sampled.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,14 +30,19 @@ pub struct SamplerSettings {
     pub prefill_rows: usize,
     /// The most tokens that each of those takes in.
     pub prefill_tokens: usize,
-    /// The type of activations and of the cache.
+    /// The type of activations, of the cache and of the matrices.
     pub precision: Precision,
 }
 
 impl Default for SamplerSettings {
     fn default() -> Self {
-        let precision = Precision::default();
-        Self { slots: 64, decode_rows: 64, prefill_rows: 8, prefill_tokens: 32, precision }
+        Self {
+            slots: 64,
+            decode_rows: 64,
+            prefill_rows: 8,
+            prefill_tokens: 32,
+            precision: Precision::Auto,
+        }
     }
 }
 
@@ -91,10 +97,20 @@ struct Sequence {
     resting: bool,
 }
 
+struct Rounded {
+    /// It tells those weights from others, and does not keep them on the devices.
+    origin: Weak<Vec<Array>>,
+    weights: Weights,
+}
+
 /// Samples many sequences at once. It compiles all of its programs when it is made.
 pub struct Sampler {
     architecture: Architecture,
+    parameters: Parameters,
+    precision: Precision,
     programs: Programs,
+    /// The last weights that were given in float32 though the programs take less.
+    rounded: Option<Rounded>,
     max_tokens: usize,
     sequences: Vec<Option<Sequence>>,
     free: Vec<usize>,
@@ -116,11 +132,16 @@ impl Sampler {
         settings.check()?;
         ensure!(temperature >= 0.0 && temperature.is_finite(), "the temperature must be 0 or more");
         ensure!((1..=1 << 24).contains(&max_tokens), "sequences cannot have {max_tokens} tokens");
+        let precision = settings.precision.on(devices);
+        let settings = &SamplerSettings { precision, ..*settings };
         let recipe =
             Recipe { mesh: devices.mesh(), architecture, settings, max_tokens, temperature };
         Ok(Self {
             architecture: architecture.clone(),
+            parameters: architecture.parameters(devices.mesh())?,
+            precision,
             programs: Programs::new(devices, &recipe)?,
+            rounded: None,
             max_tokens,
             sequences: (0..settings.slots).map(|_| None).collect(),
             free: (0..settings.slots).rev().collect(),
@@ -129,20 +150,18 @@ impl Sampler {
         })
     }
 
-    /// The text of the largest programs of such a sampler: one to decode, and one for prompts.
-    pub(crate) fn largest_programs(
+    /// The programs of such a sampler on an accelerator: two to decode, two for prompts, and the
+    /// one that copies a prompt for its group.
+    pub(crate) fn programs(
         mesh: &Mesh,
         architecture: &Architecture,
         settings: &SamplerSettings,
         max_tokens: usize,
+        temperature: f64,
     ) -> Result<Vec<Program>> {
-        let recipe = Recipe { mesh, architecture, settings, max_tokens, temperature: 1.0 };
-        recipe
-            .shapes()
-            .skip(1)
-            .step_by(2)
-            .map(|(rows, tokens)| recipe.extend(&ShardMap::new(mesh), rows, tokens))
-            .collect()
+        let recipe = Recipe { mesh, architecture, settings, max_tokens, temperature };
+        let extend = |(rows, tokens)| recipe.extend(&ShardMap::new(mesh), rows, tokens);
+        recipe.shapes().map(extend).chain([recipe.copy()]).collect()
     }
 
     /// How many more sequences can start.
@@ -203,9 +222,11 @@ impl Sampler {
 
     /// Runs the model once on the sequences that have waited longest, and returns what they drew.
     /// `weights` may change from call to call; the cache keeps what earlier ones computed.
+    /// A sampler in bfloat16 keeps a copy of those that [`Weights::load_as`] did not make for it.
     pub fn step(&mut self, weights: &Weights) -> Result<Vec<Sampled>> {
         let waiting = (0..2).filter_map(|kind| Some((self.queues[kind].front()?.0, kind)));
         let Some((_, kind)) = waiting.min() else { return Ok(Vec::new()) };
+        let weights = &self.usable(weights)?;
         let (program, rows, tokens) = self.programs.choose(kind == 1, self.queues[kind].len());
         let taken = rows.min(self.queues[kind].len());
         let slots: Vec<_> = self.queues[kind].drain(..taken).map(|(_, slot)| slot).collect();
@@ -242,6 +263,19 @@ impl Sampler {
         }
         self.programs.copy(&copies)?;
         Ok(sampled)
+    }
+
+    /// `given` as the programs take them.
+    fn usable(&mut self, given: &Weights) -> Result<Weights> {
+        let origin = Arc::downgrade(&given.trained);
+        self.rounded.take_if(|it| !it.origin.ptr_eq(&origin));
+        if let Some(rounded) = &self.rounded {
+            return Ok(rounded.weights.clone());
+        } else if given.are_in(self.precision, &self.parameters) {
+            return Ok(given.clone());
+        }
+        let weights = given.converted(self.precision, &self.programs.devices, &self.parameters)?;
+        Ok(self.rounded.insert(Rounded { origin, weights }).weights.clone())
     }
 
     fn check_tokens(&self, cached: usize, tokens: &[u32]) -> Result<()> {

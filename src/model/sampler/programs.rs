@@ -9,7 +9,7 @@ use crate::device_kernels::{Distribution, cached_attention, likeliest, sample};
 use crate::error::Result;
 use crate::hlo::{Keep, Tensor};
 use crate::model::transformer::{Heads, Transformer};
-use crate::model::{Architecture, Weights, weights};
+use crate::model::{Architecture, Weights};
 use crate::pjrt::as_bytes;
 use crate::shard::{Mesh, Spec, TP};
 use crate::spmd::{Array, Compiled, Devices, Layout, Program, ShardMap};
@@ -26,7 +26,7 @@ pub(super) struct Row {
 }
 
 pub(super) struct Programs {
-    devices: Devices,
+    pub(super) devices: Devices,
     slots: usize,
     /// Rows, tokens and program: a small and a full one for decoding, then the same for prefill.
     extenders: Vec<(usize, usize, Compiled)>,
@@ -50,13 +50,11 @@ impl Programs {
                 )?)?,
             ));
         }
-        // A copy holds its slots a second time.
-        let pairs = settings.decode_rows.min(settings.slots.div_ceil(8));
         Ok(Self {
             devices: devices.clone(),
             slots: settings.slots,
             extenders,
-            copier: (pairs, devices.compile(&recipe.copy(pairs)?)?),
+            copier: (recipe.copied_slots(), devices.compile(&recipe.copy()?)?),
             cache: vec![devices.zeros(&recipe.cache())?, devices.zeros(&recipe.cache())?],
         })
     }
@@ -152,7 +150,8 @@ impl Recipe<'_> {
     pub(super) fn extend(&self, map: &ShardMap, rows: usize, tokens: usize) -> Result<Program> {
         let architecture = self.architecture;
         let cache = map.inputs(&[self.cache(), self.cache()])?;
-        let weights = &map.inputs(&weights::layouts(&architecture.parameters(self.mesh)?.all()))?;
+        let parameters = architecture.parameters(self.mesh)?.all();
+        let weights = &map.inputs(&self.settings.precision.layouts(&parameters))?;
         let words = map.input(&words_layout(rows, HEADER + tokens))?;
         let [slots, starts, counts] = [0, 1, 2].map(|word| words.slice(1, word..word + 1));
         let count_to = |size: usize| map.graph().iota(DType::U32, &[size], 0);
@@ -201,16 +200,24 @@ impl Recipe<'_> {
         Ok(map.program())
     }
 
-    fn copy(&self, pairs: usize) -> Result<Program> {
+    /// The most in one call.
+    fn copied_slots(&self) -> usize {
+        self.settings.decode_rows.min(self.settings.slots.div_ceil(8))
+    }
+
+    pub(super) fn copy(&self) -> Result<Program> {
         let map = ShardMap::new(self.mesh);
         let cache = map.inputs(&[self.cache(), self.cache()])?;
-        let pairs = map.input(&words_layout(pairs, 2))?;
-        for entries in cache {
-            map.update(
-                entries,
-                entries.put(pairs.slice(1, 1..2), entries.take(pairs.slice(1, 0..1))),
-            );
-        }
+        let pairs = map.input(&words_layout(self.copied_slots(), 2))?;
+        // A layer at a time, since what is copied is held twice on its way.
+        let layers = self.architecture.shape().layers;
+        let copied = map.graph().count_to(layers, [cache[0], cache[1]], |layer, cache| {
+            let [from, to] = [0, 1].map(|at| {
+                Tensor::stack([pairs.slice(1, at..at + 1).reshape(&[self.copied_slots()]), layer])
+            });
+            cache.map(|entries| entries.put(to, entries.take(from)))
+        });
+        cache.iter().zip(copied).for_each(|(&old, new)| map.update(old, new));
         Ok(map.program())
     }
 }

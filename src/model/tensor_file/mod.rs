@@ -8,8 +8,7 @@ pub(crate) use read::TensorFiles;
 pub(crate) use write::write;
 pub(super) use write::{Stored, create};
 
-use super::adapter;
-use crate::shard::Parameter;
+use crate::shard::{ADAPTER_PREFIX, Parameter};
 
 pub(crate) const MODEL: &str = "model.safetensors";
 pub(crate) const ADAPTER: &str = "adapter_model.safetensors";
@@ -20,7 +19,7 @@ pub(crate) fn by_file(
     parameters: &[Parameter],
 ) -> impl Iterator<Item = (&'static str, &[Parameter])> {
     let file = |parameter: &Parameter| match &parameter.name {
-        name if name.starts_with(adapter::PREFIX) => ADAPTER,
+        name if name.starts_with(ADAPTER_PREFIX) => ADAPTER,
         name if name.starts_with("value_head.") => VALUE_HEAD,
         _ => MODEL,
     };

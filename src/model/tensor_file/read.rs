@@ -12,8 +12,8 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use super::{tensor_dims, tensor_name, tensor_names};
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::host_kernels::Crc32c;
-use crate::model::pretrained;
-use crate::model::weights::layouts;
+use crate::model::precision::round_bytes;
+use crate::model::{Precision, pretrained};
 use crate::pjrt::{as_bytes, as_bytes_mut};
 use crate::shard::{Parameter, TransformerShape};
 use crate::spmd::{Array, Devices, Layout};
@@ -69,6 +69,17 @@ impl TensorFiles {
         parameters: &[Parameter],
         prefix: &str,
     ) -> Result<Vec<Array>> {
+        self.load_as(Precision::Float32, devices, parameters, prefix)
+    }
+
+    /// As [`TensorFiles::load`], in the layouts of `precision`.
+    pub(crate) fn load_as(
+        &self,
+        precision: Precision,
+        devices: &Devices,
+        parameters: &[Parameter],
+        prefix: &str,
+    ) -> Result<Vec<Array>> {
         // First see that the files agree with the sizes, since those decide what is allocated.
         for parameter in parameters {
             for name in tensor_names(prefix, parameter) {
@@ -93,7 +104,7 @@ impl TensorFiles {
                 })
             })
         };
-        parameters.iter().zip(layouts(parameters)).map(array).collect()
+        parameters.iter().zip(precision.layouts(parameters)).map(array).collect()
     }
 
     /// Refuses a tensor that is none of `parameters`: without it the model would be another one.
@@ -169,7 +180,8 @@ impl TensorFiles {
         Ok(found)
     }
 
-    /// Reads `region` into `part`. It cuts only the first and the last dimension.
+    /// Reads `region` into `part`, whose size says whether it is float32 or bfloat16. It cuts only
+    /// the first and the last dimension.
     fn read(
         &self,
         name: &str,
@@ -188,13 +200,22 @@ impl TensorFiles {
         };
         let (columns, width) = (&region[dims.len() - 1], dims[dims.len() - 1]);
         let mut stored = vec![0; columns.len() * size];
-        for (row, part) in rows.zip(part.chunks_mut(columns.len() * 4)) {
+        let row_bytes = part.len() / rows.len();
+        let mut wide = vec![0; columns.len() * 4];
+        for (row, part) in rows.zip(part.chunks_mut(row_bytes)) {
             let offset = info.data_offsets.0 + (row * width + columns.start) * size;
             file.read_exact_at(&mut stored, start + offset as u64).at(path.display())?;
-            match info.dtype {
-                Dtype::BF16 => widen(&stored, part, |bits| f32::from_bits(u32::from(bits) << 16)),
-                Dtype::F16 => widen(&stored, part, from_half),
-                _ => part.copy_from_slice(&stored),
+            match (info.dtype, part.len() == wide.len()) {
+                (Dtype::F32, true) | (Dtype::BF16, false) => part.copy_from_slice(&stored),
+                (Dtype::F32, false) => round_bytes(&stored, part),
+                (Dtype::BF16, true) => {
+                    widen(&stored, part, |bits| f32::from_bits(u32::from(bits) << 16));
+                }
+                (_, true) => widen(&stored, part, from_half),
+                (_, false) => {
+                    widen(&stored, &mut wide, from_half);
+                    round_bytes(&wide, part);
+                }
             }
         }
         Ok(())

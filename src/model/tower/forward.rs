@@ -21,7 +21,7 @@ pub(crate) fn board_kernels(
     shape: &TowerShape,
     precision: Precision,
 ) -> BoardKernels {
-    BoardKernels::choose(devices.client().has_host_kernels(), shape.filters, precision.dtype())
+    BoardKernels::choose(devices.has_host_kernels(), shape.filters, precision.on(devices).dtype())
 }
 
 /// Each point's planes as the bits of a word, and each position's komi for the side to move.

@@ -140,7 +140,7 @@ impl Network {
 
     pub(crate) fn upload(&self, devices: &Devices) -> Result<Weights> {
         let bytes = self.bytes();
-        Weights::scatter(devices, &self.shape.parameters(), bytes.len(), |offset, run| {
+        Weights::scatter(devices, &self.shape.layouts(), bytes.len(), |offset, run| {
             run.copy_from_slice(&bytes[offset..][..run.len()]);
             Ok(())
         })

@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, ensure};
 use crate::go::PLANES;
+use crate::model::weights;
 use crate::shard::{Parameter, Spec};
+use crate::spmd::Layout;
 
 /// Leela Zero has a plane for each colour to move.
 pub(super) const LEELA_PLANES: usize = PLANES + 1;
@@ -51,6 +53,11 @@ impl Default for TowerShape {
 }
 
 impl TowerShape {
+    /// How its parameters are trained and published: in float32, which the workers fold and round.
+    pub(crate) fn layouts(&self) -> Vec<Layout> {
+        weights::layouts(&self.parameters())
+    }
+
     /// The number of stored values.
     pub fn parameter_count(&self) -> usize {
         self.parameters().iter().map(|it| it.dims.iter().product::<usize>()).sum()

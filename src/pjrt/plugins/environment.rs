@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::missing;
+use super::{Kind, missing};
 use crate::Result;
 use crate::error::At;
 use crate::files::path_variable;
@@ -93,9 +93,7 @@ fn variables() -> impl Iterator<Item = (&'static str, Vec<Offer>)> {
 }
 
 fn offer(path: PathBuf) -> Offer {
-    let file = file_name(&path);
-    let name = ["cpu", "tpu", "cuda", "rocm", "gpu"].into_iter().find(|name| file.contains(name));
-    Offer { name: name.map(usual_name), path }
+    Offer { name: Kind::of_file(&path).map(|kind| kind.name().to_owned()), path }
 }
 
 fn file_name(path: &Path) -> String {

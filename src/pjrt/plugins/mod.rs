@@ -3,14 +3,20 @@
 mod environment;
 #[cfg(feature = "download")]
 mod install;
+mod jax;
+mod kind;
 mod wheels;
 
 use std::path::{self, Path, PathBuf};
 
 #[cfg(feature = "download")]
-pub use install::install;
+pub use install::{install, install_whole};
+pub(crate) use kind::Kind;
 
-use self::wheels::Wheel;
+use self::environment::usual_name;
+use self::wheels::Release;
+pub use super::cuda::has_gpu;
+pub use super::tpu::has_tpu;
 use crate::files::{expand_home, path_variable};
 use crate::{Error, ErrorKind, Result};
 
@@ -18,8 +24,9 @@ use crate::{Error, ErrorKind, Result};
 ///
 /// The setting, or else `KEEPFED_PLUGIN`, is a path or a name such as `cpu`, `tpu` or `cuda`. A
 /// name is looked for in `PJRT_PLUGIN_LIBRARY_PATH`, `PJRT_LIBRARY_PATH`,
-/// `PJRT_NAMES_AND_LIBRARY_PATHS`, `TPU_LIBRARY_PATH` and the cache, in that order. With neither,
-/// the first of those variables that offers a plugin decides, and after them the cached CPU plugin.
+/// `PJRT_NAMES_AND_LIBRARY_PATHS`, `TPU_LIBRARY_PATH` and the cache, in that order, and `cuda`
+/// then among the packages of JAX. With neither, the first of those variables that offers a plugin
+/// decides, and after them the cached CPU plugin.
 pub fn locate(setting: Option<&str>) -> Result<PathBuf> {
     let found = match (setting.filter(|text| !text.is_empty()), path_variable("KEEPFED_PLUGIN")) {
         (Some(setting), _) => by_path_or_name(Path::new(setting)),
@@ -37,13 +44,15 @@ fn by_path_or_name(setting: &Path) -> Result<PathBuf> {
             missing(format!("{}: this folder holds no PJRT plugin", path.display()))
         });
     };
-    let name = environment::usual_name(name);
+    let name = usual_name(name);
     environment::named(&name)?.map_or_else(|| cached(&name), Ok)
 }
 
 fn cached(name: &str) -> Result<PathBuf> {
-    let path = Wheel::named(name)?.installed_path()?;
+    let path = Release::named(name)?.plugin_path()?;
     if path.is_file() {
+        return Ok(path);
+    } else if let Some(path) = (name == "cuda").then(jax::cuda_plugin).flatten() {
         return Ok(path);
     }
     Err(missing(format!(

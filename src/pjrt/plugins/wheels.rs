@@ -7,69 +7,235 @@ use super::missing;
 use crate::Result;
 use crate::files::cache_dir;
 
-/// A file of the Python package index that holds a plugin.
+/// A plugin, and all that is installed with it.
+#[cfg_attr(not(feature = "download"), expect(dead_code))]
+pub(super) struct Release {
+    plugin: &'static Wheel,
+    /// What the plugin needs in order to compile.
+    pub(super) to_compile: &'static [Wheel],
+    /// What it also needs in order to execute.
+    pub(super) to_execute: &'static [Wheel],
+    /// Whether files keep their folders, because the plugin finds the others by them.
+    keeps_folders: bool,
+}
+
+/// A project of the Python package index, at one version.
 #[cfg_attr(not(feature = "download"), expect(dead_code))]
 pub(super) struct Wheel {
-    name: &'static str,
-    architecture: &'static str,
     pub(super) project: &'static str,
-    pub(super) file: &'static str,
-    pub(super) sha256: &'static str,
-    /// The plugin's path inside the wheel.
-    pub(super) library: &'static str,
+    /// The file's name and SHA-256, for each architecture.
+    builds: &'static [(&'static str, &'static str)],
+    /// The member that is unpacked last, and so shows that the wheel is whole.
+    pub(super) main: &'static str,
+    /// How the names of the other members that are unpacked begin.
+    pub(super) others: Option<&'static str>,
 }
 
 const CPU: Wheel = Wheel {
-    name: "cpu",
-    architecture: "x86_64",
     project: "xla-cpu-pjrt",
-    file: "xla_cpu_pjrt-0.0.1-py3-none-manylinux_2_27_x86_64.whl",
-    sha256: "55837b6b7b47daa717f2d9a5a03563ea0ceaa338d06a81a1e2d3f060d960decc",
-    library: "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so",
+    builds: &[
+        (
+            "xla_cpu_pjrt-0.0.1-py3-none-manylinux_2_27_x86_64.whl",
+            "55837b6b7b47daa717f2d9a5a03563ea0ceaa338d06a81a1e2d3f060d960decc",
+        ),
+        (
+            "xla_cpu_pjrt-0.0.1-py3-none-manylinux_2_27_aarch64.whl",
+            "8f613be6e891858f40d64f9799319502fff42689661944fc18a6ffd8210b30c9",
+        ),
+    ],
+    main: "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so",
+    others: None,
 };
 
-static WHEELS: [Wheel; 3] = [
-    CPU,
+const TPU: Wheel = Wheel {
+    project: "libtpu",
+    builds: &[(
+        "libtpu-0.0.55-cp311-cp311-manylinux_2_31_x86_64.whl",
+        "42f11fcd905b03e50d555eb1abfe769a1483695a30cd80e52f7c6c86b8902abc",
+    )],
+    main: "libtpu/libtpu.so",
+    others: None,
+};
+
+const CUDA: Wheel = Wheel {
+    project: "jax-cuda12-pjrt",
+    builds: &[
+        (
+            "jax_cuda12_pjrt-0.10.2-py3-none-manylinux_2_27_x86_64.whl",
+            "806d1fd29038b6acf5a2b289dd62192abea977ee26aef60ea295b1d28a23acf8",
+        ),
+        (
+            "jax_cuda12_pjrt-0.10.2-py3-none-manylinux_2_27_aarch64.whl",
+            "b6f2d66548ee1ee910a836b5fe3d0ebbe1da04a62d0f468ba4822189036a32b3",
+        ),
+    ],
+    main: "jax_plugins/xla_cuda12/xla_cuda_plugin.so",
+    others: None,
+};
+
+const ASSEMBLER: Wheel = Wheel {
+    project: "nvidia-cuda-nvcc-cu12",
+    builds: &[
+        (
+            "nvidia_cuda_nvcc_cu12-12.9.86-py3-none-manylinux2010_x86_64.manylinux_2_12_x86_64.whl",
+            "5d6a0d32fdc7ea39917c20065614ae93add6f577d840233237ff08e9a38f58f0",
+        ),
+        (
+            "nvidia_cuda_nvcc_cu12-12.9.86-py3-none-manylinux2014_aarch64.manylinux_2_17_aarch64.whl",
+            "44e1eca4d08926193a558d2434b1bf83d57b4d5743e0c431c0c83d51da1df62b",
+        ),
+    ],
+    main: "nvidia/cuda_nvcc/bin/ptxas",
+    others: Some("nvidia/cuda_nvcc/nvvm/libdevice/"),
+};
+
+/// JAX also installs cuFFT, cuSOLVER, cuSPARSE and a profiler, which no program here calls.
+const CUDA_LIBRARIES: [Wheel; 6] = [
     Wheel {
-        architecture: "aarch64",
-        file: "xla_cpu_pjrt-0.0.1-py3-none-manylinux_2_27_aarch64.whl",
-        sha256: "8f613be6e891858f40d64f9799319502fff42689661944fc18a6ffd8210b30c9",
-        ..CPU
+        project: "nvidia-cuda-runtime-cu12",
+        builds: &[
+            (
+                "nvidia_cuda_runtime_cu12-12.9.79-py3-none-manylinux2014_x86_64.manylinux_2_17_x86_64.whl",
+                "25bba2dfb01d48a9b59ca474a1ac43c6ebf7011f1b0b8cc44f54eb6ac48a96c3",
+            ),
+            (
+                "nvidia_cuda_runtime_cu12-12.9.79-py3-none-manylinux2014_aarch64.manylinux_2_17_aarch64.whl",
+                "83469a846206f2a733db0c42e223589ab62fd2fabac4432d2f8802de4bded0a4",
+            ),
+        ],
+        main: "nvidia/cuda_runtime/lib/libcudart.so.12",
+        others: Some("nvidia/cuda_runtime/lib/"),
     },
     Wheel {
-        name: "tpu",
-        architecture: "x86_64",
-        project: "libtpu",
-        file: "libtpu-0.0.55-cp311-cp311-manylinux_2_31_x86_64.whl",
-        sha256: "42f11fcd905b03e50d555eb1abfe769a1483695a30cd80e52f7c6c86b8902abc",
-        library: "libtpu/libtpu.so",
+        project: "nvidia-cuda-nvrtc-cu12",
+        builds: &[
+            (
+                "nvidia_cuda_nvrtc_cu12-12.9.86-py3-none-manylinux2010_x86_64.manylinux_2_12_x86_64.whl",
+                "210cf05005a447e29214e9ce50851e83fc5f4358df8b453155d5e1918094dcb4",
+            ),
+            (
+                "nvidia_cuda_nvrtc_cu12-12.9.86-py3-none-manylinux2014_aarch64.manylinux_2_17_aarch64.whl",
+                "096d4de6bda726415dfaf3198d4f5c522b8e70139c97feef5cd2ca6d4cd9cead",
+            ),
+        ],
+        main: "nvidia/cuda_nvrtc/lib/libnvrtc.so.12",
+        others: Some("nvidia/cuda_nvrtc/lib/"),
+    },
+    Wheel {
+        project: "nvidia-nvjitlink-cu12",
+        builds: &[
+            (
+                "nvidia_nvjitlink_cu12-12.9.86-py3-none-manylinux2010_x86_64.manylinux_2_12_x86_64.whl",
+                "e3f1171dbdc83c5932a45f0f4c99180a70de9bd2718c1ab77d14104f6d7147f9",
+            ),
+            (
+                "nvidia_nvjitlink_cu12-12.9.86-py3-none-manylinux2014_aarch64.manylinux_2_17_aarch64.whl",
+                "994a05ef08ef4b0b299829cde613a424382aff7efb08a7172c1fa616cc3af2ca",
+            ),
+        ],
+        main: "nvidia/nvjitlink/lib/libnvJitLink.so.12",
+        others: Some("nvidia/nvjitlink/lib/"),
+    },
+    Wheel {
+        project: "nvidia-cublas-cu12",
+        builds: &[
+            (
+                "nvidia_cublas_cu12-12.9.3.13-py3-none-manylinux_2_27_x86_64.whl",
+                "d7d51055f161b317c7105ddaae90e71eda059026074ffef93cf7cde2886bfe72",
+            ),
+            (
+                "nvidia_cublas_cu12-12.9.3.13-py3-none-manylinux_2_27_aarch64.whl",
+                "918a8781956115d34b1db49e0e7b7befba8d101661c4b560ed4d42e0e17bebc3",
+            ),
+        ],
+        main: "nvidia/cublas/lib/libcublas.so.12",
+        others: Some("nvidia/cublas/lib/"),
+    },
+    Wheel {
+        project: "nvidia-nccl-cu12",
+        builds: &[
+            (
+                "nvidia_nccl_cu12-2.32.7-py3-none-manylinux_2_27_x86_64.whl",
+                "bd5afed3ab97da24cfa7986abf061f84cb651f507d6b46ab12a0518f45cf5a4b",
+            ),
+            (
+                "nvidia_nccl_cu12-2.32.7-py3-none-manylinux_2_27_aarch64.whl",
+                "814a4256857807a5031ef4929a02af8201ec9747ad2650f0ab09dc6852f719a9",
+            ),
+        ],
+        main: "nvidia/nccl/lib/libnccl.so.2",
+        others: Some("nvidia/nccl/lib/"),
+    },
+    Wheel {
+        project: "nvidia-cudnn-cu12",
+        builds: &[
+            (
+                "nvidia_cudnn_cu12-9.29.0.40-py3-none-manylinux_2_27_x86_64.whl",
+                "d9b9184290e7f9997bcd7ccaef4e992f7f736e0717755bbd6002afac611e97aa",
+            ),
+            (
+                "nvidia_cudnn_cu12-9.29.0.40-py3-none-manylinux_2_27_aarch64.whl",
+                "39ebddf6846e0a7db26fc22ce19388dfd668985ebe1f416c385f6fa1bbdf1bc7",
+            ),
+        ],
+        main: "nvidia/cudnn/lib/libcudnn.so.9",
+        others: Some("nvidia/cudnn/lib/"),
     },
 ];
 
-impl Wheel {
-    pub(super) fn named(name: &str) -> Result<&'static Self> {
-        let found = WHEELS.iter().find(|wheel| wheel.name == name && wheel.architecture == ARCH);
-        found.ok_or_else(|| {
-            missing(match name {
-                "cpu" | "tpu" => format!(
-                    "there is no {name} plugin to install on {ARCH}; set KEEPFED_PLUGIN to the \
-                     path of one"
-                ),
-                "cuda" => "the cuda plugin comes with JAX: run `pip install \
-                           'jax-cuda12-plugin[with-cuda]'`, and set KEEPFED_PLUGIN to the path of \
-                           its xla_cuda_plugin.so"
-                    .to_owned(),
-                _ => format!(
-                    "no plugin is called `{name}`; use cpu, tpu, cuda, or a path such as \
-                     ./{name}.so"
-                ),
-            })
-        })
+impl Release {
+    pub(super) fn named(name: &str) -> Result<Self> {
+        let alone =
+            |plugin| Self { plugin, to_compile: &[], to_execute: &[], keeps_folders: false };
+        let release = match name {
+            "cpu" => alone(&CPU),
+            "tpu" => alone(&TPU),
+            "cuda" => Self {
+                plugin: &CUDA,
+                to_compile: &[ASSEMBLER],
+                to_execute: &CUDA_LIBRARIES,
+                keeps_folders: true,
+            },
+            _ => {
+                return Err(missing(format!(
+                    "no plugin is called `{name}`; use cpu, tpu, cuda, or a path such as ./{name}.so"
+                )));
+            }
+        };
+        release.plugin.build().map(|_| release)
     }
 
-    /// Where the plugin is once it is installed. Each release has a folder of its own.
-    pub(super) fn installed_path(&self) -> Result<PathBuf> {
-        let library = self.library.rsplit('/').next().unwrap_or_default();
-        Ok(cache_dir()?.join("plugins").join(self.file.trim_end_matches(".whl")).join(library))
+    #[cfg(feature = "download")]
+    pub(super) fn plugin(&self) -> &'static Wheel {
+        self.plugin
+    }
+
+    /// Each release has a folder of its own.
+    pub(super) fn folder(&self) -> Result<PathBuf> {
+        let (file, _) = self.plugin.build()?;
+        Ok(cache_dir()?.join("plugins").join(file.trim_end_matches(".whl")))
+    }
+
+    /// Where a wheel's `member` is once it is installed.
+    pub(super) fn path_of(&self, member: &str) -> Result<PathBuf> {
+        let name = member.rsplit('/').next().unwrap_or_default();
+        Ok(self.folder()?.join(if self.keeps_folders { member } else { name }))
+    }
+
+    pub(super) fn plugin_path(&self) -> Result<PathBuf> {
+        self.path_of(self.plugin.main)
+    }
+}
+
+impl Wheel {
+    /// The file for this machine, and its SHA-256.
+    pub(super) fn build(&self) -> Result<(&'static str, &'static str)> {
+        let own = self.builds.iter().find(|(file, _)| file.ends_with(&format!("_{ARCH}.whl")));
+        own.copied().ok_or_else(|| {
+            missing(format!(
+                "there is no {} to install on {ARCH}; set KEEPFED_PLUGIN to the path of a plugin",
+                self.project
+            ))
+        })
     }
 }

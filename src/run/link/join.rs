@@ -120,7 +120,11 @@ impl JoinSettings {
     }
 
     /// The devices of one `worker`, given those that the learner's own have.
-    pub(crate) fn device_of(&self, worker: usize, offered: &DeviceSettings) -> DeviceSettings {
+    pub(crate) fn device_of(
+        &self,
+        worker: usize,
+        offered: &DeviceSettings,
+    ) -> Result<DeviceSettings> {
         let mut device = self.device.clone();
         if device.mesh.is_empty() {
             device.mesh.clone_from(&offered.mesh);
@@ -129,8 +133,8 @@ impl JoinSettings {
             device.threads = offered.threads;
         }
         let each = device.model_mesh().map_or(device.ids.len() / self.count, |it| it.devices());
-        device.take_share(worker, self.count, each);
-        device
+        device.take_share(worker, self.count, each)?;
+        Ok(device)
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::publishing::Contributor;
 use super::{Order, PULSE, Pod, PodSettings};
 use crate::error::{Error, Result, ensure};
 use crate::model::feed::StepProgram;
@@ -13,6 +14,7 @@ use crate::run::checkpoint::{self, Checkpoint};
 use crate::run::link::decode;
 use crate::run::{DOZE, Learner, RemoteSettings};
 use crate::shard::Parameter;
+use crate::spmd::Layout;
 
 impl Pod {
     /// Waits for process 0, and returns the checkpoint that this goes on from.
@@ -56,21 +58,19 @@ impl Pod {
     }
 
     /// Runs the leader's steps on `state` until it ends the run, and returns the last version.
-    /// `compile` gives the programs that it may ask for.
+    /// `compile` gives the programs that it may ask for, and its weights are `published` in these layouts.
     ///
     /// A pre-empted pod is `interrupted` everywhere, and this process stays until the leader has saved.
     pub(crate) fn follow(
         &self,
         state: State,
         parameters: &[Parameter],
+        published: Vec<Layout>,
         interrupted: &dyn Fn() -> bool,
         compile: impl FnOnce() -> Result<Vec<Arc<StepProgram>>>,
     ) -> Result<u64> {
-        let pod = self.clone();
-        let mut learner = Learner::publishing(state, move |version, weights| {
-            pod.write_shards(version, weights)?;
-            pod.reply(format!("made-{version}"), &())
-        })?;
+        let contributor = Contributor::new(self.clone(), published);
+        let mut learner = Learner::with_outlet(state, Some(Box::new(contributor)))?;
         let (programs, mut snapshot) = (compile()?, None::<State>);
         let draft = &self.0.folder.join(checkpoint::FOLDER).join(checkpoint::UNFINISHED);
         std::thread::scope(|scope| {
@@ -124,7 +124,7 @@ impl Pod {
 /// Takes in the steps that have ended, and waits for those up to `version`.
 fn collect(learner: &mut Learner, snapshot: &mut Option<State>, version: u64) -> Result<()> {
     loop {
-        let waits = learner.published() < version;
+        let waits = learner.completed() < version;
         match learner.finished(if waits { DOZE } else { Duration::ZERO })? {
             Some(step) => *snapshot = step.snapshot.or(snapshot.take()),
             None if waits => {}

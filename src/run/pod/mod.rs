@@ -4,18 +4,17 @@
 //! for its own devices, and writes only its own shards, into the run's folder, which all must see.
 
 mod follower;
+mod publishing;
 #[cfg(all(test, feature = "cli"))]
 mod tests;
 
-use std::fs::{self, File};
-use std::io::Read;
-use std::os::unix::fs::FileExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -23,12 +22,13 @@ use serde::{Deserialize, Serialize};
 use super::link::{Server, Store, decode, encode, unique};
 use super::{Checkpoint, RemoteSettings, check_ranges, section};
 use crate::error::{At, Error, ErrorKind, Result, ensure};
-use crate::model::Weights;
 use crate::model::feed::Feed;
 use crate::pjrt::KeyValues;
 use crate::spmd::{DeviceSettings, Devices};
 
 const PULSE: Duration = Duration::from_millis(250);
+/// How often a plugin that waits for its peers looks whether they all live.
+const ROLL_CALL: Duration = Duration::from_secs(2);
 /// Where the shards of each version meet, in the run's folder.
 pub(super) const SHARDS: &str = "shards";
 
@@ -193,9 +193,7 @@ impl Pod {
                     .map(|(head, body)| (head, body.to_vec()))
                     .ok_or_else(unknown);
             } else if !is_alive {
-                let message =
-                    format!("process {author} of the pod has ended; start all again with --resume");
-                return Err(Error::new(ErrorKind::Training, message));
+                return Err(has_ended(author));
             }
             is_alive = self.is_alive(author)?;
         }
@@ -234,11 +232,27 @@ impl Pod {
     fn key_values(&self) -> KeyValues {
         let (start, [putting, getting]) =
             (self.0.start, [(); 2].map(|()| Arc::clone(&self.0.store)));
+        let living =
+            Vec::from_iter((0..self.0.settings.processes).map(|it| self.name("alive", it)));
+        // The GPU compiler waits for a day for its peers' share of the tuning.
+        let get = move |key: &str, timeout: Duration| {
+            let asked = Instant::now();
+            loop {
+                let wait = timeout.saturating_sub(asked.elapsed()).min(ROLL_CALL);
+                let found = getting.get(&format!("{start}:pjrt:{key}"), wait)?;
+                if found.is_some() || asked.elapsed() >= timeout {
+                    return Ok(found);
+                }
+                for (process, name) in living.iter().enumerate() {
+                    getting.shown(name)?.ok_or_else(|| has_ended(process))?;
+                }
+            }
+        };
         KeyValues {
             put: Box::new(move |key, value| {
                 putting.put(&format!("{start}:pjrt:{key}"), value.to_vec())
             }),
-            get: Box::new(move |key, timeout| getting.get(&format!("{start}:pjrt:{key}"), timeout)),
+            get: Box::new(get),
         }
     }
 
@@ -270,7 +284,7 @@ impl Pod {
             ensure!(
                 share.terms == terms && share.ids == part.ids,
                 "process {process} of the pod has another seed, model, mesh or pod.processes than process 0, \
-                 or other settings for learner.mosaic"
+                 or other settings for learner.mosaic or actors.sampler.precision"
             );
             written.extend(&share.written);
         }
@@ -302,31 +316,11 @@ impl Pod {
         let _ = fs::remove_dir(self.0.folder.join(SHARDS));
         self.tell(&Order::End, |_, _| Ok(()))
     }
+}
 
-    fn shards_path(&self, version: u64) -> PathBuf {
-        self.0.folder.join(SHARDS).join(version.to_string())
-    }
-
-    fn write_shards(&self, version: u64, weights: &Weights) -> Result<()> {
-        let path = self.shards_path(version);
-        let file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(&path)
-            .at(path.display())?;
-        weights.visit(|offset, run| file.write_all_at(run, offset as u64).at(path.display()))
-    }
-
-    /// As [`Weights::gather`], once every process has made `version`.
-    pub(super) fn gather(&self, version: u64, weights: &Weights, bytes: &mut [u8]) -> Result<()> {
-        self.write_shards(version, weights)?;
-        self.replies::<()>(format!("made-{version}"))?;
-        let path = self.shards_path(version);
-        let read = File::open(&path).and_then(|mut file| file.read_exact(bytes));
-        read.and_then(|()| fs::remove_file(&path))
-            .at(format_args!("{}, which all processes must see", path.display()))
-    }
+fn has_ended(process: usize) -> Error {
+    let message = format!("process {process} of the pod has ended; start all again with --resume");
+    Error::new(ErrorKind::Training, message)
 }
 
 impl Drop for Member {

@@ -3,14 +3,17 @@
 
 use std::process::Command;
 
+use super::publishing::Contributor;
 use super::*;
 use crate::DType;
 use crate::model::feed::StepProgram;
 use crate::model::step::State;
-use crate::model::{Architecture, packed};
+use crate::model::weights::total_bytes;
+use crate::model::{Architecture, Precision, Weights, packed};
 use crate::pjrt::{Device, Target, as_bytes};
 use crate::run::checkpoint::write_shards;
 use crate::run::link::tests::server;
+use crate::run::publisher::{Newest, Outlet, Version};
 use crate::shard::Spec;
 use crate::spmd::{Part, ShardMap};
 
@@ -30,7 +33,7 @@ fn outside_each_host_of_a_described_slice_gets_and_saves_only_its_own() {
 fn tpu_each_host_of_a_slice_gets_and_saves_only_its_own() {
     crate::pjrt::plugins::locate(Some("tpu")).unwrap();
     check_hosts("tpu_each_host_of_a_slice", || {
-        std::mem::take(&mut Target::new(SLICE).unwrap().devices)
+        std::mem::take(&mut Target::tpu(SLICE, false).unwrap().devices)
     });
 }
 
@@ -67,8 +70,9 @@ fn check_hosts(test: &str, slice: fn() -> Vec<Device>) {
     let [together, alone] =
         ["", "whole"].map(|it| fs::read(folder.path().join(it).join("model.safetensors")).unwrap());
     assert!(together == alone);
-    let mut expected = vec![0; state.weights.bytes()];
-    state.weights.gather(&mut expected).unwrap();
+    let layouts = Precision::Bfloat16.layouts(&parameters);
+    let mut expected = vec![0; total_bytes(&layouts)];
+    state.weights.gather(&layouts, &mut expected).unwrap();
     assert!(fs::read(folder.path().join("published")).unwrap() == expected);
 }
 
@@ -133,21 +137,37 @@ fn host(process: usize, url: &str, folder: &Path, slice: fn() -> Vec<Device>) {
     }
 
     let (state, parameters) = load(&devices);
+    let layouts = Precision::Bfloat16.layouts(&parameters);
     let mut own_bytes = 0;
-    state
-        .weights
-        .visit(|_, run| {
-            own_bytes += run.len();
-            Ok(())
-        })
-        .unwrap();
-    assert!(own_bytes < state.weights.bytes() * 6 / 10);
+    let count = |_, run: &[u8]| {
+        own_bytes += run.len();
+        Ok(())
+    };
+    state.weights.visit(&layouts, count).unwrap();
+    assert!(own_bytes < total_bytes(&layouts) * 6 / 10);
     write_shards(folder, &state, &parameters).unwrap();
+
+    // Process 2 is past version 3 when the leader names that, so they publish version 4.
+    let version = |number| Version { number, ..Version::of(&state) };
     if process > 0 {
-        pod.write_shards(3, &state.weights).unwrap();
-        return pod.reply("made-3", &()).unwrap();
+        let mut contributor = Contributor::new(pod, layouts);
+        let mut contribute = |number| loop {
+            let rounds = contributor.round;
+            let published = contributor.publish(&Newest::new(version(number)), 0).unwrap();
+            if contributor.round > rounds {
+                return published.is_some();
+            }
+        };
+        assert_eq!(contribute(if process == 2 { 4 } else { 3 }), process != 2);
+        return assert!(contribute(4));
     }
-    let mut published = vec![0; state.weights.bytes()];
-    pod.gather(3, &state.weights, &mut published).unwrap();
+    let mut published = vec![0; total_bytes(&layouts)];
+    assert!(!pod.gather(0, &version(3), &layouts, &mut published).unwrap());
+    assert!(pod.gather(1, &version(4), &layouts, &mut published).unwrap());
+    assert_eq!(fs::read_dir(folder.join(SHARDS)).unwrap().count(), 0);
     fs::write(folder.join("published"), published).unwrap();
+
+    // A plugin that waits for a peer without end learns that it has gone.
+    let gone = (pod.key_values().get)("absent", Duration::MAX).unwrap_err();
+    assert!(gone.to_string().contains("of the pod has ended"), "{gone}");
 }

@@ -75,7 +75,7 @@ fn check_against_pytorch(kind: &str, mesh: &str, kernels: Option<BoardKernels>) 
         assert!((loss - expected).abs() < 1e-4, "{loss}, not {expected}");
     }
     let mut found = weights("before");
-    state.weights.gather(as_bytes_mut(&mut found)).unwrap();
+    state.weights.gather(&settings.network.layouts(), as_bytes_mut(&mut found)).unwrap();
     let errors =
         found.iter().zip(weights("after")).map(|(found, expected)| (found - expected).abs());
     assert!(errors.clone().all(|error| error < 1e-5), "{}", errors.fold(0.0, f32::max));

@@ -3,6 +3,7 @@
 mod engine;
 mod export;
 mod matches;
+mod plan;
 mod train;
 
 use std::path::PathBuf;
@@ -24,6 +25,7 @@ pub struct Arguments {
 #[derive(clap::Subcommand)]
 enum Command {
     Train(train::Arguments),
+    Plan(plan::Arguments),
     Gtp(engine::Gtp),
     Match(matches::Arguments),
     Eval(engine::Eval),
@@ -58,6 +60,7 @@ struct Summary {
 pub fn run(Arguments { command }: Arguments, json: bool) -> Result<()> {
     match command {
         Command::Train(arguments) => train::run(arguments, json),
+        Command::Plan(arguments) => plan::run(arguments, json),
         Command::Gtp(arguments) => engine::gtp(arguments),
         Command::Match(arguments) => matches::run(arguments, json),
         Command::Eval(arguments) => engine::eval(arguments, json),

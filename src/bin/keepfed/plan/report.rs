@@ -1,9 +1,11 @@
 //! Plans, for people and as JSON.
 
 use keepfed::Result;
+use keepfed::pjrt::CompiledMemory;
 use keepfed::shard::{DATA, FSDP, Job, Plan, TP, Topology, Workload};
 use serde_json::{Map, Value, json};
 
+use super::size;
 use crate::output;
 
 pub struct Report {
@@ -11,15 +13,8 @@ pub struct Report {
     pub topology: Topology,
     /// The best first.
     pub plans: Vec<Plan>,
-    /// The compiler's peak for the best.
-    pub compiled_bytes: Option<u64>,
-}
-
-fn size(bytes: u64) -> String {
-    match bytes as f64 {
-        bytes if bytes < 1e8 => format!("{:.2} MB", bytes / 1e6),
-        bytes => format!("{:.2} GB", bytes / 1e9),
-    }
+    /// The compiler's figures for each program of the best, if it was asked.
+    pub compiled: Vec<CompiledMemory>,
 }
 
 fn duration(seconds: f64) -> String {
@@ -44,6 +39,7 @@ fn plan_json(plan: &Plan) -> Value {
         "step_seconds": plan.time.seconds,
         "share_of_peak": plan.time.share_of_peak,
         "limit": plan.time.limit.to_string(),
+        "caveats": plan.caveats,
     })
 }
 
@@ -52,23 +48,30 @@ impl Report {
         let mut all = plan_json(&self.plans[0]);
         all["parameters"] = self.workload.shape.parameter_count().into();
         all["topology"] = self.topology.to_string().into();
+        all["hosts"] = self.topology.hosts().into();
         all["device_bytes"] = self.topology.device_bytes().into();
         all["source"] = self.topology.chip().source.into();
         all["jax"] = self.jax()?.into();
         all["plans"] = self.plans.iter().map(plan_json).collect();
-        if let Some(bytes) = self.compiled_bytes {
-            all["compiled_bytes"] = bytes.into();
+        if let Some(largest) = self.largest() {
+            all["compiled_bytes"] = largest.peak_bytes.into();
+            all["programs"] = json!(self.compiled);
         }
         output::line(all)
     }
 
     pub fn print(&self) -> Result<()> {
         let (topology, chip) = (&self.topology, self.topology.chip());
+        let links = match chip.network_bandwidth {
+            Some(network) => format!("in its host, with {} GB/s to others", network / 1e9),
+            None => "a link".into(),
+        };
         output::line(format_args!(
-            "{} parameters on {topology}: {} devices of {}\n\
-             A chip has {} TFLOP/s, {} GB/s of memory and {} GB/s a link. Source: {}.\n\n\
+            "{} parameters{} on {topology}: {} devices of {}\n\
+             A chip has {} TFLOP/s, {} GB/s of memory and {} GB/s {links}. Source: {}.\n\n\
              The plans that fit, by estimated time:",
             self.workload.shape.parameter_count(),
+            self.additions(),
             topology.devices(),
             size(topology.device_bytes()),
             chip.flops / 1e12,
@@ -77,17 +80,35 @@ impl Report {
             chip.source,
         ))?;
         output::table(&self.columns())?;
-        if let Some(compiled) = self.compiled_bytes {
-            let predicted = self.plans[0].memory.peak();
+        if let (Some(largest), Some(platform)) = (self.largest(), chip.platform()) {
+            let (compiled, predicted) = (largest.peak_bytes, self.plans[0].memory.peak());
             output::line(format_args!(
-                "\nThe TPU compiler's peak for plan 1 is {}; predicted {} ({:+.1}%).",
+                "\nThe {platform} compiler's peak for plan 1 is {}; predicted {} ({:+.1}%).",
                 size(compiled),
                 size(predicted),
                 100.0 * (predicted as f64 / compiled as f64 - 1.0),
             ))?;
         }
+        if !self.plans[0].caveats.is_empty() {
+            output::line(format_args!("\n{}", self.plans[0].caveats.join("\n")))?;
+        }
         output::line(format_args!("\nPlan 1 for keepfed train:\n{}", self.settings()))?;
         output::line(format_args!("\nPlan 1 for JAX:\n{}", self.jax()?))
+    }
+
+    fn largest(&self) -> Option<&CompiledMemory> {
+        self.compiled.iter().max_by_key(|memory| memory.peak_bytes)
+    }
+
+    /// What the run adds to the model, in brackets.
+    fn additions(&self) -> String {
+        let Workload { adapter, reference, value_head, .. } = &self.workload;
+        let adapter = adapter.as_ref().map(|it| format!("an adapter of rank {}", it.rank));
+        let others = [(reference, "a reference"), (value_head, "a value head")];
+        let others =
+            others.into_iter().filter(|(is_there, _)| **is_there).map(|(_, name)| name.into());
+        let all = Vec::from_iter(adapter.into_iter().chain(others));
+        if all.is_empty() { String::new() } else { format!(" (with {})", all.join(", ")) }
     }
 
     /// A column for each plan.
@@ -133,17 +154,30 @@ impl Report {
         let (length, precision) =
             (workload.row_length, if workload.bfloat16 { "bfloat16" } else { "float32" });
         if workload.job == Job::Train {
+            let pod = match self.topology.hosts() {
+                1 => String::new(),
+                hosts => format!("\npod.processes = {hosts}"),
+            };
             return format!(
                 "learner.device.mesh = \"{mesh}\"\nlearner.precision = \"{precision}\"\n\
                  learner.recompute = {recompute}\nbatch.buckets = [{length}]\n\
-                 batch.micro_batch_tokens = {}\ncheckpoint.background = false",
+                 batch.micro_batch_tokens = {}\ncheckpoint.background = false{pod}",
                 rows * mesh.size(&[DATA, FSDP]) * length
             );
         }
         let [actors, fsdp, tp] = [DATA, FSDP, TP].map(|axis| mesh.size(&[axis]));
+        let (count, others) = match self.topology.hosts() {
+            1 => (actors, String::new()),
+            hosts => (
+                actors.div_ceil(hosts),
+                format!(
+                    "# The count is for one of the {hosts} hosts. The others join with `keepfed actor`.\n"
+                ),
+            ),
+        };
         format!(
             "# Each actor needs devices of its own: list them all in actors.device.ids.\n\
-             actors.count = {actors}\nactors.device.mesh = \"fsdp={fsdp},tp={tp}\"\n\
+             {others}actors.count = {count}\nactors.device.mesh = \"fsdp={fsdp},tp={tp}\"\n\
              actors.sampler.precision = \"{precision}\"\nactors.sampler.slots = {rows}\n\
              actors.sampler.decode_rows = {rows}\nbatch.buckets = [{length}]"
         )

@@ -1,0 +1,56 @@
+//! `keepfed doctor`.
+
+use std::time::Duration;
+
+use keepfed::run::{Doctor, Finding};
+use keepfed::{Error, Result};
+use serde_json::json;
+
+use crate::{child, output};
+
+/// Try a new machine: transfers, collectives, training, sampling and each kernel, against the CPU
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  keepfed doctor --plugin cuda")]
+pub struct Arguments {
+    /// cpu, tpu, cuda or a path [default: as the environment says, or else cpu]
+    #[arg(long)]
+    plugin: Option<String>,
+    /// A check that takes longer than this has failed
+    #[arg(long, default_value_t = 180, value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    timeout_seconds: u64,
+}
+
+pub fn run(Arguments { plugin, timeout_seconds }: Arguments, json: bool) -> Result<()> {
+    let plugin = plugin.unwrap_or_default();
+    Doctor::overlooked(&plugin)
+        .iter()
+        .for_each(|remark| output::note(format_args!("note: {remark}")));
+    let doctor =
+        Doctor::new(|| child::command("examination"), Duration::from_secs(timeout_seconds));
+    let findings = doctor.examine(&plugin, |finding| {
+        if json {
+            output::note(line(finding));
+            return Ok(());
+        }
+        output::line(line(finding))
+    })?;
+    let failed =
+        Vec::from_iter(findings.iter().filter(|it| !it.passed).map(|it| it.check.as_str()));
+    if json {
+        output::line(json!({ "passed": failed.is_empty(), "checks": findings }))?;
+    } else if failed.is_empty() {
+        output::line(format_args!("All {} checks passed.", findings.len()))?;
+    }
+    match findings.iter().find(|it| !it.passed) {
+        Some(first) => {
+            Err(Error::invalid(format!("failed: {}; first: {}", failed.join(", "), first.detail)))
+        }
+        None => Ok(()),
+    }
+}
+
+fn line(Finding { check, passed, detail, advice, .. }: &Finding) -> String {
+    let verdict = if *passed { "ok" } else { "FAILED" };
+    let advice = advice.as_ref().map(|text| format!("\n        {text}")).unwrap_or_default();
+    format!("{verdict:<8}{check:<34}{detail}{advice}")
+}

@@ -1,0 +1,48 @@
+//! `keepfed go plan`.
+
+use std::path::PathBuf;
+
+use keepfed::Result;
+use keepfed::shard::Topology;
+use keepfed::zero::{Settings, planned_programs};
+use serde_json::json;
+
+use crate::output;
+use crate::plan::{compile, size};
+
+/// In the order of `planned_programs`.
+const PROGRAMS: [&str; 3] = ["step", "evaluation", "folding"];
+
+/// Compile a run's programs for GPUs or TPUs that need not be there, and show their memory
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  keepfed go plan --set preset=paper --topology h100:1x8")]
+pub struct Arguments {
+    /// The settings of `keepfed go train`, in TOML
+    config: Option<PathBuf>,
+    /// Override one setting
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+    /// Such as h100:1x8 or v5p-8. Batches are split over all its devices
+    #[arg(long)]
+    topology: Topology,
+}
+
+pub fn run(Arguments { config, overrides, topology }: Arguments, json: bool) -> Result<()> {
+    let (mut settings, _) = Settings::read(config.as_deref(), &overrides, false)?;
+    settings.learner.device.mesh = format!("data={}", topology.devices());
+    let compiled = compile(&planned_programs(&settings)?, &topology)?;
+    let each = || PROGRAMS.into_iter().zip(&compiled);
+    if json {
+        let programs = each().map(|(name, memory)| (name.to_owned(), json!(memory)));
+        return output::line(json!({
+            "topology": topology.to_string(),
+            "device_bytes": topology.device_bytes(),
+            "compiled_bytes": compiled.iter().map(|memory| memory.peak_bytes).max(),
+            "programs": serde_json::Map::from_iter(programs),
+        }));
+    }
+    let room = size(topology.device_bytes());
+    let mut rows = vec![vec!["program".to_owned(), format!("peak on a device of {room}")]];
+    rows.extend(each().map(|(name, memory)| vec![name.to_owned(), size(memory.peak_bytes)]));
+    output::table(&rows)
+}

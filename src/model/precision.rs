@@ -1,0 +1,72 @@
+//! The type that a model computes in, and that its weights are held in where no step changes them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::DType;
+use crate::host_kernels::{Path, to_bfloat16};
+use crate::pjrt::{as_bytes, as_bytes_mut};
+use crate::shard::Parameter;
+use crate::spmd::{Devices, Layout};
+
+/// The type of activations and products, and of the matrices of a sampler, a frozen model and a
+/// reference. Trained weights, optimiser, normalisation and softmax always stay in float32.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Precision {
+    /// 32-bit floats.
+    #[default]
+    Float32,
+    /// bfloat16, which accelerators multiply several times faster.
+    Bfloat16,
+    /// bfloat16 on an accelerator, and float32 elsewhere.
+    Auto,
+}
+
+impl Precision {
+    /// What it comes to on `devices`. That is never [`Precision::Auto`].
+    pub(crate) fn on(self, devices: &Devices) -> Self {
+        self.settled(devices.client().platform() != "cpu")
+    }
+
+    pub(crate) fn settled(self, is_accelerator: bool) -> Self {
+        match self {
+            Self::Auto if is_accelerator => Self::Bfloat16,
+            Self::Auto => Self::Float32,
+            given => given,
+        }
+    }
+
+    pub(crate) fn dtype(self) -> DType {
+        match self {
+            Self::Float32 | Self::Auto => DType::F32,
+            Self::Bfloat16 => DType::Bf16,
+        }
+    }
+
+    /// The type of `parameter` where it is only read. Scales are used in float32, and are few.
+    pub(super) fn dtype_of(self, parameter: &Parameter) -> DType {
+        if parameter.is_matrix() { self.dtype() } else { DType::F32 }
+    }
+
+    /// How `parameters` are held where they are only read.
+    pub(crate) fn layouts(self, parameters: &[Parameter]) -> Vec<Layout> {
+        let layout = |it: &Parameter| Layout::new(self.dtype_of(it), &it.dims, it.spec.clone());
+        parameters.iter().map(layout).collect()
+    }
+}
+
+/// Rounds the bytes of float32 values to those of bfloat16, as a device does.
+pub(super) fn round_bytes(wide: &[u8], narrow: &mut [u8]) {
+    // Neither side is sure to be aligned, so a piece at a time goes through the cache.
+    const PIECE: usize = 2048;
+    assert_eq!(wide.len(), 2 * narrow.len());
+    let mut values = [0f32; PIECE];
+    let mut rounded = [0u16; PIECE];
+    for (wide, narrow) in wide.chunks(4 * PIECE).zip(narrow.chunks_mut(2 * PIECE)) {
+        let count = narrow.len() / 2;
+        as_bytes_mut(&mut values[..count]).copy_from_slice(wide);
+        to_bfloat16(Path::fastest(), &values[..count], &mut rounded[..count]);
+        narrow.copy_from_slice(as_bytes(&rounded[..count]));
+    }
+}

@@ -1,0 +1,176 @@
+//! The first thing to run on a new machine: does this plugin compute what the CPU does, and how fast?
+//!
+//! The checks run in a child process, so a crash or a hang is one more finding.
+
+mod checks;
+mod devices;
+mod model;
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::thread;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use self::checks::{Check, Patient};
+use super::compiler::cause;
+use crate::error::{At, Error, Result};
+use crate::pjrt::plugins::{self, Kind};
+use crate::spmd::DeviceSettings;
+
+/// What one check has shown.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What was tried.
+    pub check: String,
+    /// Whether it worked.
+    pub passed: bool,
+    /// What was measured, or what went wrong.
+    pub detail: String,
+    /// What to do about a failure.
+    pub advice: Option<String>,
+    /// For the speed of the matrix product: operations a second on one device.
+    pub flops: Option<f64>,
+}
+
+/// Tries a plugin's devices.
+pub struct Doctor<'a> {
+    command: Box<dyn Fn() -> Command + 'a>,
+    patience: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Request {
+    device: DeviceSettings,
+    /// The number of the check to begin with.
+    first: usize,
+}
+
+impl<'a> Doctor<'a> {
+    /// `command` gives a process that calls [`Doctor::serve`]. A check that takes longer than
+    /// `patience` has failed.
+    pub fn new(command: impl Fn() -> Command + 'a, patience: Duration) -> Self {
+        Self { command: Box::new(command), patience }
+    }
+
+    /// Runs every check on the devices of `plugin`, a name or a path, and hands each finding to
+    /// `report` as it comes. If the plugin does not start, that is the only one.
+    pub fn examine(
+        &self,
+        plugin: &str,
+        mut report: impl FnMut(&Finding) -> Result<()>,
+    ) -> Result<Vec<Finding>> {
+        let device = DeviceSettings { plugin: plugin.into(), ..DeviceSettings::default() };
+        let checks = Check::all(device.kind());
+        let mut findings = Vec::<Finding>::new();
+        while findings.len() < checks.len() && findings.first().is_none_or(|start| start.passed) {
+            let request = Request { device: device.clone(), first: findings.len() };
+            let ending = self.visit(&request, &mut |finding| {
+                report(&finding)?;
+                findings.push(finding);
+                Ok(())
+            })?;
+            let was_running = findings.first().is_none_or(|start| start.passed);
+            if let Some(check) = checks.get(findings.len()).filter(|_| was_running) {
+                let finding = check.failed(ending, device.kind());
+                report(&finding)?;
+                findings.push(finding);
+            }
+        }
+        Ok(findings)
+    }
+
+    /// Takes the findings of one child, and says how it ended.
+    fn visit(
+        &self,
+        request: &Request,
+        take: &mut dyn FnMut(Finding) -> Result<()>,
+    ) -> Result<String> {
+        let mut command = (self.command)();
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = Reaped(command.spawn().at(command.get_program().display())?);
+        // The child ends when this closes, so it stays open. One that is dead shows up below.
+        let mut input = child.0.stdin.take().expect("a piped input");
+        let _ = writeln!(input, "{}", serde_json::json!(request));
+        let output = BufReader::new(child.0.stdout.take().expect("a piped output"));
+        let log = child.0.stderr.take().expect("a piped log");
+        let last_words = thread::spawn(move || cause(log));
+        let (found, findings) = channel();
+        thread::spawn(move || {
+            // A plugin may print there too.
+            let lines = output.split(b'\n').map_while(Result::ok);
+            let mut parsed = lines.filter_map(|line| serde_json::from_slice(&line).ok());
+            parsed.try_for_each(|finding| found.send(finding))
+        });
+        loop {
+            match findings.recv_timeout(self.patience) {
+                Ok(finding) => take(finding)?,
+                Err(RecvTimeoutError::Timeout) => {
+                    return Ok(format!("it did not end within {} s", self.patience.as_secs_f64()));
+                }
+                Err(RecvTimeoutError::Disconnected) => {
+                    let status = child.0.wait()?;
+                    return Ok(format!(
+                        "it crashed ({status}){}",
+                        last_words.join().unwrap_or_default()
+                    ));
+                }
+            }
+        }
+    }
+
+    /// Answers the request on standard input, and calls `leave` to end the process: then, or as
+    /// soon as the caller is gone. The process must have only one thread.
+    pub fn serve(leave: fn() -> !) -> ! {
+        if let Err(error) = answer(leave) {
+            let _ = writeln!(io::stderr(), "{error}");
+        }
+        leave()
+    }
+
+    /// A remark, if this machine has an accelerator that `plugin` does not drive.
+    pub fn overlooked(plugin: &str) -> Option<String> {
+        let (device, name) = match Kind::of_setting(plugin) {
+            Some(Kind::Cpu) | None if plugins::has_tpu() => ("a TPU", "tpu"),
+            Some(Kind::Cpu) | None if plugins::has_gpu() => ("an NVIDIA GPU", "cuda"),
+            _ => return None,
+        };
+        Some(format!(
+            "this machine has {device}: run `keepfed plugin install {name}`, and then \
+             `keepfed doctor --plugin {name}`"
+        ))
+    }
+}
+
+/// A child that is gone when this is.
+struct Reaped(Child);
+
+impl Drop for Reaped {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+fn answer(orphaned: fn() -> !) -> Result<()> {
+    let mut line = String::new();
+    io::stdin().lock().read_line(&mut line)?;
+    let Request { device, first } = serde_json::from_str(&line)
+        .map_err(|error| Error::invalid(format!("no request: {error}")))?;
+    device.apply_environment()?;
+    super::Worker::watch_parent(orphaned)?;
+    let kind = device.kind();
+    let checks = Check::all(kind);
+    let say = |finding: Finding| writeln!(io::stdout(), "\n{}", serde_json::json!(finding));
+    let patient = match Patient::open(&device) {
+        Ok(patient) => patient,
+        Err(error) => return Ok(say(checks[first].failed(error.to_string(), kind))?),
+    };
+    for check in &checks[first..] {
+        say(check.run(&patient).unwrap_or_else(|error| check.failed(error.to_string(), kind)))?;
+    }
+    Ok(())
+}

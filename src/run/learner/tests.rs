@@ -1,0 +1,131 @@
+use std::collections::BTreeMap;
+
+use super::*;
+use crate::DType;
+use crate::model::feed::StepProgram;
+use crate::model::step::Builder;
+use crate::model::{AdamW, Architecture, Optimizer, Precision};
+use crate::pjrt::{as_bytes, as_bytes_mut};
+use crate::shard::{Parameter, TransformerShape};
+use crate::spmd::{DeviceSettings, ShardMap};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A tiny model whose steps shrink its weights, by the factor in their batch.
+struct Shrinking {
+    program: Arc<StepProgram>,
+    parameters: Vec<Parameter>,
+    state: State,
+}
+
+/// It tells of each version that it takes, and publishes that once it is let.
+struct Gate {
+    taken: Sender<u64>,
+    permits: Receiver<()>,
+}
+
+impl Shrinking {
+    fn new(mesh: &str) -> Self {
+        let devices = DeviceSettings { mesh: mesh.into(), ..Default::default() }.open().unwrap();
+        let architecture = Architecture::new(&TransformerShape::default()).unwrap();
+        let parameters = architecture.parameters(devices.mesh()).unwrap();
+        let batch = [Layout::replicated(DType::F32, &[1, 1])];
+        let map = &ShardMap::new(devices.mesh());
+        let step = Builder::new(map, &parameters, Precision::Float32, 1, &batch).unwrap();
+        let program = step.finish(&Optimizer::AdamW(AdamW::default()), |weights, batch| {
+            let squares = weights.iter().map(|&it| (it * it).total() * batch[0].total());
+            ([squares.reduce(|sum, it| sum + it).unwrap()], BTreeMap::new())
+        });
+        let weights = Weights::random(&devices, &architecture, 1).unwrap();
+        Self {
+            program: StepProgram::new(&devices, &program, (1, &batch), None).unwrap(),
+            state: State::new(&devices, &parameters.trained, weights).unwrap(),
+            parameters: parameters.trained,
+        }
+    }
+
+    fn step(&self, learner: &mut Learner, factor: f32) -> Result<u64> {
+        let feed = self.program.feed(&[[1e-3, 1.0, 1.0]], 1, vec![as_bytes(&[factor]).to_vec()]);
+        learner.submit(&feed, false)?;
+        loop {
+            if let Some(step) = learner.finished(PATIENCE)? {
+                return Ok(step.version);
+            }
+        }
+    }
+}
+
+impl Outlet for Gate {
+    fn publish(&mut self, newest: &Newest, least: u64) -> Result<Option<Publication>> {
+        let Some(version) = newest.wait_for(least) else { return Ok(None) };
+        self.taken.send(version.number).unwrap();
+        Ok(self.permits.recv().ok().map(|()| version.published()))
+    }
+}
+
+fn await_publication(learner: &mut Learner, version: u64) {
+    while learner.published() < version {
+        assert!(learner.finished(PATIENCE).unwrap().is_none());
+    }
+}
+
+#[test]
+fn steps_go_on_while_a_publication_hangs_and_then_the_newest_version_wins() {
+    let model = Shrinking::new("");
+    let (taken, takings) = channel();
+    let (permit, permits) = channel();
+    let gate = Box::new(Gate { taken, permits });
+    let mut learner = Learner::with_outlet(model.state.clone(), Some(gate)).unwrap();
+    // Bound after the learner, so that a failed assertion opens the gate before that is joined.
+    let permit = permit;
+
+    model.step(&mut learner, 1.0).unwrap();
+    assert_eq!(takings.recv_timeout(PATIENCE), Ok(1));
+    for version in 2..=20 {
+        assert_eq!(model.step(&mut learner, 1.0).unwrap(), version);
+    }
+    assert_eq!((learner.completed(), learner.published()), (20, 0));
+
+    learner.newest.wait_for(20).unwrap();
+    permit.send(()).unwrap();
+    await_publication(&mut learner, 1);
+    assert_eq!((takings.recv_timeout(PATIENCE), learner.published()), (Ok(20), 1));
+    permit.send(()).unwrap();
+    await_publication(&mut learner, 20);
+
+    assert_eq!(model.step(&mut learner, f32::NAN).unwrap_err().kind(), ErrorKind::NotFinite);
+    drop(learner);
+    assert!(takings.recv().is_err(), "a step that was not finite was offered");
+}
+
+/// The expected values are the device's own rounding, on another mesh.
+#[test]
+fn a_sampler_in_bfloat16_is_sent_half_the_bytes_rounded_as_its_device_would() {
+    let folder = tempfile::tempdir().unwrap();
+    let model = Shrinking::new("fsdp=2,tp=2");
+    let layouts = Precision::Bfloat16.layouts(&model.parameters);
+    let mut learner =
+        Learner::new(model.state.clone(), layouts.clone(), folder.path(), None).unwrap();
+    model.step(&mut learner, 1.0).unwrap();
+    await_publication(&mut learner, 1);
+    let mut published = vec![0; total_bytes(&layouts)];
+    assert_eq!(learner.read_published(&mut published).unwrap(), 1);
+
+    let alone = DeviceSettings::default().open().unwrap();
+    let mut expected = Vec::new();
+    let mut wide_bytes = 0;
+    for (array, layout) in learner.snapshot().weights.arrays().zip(&layouts) {
+        let mut values = array.to_vec::<f32>().unwrap();
+        let (wide, map) =
+            (Layout::replicated(DType::F32, &[values.len()]), ShardMap::new(alone.mesh()));
+        map.output(map.input(&wide).unwrap().convert(layout.shape().dtype()), Default::default());
+        let input = alone.scatter(&wide, as_bytes_mut(&mut values)).unwrap();
+        let (rounded, _) = alone.compile(&map.program()).unwrap().run(vec![input.lend()]).unwrap();
+        let mut bytes = vec![0; layout.shape().bytes()];
+        rounded[0].gather(&mut bytes).unwrap();
+        expected.extend(bytes);
+        wide_bytes += array.shape().bytes();
+    }
+    assert!(published == expected);
+    assert!(published.len() < wide_bytes * 51 / 100);
+}
