@@ -11,9 +11,10 @@ use super::player::Player;
 use super::tasks::{self, Mail, Reply, Turn};
 use super::{Task, planning};
 use crate::error::{At, Error, Result, ensure};
+use crate::model::weights::Transit;
 use crate::model::{Architecture, Weights};
 use crate::run::Worker;
-use crate::spmd::{Devices, Layout};
+use crate::spmd::Devices;
 
 /// An idle actor looks this often whether its learner is gone. An order wakes it at once.
 const IDLE_WAIT: Duration = Duration::from_millis(100);
@@ -65,8 +66,7 @@ pub(crate) struct Actor {
     worker: Worker,
     devices: Devices,
     architecture: Architecture,
-    /// Those of the weights that the learner publishes.
-    layouts: Vec<Layout>,
+    transit: Transit,
     /// The model under an adapter.
     base: Weights,
     player: Player,
@@ -86,7 +86,8 @@ impl Actor {
     }
 
     fn new(worker: Worker, job: Job, given: Given) -> Result<Self> {
-        let Job { mut settings, config, model, adapted, restart } = job;
+        let Job { mut settings, config, model, adapted, published, restart } = job;
+        settings.settle_sampler();
         worker.avoid_failures(&mut settings.actors.device)?;
         let (mut architecture, (lora, base)) =
             (Architecture::from_config(config)?, adapted.unzip());
@@ -99,7 +100,11 @@ impl Actor {
         let base = base.map(|folder| Weights::load_as(precision, &devices, &architecture, &folder));
         let base = base.transpose()?;
         Ok(Self {
-            layouts: precision.layouts(&architecture.parameters(devices.mesh())?.trained),
+            transit: Transit::new(
+                &architecture.parameters(devices.mesh())?.trained,
+                published,
+                precision,
+            ),
             base: base.unwrap_or_else(|| Weights::new(Vec::new())),
             player: Player::new(&devices, &architecture, &settings, counterpart, restart)?,
             orders: VecDeque::new(),
@@ -184,7 +189,7 @@ impl Actor {
                 return Ok(());
             }
             if self.player.can_step() {
-                let (version, weights) = self.worker.weights(&self.devices, &self.layouts)?;
+                let (version, weights) = self.worker.weights(&self.devices, &self.transit)?;
                 let (frozen, trained) = (self.base.trained.clone(), weights.trained.clone());
                 self.player.step(*version, &Weights { frozen, trained })?;
             }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{Settings, Task};
 use crate::error::{At, Error, Result, ensure};
 use crate::model::pretrained::{Source, text_files};
-use crate::model::{Architecture, Lora};
+use crate::model::{Architecture, Lora, Precision};
 use crate::run::{JoinSettings, Offer, Role};
 
 pub(super) const ROLE: &str = "actor";
@@ -26,6 +26,8 @@ pub(super) struct Job {
     pub(super) model: Option<PathBuf>,
     /// An adapter, and the folder of the model under it. The learner then publishes only the adapter.
     pub(super) adapted: Option<(Lora, PathBuf)>,
+    /// What the weights come in. The settings have what the user asked of the sampler.
+    pub(super) published: Precision,
     pub(super) restart: u32,
 }
 
@@ -36,13 +38,16 @@ pub fn role<'a>(actor: impl Fn() -> Command + 'a) -> Role<'a> {
 }
 
 impl Job {
+    /// `sampler` is the precision of the sampler before it was settled in `settings`.
     pub(super) fn new(
         settings: &Settings,
+        sampler: Precision,
         architecture: &Architecture,
         model: Option<&Source>,
         restart: u32,
     ) -> Self {
         let mut settings = settings.clone();
+        let published = std::mem::replace(&mut settings.actors.sampler.precision, sampler);
         // An actor needs none of these, and a path that is not UTF-8 could not be sent.
         (settings.run_dir, settings.data.train, settings.data.held_out) = Default::default();
         (settings.warm_start, settings.learner, settings.remote, settings.model) =
@@ -52,6 +57,7 @@ impl Job {
             config: architecture.config().clone(),
             model: model.map(Source::text_folder).map(Path::to_owned),
             adapted: architecture.lora.clone().zip(model.map(|model| model.base.clone())),
+            published,
             restart,
         }
     }

@@ -1,13 +1,13 @@
 //! From a run's settings to what the planner is asked, and from its plan to the run's programs.
 
 use super::objective::{self, Goal};
-use super::{Settings, parts, warm_start};
+use super::{Settings, memory, parts, warm_start};
 use crate::device_kernels::Attention;
 use crate::error::{Error, Result};
 use crate::model::packed::ROW_AXES;
 use crate::model::{Architecture, Lora, Precision, Sampler, SamplerSettings, weights};
-use crate::shard::{Job, Plan, TP, Workload};
-use crate::spmd::{Devices, Program, ShardMap};
+use crate::shard::{Job, Plan, Platform, TP, Topology, Workload};
+use crate::spmd::{DeviceSettings, Devices, Program, ShardMap};
 
 /// A run that has not started, as an accelerator would get it.
 ///
@@ -19,7 +19,7 @@ use crate::spmd::{Devices, Program, ShardMap};
 /// settings.lora.rank = 16;
 /// let outline = Outline::new(&settings, Architecture::new(&Default::default())?)?;
 /// let workload = outline.training(Some(512), Some(64))?;
-/// let plans = workload.plan(&"h100:1x8".parse()?)?;
+/// let plans = outline.plan(&workload, &"h100:1x8".parse()?)?;
 /// assert_eq!(outline.programs(&workload, &plans[0])?.len(), 1);
 /// # Ok::<(), keepfed::Error>(())
 /// ```
@@ -55,6 +55,49 @@ impl Outline {
         workload.batch = sequences.unwrap_or(actors.count.max(1) * actors.sampler.slots);
         workload.bfloat16 = actors.sampler.precision != Precision::Float32;
         Ok(workload)
+    }
+
+    /// As [`Workload::plan`], with caveats on what else the run's settings ask of those devices.
+    pub fn plan(&self, workload: &Workload, topology: &Topology) -> Result<Vec<Plan>> {
+        let mut plans = workload.plan(topology)?;
+        let group = self.settings.batch.group_size;
+        if workload.job != Job::Train {
+            for plan in plans.iter_mut().filter(|plan| plan.rows_per_device < group) {
+                plan.caveats.push(format!(
+                    "An actor needs slots for a group of batch.group_size = {group}: raise --batch, or \
+                     take a smaller `data` in --mesh."
+                ));
+            }
+            // The sort is stable, and the fewest caveats are those of every plan.
+            plans.sort_by_key(|plan| plan.caveats.len());
+        } else if topology.chip().platform() == Some(Platform::Gpu) {
+            let actors = self.actors_on_a_gpu(workload.row_length)?;
+            let is_full = |plan: &&mut Plan| {
+                plan.memory.required().saturating_add(actors) > topology.device_bytes()
+            };
+            for plan in plans.iter_mut().filter(is_full) {
+                plan.caveats.push(format!(
+                    "It leaves no room for this run's actors, which would take {:.1} GB of a GPU. Give \
+                     them other hosts, with actors.count = 0; or split or shrink them, with \
+                     actors.device.mesh and actors.sampler.slots.",
+                    actors as f64 / 1e9
+                ));
+            }
+        }
+        Ok(plans)
+    }
+
+    /// What the actors take of one GPU, when they and the learner use the same ones.
+    fn actors_on_a_gpu(&self, row_length: usize) -> Result<u64> {
+        let mut settings = self.settings.clone();
+        if settings.actors.device.plugin.is_empty() {
+            settings.actors.device.plugin = "cuda".into();
+        }
+        settings.learner.device =
+            DeviceSettings { plugin: "cuda".into(), ..DeviceSettings::default() };
+        settings.sampling.max_tokens = self.length(None).unwrap_or(row_length).min(row_length);
+        settings.settle_sampler();
+        memory::of_actors_on_the_learners_gpu(&settings, &self.architecture)
     }
 
     /// All programs that the learner, or an actor, runs under a `plan` for `workload`.
@@ -144,7 +187,7 @@ pub(super) fn open_learner(
     let row_length = settings.longest_row();
     let mut workload = training(&settings, architecture, row_length);
     workload.snapshot = settings.checkpoint.background && settings.saves();
-    let taken = super::memory::of_actors_on_the_learners_gpu(&settings, architecture)?;
+    let taken = memory::of_actors_on_the_learners_gpu(&settings, architecture)?;
     let (devices, plan) = device.open_planned(&workload, taken)?;
     let tokens = micro_batch_rows(&plan) * row_length;
     (settings.batch.micro_batch_tokens, settings.learner.recompute) = (tokens, plan.recompute);

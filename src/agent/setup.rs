@@ -136,7 +136,8 @@ fn attempt(
         let notes = folder.remember(record, earlier.as_ref(), host.written.as_ref())?;
         notes.iter().for_each(|text| host.note(text));
     }
-    let job = Job::new(settings, &architecture, model.as_ref(), progress.restart);
+    let sampler = given.actors.sampler.precision;
+    let job = Job::new(settings, sampler, &architecture, model.as_ref(), progress.restart);
     let jobs = job.local(&architecture)?;
     let offer = settings
         .remote

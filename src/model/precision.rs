@@ -56,6 +56,13 @@ impl Precision {
     }
 }
 
+/// Turns the bytes of bfloat16 values into those of float32.
+pub(super) fn widen_bytes(narrow: &[u8], wide: &mut [u8]) {
+    for (&[low, high], wide) in narrow.as_chunks().0.iter().zip(wide.as_chunks_mut().0) {
+        *wide = [0, 0, low, high];
+    }
+}
+
 /// Rounds the bytes of float32 values to those of bfloat16, as a device does.
 pub(super) fn round_bytes(wide: &[u8], narrow: &mut [u8]) {
     // Neither side is sure to be aligned, so a piece at a time goes through the cache.

@@ -166,10 +166,21 @@ impl<'a, 'g> Transformer<'a, 'g> {
         own: impl Fn(Tensor<'g>) -> Tensor<'g>,
     ) -> Tensor<'g> {
         let part = |name| Some(weights.get(&format!("{module}.{name}"))?.convert(normal.dtype()));
-        let matrix = self.map.all_gather(own(part("weight").expect("a matrix")), &[FSDP], 1);
+        let matrix = self.gather_inputs(own(part("weight").expect("a matrix")));
         let pair = part("lora_A.weight").zip(part("lora_B.weight").map(&own));
         let product = self.product(normal, matrix, pair);
         part("bias").map_or(product, |bias| product + own(bias))
+    }
+
+    /// Joins the shards `[outputs, inputs / fsdp]` of a matrix. A GPU gathers only along an outermost
+    /// dimension. Asked for another, its compiler would keep a transposed copy of the whole stack.
+    fn gather_inputs(&self, shard: Tensor<'g>) -> Tensor<'g> {
+        let ([outputs, inputs], shards) = (shard.sizes(), self.map.mesh().size(&[FSDP]));
+        if shards == 1 {
+            return shard;
+        }
+        let stacked = self.map.all_gather(shard, &[FSDP], 0).reshape(&[shards, outputs, inputs]);
+        stacked.transpose(&[1, 0, 2]).reshape(&[outputs, shards * inputs])
     }
 
     /// From this device's inputs to its part of the residual width.

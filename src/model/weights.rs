@@ -1,9 +1,10 @@
 //! A model's weights on the devices.
 
+use std::cmp::Ordering;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::precision::round_bytes;
+use super::precision::{round_bytes, widen_bytes};
 use super::tensor_file::{self, TensorFiles};
 use super::{Architecture, Precision};
 use crate::error::{Result, ensure};
@@ -21,6 +22,13 @@ pub struct Weights {
     /// The model under an adapter. No step changes it, so it is neither published nor saved.
     pub(crate) frozen: Arc<Vec<Array>>,
     pub(crate) trained: Arc<Vec<Array>>,
+}
+
+/// How a worker finds the published weights, and how it holds them. Hosts of several kinds may
+/// serve one run.
+pub(crate) struct Transit {
+    published: Vec<Layout>,
+    held: Vec<Layout>,
 }
 
 impl Weights {
@@ -161,19 +169,45 @@ impl Weights {
     /// The inverse of [`Weights::gather`], a shard at a time: `read` fills a buffer from an offset.
     pub(crate) fn scatter(
         devices: &Devices,
-        layouts: &[Layout],
+        transit: &Transit,
         bytes: usize,
         mut read: impl FnMut(usize, &mut [u8]) -> Result<()>,
     ) -> Result<Self> {
-        let needed = total_bytes(layouts);
+        let needed = total_bytes(&transit.published);
         ensure!(needed == bytes, "the weights have {bytes} bytes, not {needed}");
-        let mut end = 0;
-        let arrays = layouts.iter().map(|layout| {
-            let start = end;
-            end += layout.shape().bytes();
-            devices.scatter_from(layout, |offset, run| read(start + offset, run))
-        });
-        arrays.collect::<Result<_>>().map(Self::new)
+        let mut arrays = Vec::new();
+        let mut start = 0;
+        let mut other = Vec::new();
+        for (published, held) in transit.published.iter().zip(&transit.held) {
+            let fill = |offset: usize, run: &mut [u8]| match published
+                .shape()
+                .bytes()
+                .cmp(&held.shape().bytes())
+            {
+                Ordering::Equal => read(start + offset, run),
+                Ordering::Greater => {
+                    other.resize(2 * run.len(), 0);
+                    read(start + 2 * offset, &mut other).map(|()| round_bytes(&other, run))
+                }
+                Ordering::Less => {
+                    other.resize(run.len() / 2, 0);
+                    read(start + offset / 2, &mut other).map(|()| widen_bytes(&other, run))
+                }
+            };
+            arrays.push(devices.scatter_from(held, fill)?);
+            start += published.shape().bytes();
+        }
+        Ok(Self::new(arrays))
+    }
+}
+
+impl Transit {
+    pub(crate) fn new(parameters: &[Parameter], published: Precision, held: Precision) -> Self {
+        Self { published: published.layouts(parameters), held: held.layouts(parameters) }
+    }
+
+    pub(crate) fn in_float32(parameters: &[Parameter]) -> Self {
+        Self::new(parameters, Precision::Float32, Precision::Float32)
     }
 }
 

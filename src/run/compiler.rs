@@ -36,10 +36,7 @@ impl<'a> Compiler<'a> {
 
     /// The plugin that compiles for `topology`, if it is installed.
     pub fn locate(topology: &Topology) -> Result<PathBuf> {
-        plugins::locate(Some(match platform(topology)? {
-            Platform::Gpu => "cuda",
-            Platform::Tpu => "tpu",
-        }))
+        plugins::locate(Some(platform(topology)?.plugin()))
     }
 
     /// What `program` takes on one device of `topology`, by the count of that topology's compiler.
@@ -70,7 +67,9 @@ impl<'a> Compiler<'a> {
             Some(Ok(memory)) => return Ok(memory),
             Some(Err(cause)) => {
                 let first: Vec<_> = cause.lines().take(MESSAGE_LINES).collect();
-                format!("the {platform} compiler failed: {}", first.join("\n"))
+                let lacks_a_part = ["libdevice", "ptxas"].iter().any(|part| cause.contains(part));
+                let advice = if lacks_a_part { "; run `keepfed plugin install cuda`" } else { "" };
+                format!("the {platform} compiler failed: {}{advice}", first.join("\n"))
             }
             None => {
                 format!(

@@ -19,8 +19,9 @@ use super::handover::Handover;
 use super::timeline::{Meter, Stretch};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::model::Weights;
+use crate::model::weights::Transit;
 use crate::ring::{self, Reader, WeightSlots, Writer};
-use crate::spmd::{DeviceSettings, Devices, Layout};
+use crate::spmd::{DeviceSettings, Devices};
 
 /// How long one wait on the learner lasts before it is tried again.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -205,11 +206,11 @@ impl Worker {
         }
     }
 
-    /// The newest published weights, which have these `layouts`, and their version.
+    /// The newest published weights and their version.
     pub(crate) fn weights(
         &mut self,
         devices: &Devices,
-        layouts: &[Layout],
+        transit: &Transit,
     ) -> Result<&(u64, Weights)> {
         let newest = self.slots.newest()?;
         // The old ones go first, so the devices never hold two versions.
@@ -219,7 +220,7 @@ impl Worker {
             self.beat();
             let Some(held) = self.slots.hold(None, PATIENCE)? else { continue };
             let (version, mut is_whole) = (held.version(), true);
-            let weights = Weights::scatter(devices, layouts, version.len, |offset, run| {
+            let weights = Weights::scatter(devices, transit, version.len, |offset, run| {
                 is_whole = held.copy(offset, run)?;
                 ensure!(is_whole, "the learner has written over this version");
                 Ok(())

@@ -161,10 +161,16 @@ const SHEETS: [Sheet; 10] = [
     },
 ];
 
+/// Other names that chips are rented by.
+const ALIASES: [(&str, &str); 4] =
+    [("v5litepod", "v5e"), ("a100-80gb", "a100"), ("h100-80gb", "h100"), ("h200-141gb", "h200")];
+
 impl Chip {
     /// A TPU, `v4`, `v5e`, `v5p`, `v6e` or `tpu7x`; or a GPU, `a100`, `a100-40gb`, `h100`, `h200`
     /// or `b200`.
     pub fn named(name: &str) -> Result<Self> {
+        let alias = ALIASES.iter().find(|(alias, _)| alias.eq_ignore_ascii_case(name));
+        let name = alias.map_or(name, |(_, own)| own);
         let found = SHEETS.into_iter().find(|sheet| sheet.name.eq_ignore_ascii_case(name));
         let Some(Sheet { name, tflops, memory_gbps, link_gbps, family }) = found else {
             let known = SHEETS.map(|sheet| sheet.name).join(", ");
@@ -218,6 +224,16 @@ impl Chip {
             dimensions: 0,
             rings: Rings::Never,
             pod: MOST_CHIPS,
+        }
+    }
+}
+
+impl Platform {
+    /// The name of the PJRT plugin that drives it.
+    pub fn plugin(self) -> &'static str {
+        match self {
+            Self::Gpu => "cuda",
+            Self::Tpu => "tpu",
         }
     }
 }

@@ -296,8 +296,15 @@ impl Workload {
                 .expect("a search finds a plan or fails");
             return format!("the nearest mesh that works is {}", nearest.mesh);
         }
-        match topology.family().find(|slice| open.search(slice).is_ok()) {
+        let works = |slice: &Topology| {
+            open.search(slice).is_ok_and(|plans| !self.splits_an_actor(&plans[0].mesh, slice))
+        };
+        match topology.family().find(works) {
             Some(slice) => format!("the smallest topology that works is {slice}"),
+            None if self.job != Job::Train => format!(
+                "no host of {} holds one sampler: shorten the rows, or take a chip with more memory",
+                topology.chip().name
+            ),
             None => format!(
                 "no slice of {} is enough: shorten the rows, train an adapter, or take a chip with more \
                  memory",

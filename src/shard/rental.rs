@@ -10,26 +10,39 @@ pub(super) const HOST_GPUS: usize = 8;
 /// `None` if `text` has the form of no such name.
 pub(super) fn topology(text: &str) -> Option<Result<Topology>> {
     let text = text.trim().to_lowercase().replace('×', "x");
-    let (name, count) = match (text.split_once('x'), text.rsplit_once('-')) {
-        (Some((count, name)), _) if count.trim().parse::<usize>().is_ok() => (name, count),
-        (_, Some((name, count))) if count.parse::<usize>().is_ok() => (name, count),
-        _ => (&*text, "1"),
-    };
-    let name = if name == "v5litepod" { "v5e" } else { name.trim() };
-    let is_name = name.starts_with(|first: char| first.is_ascii_alphabetic());
-    let count = count.trim().parse().ok().filter(|_| is_name)?;
-    Some(Chip::named(name).and_then(|chip| of_count(chip, count)))
+    let number = |text: &str| text.trim().parse::<usize>().ok();
+    if let Some((count, name)) =
+        text.split_once('x').and_then(|(count, name)| Some((number(count)?, name)))
+    {
+        let is_name = name.trim().starts_with(|first: char| first.is_ascii_alphabetic());
+        return is_name.then(|| gpus(Chip::named(name.trim())?, count));
+    }
+    match text.rsplit_once('-').and_then(|(name, size)| Some((name, number(size)?))) {
+        Some((name, size)) => Some(Chip::named(name).and_then(|chip| slice(chip, size))),
+        None if text.starts_with(|first: char| first.is_ascii_alphabetic()) => {
+            Some(Chip::named(&text).and_then(|chip| gpus(chip, 1)))
+        }
+        None => None,
+    }
 }
 
-fn of_count(chip: Chip, count: usize) -> Result<Topology> {
+fn gpus(chip: Chip, count: usize) -> Result<Topology> {
     let name = chip.name;
-    if chip.platform() == Some(Platform::Gpu) {
-        ensure!(
-            count <= HOST_GPUS || count.is_multiple_of(HOST_GPUS),
-            "{count} GPUs do not fill hosts of {HOST_GPUS}: write hosts and GPUs, like {name}:4x8"
-        );
-        return Topology::new(chip, &[count.div_ceil(HOST_GPUS), count.min(HOST_GPUS)]);
-    }
+    ensure!(chip.platform() == Some(Platform::Gpu), "a slice of {name} has a size, as in {name}-8");
+    ensure!(
+        count <= HOST_GPUS || count.is_multiple_of(HOST_GPUS),
+        "{count} GPUs do not fill hosts of {HOST_GPUS}: write hosts and GPUs, like {name}:4x8"
+    );
+    Topology::new(chip, &[count.div_ceil(HOST_GPUS), count.min(HOST_GPUS)])
+}
+
+fn slice(chip: Chip, count: usize) -> Result<Topology> {
+    let name = chip.name;
+    // After a GPU's name the number could as well be its gigabytes.
+    ensure!(
+        chip.platform() == Some(Platform::Tpu),
+        "{name}-{count} is unclear: write 8x{name} for a count, or a100-40gb for the smaller card"
+    );
     // The names of the chips with three dimensions count cores, of which each has two.
     let dims = match chip.dimensions {
         2 => flat_slice(count),

@@ -47,13 +47,7 @@ impl Tenants {
             ));
             return Ok(self);
         }
-        let each = self.workers.model_mesh().map_or(1, |mesh| mesh.devices());
-        ensure!(
-            count == 1 || self.workers.ids.len() >= count * each,
-            "a TPU chip belongs to one process: list {} chips in {section}.device.ids, or set \
-             {section}.count = 1",
-            count * each
-        );
+        self.workers.check_chips_for(count, &format!("{section}.device.ids"))?;
         if has_learner {
             let learners = self.learner.chips();
             ensure!(
@@ -70,6 +64,16 @@ impl Tenants {
 }
 
 impl DeviceSettings {
+    /// Refuses `count` workers on a TPU, unless the `setting` of the `ids` has chips for each.
+    pub(crate) fn check_chips_for(&self, count: usize, setting: &str) -> Result<()> {
+        let needed = count * self.model_mesh().map_or(1, |mesh| mesh.devices());
+        ensure!(
+            count <= 1 || self.ids.len() >= needed || self.kind() != Some(Kind::Tpu),
+            "a TPU chip belongs to one process: for {count} of them, list {needed} chips in {setting}"
+        );
+        Ok(())
+    }
+
     /// Becomes one of so many `workers`: with `each` of the `ids`, if there are enough for all to
     /// have their own, and out of reach of the host's other devices.
     pub(crate) fn take_share(&mut self, worker: usize, workers: usize, each: usize) -> Result<()> {

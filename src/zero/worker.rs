@@ -11,6 +11,7 @@ use super::{Settings, archive, rating_match};
 use crate::error::{At, Result};
 use crate::model::Network;
 use crate::model::tower::{Evaluations, Evaluator, Prepared};
+use crate::model::weights::Transit;
 use crate::random::Random;
 use crate::run::Worker;
 use crate::spmd::Devices;
@@ -109,8 +110,9 @@ impl Player {
     }
 
     fn newest(&mut self) -> Result<Playing> {
-        let (version, weights) =
-            self.worker.weights(&self.devices, &self.settings.network.layouts())?;
+        let (version, weights) = self
+            .worker
+            .weights(&self.devices, &Transit::in_float32(&self.settings.network.parameters()))?;
         let prepared = self.table.evaluator.prepare(weights)?;
         Ok(Playing { version: *version, prepared, taken: Some(Instant::now()) })
     }

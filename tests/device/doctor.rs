@@ -53,8 +53,8 @@ fn a_check_that_crashes_or_hangs_is_a_finding_and_the_others_still_run() {
     // Each child passes one check, and ends badly in the next.
     let passing = r#"echo '{"check": "any", "passed": true, "detail": ""}'"#;
     let script = format!(
-        "read request; {passing}; case $request in *'\"first\":2'*) exec sleep 600;; esac
-         echo 'F0000 Check failed: x' >&2; kill -SEGV $$"
+        "read request; {passing}; case $request in *'\"first\":2'*) echo NCCL WARN y; exec sleep 600;; esac
+         echo 'F0000 Check failed: x'; kill -SEGV $$"
     );
     let shell = || {
         let mut shell = Command::new("sh");
@@ -66,7 +66,10 @@ fn a_check_that_crashes_or_hangs_is_a_finding_and_the_others_still_run() {
     assert!(
         findings[1].detail.contains("SIGSEGV") && findings[1].detail.contains("Check failed: x")
     );
-    assert!(findings[3].check == "training step" && findings[3].detail.contains("within 5 s"));
+    assert!(
+        findings[3].check == "training step"
+            && findings[3].detail.contains("within 5 s\nNCCL WARN y")
+    );
 }
 
 #[test]

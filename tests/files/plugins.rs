@@ -46,6 +46,9 @@ fn a_setting_comes_first_then_each_variable_then_the_cache() {
         let result = plugin(&home, &format!("path {setting}"), &variables);
         assert_eq!(result.unwrap(), found);
     }
+    let own = [("KEEPFED_PLUGIN", order[1].2)];
+    assert_eq!(plugin(&home, "path cuda", &own).unwrap(), order[1].2);
+    assert_eq!(plugin(&home, "path cpu", &own).unwrap(), cached);
     variables[3].1 = "rocm:second.so";
     for (index, (.., found)) in order.iter().enumerate() {
         assert_eq!(plugin(&home, "path", &variables).unwrap(), *found);

@@ -72,3 +72,16 @@ fn long_jax_takes_the_specs_and_stores_as_much() {
     let stored = json_lines(&mut python).unwrap()[0].as_u64().unwrap();
     assert_eq!(found["memory"]["optimizer"], 8 * stored);
 }
+
+#[test]
+fn a_plan_says_what_keeps_the_runs_actors_from_working_under_it() {
+    let caveats = |more: &str| {
+        let found = plan(8, &format!("--topology h100:1x8 --seq-len 4096 {more}")).unwrap();
+        found["caveats"].to_string()
+    };
+    assert!(caveats("--batch 128").contains("actors, which would take 51.5 GB"));
+    assert!(!caveats("--batch 128 --set actors.device.mesh=tp=8").contains("actors"));
+    assert!(!caveats("--batch 128 --set actors.device.plugin=cpu").contains("actors"));
+    assert!(!caveats("--batch 16 --sampler").contains("group"));
+    assert!(caveats("--batch 16 --sampler --mesh data=8").contains("batch.group_size = 8"));
+}

@@ -95,6 +95,11 @@ fn libtpu_is_not_loaded_on_a_machine_without_a_tpu() {
         let refused = json_lines(devices.args(["devices", "--plugin"]).arg(path));
         assert_fails(refused, &["has no TPU", "keepfed plan --compile"]);
     }
+    let hinted = folder.path().join("libpjrt_tpuv5.so");
+    std::fs::write(&hinted, "not a library").unwrap();
+    let mut devices = keepfed();
+    devices.env_clear().env("PJRT_LIBRARY_PATH", &hinted).arg("devices");
+    assert_fails(json_lines(&mut devices), &["has no TPU"]);
 }
 
 /// All that comes before the compiler: a plan fits, and its programs are built and handed over.

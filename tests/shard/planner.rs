@@ -83,9 +83,9 @@ fn slow_links_become_the_limit() {
 #[test]
 fn what_does_not_fit_says_by_how_much_and_its_advice_works() {
     for job in [Job::Train, Job::Sample { prefill_rows: 8, prefill_tokens: 32 }] {
-        let mut workload = Workload::new(llama(70), 4096, 128);
+        let mut workload = Workload::new(llama(70), 4096, 512);
         workload.job = job;
-        for small in ["v4:2x2x1", "h100:1x2"] {
+        for small in ["v5p:2x2x1", "h100:1x2"] {
             let message = workload.plan(&small.parse().unwrap()).unwrap_err().to_string();
             let (problem, smallest) =
                 message.split_once("the smallest topology that works is ").unwrap();
@@ -93,6 +93,9 @@ fn what_does_not_fit_says_by_how_much_and_its_advice_works() {
             assert!(workload.plan(&smallest.parse().unwrap()).is_ok(), "{message}");
         }
     }
+    let mut too_wide = Workload::new(llama(405), 4096, 8);
+    too_wide.job = Job::Sample { prefill_rows: 8, prefill_tokens: 32 };
+    assert_fails(too_wide.plan(&"h100:1x8".parse().unwrap()), &["no host of h100 holds"]);
     for mesh in ["data=128", "fsdp=64"] {
         let message = on_mesh(70, mesh, "v5p:4x4x8").unwrap_err().to_string();
         let nearest = message.split_once("the nearest mesh that works is ").unwrap().1;

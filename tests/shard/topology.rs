@@ -46,10 +46,12 @@ fn bad_topologies_and_chips_say_what_is_known() {
     assert_fails(topology("v5p-100"), &["no v5p-100", "v5p:4x4x8"]);
     assert_fails(topology("h300:1x8"), &["unknown chip", "h100, h200, b200", "--chip"]);
     assert_fails(topology("12xH100"), &["hosts of 8", "h100:4x8"]);
+    assert_fails(topology("a100-40"), &["unclear", "a100-40gb"]);
+    assert_fails(topology("v5p"), &["v5p-8"]);
     assert_fails(topology("h100:32"), &["hosts and the GPUs in each", "h100:4x8"]);
     assert_fails(topology("4x8"), &["not a topology", "h100:4x8"]);
     for absurd in
-        ["v5p-0", "v5e-0", "0xh100", "v5p-18446744073709551614", "h100-18446744073709551608", ""]
+        ["v5p-0", "v5e-0", "0xh100", "v5p-18446744073709551614", "18446744073709551608xh100", ""]
     {
         assert!(topology(absurd).is_err(), "{absurd}");
     }
@@ -79,6 +81,7 @@ fn a_rented_name_is_the_slice_that_is_rented() {
         ("8xH100", "h100:1x8", 8, 1),
         ("32x b200", "b200:4x8", 32, 4),
         ("2xA100-40GB", "a100-40gb:1x2", 2, 1),
+        ("8xA100-80GB", "a100:1x8", 8, 1),
         ("h200", "h200:1x1", 1, 1),
         ("a100:4", "a100:1x4", 4, 1),
     ] {

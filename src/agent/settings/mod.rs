@@ -328,15 +328,24 @@ impl Settings {
         self.batch.buckets.iter().copied().max().unwrap_or(self.max_tokens()).max(1)
     }
 
-    /// Gives each precision of `auto` its value. The learner must know the actors' before they
-    /// start, since it publishes in that.
+    /// Gives each precision of `auto` its value for the learner, which publishes in the sampler's.
     pub(super) fn settle_precisions(&mut self) {
-        let Self { learner, actors, .. } = self;
-        learner.precision = learner.precision.settled(learner.device.is_accelerator());
-        // Of actors that are all elsewhere nothing is known, and they are likely to be as the learner.
-        let is_unknown = actors.count == 0 && actors.device.plugin.is_empty();
-        let device = if is_unknown { &learner.device } else { &actors.device };
-        actors.sampler.precision = actors.sampler.precision.settled(device.is_accelerator());
+        let is_accelerator = self.learner.device.is_accelerator();
+        self.learner.precision = self.learner.precision.settled(is_accelerator);
+        match self.actors.count {
+            // The actors are all elsewhere, and finer weights than the learner's own would not help them.
+            0 => {
+                self.actors.sampler.precision =
+                    self.actors.sampler.precision.settled(is_accelerator)
+            }
+            _ => self.settle_sampler(),
+        }
+    }
+
+    /// Gives a sampler's `auto` its value on this host.
+    pub(super) fn settle_sampler(&mut self) {
+        let ActorSettings { device, sampler, .. } = &mut self.actors;
+        sampler.precision = sampler.precision.settled(device.is_accelerator());
     }
 
     /// The optimiser, with a value for `beta2`.
@@ -375,7 +384,7 @@ impl Settings {
         }
         sampled.check()?;
         own.actors.device.apply_environment().at("actors.device")?;
-        own.settle_precisions();
+        own.settle_sampler();
         Ok(own)
     }
 

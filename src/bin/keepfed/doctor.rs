@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use keepfed::pjrt::plugins;
 use keepfed::run::{Doctor, Finding};
 use keepfed::{Error, Result};
 use serde_json::json;
 
+use crate::plugin::download_bar;
 use crate::{child, output};
 
 /// Try a new machine: transfers, collectives, training, sampling and each kernel, against the CPU
@@ -25,6 +27,12 @@ pub fn run(Arguments { plugin, timeout_seconds }: Arguments, json: bool) -> Resu
     Doctor::overlooked(&plugin)
         .iter()
         .for_each(|remark| output::note(format_args!("note: {remark}")));
+    if Doctor::lacks_its_twin(&plugin) {
+        // Without it the first check fails, and says so.
+        if let Err(error) = plugins::install("cpu", download_bar()) {
+            output::note(format_args!("warning: the CPU plugin could not be fetched: {error}"));
+        }
+    }
     let doctor =
         Doctor::new(|| child::command("examination"), Duration::from_secs(timeout_seconds));
     let findings = doctor.examine(&plugin, |finding| {
@@ -42,9 +50,11 @@ pub fn run(Arguments { plugin, timeout_seconds }: Arguments, json: bool) -> Resu
         output::line(format_args!("All {} checks passed.", findings.len()))?;
     }
     match findings.iter().find(|it| !it.passed) {
-        Some(first) => {
-            Err(Error::invalid(format!("failed: {}; first: {}", failed.join(", "), first.detail)))
-        }
+        Some(first) => Err(Error::invalid(format!(
+            "failed: {}; first: {}",
+            failed.join(", "),
+            first.detail.lines().next().unwrap_or_default()
+        ))),
         None => Ok(()),
     }
 }
@@ -52,5 +62,5 @@ pub fn run(Arguments { plugin, timeout_seconds }: Arguments, json: bool) -> Resu
 fn line(Finding { check, passed, detail, advice, .. }: &Finding) -> String {
     let verdict = if *passed { "ok" } else { "FAILED" };
     let advice = advice.as_ref().map(|text| format!("\n        {text}")).unwrap_or_default();
-    format!("{verdict:<8}{check:<34}{detail}{advice}")
+    format!("{verdict:<8}{check:<34}{}{advice}", detail.replace('\n', "\n        "))
 }

@@ -83,7 +83,7 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     workload.recompute = arguments.recompute.or(workload.recompute);
     workload.bfloat16 &= !arguments.float32;
     workload.mosaic |= arguments.mosaic;
-    let mut plans = workload.plan(&topology)?;
+    let mut plans = outline.plan(&workload, &topology)?;
     plans.truncate(arguments.top.max(1));
     let compiled = match arguments.compile {
         true => compile(&outline.programs(&workload, &plans[0])?, &topology)?,

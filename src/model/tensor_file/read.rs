@@ -12,7 +12,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use super::{tensor_dims, tensor_name, tensor_names};
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::host_kernels::Crc32c;
-use crate::model::precision::round_bytes;
+use crate::model::precision::{round_bytes, widen_bytes};
 use crate::model::{Precision, pretrained};
 use crate::pjrt::{as_bytes, as_bytes_mut};
 use crate::shard::{Parameter, TransformerShape};
@@ -208,12 +208,10 @@ impl TensorFiles {
             match (info.dtype, part.len() == wide.len()) {
                 (Dtype::F32, true) | (Dtype::BF16, false) => part.copy_from_slice(&stored),
                 (Dtype::F32, false) => round_bytes(&stored, part),
-                (Dtype::BF16, true) => {
-                    widen(&stored, part, |bits| f32::from_bits(u32::from(bits) << 16));
-                }
-                (_, true) => widen(&stored, part, from_half),
+                (Dtype::BF16, true) => widen_bytes(&stored, part),
+                (_, true) => widen_halves(&stored, part),
                 (_, false) => {
-                    widen(&stored, &mut wide, from_half);
+                    widen_halves(&stored, &mut wide);
                     round_bytes(&wide, part);
                 }
             }
@@ -247,9 +245,9 @@ fn read_header(file: &File) -> Result<(u64, Metadata)> {
     Ok((8 + length, metadata))
 }
 
-fn widen(stored: &[u8], part: &mut [u8], convert: impl Fn(u16) -> f32) {
+fn widen_halves(stored: &[u8], part: &mut [u8]) {
     for (from, to) in stored.as_chunks().0.iter().zip(part.as_chunks_mut().0) {
-        *to = convert(u16::from_le_bytes(*from)).to_le_bytes();
+        *to = from_half(u16::from_le_bytes(*from)).to_le_bytes();
     }
 }
 

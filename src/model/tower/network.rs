@@ -14,6 +14,7 @@ use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
 use crate::host_kernels::crc32c;
 use crate::model::Weights;
+use crate::model::weights::Transit;
 use crate::pjrt::{as_bytes, as_bytes_mut};
 use crate::random::Random;
 use crate::shard::Parameter;
@@ -140,10 +141,15 @@ impl Network {
 
     pub(crate) fn upload(&self, devices: &Devices) -> Result<Weights> {
         let bytes = self.bytes();
-        Weights::scatter(devices, &self.shape.layouts(), bytes.len(), |offset, run| {
-            run.copy_from_slice(&bytes[offset..][..run.len()]);
-            Ok(())
-        })
+        Weights::scatter(
+            devices,
+            &Transit::in_float32(&self.shape.parameters()),
+            bytes.len(),
+            |offset, run| {
+                run.copy_from_slice(&bytes[offset..][..run.len()]);
+                Ok(())
+            },
+        )
     }
 
     fn parts(&self) -> impl Iterator<Item = (Parameter, &[f32])> {

@@ -6,7 +6,7 @@ use std::{env, fs};
 use super::{Kind, missing};
 use crate::Result;
 use crate::error::At;
-use crate::files::path_variable;
+use crate::files::{expand_home, path_variable};
 
 /// A plugin that the user has pointed to.
 pub(super) struct Offer {
@@ -22,7 +22,9 @@ pub(super) fn default() -> Result<Option<PathBuf>> {
 
 /// The first plugin on offer that is called `name`.
 pub(super) fn named(name: &str) -> Result<Option<PathBuf>> {
-    let first = variables().find_map(|(variable, offers)| {
+    let chosen = path_variable("KEEPFED_PLUGIN").map(expand_home).filter(|path| is_path(path));
+    let chosen = chosen.map(|path| ("KEEPFED_PLUGIN", offered_at(&path)));
+    let first = chosen.into_iter().chain(variables()).find_map(|(variable, offers)| {
         let offer = offers.into_iter().find(|offer| offer.name.as_deref() == Some(name))?;
         Some(existing(offer.path).at(variable))
     });
@@ -54,6 +56,11 @@ pub(super) fn offered_at(path: &Path) -> Vec<Offer> {
     });
     paths.sort();
     paths.into_iter().map(offer).collect()
+}
+
+/// Whether a setting is a path, and not a name.
+pub(super) fn is_path(setting: &Path) -> bool {
+    setting.to_str().is_none_or(|text| text.contains(['/', '.', '~']))
 }
 
 /// One spelling for each kind of device.
@@ -93,7 +100,9 @@ fn variables() -> impl Iterator<Item = (&'static str, Vec<Offer>)> {
 }
 
 fn offer(path: PathBuf) -> Offer {
-    Offer { name: Kind::of_file(&path).map(|kind| kind.name().to_owned()), path }
+    // What is offered as a plugin is one, so any trace of a TPU in its name counts.
+    let kind = Kind::of_file(&path).or(file_name(&path).contains("tpu").then_some(Kind::Tpu));
+    Offer { name: kind.map(|kind| kind.name().to_owned()), path }
 }
 
 fn file_name(path: &Path) -> String {

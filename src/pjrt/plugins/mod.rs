@@ -23,7 +23,7 @@ use crate::{Error, ErrorKind, Result};
 /// The absolute path of the plugin that `setting` asks for.
 ///
 /// The setting, or else `KEEPFED_PLUGIN`, is a path or a name such as `cpu`, `tpu` or `cuda`. A
-/// name is looked for in `PJRT_PLUGIN_LIBRARY_PATH`, `PJRT_LIBRARY_PATH`,
+/// name is looked for in `KEEPFED_PLUGIN`, `PJRT_PLUGIN_LIBRARY_PATH`, `PJRT_LIBRARY_PATH`,
 /// `PJRT_NAMES_AND_LIBRARY_PATHS`, `TPU_LIBRARY_PATH` and the cache, in that order, and `cuda`
 /// then among the packages of JAX. With neither, the first of those variables that offers a plugin
 /// decides, and after them the cached CPU plugin.
@@ -38,13 +38,13 @@ pub fn locate(setting: Option<&str>) -> Result<PathBuf> {
 }
 
 fn by_path_or_name(setting: &Path) -> Result<PathBuf> {
-    let Some(name) = setting.to_str().filter(|text| !text.contains(['/', '.', '~'])) else {
+    if environment::is_path(setting) {
         let path = expand_home(setting);
         return environment::only(environment::offered_at(&path))?.ok_or_else(|| {
             missing(format!("{}: this folder holds no PJRT plugin", path.display()))
         });
-    };
-    let name = usual_name(name);
+    }
+    let name = usual_name(&setting.to_string_lossy());
     environment::named(&name)?.map_or_else(|| cached(&name), Ok)
 }
 
@@ -56,8 +56,8 @@ fn cached(name: &str) -> Result<PathBuf> {
         return Ok(path);
     }
     Err(missing(format!(
-        "the {name} plugin is not installed: run `keepfed plugin install {name}`, or set \
-         KEEPFED_PLUGIN to the path of a PJRT plugin"
+        "the {name} plugin is not installed: run `keepfed plugin install {name}`, or name one \
+         of your own in PJRT_NAMES_AND_LIBRARY_PATHS={name}:PATH"
     )))
 }
 

@@ -233,7 +233,8 @@ impl Wheel {
         let own = self.builds.iter().find(|(file, _)| file.ends_with(&format!("_{ARCH}.whl")));
         own.copied().ok_or_else(|| {
             missing(format!(
-                "there is no {} to install on {ARCH}; set KEEPFED_PLUGIN to the path of a plugin",
+                "there is no {} to install on {ARCH}; name a plugin of your own in \
+                 PJRT_NAMES_AND_LIBRARY_PATHS=NAME:PATH",
                 self.project
             ))
         })

@@ -3,7 +3,7 @@
 use super::{Finding, devices, model};
 use crate::DType;
 use crate::device_kernels::{Form, MOSAIC_PROBE, PROBES, Probe};
-use crate::error::{At, Result, ensure};
+use crate::error::{At, Error, Result, ensure};
 use crate::model::Precision;
 use crate::pjrt::plugins::Kind;
 use crate::pjrt::{Client, as_bytes};
@@ -14,6 +14,8 @@ use crate::spmd::{Array, DeviceSettings, Devices, Layout, Program, ShardMap};
 /// The devices that are examined.
 pub(super) struct Patient {
     pub(super) client: Client,
+    /// One CPU device, which runs nothing but the compiler's own code.
+    pub(super) twin: Devices,
 }
 
 #[derive(Clone, Copy)]
@@ -30,7 +32,16 @@ pub(super) enum Check {
 impl Patient {
     pub(super) fn open(device: &DeviceSettings) -> Result<Self> {
         // The CPU plugin makes a second device, so that there is something to exchange.
-        Ok(Self { client: device.client(2)? })
+        let client = device.client(2)?;
+        let cpu = match client.platform() {
+            "cpu" => client.clone(),
+            _ => {
+                let cpu = DeviceSettings { plugin: "cpu".into(), ..DeviceSettings::default() };
+                cpu.client(1).at("its checks compare it with the CPU")?
+            }
+        };
+        let twin = Devices::new(cpu, Mesh::default().for_model()?, vec![0])?.without_host_kernels();
+        Ok(Self { client, twin })
     }
 
     /// The first devices, as a model's `mesh`.
@@ -38,15 +49,6 @@ impl Patient {
         let mesh = mesh.parse::<Mesh>()?.for_model()?;
         let order = (0..mesh.devices()).collect();
         Devices::new(self.client.clone(), mesh, order)
-    }
-
-    /// One CPU device, which runs nothing but the compiler's own code.
-    pub(super) fn twin(&self) -> Result<Devices> {
-        let cpu = match self.client.platform() {
-            "cpu" => self.devices(""),
-            _ => DeviceSettings { plugin: "cpu".into(), ..DeviceSettings::default() }.open(),
-        };
-        Ok(cpu.at("its twin on the CPU")?.without_host_kernels())
     }
 }
 
@@ -82,9 +84,12 @@ impl Check {
         Ok(Finding { check: self.name(), passed: true, detail, advice: None, flops })
     }
 
-    pub(super) fn failed(self, cause: String, kind: Option<Kind>) -> Finding {
+    pub(super) fn failed(self, error: &Error, kind: Option<Kind>) -> Finding {
         // A compiler's refusal may go on for pages.
-        let detail = Vec::from_iter(cause.lines().take(3)).join("\n");
+        self.failed_with(Vec::from_iter(error.to_string().lines().take(3)).join("\n"), kind)
+    }
+
+    pub(super) fn failed_with(self, detail: String, kind: Option<Kind>) -> Finding {
         let advice = Some(self.advice(&detail, kind).into());
         Finding { check: self.name(), passed: false, detail, advice, flops: None }
     }
@@ -169,7 +174,7 @@ pub(super) fn agreement(
 }
 
 fn kernel(probe: &Probe, patient: &Patient) -> Result<String> {
-    let expected = results(probe, &patient.twin()?, DType::F32, true)?;
+    let expected = results(probe, &patient.twin, DType::F32, true)?;
     let precisions =
         &[Precision::Float32, Precision::Bfloat16][..1 + usize::from(probe.has_bfloat16)];
     agreement(precisions, |precision| {

@@ -6,11 +6,11 @@ mod checks;
 mod devices;
 mod model;
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,9 @@ use super::compiler::cause;
 use crate::error::{At, Error, Result};
 use crate::pjrt::plugins::{self, Kind};
 use crate::spmd::DeviceSettings;
+
+/// A failure is shown with so many of the lines that were printed before it.
+const LAST_LINES: usize = 6;
 
 /// What one check has shown.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,7 +78,7 @@ impl<'a> Doctor<'a> {
             })?;
             let was_running = findings.first().is_none_or(|start| start.passed);
             if let Some(check) = checks.get(findings.len()).filter(|_| was_running) {
-                let finding = check.failed(ending, device.kind());
+                let finding = check.failed_with(ending, device.kind());
                 report(&finding)?;
                 findings.push(finding);
             }
@@ -95,31 +98,34 @@ impl<'a> Doctor<'a> {
         // The child ends when this closes, so it stays open. One that is dead shows up below.
         let mut input = child.0.stdin.take().expect("a piped input");
         let _ = writeln!(input, "{}", serde_json::json!(request));
-        let output = BufReader::new(child.0.stdout.take().expect("a piped output"));
-        let log = child.0.stderr.take().expect("a piped log");
-        let last_words = thread::spawn(move || cause(log));
-        let (found, findings) = channel();
-        thread::spawn(move || {
-            // A plugin may print there too.
-            let lines = output.split(b'\n').map_while(Result::ok);
-            let mut parsed = lines.filter_map(|line| serde_json::from_slice(&line).ok());
-            parsed.try_for_each(|finding| found.send(finding))
-        });
-        loop {
-            match findings.recv_timeout(self.patience) {
-                Ok(finding) => take(finding)?,
+        let (heard, lines) = channel();
+        listen(child.0.stdout.take().expect("a piped output"), heard.clone());
+        listen(child.0.stderr.take().expect("a piped log"), heard);
+        let mut log = Vec::new();
+        let mut started = Instant::now();
+        let ending = loop {
+            match lines.recv_timeout(self.patience.saturating_sub(started.elapsed())) {
+                Ok(line) => match serde_json::from_str::<Finding>(&line) {
+                    Ok(mut finding) => {
+                        if !finding.passed {
+                            finding.detail += &last_words(&log);
+                        }
+                        take(finding)?;
+                        log.clear();
+                        started = Instant::now();
+                    }
+                    Err(_) => log.push(line),
+                },
                 Err(RecvTimeoutError::Timeout) => {
-                    return Ok(format!("it did not end within {} s", self.patience.as_secs_f64()));
+                    break format!("it did not end within {} s", self.patience.as_secs_f64());
                 }
                 Err(RecvTimeoutError::Disconnected) => {
-                    let status = child.0.wait()?;
-                    return Ok(format!(
-                        "it crashed ({status}){}",
-                        last_words.join().unwrap_or_default()
-                    ));
+                    let cause = cause(log.join("\n").as_bytes());
+                    return Ok(format!("it crashed ({}){cause}", child.0.wait()?));
                 }
             }
-        }
+        };
+        Ok(ending + &last_words(&log))
     }
 
     /// Answers the request on standard input, and calls `leave` to end the process: then, or as
@@ -129,6 +135,13 @@ impl<'a> Doctor<'a> {
             let _ = writeln!(io::stderr(), "{error}");
         }
         leave()
+    }
+
+    /// Whether `plugin` is an accelerator's, and only the CPU plugin is missing for its checks.
+    pub fn lacks_its_twin(plugin: &str) -> bool {
+        plugins::locate(Some(plugin)).is_ok()
+            && plugins::locate(Some("cpu")).is_err()
+            && Kind::of_setting(plugin).is_some_and(|kind| kind != Kind::Cpu)
     }
 
     /// A remark, if this machine has an accelerator that `plugin` does not drive.
@@ -143,6 +156,20 @@ impl<'a> Doctor<'a> {
              `keepfed doctor --plugin {name}`"
         ))
     }
+}
+
+/// Sends on each line of `stream`. Plugins and NCCL print on both of a process's.
+fn listen(stream: impl Read + Send + 'static, heard: Sender<String>) {
+    thread::spawn(move || {
+        let lines = BufReader::new(stream).split(b'\n').map_while(Result::ok);
+        let mut lines = lines.filter(|line| !line.is_empty());
+        lines.try_for_each(|line| heard.send(String::from_utf8_lossy(&line).into_owned()))
+    });
+}
+
+/// The end of what was printed during a check, each line after a line end.
+fn last_words(log: &[String]) -> String {
+    log[log.len().saturating_sub(LAST_LINES)..].iter().map(|line| format!("\n{line}")).collect()
 }
 
 /// A child that is gone when this is.
@@ -167,10 +194,16 @@ fn answer(orphaned: fn() -> !) -> Result<()> {
     let say = |finding: Finding| writeln!(io::stdout(), "\n{}", serde_json::json!(finding));
     let patient = match Patient::open(&device) {
         Ok(patient) => patient,
-        Err(error) => return Ok(say(checks[first].failed(error.to_string(), kind))?),
+        Err(error) if first == 0 => return Ok(say(checks[0].failed(&error, kind))?),
+        Err(error) => {
+            let error = error.at("not run, since the plugin no longer starts");
+            return Ok(checks[first..]
+                .iter()
+                .try_for_each(|check| say(check.failed(&error, kind)))?);
+        }
     };
     for check in &checks[first..] {
-        say(check.run(&patient).unwrap_or_else(|error| check.failed(error.to_string(), kind)))?;
+        say(check.run(&patient).unwrap_or_else(|error| check.failed(&error, kind)))?;
     }
     Ok(())
 }

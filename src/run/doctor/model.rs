@@ -32,7 +32,7 @@ fn architecture() -> Result<Architecture> {
 
 /// Each step starts from the last one's weights and donated moments, so its loss tests those too.
 pub(super) fn training(patient: &Patient) -> Result<String> {
-    let expected = train(&patient.twin()?, Precision::Float32)?;
+    let expected = train(&patient.twin, Precision::Float32)?;
     let mesh = if patient.client.devices().len() > 1 { "fsdp=2" } else { "" };
     let devices = patient.devices(mesh)?;
     agreement(&PRECISIONS, |precision| distance(&train(&devices, precision)?, &expected, precision))
@@ -40,8 +40,8 @@ pub(super) fn training(patient: &Patient) -> Result<String> {
 
 /// What the sampler says of each token that it draws, against a plain pass over all of them.
 pub(super) fn sampling(patient: &Patient) -> Result<String> {
-    let (architecture, twin) = (architecture()?, patient.twin()?);
-    let mut scorer = Scorer::new(&twin, &architecture, Weights::random(&twin, &architecture, 1)?);
+    let (architecture, twin) = (architecture()?, &patient.twin);
+    let mut scorer = Scorer::new(twin, &architecture, Weights::random(twin, &architecture, 1)?);
     let devices = patient.devices(if patient.client.devices().len() > 1 { "tp=2" } else { "" })?;
     let weights = Weights::random(&devices, &architecture, 1)?;
     // A random model finds all tokens about as likely, and only the differences test anything.

@@ -4,6 +4,7 @@ use super::*;
 use crate::DType;
 use crate::model::feed::StepProgram;
 use crate::model::step::Builder;
+use crate::model::weights::Transit;
 use crate::model::{AdamW, Architecture, Optimizer, Precision};
 use crate::pjrt::{as_bytes, as_bytes_mut};
 use crate::shard::{Parameter, TransformerShape};
@@ -128,4 +129,28 @@ fn a_sampler_in_bfloat16_is_sent_half_the_bytes_rounded_as_its_device_would() {
     }
     assert!(published == expected);
     assert!(published.len() < wide_bytes * 51 / 100);
+}
+
+#[test]
+fn a_worker_holds_weights_in_its_own_precision_whichever_they_are_published_in() {
+    let model = Shrinking::new("fsdp=2");
+    let devices = DeviceSettings { mesh: "tp=2".into(), ..Default::default() }.open().unwrap();
+    let parameters = TransformerShape::default().parameters(devices.mesh()).unwrap();
+    let gathered = |weights: &Weights, precision: Precision| {
+        let layouts = precision.layouts(&parameters);
+        let mut bytes = vec![0; total_bytes(&layouts)];
+        weights.gather(&layouts, &mut bytes).map(|()| bytes).unwrap()
+    };
+    let [wide, narrow] = [Precision::Float32, Precision::Bfloat16];
+    for (published, held) in [(wide, narrow), (narrow, wide)] {
+        let bytes = gathered(&model.state.weights, published);
+        let read = |offset: usize, run: &mut [u8]| {
+            run.copy_from_slice(&bytes[offset..][..run.len()]);
+            Ok(())
+        };
+        let transit = Transit::new(&parameters, published, held);
+        let taken = Weights::scatter(&devices, &transit, bytes.len(), read).unwrap();
+        assert_eq!(taken.arrays().last().unwrap().shape().dtype(), held.dtype());
+        assert!(gathered(&taken, narrow) == gathered(&model.state.weights, narrow));
+    }
 }

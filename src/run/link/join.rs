@@ -145,6 +145,7 @@ pub fn join(settings: &JoinSettings, mut host: JoinHost<'_>) -> Result<Contribut
         ("the number of workers", settings.count, 1, 1024),
         ("the buffer's megabytes", settings.buffer_megabytes, 1, 1 << 20),
     ])?;
+    settings.device.check_chips_for(settings.count, "--devices")?;
     let mut guest = Guest::new(settings)?;
     let (mut run, mut said) = (None::<Lease>, String::new());
     let outcome = loop {

@@ -2,7 +2,7 @@
 
 use keepfed::Result;
 use keepfed::pjrt::CompiledMemory;
-use keepfed::shard::{DATA, FSDP, Job, Plan, TP, Topology, Workload};
+use keepfed::shard::{DATA, FSDP, Job, Plan, Platform, TP, Topology, Workload};
 use serde_json::{Map, Value, json};
 
 use super::size;
@@ -149,38 +149,48 @@ impl Report {
     }
 
     fn settings(&self) -> String {
-        let (Plan { mesh, rows_per_device: rows, recompute, .. }, workload) =
-            (&self.plans[0], &self.workload);
-        let (length, precision) =
-            (workload.row_length, if workload.bfloat16 { "bfloat16" } else { "float32" });
-        if workload.job == Job::Train {
-            let pod = match self.topology.hosts() {
-                1 => String::new(),
-                hosts => format!("\npod.processes = {hosts}"),
-            };
-            return format!(
-                "learner.device.mesh = \"{mesh}\"\nlearner.precision = \"{precision}\"\n\
-                 learner.recompute = {recompute}\nbatch.buckets = [{length}]\n\
-                 batch.micro_batch_tokens = {}\ncheckpoint.background = false{pod}",
-                rows * mesh.size(&[DATA, FSDP]) * length
-            );
+        let Plan { mesh, rows_per_device: rows, recompute, .. } = &self.plans[0];
+        let (length, hosts) = (self.workload.row_length, self.topology.hosts());
+        let precision = if self.workload.bfloat16 { "bfloat16" } else { "float32" };
+        let side = if self.workload.job == Job::Train { "learner" } else { "actors" };
+        let plugin = self.topology.chip().platform().map(Platform::plugin);
+        let mut lines =
+            Vec::from_iter(plugin.map(|name| format!("{side}.device.plugin = \"{name}\"")));
+        if self.workload.job == Job::Train {
+            lines.extend([
+                format!("learner.device.mesh = \"{mesh}\""),
+                format!("learner.precision = \"{precision}\""),
+                format!("learner.recompute = {recompute}"),
+                format!("batch.buckets = [{length}]"),
+                format!("batch.micro_batch_tokens = {}", rows * mesh.size(&[DATA, FSDP]) * length),
+                "checkpoint.background = false".into(),
+            ]);
+            if hosts > 1 {
+                lines.push(
+                    "# A pod also needs remote.url, a shared run_dir, and each host's pod.process."
+                        .into(),
+                );
+                lines.push(format!("pod.processes = {hosts}"));
+            }
+            return lines.join("\n");
         }
         let [actors, fsdp, tp] = [DATA, FSDP, TP].map(|axis| mesh.size(&[axis]));
-        let (count, others) = match self.topology.hosts() {
-            1 => (actors, String::new()),
-            hosts => (
-                actors.div_ceil(hosts),
-                format!(
-                    "# The count is for one of the {hosts} hosts. The others join with `keepfed actor`.\n"
-                ),
-            ),
-        };
-        format!(
-            "# Each actor needs devices of its own: list them all in actors.device.ids.\n\
-             {others}actors.count = {count}\nactors.device.mesh = \"fsdp={fsdp},tp={tp}\"\n\
-             actors.sampler.precision = \"{precision}\"\nactors.sampler.slots = {rows}\n\
-             actors.sampler.decode_rows = {rows}\nbatch.buckets = [{length}]"
-        )
+        if hosts > 1 {
+            lines.push(format!(
+                "# This is one of {hosts} hosts. The others join with `keepfed actor`."
+            ));
+        }
+        let count = actors.div_ceil(hosts);
+        lines.extend([
+            format!("actors.count = {count}"),
+            format!("actors.device.ids = {:?}", Vec::from_iter(0..count * fsdp * tp)),
+            format!("actors.device.mesh = \"fsdp={fsdp},tp={tp}\""),
+            format!("actors.sampler.precision = \"{precision}\""),
+            format!("actors.sampler.slots = {rows}"),
+            format!("actors.sampler.decode_rows = {rows}"),
+            format!("sampling.max_tokens = {length}"),
+        ]);
+        lines.join("\n")
     }
 
     fn jax(&self) -> Result<String> {
