@@ -11,7 +11,7 @@ use super::{Settings, Task};
 use crate::error::{At, Error, Result, ensure};
 use crate::model::pretrained::{Source, text_files};
 use crate::model::{Architecture, Lora, Precision};
-use crate::run::{JoinSettings, Offer, Role};
+use crate::run::{Assignment, JoinSettings, Offer, Role};
 
 pub(super) const ROLE: &str = "actor";
 /// Where another host keeps the tokenizer's files, and those of the model under an adapter.
@@ -63,7 +63,7 @@ impl Job {
     }
 
     /// That of each actor on the learner's host.
-    pub(super) fn local(&self, architecture: &Architecture) -> Result<Vec<Value>> {
+    pub(super) fn local(&self, architecture: &Architecture) -> Result<Vec<Assignment>> {
         let actors = &self.settings.actors;
         let devices_each = if actors.device.is_auto() {
             actors.device.ids.len() / actors.count.max(1)
@@ -79,7 +79,7 @@ impl Job {
                 .device
                 .take_share(actor, actors.count, devices_each)
                 .at("actors.device")?;
-            job.to_value()
+            job.assignment()
         };
         (0..actors.count).map(job).collect()
     }
@@ -128,12 +128,16 @@ impl Job {
         Ok(job)
     }
 
+    fn assignment(&self) -> Result<Assignment> {
+        Ok(Assignment::new(self.to_value()?, &self.settings.actors.device))
+    }
+
     fn to_value(&self) -> Result<Value> {
         serde_json::to_value(self).map_err(|error| Error::invalid(error.to_string()))
     }
 }
 
-fn joined(job: Value, host: &JoinSettings, files: &Path) -> Result<Vec<Value>> {
+fn joined(job: Value, host: &JoinSettings, files: &Path) -> Result<Vec<Assignment>> {
     let job: Job = JoinSettings::read_job(job)?;
     let has_own = !host.command.is_empty();
     match job.settings.task() {
@@ -152,5 +156,5 @@ fn joined(job: Value, host: &JoinSettings, files: &Path) -> Result<Vec<Value>> {
         }
         Task::Answers | Task::Lookup => {}
     }
-    (0..host.count).map(|actor| job.on_host(host, actor, files)?.to_value()).collect()
+    (0..host.count).map(|actor| job.on_host(host, actor, files)?.assignment()).collect()
 }

@@ -28,7 +28,11 @@ pub(super) fn check(
     if platform == "cpu" {
         step += devices.mesh().devices() as f64 * on_a_device as f64;
     } else if let Some(limit) = devices.memory_bytes() {
-        let beside = of_actors_on_the_learners_gpu(settings, architecture)?;
+        let beside = of_actors_on_the_learners_gpu(
+            settings,
+            architecture,
+            devices.client().devices().len(),
+        )?;
         check_device(on_a_device, beside, limit)?;
     }
     let mut needs = vec![Need {
@@ -48,19 +52,23 @@ pub(super) fn check(
     check_memory(&needs)
 }
 
-/// The most that this host's actors take of one GPU of the learner's.
+/// The most that this host's actors take of one GPU of the learner's, when it has so many `gpus`.
 pub(super) fn of_actors_on_the_learners_gpu(
     settings: &Settings,
     architecture: &Architecture,
+    gpus: usize,
 ) -> Result<u64> {
     let actors = &settings.actors;
     if actors.count == 0 || !actors.device.shares_gpu_with(&settings.learner.device) {
         return Ok(0);
     }
-    let mesh = match actors.device.is_auto() {
-        true => Mesh::default().for_model()?,
-        false => actors.device.model_mesh()?,
-    };
+    if actors.device.is_auto() {
+        // Their own plans may spread them evenly.
+        let spread = Some(actors.device.ids.len()).filter(|&named| named > 0).unwrap_or(gpus);
+        let whole = sampler_memory(settings, architecture, &Mesh::default().for_model()?)?.peak();
+        return Ok(whole.saturating_mul(actors.count as u64) / spread.max(1) as u64);
+    }
+    let mesh = actors.device.model_mesh()?;
     let have_their_own = actors.device.ids.len() >= actors.count * mesh.devices();
     let together = if have_their_own { 1 } else { actors.count as u64 };
     Ok(sampler_memory(settings, architecture, &mesh)?.peak().saturating_mul(together))

@@ -71,7 +71,8 @@ impl Outline {
             // The sort is stable, and the fewest caveats are those of every plan.
             plans.sort_by_key(|plan| plan.caveats.len());
         } else if topology.chip().platform() == Some(Platform::Gpu) {
-            let actors = self.actors_on_a_gpu(workload.row_length)?;
+            let actors =
+                self.actors_on_a_gpu(workload.row_length, topology.devices() / topology.hosts())?;
             let is_full = |plan: &&mut Plan| {
                 plan.memory.required().saturating_add(actors) > topology.device_bytes()
             };
@@ -88,16 +89,19 @@ impl Outline {
     }
 
     /// What the actors take of one GPU, when they and the learner use the same ones.
-    fn actors_on_a_gpu(&self, row_length: usize) -> Result<u64> {
+    fn actors_on_a_gpu(&self, row_length: usize, gpus: usize) -> Result<u64> {
         let mut settings = self.settings.clone();
         if settings.actors.device.plugin.is_empty() {
             settings.actors.device.plugin = "cuda".into();
         }
-        settings.learner.device =
-            DeviceSettings { plugin: "cuda".into(), ..DeviceSettings::default() };
+        settings.learner.device = DeviceSettings {
+            plugin: "cuda".into(),
+            mesh: "auto".into(),
+            ..DeviceSettings::default()
+        };
         settings.sampling.max_tokens = self.length(None).unwrap_or(row_length).min(row_length);
         settings.settle_sampler();
-        memory::of_actors_on_the_learners_gpu(&settings, &self.architecture)
+        memory::of_actors_on_the_learners_gpu(&settings, &self.architecture, gpus)
     }
 
     /// All programs that the learner, or an actor, runs under a `plan` for `workload`.
@@ -187,7 +191,7 @@ pub(super) fn open_learner(
     let row_length = settings.longest_row();
     let mut workload = training(&settings, architecture, row_length);
     workload.snapshot = settings.checkpoint.background && settings.saves();
-    let taken = memory::of_actors_on_the_learners_gpu(&settings, architecture)?;
+    let taken = |gpus| memory::of_actors_on_the_learners_gpu(&settings, architecture, gpus);
     let (devices, plan) = device.open_planned(&workload, taken)?;
     let tokens = micro_batch_rows(&plan) * row_length;
     (settings.batch.micro_batch_tokens, settings.learner.recompute) = (tokens, plan.recompute);
@@ -233,5 +237,5 @@ pub(super) fn open_actor(settings: &Settings, architecture: &Architecture) -> Re
     let mut workload = sampling(settings, architecture);
     // One actor is one replica, with all the slots.
     workload.rows_per_device = Some(settings.actors.sampler.slots);
-    Ok(device.open_planned(&workload, 0)?.0)
+    Ok(device.open_planned(&workload, |_| Ok(0))?.0)
 }

@@ -173,7 +173,7 @@ fn attempt(
         restarts: settings.actors.restarts,
         // An actor's groups have a time-out.
         silence_seconds: None,
-        command: host.worker(&settings.learner.device, &settings.actors.device),
+        command: host.worker(&settings.learner.device),
         jobs,
         weights: learner.slots().clone(),
         folder: parts.spill(),
@@ -225,7 +225,7 @@ pub fn follow(settings: &Settings, mut host: Host<'_>) -> Result<u64> {
     let pinned = progress::pin(settings, &architecture, model.as_ref(), checkpoint.as_ref(), &[])?;
     let parts = Parts::open(settings, (model, architecture, pinned), Some(&pod), &mut host)?;
     let (state, reference) = parts.start(&mut host, checkpoint.as_ref(), &[])?;
-    pod.follow(state, &parts.parameters, parts.published(), &host.interrupted, || {
+    pod.follow(state, &parts.parameters, &parts.published(), &host.interrupted, || {
         let Parts { devices, architecture, step_settings, .. } = &parts;
         Ok(Objective::new(devices, architecture, step_settings, Goal::Reward, reference)?
             .programs())

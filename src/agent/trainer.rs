@@ -56,7 +56,7 @@ pub(super) fn run(mut training: Training<Trainer<'_>>, started: Instant) -> Resu
     trainer.origin = Instant::now();
     trainer.evaluate(training.learner.published())?;
     let stop = training.run()?;
-    let steps = training.learner.published();
+    let steps = training.learner.completed();
     training.recipe.evaluate(steps)?;
     training.keep_best()?;
     let checkpoint = training.prune()?;
@@ -351,6 +351,10 @@ impl Recipe for Trainer<'_> {
 
     fn record_score(&self, version: u64) -> Option<Score> {
         self.progress.record_score(version)
+    }
+
+    fn needs_last_version(&self, stop: Stop) -> bool {
+        stop != Stop::Interrupted
     }
 
     fn note(&mut self, text: &str) {

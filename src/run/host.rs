@@ -72,21 +72,14 @@ impl<'a, Observer: ?Sized> Host<'a, Observer> {
         Ok(format!("warning: {error}; {change}"))
     }
 
-    /// The command of a worker, with the variables of its `own` plugin in place of the `learner`'s.
-    pub(crate) fn worker(
-        &self,
-        learner: &DeviceSettings,
-        own: &DeviceSettings,
-    ) -> Box<dyn Fn() -> Command + 'a> {
-        let (worker, withheld, given) =
-            (Rc::clone(&self.worker), learner.variables(), own.variables());
+    /// The command of a worker, without the variables of the `learner`'s plugin.
+    pub(crate) fn worker(&self, learner: &DeviceSettings) -> Box<dyn Fn() -> Command + 'a> {
+        let (worker, withheld) = (Rc::clone(&self.worker), learner.variables());
         Box::new(move || {
             let mut command = worker();
             for name in withheld.keys() {
                 command.env_remove(name);
             }
-            // A user's program may have threads before it could set them itself.
-            command.envs(&given);
             command
         })
     }

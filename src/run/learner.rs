@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::publisher::{Newest, Outlet, Publication, SlotOutlet, Version};
+use super::publisher::{Newest, Outlet, Publication, Version};
 use super::{Pod, shared};
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::model::Weights;
@@ -23,6 +23,9 @@ use crate::spmd::Layout;
 
 /// One step runs and the others wait behind it.
 pub(super) const QUEUE_DEPTH: u64 = 3;
+
+/// As [`Outlet::publish`].
+type Publish = dyn FnMut(Version, &Newest) -> Result<Option<Publication>> + Send;
 
 /// A step that has ended, and has proved finite.
 pub(crate) struct Step {
@@ -55,10 +58,9 @@ struct Dispatched {
 enum News {
     Ended(Step),
     /// It comes after the end of the step that made this version.
-    Published {
-        version: u64,
-        took: Duration,
-    },
+    Published(Publication),
+    /// The publisher has ended. The steps are sound all the same.
+    Unpublished(Error),
 }
 
 pub(crate) struct Learner {
@@ -71,6 +73,7 @@ pub(crate) struct Learner {
     completed: u64,
     published: u64,
     publishing_time: Duration,
+    publishing_failure: Option<Error>,
     orders: Option<Sender<Order>>,
     news: Receiver<Result<News>>,
     threads: Vec<JoinHandle<()>>,
@@ -86,9 +89,10 @@ impl Learner {
         pod: Option<Pod>,
     ) -> Result<Self> {
         let slots = shared::slots(folder, total_bytes(&layouts))?;
-        let mut outlet = SlotOutlet::new(&slots, layouts, pod.clone())?;
-        outlet.publish(&Newest::new(Version::of(&state)), state.version)?;
-        let mut learner = Self::with_outlet(state, Some(Box::new(outlet)))?;
+        let mut outlet = Outlet::new(&slots, layouts, pod.clone())?;
+        outlet.publish(Version::of(&state), &Newest::new(Version::of(&state)))?;
+        let publish = move |version, newest: &Newest| outlet.publish(version, newest);
+        let mut learner = Self::start(state, Some(Box::new(publish)))?;
         learner.slots = Some(slots);
         learner.pod = pod;
         Ok(learner)
@@ -96,11 +100,11 @@ impl Learner {
 
     /// One whose weights nobody takes.
     pub(crate) fn alone(state: State) -> Result<Self> {
-        Self::with_outlet(state, None)
+        Self::start(state, None)
     }
 
-    /// The `outlet` is asked for the versions after that of `state`.
-    pub(super) fn with_outlet(state: State, outlet: Option<Box<dyn Outlet>>) -> Result<Self> {
+    /// `publish` gets versions after that of `state`.
+    fn start(state: State, publish: Option<Box<Publish>>) -> Result<Self> {
         let version = state.version;
         let (orders, ordered) = channel();
         let (reporter, news) = channel();
@@ -116,16 +120,18 @@ impl Learner {
             completed: version,
             published: version,
             publishing_time: Duration::ZERO,
+            publishing_failure: None,
             orders: Some(orders),
             news,
             threads: Vec::new(),
         };
         let state = Arc::clone(&learner.state);
         learner.spawn("dispatcher", move || dispatch_all(&state, ordered, &dispatched))?;
-        if let Some(outlet) = outlet {
+        if let Some(publish) = publish {
             let newest = learner.newest.clone();
             let reporter = reporter.clone();
-            learner.spawn("publisher", move || publish_all(outlet, &newest, version, &reporter))?;
+            learner
+                .spawn("publisher", move || publish_all(publish, &newest, version, &reporter))?;
         }
         let newest = learner.newest.clone();
         learner.spawn("checker", move || check_all(running, &newest, &reporter))?;
@@ -141,6 +147,10 @@ impl Learner {
     pub(crate) fn snapshot(&self) -> State {
         assert!(self.is_idle(), "a queued step may yet turn out not to be finite");
         self.state.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(super) fn newest(&self) -> &Newest {
+        &self.newest
     }
 
     pub(super) fn pod(&self) -> Option<&Pod> {
@@ -173,9 +183,14 @@ impl Learner {
         self.published
     }
 
-    /// How long the last version took from the end of its step to the workers' slots.
+    /// How long the last publication took.
     pub(super) fn publishing_time(&self) -> Duration {
         self.publishing_time
+    }
+
+    /// Fails if workers will get no further version.
+    pub(super) fn check_publishing(&self) -> Result<()> {
+        self.publishing_failure.clone().map_or(Ok(()), Err)
     }
 
     pub(crate) fn has_room(&self) -> bool {
@@ -219,7 +234,11 @@ impl Learner {
                     self.completed = step.version;
                     return Ok(Some(step));
                 }
-                News::Published { version, took } => {
+                News::Unpublished(error) => {
+                    self.publishing_failure = Some(error);
+                    return Ok(None);
+                }
+                News::Published(Publication { version, took }) => {
                     self.published = version;
                     self.publishing_time = took;
                     timeout = Duration::ZERO;
@@ -267,7 +286,7 @@ fn check_all(running: Receiver<Result<Dispatched>>, newest: &Newest, news: &Send
     for step in running {
         match step.and_then(|step| check(step, last_end)) {
             Ok((step, weights)) => {
-                let version = Version { number: step.version, made: step.ended, weights };
+                let version = Version { number: step.version, weights };
                 last_end = Some(step.ended);
                 let _ = news.send(Ok(News::Ended(step)));
                 newest.replace(version);
@@ -300,19 +319,21 @@ fn check(step: Dispatched, last_end: Option<Instant>) -> Result<(Step, Weights)>
 }
 
 fn publish_all(
-    mut outlet: Box<dyn Outlet>,
+    mut publish: Box<Publish>,
     newest: &Newest,
     mut last: u64,
     news: &Sender<Result<News>>,
 ) {
-    while !newest.is_closed() {
-        match outlet.publish(newest, last + 1) {
-            Ok(Some(Publication { version, made })) => {
-                last = version;
-                let _ = news.send(Ok(News::Published { version, took: made.elapsed() }));
+    while let Some(version) = newest.wait_newer(last) {
+        match publish(version, newest) {
+            Ok(Some(publication)) => {
+                last = publication.version;
+                let _ = news.send(Ok(News::Published(publication)));
             }
-            Ok(None) => {}
-            Err(error) => return drop(news.send(Err(error.at("publishing the weights")))),
+            Ok(None) => return,
+            Err(error) => {
+                return drop(news.send(Ok(News::Unpublished(error.at("publishing the weights")))));
+            }
         }
     }
 }

@@ -63,7 +63,7 @@ pub use secrets::hide_command_line;
 pub(crate) use settings::{check_ranges, choice, section};
 pub(crate) use shared::slots;
 pub(crate) use supervisor::back_off;
-pub(crate) use supervisor::{Supervisor, Team};
+pub(crate) use supervisor::{Assignment, Supervisor, Team};
 pub(crate) use terminal::Echo;
 pub use terminal::printable;
 pub use timeline::Flow;

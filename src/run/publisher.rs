@@ -1,5 +1,6 @@
 //! Publishing beside the steps. No step waits for it, and the newest version wins.
 
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -17,14 +18,7 @@ const DELAY_VARIABLE: &str = "KEEPFED_PUBLISH_DELAY";
 #[derive(Clone)]
 pub(super) struct Version {
     pub(super) number: u64,
-    pub(super) made: Instant,
     pub(super) weights: Weights,
-}
-
-/// A version that has been published, and that no longer holds its weights.
-pub(super) struct Publication {
-    pub(super) version: u64,
-    pub(super) made: Instant,
 }
 
 /// The newest version that has proved finite. Clones share it.
@@ -35,34 +29,53 @@ pub(super) struct Newest(Arc<Shared>);
 
 struct Shared {
     /// `None` once the learner has ended.
-    version: Mutex<Option<Version>>,
+    held: Mutex<Option<Held>>,
     changed: Condvar,
 }
 
-/// Where versions go.
-pub(super) trait Outlet: Send + 'static {
-    /// Publishes a version from the number `least` on, once there is one.
-    /// If it has published none, it is asked again unless the learner has ended.
-    fn publish(&mut self, newest: &Newest, least: u64) -> Result<Option<Publication>>;
+struct Held {
+    version: Version,
+    /// A version that is still to come, and who waits for it.
+    claim: Option<(u64, Sender<Version>)>,
+}
+
+/// One version, which is kept for its holder however many follow it.
+pub(super) struct Claim(Receiver<Version>);
+
+/// The slots that this host's workers and the link read.
+pub(super) struct Outlet {
+    publisher: Publisher,
+    layouts: Vec<Layout>,
+    pod: Option<Pod>,
+    /// For drills: what each publication takes on top of its own time.
+    delay: Duration,
+}
+
+/// A version that workers can take.
+pub(super) struct Publication {
+    pub(super) version: u64,
+    pub(super) took: Duration,
 }
 
 impl Version {
     pub(super) fn of(state: &State) -> Self {
-        Self { number: state.version, made: Instant::now(), weights: state.weights.clone() }
-    }
-
-    pub(super) fn published(self) -> Publication {
-        Publication { version: self.number, made: self.made }
+        Self { number: state.version, weights: state.weights.clone() }
     }
 }
 
 impl Newest {
-    pub(super) fn new(first: Version) -> Self {
-        Self(Arc::new(Shared { version: Mutex::new(Some(first)), changed: Condvar::new() }))
+    pub(super) fn new(version: Version) -> Self {
+        let held = Mutex::new(Some(Held { version, claim: None }));
+        Self(Arc::new(Shared { held, changed: Condvar::new() }))
     }
 
     pub(super) fn replace(&self, newer: Version) {
-        self.lock().iter_mut().for_each(|version| *version = newer.clone());
+        if let Some(held) = &mut *self.lock() {
+            if let Some((_, claimant)) = held.claim.take_if(|(number, _)| *number == newer.number) {
+                let _ = claimant.send(newer.clone());
+            }
+            held.version = newer;
+        }
         self.0.changed.notify_all();
     }
 
@@ -71,57 +84,66 @@ impl Newest {
         self.0.changed.notify_all();
     }
 
-    pub(super) fn is_closed(&self) -> bool {
-        self.lock().is_none()
-    }
-
-    /// The newest version, once its number is at least `least`. `None` if the learner ends first.
-    pub(super) fn wait_for(&self, least: u64) -> Option<Version> {
-        let is_older = |it: &mut Option<Version>| it.as_ref().is_some_and(|it| it.number < least);
+    /// The newest version, once its number is above `than`. `None` if the learner ends first.
+    pub(super) fn wait_newer(&self, than: u64) -> Option<Version> {
+        let is_older =
+            |it: &mut Option<Held>| it.as_ref().is_some_and(|it| it.version.number <= than);
         let waited = self.0.changed.wait_while(self.lock(), is_older);
-        waited.unwrap_or_else(PoisonError::into_inner).clone()
+        waited.unwrap_or_else(PoisonError::into_inner).as_ref().map(|held| held.version.clone())
     }
 
-    fn lock(&self) -> MutexGuard<'_, Option<Version>> {
-        self.0.version.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Asks for the version `number`. Only one that is still to come can be claimed at a time.
+    pub(super) fn claim(&self, number: u64) -> Claim {
+        let (claimant, claim) = channel();
+        match &mut *self.lock() {
+            Some(held) if held.version.number == number => {
+                drop(claimant.send(held.version.clone()))
+            }
+            Some(held) if held.version.number < number => held.claim = Some((number, claimant)),
+            _ => {}
+        }
+        Claim(claim)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Option<Held>> {
+        self.0.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// The slots that this host's workers and the link read.
-pub(super) struct SlotOutlet {
-    publisher: Publisher,
-    layouts: Vec<Layout>,
-    pod: Option<Pod>,
-    rounds: u64,
-    /// For drills: what each publication takes on top of its own time.
-    delay: Duration,
+impl Claim {
+    /// `None` if the version was gone when it was claimed, or if the learner ends before it comes.
+    pub(super) fn wait(self) -> Option<Version> {
+        self.0.recv().ok()
+    }
 }
 
-impl SlotOutlet {
+impl Outlet {
     pub(super) fn new(slots: &WeightSlots, layouts: Vec<Layout>, pod: Option<Pod>) -> Result<Self> {
         let seconds = std::env::var(DELAY_VARIABLE).unwrap_or_else(|_| "0".into());
         let delay = seconds.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
         let delay = delay.ok_or_else(|| Error::invalid("give seconds").at(DELAY_VARIABLE))?;
-        Ok(Self { publisher: slots.publisher()?, layouts, pod, rounds: 0, delay })
+        Ok(Self { publisher: slots.publisher()?, layouts, pod, delay })
     }
-}
 
-impl Outlet for SlotOutlet {
-    fn publish(&mut self, newest: &Newest, mut least: u64) -> Result<Option<Publication>> {
-        while let Some(version) = newest.wait_for(least) {
-            let mut draft = self.publisher.reserve(version.number, total_bytes(&self.layouts))?;
-            let is_whole = match &self.pod {
-                Some(pod) => pod.gather(self.rounds, &version, &self.layouts, &mut draft)?,
-                None => version.weights.gather(&self.layouts, &mut draft).map(|()| true)?,
-            };
-            self.rounds += 1;
-            if is_whole {
-                std::thread::sleep(self.delay);
-                draft.commit();
-                return Ok(Some(version.published()));
-            }
-            least = version.number + 1;
+    /// Publishes `version`, or in a pod perhaps a later one of `newest`. `None` if the learner ends first.
+    pub(super) fn publish(
+        &mut self,
+        version: Version,
+        newest: &Newest,
+    ) -> Result<Option<Publication>> {
+        let started = Instant::now();
+        let agreed = match &self.pod {
+            Some(pod) => pod.agree(version, newest, &self.layouts)?,
+            None => Some(version),
+        };
+        let Some(Version { number, weights }) = agreed else { return Ok(None) };
+        let mut draft = self.publisher.reserve(number, total_bytes(&self.layouts))?;
+        match &self.pod {
+            Some(pod) => pod.take_shards(number, &mut draft)?,
+            None => weights.gather(&self.layouts, &mut draft)?,
         }
-        Ok(None)
+        std::thread::sleep(self.delay);
+        draft.commit();
+        Ok(Some(Publication { version: number, took: started.elapsed() }))
     }
 }

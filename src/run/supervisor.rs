@@ -1,6 +1,7 @@
 //! Starts worker processes, hands them orders, and restarts those that die. Workers on other hosts
 //! are numbered after this one's, and their results come through one more lane of the same ring.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -16,6 +17,7 @@ use super::{Busy, Flow, Timeline, shared};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::Family;
 use crate::ring::{self, Reader, Ring, RingOptions, WeightSlots};
+use crate::spmd::DeviceSettings;
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
@@ -32,6 +34,19 @@ pub(super) fn lane_bytes(record_bytes: usize) -> usize {
     (4 * (record_bytes + Hub::ENVELOPE_BYTES)).max(1 << 19)
 }
 
+/// What one worker is started with.
+pub(crate) struct Assignment {
+    job: serde_json::Value,
+    /// For its plugin.
+    variables: BTreeMap<String, String>,
+}
+
+impl Assignment {
+    pub(crate) fn new(job: serde_json::Value, device: &DeviceSettings) -> Self {
+        Self { job, variables: device.variables() }
+    }
+}
+
 /// What a run's workers have in common.
 pub(crate) struct Team<'a> {
     /// What messages and settings call one.
@@ -42,8 +57,8 @@ pub(crate) struct Team<'a> {
     pub(crate) silence_seconds: Option<f64>,
     /// The command of a worker, which calls [`super::Worker::serve`].
     pub(crate) command: Box<dyn Fn() -> Command + 'a>,
-    /// The job of each worker.
-    pub(crate) jobs: Vec<serde_json::Value>,
+    /// One for each worker.
+    pub(crate) jobs: Vec<Assignment>,
     pub(crate) weights: WeightSlots,
     /// Where the files lie that orders name, and the rings that do not fit in shared memory.
     pub(crate) folder: PathBuf,
@@ -312,10 +327,13 @@ impl<'a> Supervisor<'a> {
             release: RELEASE.to_owned(),
             lane: worker,
             is_restart,
-            job: &self.team.jobs[worker],
+            job: &self.team.jobs[worker].job,
         };
         let lane = (self.team.timeline.clone(), format!("{} {worker}", self.team.role));
-        Process::spawn((self.team.command)(), &briefing, &shared, orders, lane)
+        let mut command = (self.team.command)();
+        // A user's program may have threads before it could set them itself.
+        command.envs(&self.team.jobs[worker].variables);
+        Process::spawn(command, &briefing, &shared, orders, lane)
     }
 
     /// Lets the other hosts go home. Otherwise they wait for a resume.

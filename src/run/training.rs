@@ -68,6 +68,11 @@ pub(crate) trait Recipe {
         None
     }
 
+    /// Whether a run that has ended for this reason must still publish its last version.
+    fn needs_last_version(&self, _: Stop) -> bool {
+        true
+    }
+
     /// Tells the user.
     fn note(&mut self, text: &str);
 }
@@ -139,7 +144,7 @@ impl<R: Recipe> Training<R> {
         }
     }
 
-    /// Trains, saves, and sees the last version published.
+    /// Trains, and then saves.
     pub(crate) fn run(&mut self) -> Result<Stop> {
         let trained = self.train();
         // Unless the weights are what went wrong, they are worth keeping.
@@ -148,9 +153,11 @@ impl<R: Recipe> Training<R> {
             _ => self.drain().and_then(|()| self.save_and_wait()),
         };
         let stop = trained.and_then(|stop| saved.map(|()| stop))?;
-        while self.learner.expects_news() {
+        while self.recipe.needs_last_version(stop) && self.learner.expects_news() {
+            self.learner.check_publishing()?;
             self.report(DOZE)?;
         }
+        self.learner.newest().close();
         self.learner.pod().map(super::Pod::dismiss).transpose().map(|_| stop)
     }
 
@@ -208,6 +215,7 @@ impl<R: Recipe> Training<R> {
 
     fn train(&mut self) -> Result<Stop> {
         loop {
+            self.learner.check_publishing()?;
             self.keep_best()?;
             if self.recipe.is_interrupted() {
                 return Ok(Stop::Interrupted);

@@ -125,13 +125,17 @@ impl DeviceSettings {
     }
 
     /// Opens the devices in the mesh of the best plan for `workload`, when other processes have
-    /// `taken` so many bytes of each.
-    pub(crate) fn open_planned(&self, workload: &Workload, taken: u64) -> Result<(Devices, Plan)> {
+    /// `taken` some bytes of each, which follow from the number of the plugin's devices.
+    pub(crate) fn open_planned(
+        &self,
+        workload: &Workload,
+        taken: impl FnOnce(usize) -> Result<u64>,
+    ) -> Result<(Devices, Plan)> {
         let client = self.client(1)?;
         let count = self.planned_count(&client);
         let ids = if self.ids.is_empty() { (0..count).collect() } else { self.ids.clone() };
         let chip = (!self.chip.is_empty()).then(|| self.chip.parse()).transpose().at("chip")?;
-        let survey = Survey::new(&client, ids, chip, taken)?;
+        let survey = Survey::new(&client, ids, chip, taken(client.devices().len())?)?;
         let plan = workload.plan(&survey.topology).at("mesh = \"auto\"")?.remove(0);
         Ok((Devices::new(client, plan.mesh.clone(), survey.order(&plan.mesh)?)?, plan))
     }

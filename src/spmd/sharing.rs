@@ -94,9 +94,14 @@ impl DeviceSettings {
             it.options.contains_key(VISIBLE_DEVICES)
                 || it.environment.contains_key("CUDA_VISIBLE_DEVICES")
         };
-        let overlap = self.ids.is_empty()
-            || other.ids.is_empty()
-            || self.ids.iter().any(|it| other.ids.contains(it));
+        // Without `ids`, a mesh takes the first devices, and `auto` all of them.
+        let uses = |it: &Self, id: usize| match it.model_mesh() {
+            _ if !it.ids.is_empty() => it.ids.contains(&id),
+            Ok(mesh) => id < mesh.devices(),
+            Err(_) => true,
+        };
+        let mut candidates = self.ids.iter().chain(&other.ids).chain(&[0]);
+        let overlap = candidates.any(|&id| uses(self, id) && uses(other, id));
         [self, other].iter().all(|it| it.kind() == Some(Kind::Cuda) && !has_chosen(it)) && overlap
     }
 
@@ -140,6 +145,10 @@ impl DeviceSettings {
                 return Err(Error::invalid(message));
             }
         };
+        ensure!(
+            self.spares.is_empty(),
+            "a process that keeps to some TPU chips can have no spares"
+        );
         let port = FIRST_PORT.saturating_add(*first);
         for (name, value) in [
             (VISIBLE_CHIPS, Vec::from_iter(self.ids.iter().map(usize::to_string)).join(",")),
@@ -151,7 +160,6 @@ impl DeviceSettings {
             self.environment.entry(name.into()).or_insert(value);
         }
         self.ids.clear();
-        self.spares.clear();
         Ok(())
     }
 }
@@ -211,6 +219,11 @@ mod tests {
         assert!(on("cuda", &[]).shares_gpu_with(&learner));
         assert!(on("cuda", &[1]).shares_gpu_with(&learner));
         assert!(!on("cuda", &[2]).shares_gpu_with(&learner));
+        assert!(!on("cuda", &[]).shares_gpu_with(&on("cuda", &[1, 2])));
+        let meshed = |mesh: &str| DeviceSettings { mesh: mesh.into(), ..on("cuda", &[]) };
+        assert!(on("cuda", &[3]).shares_gpu_with(&meshed("fsdp=4")));
+        assert!(!on("cuda", &[4, 5]).shares_gpu_with(&meshed("fsdp=4")));
+        assert!(on("cuda", &[4, 5]).shares_gpu_with(&meshed("auto")));
         assert!(!on("cpu", &[]).shares_gpu_with(&learner));
     }
 }

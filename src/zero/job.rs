@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::Settings;
 use super::settings::data_mesh;
 use crate::error::{Error, Result};
-use crate::run::{JoinSettings, Offer, Role};
+use crate::run::{Assignment, JoinSettings, Offer, Role};
 
 pub(super) const ROLE: &str = "worker";
 
@@ -35,13 +35,13 @@ impl Job {
     }
 
     /// That of each worker on the learner's host.
-    pub(super) fn local(&self) -> Result<Vec<Value>> {
+    pub(super) fn local(&self) -> Result<Vec<Assignment>> {
         let workers = &self.settings.workers;
         let each = data_mesh(&workers.device)?.devices();
         let job = |worker| {
             let mut job = self.clone();
             job.settings.workers.device.take_share(worker, workers.count, each)?;
-            job.to_value()
+            job.assignment()
         };
         (0..workers.count).map(job).collect()
     }
@@ -63,12 +63,16 @@ impl Job {
         Ok(job)
     }
 
+    fn assignment(&self) -> Result<Assignment> {
+        Ok(Assignment::new(self.to_value()?, &self.settings.workers.device))
+    }
+
     fn to_value(&self) -> Result<Value> {
         serde_json::to_value(self).map_err(|error| Error::invalid(error.to_string()).at("run_dir"))
     }
 }
 
-fn joined(job: Value, host: &JoinSettings, files: &Path) -> Result<Vec<Value>> {
+fn joined(job: Value, host: &JoinSettings, files: &Path) -> Result<Vec<Assignment>> {
     let job: Job = JoinSettings::read_job(job)?;
-    (0..host.count).map(|worker| job.on_host(host, worker, files)?.to_value()).collect()
+    (0..host.count).map(|worker| job.on_host(host, worker, files)?.assignment()).collect()
 }

@@ -176,7 +176,7 @@ fn attempt(settings: &Settings, tenants: &Tenants, mut host: Host<'_>) -> Result
         role: job::ROLE,
         restarts: settings.workers.restarts,
         silence_seconds: Some(settings.workers.timeout_seconds),
-        command: host.worker(&settings.learner.device, &settings.workers.device),
+        command: host.worker(&settings.learner.device),
         jobs: job.local()?,
         weights: learner.slots().clone(),
         folder: settings.run_dir.clone(),
@@ -226,7 +226,7 @@ pub fn follow(settings: &Settings, mut host: Host<'_>) -> Result<u64> {
     pod.follow(
         state,
         &settings.network.parameters(),
-        settings.network.layouts(),
+        &settings.network.layouts(),
         &host.interrupted,
         || {
             let kernels = board_kernels(&devices, &settings.network, settings.precision);

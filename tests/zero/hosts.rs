@@ -136,3 +136,25 @@ fn self_play_goes_on_from_its_checkpoint_on_a_spare_device() {
     learner.until("a step", || (project.metrics("loss").last()?["restart"] == 1).then_some(()));
     assert!(learner.said().contains("resuming from"));
 }
+
+/// On the CPU plugin no collective holds a follower back, so it runs ahead of a slower leader.
+#[test]
+#[ignore = "needs a server"]
+fn long_a_pod_whose_follower_runs_ahead_still_publishes() {
+    let (project, server) = (Project::new(), Server::start(""));
+    let pod = format!(
+        "train go.toml remote.url={} pod.processes=2 learner.device.mesh=data=2 stop.steps=300 \
+         replay.samples_per_example=1000 rating.every_steps=50",
+        server.url()
+    );
+    let mut follower = Watched::start(&mut project.go(&format!("{pod} pod.process=1")));
+    let leader = project.go(&pod);
+    let mut slower = std::process::Command::new("nice");
+    slower.arg(leader.get_program()).args(leader.get_args());
+    slower.envs(leader.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    Watched::start(slower.current_dir(leader.get_current_dir().unwrap())).ends_with(0);
+    follower.ends_with(0);
+    // A network is archived for its rating when it has been published.
+    let networks = std::fs::read_dir(project.path("run/networks")).unwrap().count();
+    assert!(networks >= 3, "{networks}");
+}

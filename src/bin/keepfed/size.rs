@@ -49,6 +49,9 @@ struct TimingFlags {
     /// The round trip between the learner and an actor
     #[arg(long)]
     transit_seconds: Option<f64>,
+    /// One publication of the weights
+    #[arg(long)]
+    publish_seconds: Option<f64>,
     /// An episode's record [default: 10000]
     #[arg(long)]
     record_bytes: Option<u64>,
@@ -152,6 +155,7 @@ impl TimingFlags {
         base.group_size = self.group_size.unwrap_or(base.group_size);
         base.actor_seconds = self.actor_seconds.unwrap_or(base.actor_seconds);
         base.sampling_seconds = self.sampling_seconds.unwrap_or(base.sampling_seconds);
+        base.publish_seconds = self.publish_seconds.unwrap_or(base.publish_seconds);
         base.transit_seconds = self.transit_seconds.unwrap_or(base.transit_seconds);
         base.record_bytes = self.record_bytes.unwrap_or(base.record_bytes);
         base.weights_bytes = self.weights_bytes.unwrap_or(base.weights_bytes);

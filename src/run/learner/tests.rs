@@ -19,12 +19,6 @@ struct Shrinking {
     state: State,
 }
 
-/// It tells of each version that it takes, and publishes that once it is let.
-struct Gate {
-    taken: Sender<u64>,
-    permits: Receiver<()>,
-}
-
 impl Shrinking {
     fn new(mesh: &str) -> Self {
         let devices = DeviceSettings { mesh: mesh.into(), ..Default::default() }.open().unwrap();
@@ -56,14 +50,6 @@ impl Shrinking {
     }
 }
 
-impl Outlet for Gate {
-    fn publish(&mut self, newest: &Newest, least: u64) -> Result<Option<Publication>> {
-        let Some(version) = newest.wait_for(least) else { return Ok(None) };
-        self.taken.send(version.number).unwrap();
-        Ok(self.permits.recv().ok().map(|()| version.published()))
-    }
-}
-
 fn await_publication(learner: &mut Learner, version: u64) {
     while learner.published() < version {
         assert!(learner.finished(PATIENCE).unwrap().is_none());
@@ -75,8 +61,15 @@ fn steps_go_on_while_a_publication_hangs_and_then_the_newest_version_wins() {
     let model = Shrinking::new("");
     let (taken, takings) = channel();
     let (permit, permits) = channel();
-    let gate = Box::new(Gate { taken, permits });
-    let mut learner = Learner::with_outlet(model.state.clone(), Some(gate)).unwrap();
+    // It tells of each version that it takes, and publishes that once it is let.
+    let gate = move |version: Version, _: &Newest| {
+        taken.send(version.number).unwrap();
+        Ok(permits
+            .recv()
+            .ok()
+            .map(|()| Publication { version: version.number, took: Duration::ZERO }))
+    };
+    let mut learner = Learner::start(model.state.clone(), Some(Box::new(gate))).unwrap();
     // Bound after the learner, so that a failed assertion opens the gate before that is joined.
     let permit = permit;
 
@@ -87,7 +80,7 @@ fn steps_go_on_while_a_publication_hangs_and_then_the_newest_version_wins() {
     }
     assert_eq!((learner.completed(), learner.published()), (20, 0));
 
-    learner.newest.wait_for(20).unwrap();
+    learner.newest.wait_newer(19).unwrap();
     permit.send(()).unwrap();
     await_publication(&mut learner, 1);
     assert_eq!((takings.recv_timeout(PATIENCE), learner.published()), (Ok(20), 1));
@@ -97,6 +90,20 @@ fn steps_go_on_while_a_publication_hangs_and_then_the_newest_version_wins() {
     assert_eq!(model.step(&mut learner, f32::NAN).unwrap_err().kind(), ErrorKind::NotFinite);
     drop(learner);
     assert!(takings.recv().is_err(), "a step that was not finite was offered");
+}
+
+#[test]
+fn a_failed_publication_leaves_the_steps_to_be_saved() {
+    let model = Shrinking::new("");
+    let failing = |_, _: &Newest| Err(Error::invalid("the disk is full"));
+    let mut learner = Learner::start(model.state.clone(), Some(Box::new(failing))).unwrap();
+    model.step(&mut learner, 1.0).unwrap();
+    while learner.check_publishing().is_ok() {
+        learner.finished(PATIENCE).unwrap();
+    }
+    assert_eq!(model.step(&mut learner, 1.0).unwrap(), 2);
+    assert_eq!(learner.snapshot().version, 2);
+    assert!(learner.check_publishing().unwrap_err().to_string().contains("the disk is full"));
 }
 
 /// The expected values are the device's own rounding, on another mesh.

@@ -15,7 +15,7 @@ use super::server::{RETRY, Server};
 use super::spool::Spool;
 use super::{ServerUrl, relay, unique};
 use crate::error::{At, ErrorKind, Result};
-use crate::run::{check_ranges, section};
+use crate::run::{Assignment, check_ranges, section};
 use crate::spmd::DeviceSettings;
 
 /// How long a host that leaves goes on sending what it has.
@@ -53,7 +53,7 @@ pub struct Role<'a> {
     pub(crate) name: &'static str,
     pub(crate) command: Box<dyn Fn() -> Command + 'a>,
     /// Each worker's job, from the learner's, this host's settings, and the folder with the run's files.
-    pub(crate) jobs: fn(serde_json::Value, &JoinSettings, &Path) -> Result<Vec<serde_json::Value>>,
+    pub(crate) jobs: fn(serde_json::Value, &JoinSettings, &Path) -> Result<Vec<Assignment>>,
 }
 
 /// What [`join`] needs from the program that it is in.

@@ -67,13 +67,9 @@ pub(super) fn serve(
     }
     let slots = shared::slots(&guest.folder, weights_bytes)?;
     let follower = guest.fetcher.clone().follow(lease, slots.publisher()?)?;
-    let command = || {
-        let mut command = match &settings.command[..] {
-            [] => (role.command)(),
-            words => crate::run::command_of(words),
-        };
-        command.envs(settings.device.variables());
-        command
+    let command = || match &settings.command[..] {
+        [] => (role.command)(),
+        words => crate::run::command_of(words),
     };
     let supervisor = Supervisor::start(Team {
         role: role.name,

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::publishing::Contributor;
 use super::{Order, PULSE, Pod, PodSettings};
 use crate::error::{Error, Result, ensure};
 use crate::model::feed::StepProgram;
@@ -65,18 +64,24 @@ impl Pod {
         &self,
         state: State,
         parameters: &[Parameter],
-        published: Vec<Layout>,
+        published: &[Layout],
         interrupted: &dyn Fn() -> bool,
         compile: impl FnOnce() -> Result<Vec<Arc<StepProgram>>>,
     ) -> Result<u64> {
-        let contributor = Contributor::new(self.clone(), published);
-        let mut learner = Learner::with_outlet(state, Some(Box::new(contributor)))?;
+        let mut learner = Learner::alone(state)?;
+        // The leader publishes the first version before it compiles, and GPUs compile together.
+        let round = self.0.orders.load(Relaxed);
+        let (Order::Publish { version }, _) = self.next_order()? else {
+            return Err(Error::invalid("process 0 of the pod runs another release"));
+        };
+        self.contribute(round, learner.newest().claim(version), published)?;
         let (programs, mut snapshot) = (compile()?, None::<State>);
         let draft = &self.0.folder.join(checkpoint::FOLDER).join(checkpoint::UNFINISHED);
         std::thread::scope(|scope| {
             loop {
                 interrupted();
-                let name = self.name(self.0.orders.load(Relaxed), self.0.settings.process);
+                let round = self.0.orders.load(Relaxed);
+                let name = self.name(round, self.0.settings.process);
                 // A step that fails must end this process, though the leader then sends no more.
                 while !learner.is_idle()
                     && self.0.store.get(&name, DOZE)?.is_none()
@@ -113,6 +118,10 @@ impl Pod {
                                 saved.map_err(|error| format!("process {process}: {error}"));
                             self.reply(format!("saved-{version}"), &saved)
                         });
+                    }
+                    (Order::Publish { version }, _) => {
+                        let claim = learner.newest().claim(version);
+                        scope.spawn(move || self.contribute(round, claim, published));
                     }
                     (Order::End | Order::Start { .. }, _) => return Ok(learner.submitted()),
                 }

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
@@ -60,6 +60,9 @@ enum Order {
     Save {
         version: u64,
     },
+    Publish {
+        version: u64,
+    },
     End,
 }
 
@@ -84,6 +87,9 @@ struct Member {
     folder: PathBuf,
     /// The orders so far.
     orders: AtomicU64,
+    /// For the leader: the version that the last step it has ordered makes. It is locked until that
+    /// order has its number.
+    ordered: Mutex<u64>,
     /// For the leader: the places that each other process holds.
     others: OnceLock<Vec<Vec<usize>>>,
     pulse: Option<(Sender<()>, std::thread::JoinHandle<()>)>,
@@ -160,15 +166,14 @@ impl Pod {
             }
             let _ = beating.delete(&name);
         })?;
-        let (settings, folder, (orders, others)) =
-            (settings.clone(), folder.to_owned(), Default::default());
         Ok(Self(Arc::new(Member {
             store,
             start,
-            settings,
-            folder,
-            orders,
-            others,
+            settings: settings.clone(),
+            folder: folder.to_owned(),
+            orders: AtomicU64::default(),
+            ordered: Mutex::default(),
+            others: OnceLock::new(),
             pulse: Some((stop, thread)),
         })))
     }
@@ -219,14 +224,15 @@ impl Pod {
             .collect()
     }
 
-    /// Gives all followers the next order. `body` appends each one's own part.
-    fn tell(&self, order: &Order, body: impl Fn(usize, &mut Vec<u8>) -> Result<()>) -> Result<()> {
+    /// Gives all followers the next order, and returns its number. `body` appends each one's own part.
+    fn tell(&self, order: &Order, body: impl Fn(usize, &mut Vec<u8>) -> Result<()>) -> Result<u64> {
         let number = self.0.orders.fetch_add(1, Relaxed);
-        self.followers().try_for_each(|process| {
+        for process in self.followers() {
             let mut message = encode(order, &[]);
             body(process, &mut message)?;
-            self.0.store.put(&self.name(number, process), message)
-        })
+            self.0.store.put(&self.name(number, process), message)?;
+        }
+        Ok(number)
     }
 
     fn key_values(&self) -> KeyValues {
@@ -300,11 +306,13 @@ impl Pod {
     pub(super) fn order_step(&self, version: u64, feed: &Feed, snapshot: bool) -> Result<()> {
         let others = self.0.others.get().expect("a pod whose devices are open");
         let order = Order::Step { version, program: feed.program.fingerprint, snapshot };
-        self.tell(&order, |process, out| feed.cut(&others[process - 1], out))
+        let mut ordered = self.0.ordered.lock().unwrap_or_else(PoisonError::into_inner);
+        *ordered = version + 1;
+        self.tell(&order, |process, out| feed.cut(&others[process - 1], out)).map(drop)
     }
 
     pub(super) fn order_save(&self, version: u64) -> Result<()> {
-        self.tell(&Order::Save { version }, |_, _| Ok(()))
+        self.tell(&Order::Save { version }, |_, _| Ok(())).map(drop)
     }
 
     pub(super) fn await_saves(&self, version: u64) -> Result<()> {
@@ -313,8 +321,7 @@ impl Pod {
     }
 
     pub(super) fn dismiss(&self) -> Result<()> {
-        let _ = fs::remove_dir(self.0.folder.join(SHARDS));
-        self.tell(&Order::End, |_, _| Ok(()))
+        self.tell(&Order::End, |_, _| Ok(())).map(drop)
     }
 }
 
@@ -325,6 +332,10 @@ fn has_ended(process: usize) -> Error {
 
 impl Drop for Member {
     fn drop(&mut self) {
+        if self.settings.process == 0 {
+            // Only now is no publication under way.
+            let _ = fs::remove_dir_all(self.folder.join(SHARDS));
+        }
         if let Some((stop, thread)) = self.pulse.take() {
             drop(stop);
             let _ = thread.join();

@@ -3,7 +3,6 @@
 
 use std::process::Command;
 
-use super::publishing::Contributor;
 use super::*;
 use crate::DType;
 use crate::model::feed::StepProgram;
@@ -13,7 +12,7 @@ use crate::model::{Architecture, Precision, Weights, packed};
 use crate::pjrt::{Device, Target, as_bytes};
 use crate::run::checkpoint::write_shards;
 use crate::run::link::tests::server;
-use crate::run::publisher::{Newest, Outlet, Version};
+use crate::run::publisher::{Newest, Version};
 use crate::shard::Spec;
 use crate::spmd::{Part, ShardMap};
 
@@ -147,23 +146,27 @@ fn host(process: usize, url: &str, folder: &Path, slice: fn() -> Vec<Device>) {
     assert!(own_bytes < total_bytes(&layouts) * 6 / 10);
     write_shards(folder, &state, &parameters).unwrap();
 
-    // Process 2 is past version 3 when the leader names that, so they publish version 4.
+    // Steps up to version 3 have been ordered. The leader names version 1, which process 2 is past.
     let version = |number| Version { number, ..Version::of(&state) };
+    let newest = Newest::new(version(if process == 2 { 2 } else { 1 }));
     if process > 0 {
-        let mut contributor = Contributor::new(pod, layouts);
-        let mut contribute = |number| loop {
-            let rounds = contributor.round;
-            let published = contributor.publish(&Newest::new(version(number)), 0).unwrap();
-            if contributor.round > rounds {
-                return published.is_some();
-            }
-        };
-        assert_eq!(contribute(if process == 2 { 4 } else { 3 }), process != 2);
-        return assert!(contribute(4));
+        for expected in [1, 3] {
+            let round = pod.0.orders.load(Relaxed);
+            let (Order::Publish { version: named }, _) = pod.next_order().unwrap() else {
+                panic!("a round")
+            };
+            assert_eq!(named, expected);
+            let claim = newest.claim(named);
+            // What has been claimed is kept, however far the steps go on.
+            (3..=5).filter(|_| named == 3).for_each(|number| newest.replace(version(number)));
+            pod.contribute(round, claim, &layouts).unwrap();
+        }
+        return;
     }
+    let agreed = pod.agree(version(1), &Newest::new(version(3)), &layouts).unwrap().unwrap();
     let mut published = vec![0; total_bytes(&layouts)];
-    assert!(!pod.gather(0, &version(3), &layouts, &mut published).unwrap());
-    assert!(pod.gather(1, &version(4), &layouts, &mut published).unwrap());
+    assert_eq!(agreed.number, 3);
+    pod.take_shards(3, &mut published).unwrap();
     assert_eq!(fs::read_dir(folder.join(SHARDS)).unwrap().count(), 0);
     fs::write(folder.join("published"), published).unwrap();
 

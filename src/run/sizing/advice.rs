@@ -67,7 +67,8 @@ impl Timings {
         };
         // No group can be later than this, and a larger bound only takes longer to simulate.
         let slowest = self.environment_seconds.iter().fold(0f64, |most, &it| most.max(it));
-        let steps = (slowest + self.sampling_seconds + self.transit_seconds) / self.step_seconds;
+        let around = self.transit_seconds + 2.0 * self.publish_seconds;
+        let steps = (slowest + self.sampling_seconds + around) / self.step_seconds;
         let ample = (((2.0 * steps + 8.0) / self.useful_share) as u64).min(MOST_BOUND);
         let actors = least(1, MOST_ACTORS as u64, |actors| suffices(with(actors, ample)));
         let bound = least(0, ample, |bound| suffices(with(actors, bound)));

@@ -129,7 +129,8 @@ impl Audit {
             actor_seconds: of_episodes("", |_, it| it.compute).mean,
             sampling_seconds: sampling.p50,
             environment_seconds: timed().map(|it| delay(it.1)).collect(),
-            transit_seconds: transit.p50 + of_steps("", |it| it.publishing).mean,
+            transit_seconds: transit.p50,
+            publish_seconds: of_steps("", |it| it.publishing).mean,
             record_bytes: steps.back().map_or(0, |it| it.record_bytes),
             weights_bytes,
         };

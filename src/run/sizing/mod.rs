@@ -66,8 +66,10 @@ section! {
         sampling_seconds: f64 = 0.0,
         /// A sample of how long episodes wait for their environment.
         environment_seconds: Vec<f64> = Vec::new(),
-        /// The way from a step's end to the next order's actor, and that of the record back.
+        /// An order's way to its actor, and that of the record back.
         transit_seconds: f64 = 0.0,
+        /// One publication of the weights. The next then takes the newest version.
+        publish_seconds: f64 = 0.0,
         /// An episode's record.
         record_bytes: u64 = 10_000,
         /// One version of the weights.
@@ -100,7 +102,7 @@ pub(crate) struct StepTiming {
     /// The device's wait for it.
     pub(crate) idle: f32,
     pub(crate) step: f32,
-    /// From its end until the recipe knew of its weights.
+    /// What the last publication of the weights took.
     pub(crate) publishing: f32,
     pub(crate) actors: usize,
     pub(crate) record_bytes: u64,
@@ -160,6 +162,7 @@ impl Timings {
             ("an episode's seconds of an actor", self.actor_seconds, 0.0, 1e6),
             ("the sampling's seconds", self.sampling_seconds, 0.0, 1e6),
             ("the transit's seconds", self.transit_seconds, 0.0, 1e6),
+            ("a publication's seconds", self.publish_seconds, 0.0, 1e6),
         ])?;
         self.environment_seconds
             .iter()

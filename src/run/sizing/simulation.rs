@@ -34,6 +34,8 @@ enum Event {
     /// The version that it was admitted on, and the oldest that sampled it.
     GroupArrives(u64, u64),
     StepEnds,
+    /// This version reaches the actors.
+    Published(u64),
 }
 
 /// How many groups there are of each version.
@@ -53,6 +55,8 @@ struct World<'a> {
     events: BinaryHeap<Reverse<(u64, Event)>>,
     now: f64,
     published: u64,
+    is_publishing: bool,
+    completed: u64,
     submitted: u64,
     playing: Groups,
     ready: Groups,
@@ -76,9 +80,6 @@ impl Timings {
         let groups_per_step = groups.min((MOST_IN_A_STEP / self.group_size as f64).ceil());
         let actors = pool.actors as f64 * groups_per_step / groups;
         let slots = ((actors * pool.slots as f64) as usize).max(self.group_size);
-        let (events, now, published, submitted, playing, ready, unstarted, free_at, dropped) =
-            Default::default();
-        let (random, free_slots) = (Random::new(1), slots);
         Ok(World {
             timings: self,
             pool,
@@ -86,17 +87,19 @@ impl Timings {
             groups_per_step: groups_per_step as u64,
             actors,
             capacity: ((2 * slots).min(MOST_IN_FLIGHT) / self.group_size) as u64,
-            random,
-            events,
-            now,
-            published,
-            submitted,
-            playing,
-            ready,
-            unstarted,
-            free_slots,
-            free_at,
-            dropped,
+            random: Random::new(1),
+            events: BinaryHeap::new(),
+            now: 0.0,
+            published: 0,
+            is_publishing: false,
+            completed: 0,
+            submitted: 0,
+            playing: Groups::default(),
+            ready: Groups::default(),
+            unstarted: VecDeque::new(),
+            free_slots: slots,
+            free_at: [0.0; 3],
+            dropped: 0,
         }
         .run())
     }
@@ -127,7 +130,7 @@ impl World<'_> {
             .clamp(*STEPS.start(), *STEPS.end());
         let mut first_end = None;
         // A pool that drops nearly all would never make its steps.
-        while self.published < steps && self.dropped < 20 * steps * self.groups_per_step {
+        while self.completed < steps && self.dropped < 20 * steps * self.groups_per_step {
             self.submit();
             self.admit();
             let Some(Reverse((nanoseconds, event))) = self.events.pop() else { break };
@@ -141,15 +144,23 @@ impl World<'_> {
                     }
                 }
                 Event::StepEnds => {
-                    self.published += 1;
+                    self.completed += 1;
                     first_end.get_or_insert(self.now);
                 }
+                Event::Published(version) => {
+                    self.published = version;
+                    self.is_publishing = false;
+                }
+            }
+            if !self.is_publishing && self.published < self.completed {
+                self.is_publishing = true;
+                self.at(self.now + self.timings.publish_seconds, Event::Published(self.completed));
             }
         }
         let step = self.timings.step_seconds;
         let span = first_end.map_or(f64::INFINITY, |first| self.now - first + step);
         Prediction {
-            learner_busy: (self.published as f64 * step / span).min(1.0),
+            learner_busy: (self.completed as f64 * step / span).min(1.0),
             dropped_share: self.dropped as f64
                 / (self.dropped + self.submitted * self.groups_per_step).max(1) as f64,
         }
@@ -195,7 +206,7 @@ impl World<'_> {
             let would_strand = self.pool.waits
                 && self.playing.oldest().is_some_and(|it| it + self.bound <= self.submitted);
             if self.ready.1 < self.groups_per_step
-                || self.submitted - self.published >= QUEUE_DEPTH
+                || self.submitted - self.completed >= QUEUE_DEPTH
                 || would_strand
             {
                 return;
@@ -232,6 +243,8 @@ mod tests {
             (&Timings { actor_seconds: 0.125, ..slow_tool.clone() }, pool(4, 1024, Some(512)), 0.5),
             (&Timings { actor_seconds: 0.125, ..slow_tool.clone() }, pool(2, 8, None), 0.25),
             (&Timings { useful_share: 0.25, ..slow_tool.clone() }, pool(3, 64, Some(64)), 0.25),
+            (&Timings { publish_seconds: 4.0, ..slow_tool.clone() }, pool(1, 1024, Some(0)), 0.125),
+            (&Timings { publish_seconds: 10.0, ..slow_tool.clone() }, pool(1, 1024, Some(24)), 1.0),
             (&Timings { feed_seconds: 5.0, ..slow_tool.clone() }, pool(1, 1024, Some(8)), 0.2),
         ] {
             let found = timings.predict(&pool).unwrap();
