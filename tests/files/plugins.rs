@@ -92,8 +92,9 @@ fn the_cuda_plugin_of_jax_is_found_by_name_unless_one_is_in_the_cache() {
     let in_own = installed(own.strip_prefix(&format!("{folder}/")).unwrap(), 12);
     assert_eq!(plugin(&home, "path cuda", &python).unwrap(), in_own);
 
-    installed(".", 12);
-    assert_fails(plugin(&home, "path cuda", &[("PYTHONPATH", ".")]), &["not installed"]);
+    // Python also looks in the working folder, which may be anyone's.
+    installed(".", 13);
+    assert_eq!(plugin(&home, "path cuda", &python).unwrap(), in_own);
     let release = format!("jax_cuda12_pjrt-0.10.2-py3-none-manylinux_2_27_{ARCH}");
     let cached = installed(&format!(".cache/keepfed/plugins/{release}"), 12);
     assert_eq!(find("VIRTUAL_ENV", "venv").unwrap(), cached);
