@@ -151,15 +151,17 @@ pub(super) fn program_checksums(settings: &Settings) -> [Option<u32>; 2] {
     ]
 }
 
-/// The first file that `command` names. An interpreter, which lies in a `bin` or has a full path,
-/// comes last.
+/// The first file that `command` names. An interpreter, which lies in a `bin` or has a full path
+/// and no script's ending, comes last.
 fn program(command: &[String], folder: &Path) -> Option<PathBuf> {
     let mut files = Vec::from_iter(command.iter().map(PathBuf::from));
     if let Some(at) = command.windows(2).position(|pair| pair[0] == "-m") {
         files[at] = format!("{}.py", command[at + 1].replace('.', "/")).into();
     }
     let home = files.first()?.parent()?;
-    if home.is_absolute() || home.ends_with("bin") || home.ends_with(".bin") {
+    let ending = files[0].extension().and_then(|it| it.to_str()).unwrap_or_default();
+    let is_script = ending.starts_with(|first: char| first.is_ascii_alphabetic());
+    if home.is_absolute() && !is_script || home.ends_with("bin") || home.ends_with(".bin") {
         files.rotate_left(1);
     }
     files.into_iter().map(|file| folder.join(file)).find(|path| path.is_file())
@@ -181,6 +183,7 @@ mod tests {
             ("/bin/sh env.sh", "env.sh"),
             ("python3 -m tools.env prices", "tools/env.py"),
             ("./env.sh prices", "env.sh"),
+            (&format!("{}/env.sh prices", folder.path().display()), "env.sh"),
             ("bin/own --level 2", "bin/own"),
         ] {
             let command = Vec::from_iter(command.split(' ').map(String::from));

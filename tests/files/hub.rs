@@ -83,6 +83,36 @@ fn a_model_is_fetched_once_and_from_one_commit() {
     assert_eq!(hub.requests().len(), requests.len());
 }
 
+#[cfg(feature = "cli")]
+#[test]
+fn the_planner_fetches_only_a_models_config_and_that_passes_for_no_model() {
+    const SMALL: HubFile = (
+        "config.json",
+        concat!(
+            r#"{"model_type":"llama","vocab_size":8,"hidden_size":8,"#,
+            r#""intermediate_size":8,"num_hidden_layers":1,"num_attention_heads":1}"#
+        ),
+        "2c25e01f83cd607400c2ccf8d7c14016c89c07b9",
+    );
+    let hub = Server::start(|request| serve(&[SMALL, MODEL[1], MODEL[2]], request));
+    let home = Scratch::new();
+    let variables = [("HF_ENDPOINT", &*hub.url), ("HOME", home.path().to_str().unwrap())];
+    let keepfed = |words: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_keepfed"));
+        run_alone(command.args(words.split(' ')).args(["--model", NAME]), &variables)
+    };
+    for _ in 0..2 {
+        let plan = keepfed("plan --topology h100 --seq-len 8 --batch 1").unwrap();
+        assert!(plan.starts_with("600 parameters"), "{plan}");
+    }
+    assert!(hub.requests().iter().all(|request| request.path.ends_with("config.json")));
+    assert_eq!(hub.downloads("config.json").len(), 1);
+
+    // These weights and this tokenizer are none, but they are asked for.
+    keepfed("chat").unwrap_err();
+    assert_eq!(hub.downloads(WEIGHTS).len(), 1);
+}
+
 #[test]
 fn two_processes_at_once_fetch_each_file_once() {
     let (hub, home) = (Server::start(|request| serve(MODEL, request)), Scratch::new());

@@ -216,5 +216,19 @@ fn long_a_whole_cuda_install_has_every_library_that_is_loaded() {
             |line: &&str| line.contains("/nvidia/") && line.contains(&format!("/lib{library}.so"));
         assert!(loaded.iter().any(is_it), "{library}: {loaded:#?}");
     }
-    assert!(said.contains("keepfed: PJRT_Client_Create"), "{said}");
+
+    // The plugin checks its options before that.
+    let refusal = |options: &str| {
+        let run =
+            format!("run_dir={}/run --set learner.device.plugin=cuda", cache.path().display());
+        let output = keepfed(&format!(
+            "train examples/lookup.toml --set {run} --set learner.device.options={options}"
+        ));
+        let said = String::from_utf8_lossy(&output.stderr).into_owned();
+        said.lines().find(|line| line.starts_with("keepfed: ")).unwrap().to_owned()
+    };
+    assert!(refusal("{preallocate=1}").contains("preallocate"));
+    let taken = refusal("{visible_devices=[0],memory_fraction=1,node_id=0,num_nodes=1}");
+    assert!(taken.contains("PJRT_Client_Create") && !taken.contains("ption"), "{taken}");
+    assert_eq!(taken, refusal("{}"));
 }

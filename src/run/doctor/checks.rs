@@ -110,7 +110,9 @@ impl Check {
     fn advice(self, cause: &str, kind: Option<Kind>) -> &'static str {
         let is_cuda = kind == Some(Kind::Cuda);
         match self {
-            _ if cause.contains("`keepfed ") => "Run the command that the message names.",
+            _ if cause.contains("`keepfed plugin install") => {
+                "Run the command that the message names."
+            }
             _ if cause.contains("RESOURCE_EXHAUSTED")
                 || cause.to_lowercase().contains("out of memory") =>
             {
