@@ -29,7 +29,7 @@ use crate::spmd::{DeviceSettings, Devices};
 const PULSE: Duration = Duration::from_millis(250);
 /// How often a plugin that waits for its peers looks whether they all live.
 const ROLL_CALL: Duration = Duration::from_secs(2);
-/// Where the shards of each version meet, in the run's folder.
+/// Where the shards of each published version meet, in the run's folder.
 pub(super) const SHARDS: &str = "shards";
 
 section! {
@@ -92,6 +92,8 @@ struct Member {
     ordered: Mutex<u64>,
     /// For the leader: the places that each other process holds.
     others: OnceLock<Vec<Vec<usize>>>,
+    /// For a follower: why one of its threads could not reply. The leader would wait for ever.
+    lost_reply: OnceLock<Error>,
     pulse: Option<(Sender<()>, std::thread::JoinHandle<()>)>,
 }
 
@@ -174,6 +176,7 @@ impl Pod {
             orders: AtomicU64::default(),
             ordered: Mutex::default(),
             others: OnceLock::new(),
+            lost_reply: OnceLock::new(),
             pulse: Some((stop, thread)),
         })))
     }
@@ -204,8 +207,9 @@ impl Pod {
         }
     }
 
-    /// Fails if the server has lost what it was given, since no process keeps a copy.
+    /// Fails if a reply or what the server was given has been lost, since no process keeps a copy.
     fn is_alive(&self, process: usize) -> Result<bool> {
+        self.0.lost_reply.get().cloned().map_or(Ok(()), Err)?;
         if self.0.store.shown(&self.name("formed", 0))?.is_none() {
             let message = "the server has lost the pod's keys; start all again with --resume";
             return Err(Error::new(ErrorKind::Training, message));
@@ -215,7 +219,8 @@ impl Pod {
 
     /// From a follower to the leader.
     fn reply(&self, what: impl std::fmt::Display, value: &impl Serialize) -> Result<()> {
-        self.0.store.put(&self.name(what, self.0.settings.process), encode(value, &[]))
+        let sent = self.0.store.put(&self.name(what, self.0.settings.process), encode(value, &[]));
+        sent.inspect_err(|error| drop(self.0.lost_reply.set(error.clone())))
     }
 
     fn replies<T: DeserializeOwned>(&self, what: impl std::fmt::Display) -> Result<Vec<T>> {

@@ -83,6 +83,8 @@ impl Pod {
         let file = File::options().write(true).create(true).truncate(false).open(&path);
         let file = file.at(path.display())?;
         let write = |offset, run: &[u8]| file.write_all_at(run, offset as u64).at(path.display());
-        version.weights.visit(layouts, write)
+        version.weights.visit(layouts, write)?;
+        // A network file system tells of a full disk only now.
+        file.sync_data().at(path.display())
     }
 }

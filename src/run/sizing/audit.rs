@@ -187,7 +187,7 @@ fn diagnose(timings: &Timings, pool: &Pool, busy: f64) -> Result<(&'static str, 
     let lifted = [
         (
             "staleness bound",
-            "episodes take longer than the bound's steps: raise staleness.bound",
+            "episodes and publishing take longer than the bound's steps: raise staleness.bound",
             timings.predict(&Pool { bound, ..pool.clone() })?,
         ),
         (
