@@ -3,8 +3,7 @@ use std::time::Duration;
 
 use super::boundary::{empty, free, guard, kf_status};
 use super::pointers::{c_string, give};
-use super::trajectory::reward;
-use crate::agent::{Actor, Reply, Request};
+use crate::agent::{Actor, Request};
 
 /// Answer with kf_actor_begin, before you ask for more.
 pub const KF_REQUEST_PROMPT: u32 = 1;
@@ -67,31 +66,27 @@ pub unsafe extern "C" fn kf_actor_next(
 ) -> kf_status {
     guard(|| {
         need!(actor);
-        let (request, max_tokens) = (arg!(report(request)), actor.actor.max_tokens());
+        let request = arg!(report(request));
         let next = actor.actor.next(Duration::from_nanos(timeout_ns))?;
-        let (kind, episode, example, seed, tokens, start) =
-            match next.ok_or(empty("no request came"))? {
-                Request::Prompt(order) => {
-                    (KF_REQUEST_PROMPT, 0, &order.example, order.seed, &[][..], 0)
-                }
-                Request::Turn(it) => {
-                    (KF_REQUEST_TURN, it.episode, it.example, it.seed, it.tokens, it.start)
-                }
-            };
-        if actor.data.as_bytes() != example.data.as_bytes() {
-            actor.data = c_string(&example.data);
+        let (problem, turn) = match next.ok_or(empty("no request came"))? {
+            Request::Prompt(problem) => (problem, None),
+            Request::Turn(turn) => (turn.problem, Some(turn)),
+        };
+        if actor.data.as_bytes() != problem.data.as_bytes() {
+            actor.data = c_string(problem.data);
         }
+        let tokens = turn.map_or(&[][..], |turn| turn.tokens);
         request.fill(kf_request {
             size: 0,
-            kind,
-            episode: episode as u32,
-            prompt: example.number as u64,
+            kind: turn.map_or(KF_REQUEST_PROMPT, |_| KF_REQUEST_TURN),
+            episode: turn.map_or(0, |_| problem.slot as u32),
+            prompt: problem.number as u64,
             data: actor.data.as_ptr(),
-            seed,
+            seed: turn.map_or(problem.seed, |_| problem.episode_seed),
             tokens: tokens.as_ptr(),
             length: tokens.len(),
-            start,
-            room: max_tokens.saturating_sub(tokens.len() + 1),
+            start: turn.map_or(0, |turn| turn.start),
+            room: problem.room,
         })
     })
 }
@@ -121,8 +116,7 @@ pub unsafe extern "C" fn kf_actor_observe(
 ) -> kf_status {
     guard(|| {
         need!(actor);
-        let reply = Reply::Observation(arg!(array(tokens, length)).to_vec());
-        Ok(actor.actor.reply(episode as usize, reply)?)
+        Ok(actor.actor.observe(episode as usize, arg!(array(tokens, length)))?)
     })
 }
 
@@ -136,7 +130,7 @@ pub extern "C" fn kf_actor_finish(
 ) -> kf_status {
     guard(|| {
         need!(actor);
-        Ok(actor.actor.reply(episode as usize, Reply::done(Some(self::reward(reward)?)))?)
+        Ok(actor.actor.finish(episode as usize, reward)?)
     })
 }
 
@@ -146,6 +140,6 @@ pub extern "C" fn kf_actor_finish(
 pub extern "C" fn kf_actor_abandon(actor: Option<&mut kf_actor>, episode: u32) -> kf_status {
     guard(|| {
         need!(actor);
-        Ok(actor.actor.reply(episode as usize, Reply::done(None))?)
+        Ok(actor.actor.abandon(episode as usize)?)
     })
 }

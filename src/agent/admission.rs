@@ -2,13 +2,13 @@
 //!
 //! A group that starts on version `v` can be trained on by the steps from `v` to `v + bound`. So no
 //! more are admitted than those steps have room for, and the oldest are trained on first. Below
-//! that ceiling, a [`Window`] admits only what keeps the learner busy.
+//! that ceiling, a [`AdmissionWindow`] admits only what keeps the learner busy.
 
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use self::window::Window;
+use self::window::AdmissionWindow;
 use super::ledger::{Ledger, Reason, Verdicts};
 use super::metrics::Rewards;
 use super::settings::Method;
@@ -26,15 +26,28 @@ const MOST_STALE_TRIES: u32 = 3;
 
 /// A group that is fit to train on.
 #[derive(Debug)]
-pub(super) struct Scored {
+pub(super) struct ScoredGroup {
     pub(super) staleness: u64,
     /// Each with a reward and a sampled token.
     pub(super) episodes: Vec<Trajectory>,
 }
 
+/// What has happened between two steps.
+#[derive(Default)]
+pub(super) struct Interval {
+    /// What has become of prompts.
+    pub(super) prompts: Verdicts,
+    /// Of the groups that dynamic sampling has dropped. They still tell how well the model does.
+    pub(super) rewards: Rewards,
+    /// Of the groups that have left. Without the stale ones, the slow would be missing.
+    pub(super) timings: Vec<EpisodeTiming>,
+    /// Those that have been dropped, stale ones aside.
+    pub(super) useless_groups: usize,
+}
+
 /// A played group's place in the line.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct Priority {
     /// Those that the learner waits for go first.
     may_go_stale: bool,
     oldest_version: u64,
@@ -52,18 +65,12 @@ pub(super) struct Admission {
     groups_per_step: usize,
     bound: u64,
     late: Late,
-    window: Option<Window>,
+    window: Option<AdmissionWindow>,
     max_tokens: usize,
     method: Method,
-    /// Of the groups that dynamic sampling has dropped since the last step. They still tell how
-    /// well the model does.
-    uniform: Rewards,
-    /// How many groups those are.
+    interval: Interval,
+    /// The groups that dynamic sampling has dropped since the last step.
     refills: usize,
-    /// Of the groups that have left since the last step. Without the stale ones, the slow would be missing.
-    timings: Vec<EpisodeTiming>,
-    /// The groups that have been dropped since the last step, stale ones aside.
-    useless: usize,
     /// No step starts from this version or a later one.
     last_version: u64,
     /// No prompt from this number on is admitted.
@@ -79,7 +86,7 @@ pub(super) struct Admission {
     slow: BTreeMap<u64, SlowPrompt>,
     /// Prompts being played, with the version that was published when they were admitted.
     playing: BTreeMap<u64, u64>,
-    ready: BTreeMap<Place, Vec<Trajectory>>,
+    ready: BTreeMap<Priority, Vec<Trajectory>>,
 }
 
 impl Admission {
@@ -87,16 +94,15 @@ impl Admission {
         let Settings { actors, batch, staleness, stop, .. } = settings;
         let capacity = actors.count.max(1) * actors.sampler.slots / batch.group_size;
         Self {
-            window: (staleness.admit == Admit::Needed).then(|| Window::new(batch.groups, capacity)),
+            window: (staleness.admit == Admit::Needed)
+                .then(|| AdmissionWindow::new(batch.groups, capacity)),
             groups_per_step: settings.batch.groups,
             bound: settings.staleness.bound,
             late: settings.staleness.late,
             max_tokens: settings.max_tokens(),
             method: settings.loss.method(),
-            uniform: Rewards::default(),
+            interval: Interval::default(),
             refills: 0,
-            timings: Vec::new(),
-            useless: 0,
             last_version: if stop.steps == 0 { u64::MAX } else { stop.steps },
             last_prompt: settings.prompts_in_all_epochs(prompts).unwrap_or(u64::MAX),
             again: ledger.pending.clone(),
@@ -199,17 +205,17 @@ impl Admission {
             _ if arrived < least => Reason::Lost,
             _ if longest > self.max_tokens => Reason::TooLong,
             Some(_) if episodes.len() >= least && is_uniform && may_refill => {
-                self.uniform.extend(&episodes);
+                self.interval.rewards.extend(&episodes);
                 self.refills += 1;
                 Reason::Uniform
             }
             Some(oldest) if episodes.len() >= least => {
                 self.ledger.count_records("unscored", arrived - episodes.len());
                 let may_go_stale = !self.is_awaited(prompt);
-                let place = Place { may_go_stale, oldest_version: oldest, prompt };
-                match self.is_stale(place) {
+                let priority = Priority { may_go_stale, oldest_version: oldest, prompt };
+                match self.is_stale(priority) {
                     true => self.replay_stale(prompt, &episodes),
-                    false => drop(self.ready.insert(place, episodes)),
+                    false => drop(self.ready.insert(priority, episodes)),
                 }
                 return None;
             }
@@ -217,7 +223,7 @@ impl Admission {
         };
         self.slow.remove(&prompt);
         self.ledger.drop(prompt, reason, arrived);
-        self.useless += 1;
+        self.interval.useless_groups += 1;
         Some(reason)
     }
 
@@ -228,38 +234,37 @@ impl Admission {
         *count
     }
 
-    /// What has become of prompts since the last call, and the rewards of the uniform ones.
-    pub(super) fn take_news(&mut self) -> (Verdicts, Rewards) {
-        (std::mem::take(&mut self.ledger.unlisted), std::mem::take(&mut self.uniform))
-    }
-
-    /// With the number of groups that were of no use.
-    pub(super) fn take_timings(&mut self) -> (Vec<EpisodeTiming>, usize) {
-        (std::mem::take(&mut self.timings), std::mem::take(&mut self.useless))
+    /// What has happened since the last call.
+    pub(super) fn take_interval(&mut self) -> Interval {
+        self.interval.prompts = std::mem::take(&mut self.ledger.unlisted);
+        std::mem::take(&mut self.interval)
     }
 
     /// The groups of the next step, if it can start. Only the run's last may have fewer.
-    pub(super) fn take_batch(&mut self) -> Option<Vec<Scored>> {
+    pub(super) fn take_batch(&mut self) -> Option<Vec<ScoredGroup>> {
         let size = self.groups_per_step.min(self.ready.len());
         let is_whole = size == self.groups_per_step || self.is_exhausted();
         if self.is_done() || !is_whole || self.would_strand(size) {
             return None;
         }
         let mut take = |_| {
-            let (place, episodes) = self.ready.pop_first().expect("counted above");
-            self.slow.remove(&place.prompt);
-            self.ledger.train(place.prompt, episodes.len());
-            self.timings.extend(episodes.iter().filter_map(Trajectory::timing));
-            Scored { staleness: self.version.saturating_sub(place.oldest_version), episodes }
+            let (priority, episodes) = self.ready.pop_first().expect("counted above");
+            self.slow.remove(&priority.prompt);
+            self.ledger.train(priority.prompt, episodes.len());
+            self.interval.timings.extend(episodes.iter().filter_map(Trajectory::timing));
+            ScoredGroup {
+                staleness: self.version.saturating_sub(priority.oldest_version),
+                episodes,
+            }
         };
         let batch = (0..size).map(&mut take).collect();
         self.version += 1;
         self.running_steps += 1;
         self.refills = 0;
         let stale = Vec::from_iter(self.ready.keys().copied().filter(|&it| self.is_stale(it)));
-        for place in stale {
-            let episodes = self.ready.remove(&place).expect("found above");
-            self.replay_stale(place.prompt, &episodes);
+        for priority in stale {
+            let episodes = self.ready.remove(&priority).expect("found above");
+            self.replay_stale(priority.prompt, &episodes);
         }
         Some(batch)
     }
@@ -273,8 +278,8 @@ impl Admission {
         self.late == Late::Wait || self.slow.get(&prompt).is_some_and(|it| it.is_awaited)
     }
 
-    fn is_stale(&self, place: Place) -> bool {
-        place.oldest_version + self.bound < self.version
+    fn is_stale(&self, priority: Priority) -> bool {
+        priority.oldest_version + self.bound < self.version
     }
 
     /// Whether, after a step on the first `size`, an awaited group could not get its turn in time.
@@ -284,15 +289,15 @@ impl Admission {
         if versions.is_empty() {
             return false;
         }
-        let waiting = self.ready.keys().skip(size).take_while(|place| !place.may_go_stale);
-        versions.extend(waiting.map(|place| place.oldest_version));
+        let waiting = self.ready.keys().skip(size).take_while(|priority| !priority.may_go_stale);
+        versions.extend(waiting.map(|priority| priority.oldest_version));
         versions.sort_unstable();
-        let turn = |place: usize| self.version + 1 + (place / self.groups_per_step) as u64;
-        versions.iter().enumerate().any(|(place, version)| turn(place) > version + self.bound)
+        let turn = |index: usize| self.version + 1 + (index / self.groups_per_step) as u64;
+        versions.iter().enumerate().any(|(index, version)| turn(index) > version + self.bound)
     }
 
     fn replay_stale(&mut self, prompt: u64, episodes: &[Trajectory]) {
-        self.timings.extend(episodes.iter().filter_map(Trajectory::timing));
+        self.interval.timings.extend(episodes.iter().filter_map(Trajectory::timing));
         self.ledger.count_stale(longest(episodes));
         self.replay(prompt, Reason::Stale, episodes.len());
         let is_common = self.ledger.replayed[Reason::Stale.name()] * RARE > self.ledger.trained;

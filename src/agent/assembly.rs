@@ -12,8 +12,11 @@ const LEAST_DOUBT: Duration = Duration::from_secs(1);
 pub(super) enum Purpose {
     /// This prompt of the ledger.
     Train(u64),
-    /// This held-out prompt, and the group's number in its evaluation.
-    HeldOut(usize, u64),
+    HeldOut {
+        prompt: usize,
+        /// The group's, in its evaluation.
+        number: u64,
+    },
 }
 
 #[derive(Debug)]
@@ -28,12 +31,21 @@ pub(super) struct Group {
     ordered: Instant,
 }
 
+#[derive(Default)]
+struct ActorLoad {
+    /// Those in its open groups.
+    episodes: usize,
+    /// When it last sent one.
+    heard: Option<Instant>,
+}
+
+/// Its times are those of a [`PausableClock`](crate::run::PausableClock).
+#[derive(Default)]
 pub(super) struct Assembly {
     open: BTreeMap<u64, Group>,
     next: u64,
     timeout: Duration,
-    /// For each actor: its open episodes, and when it last sent one.
-    actors: BTreeMap<usize, (usize, Option<Instant>)>,
+    actors: BTreeMap<usize, ActorLoad>,
     /// The groups that may have lost a record, and until when they are waited for.
     doubted: BTreeMap<u64, Instant>,
     /// The longest that a recent group took.
@@ -42,8 +54,7 @@ pub(super) struct Assembly {
 
 impl Assembly {
     pub(super) fn new(timeout: Duration) -> Self {
-        let (open, next, actors, doubted, slowest) = Default::default();
-        Self { open, next, timeout, actors, doubted, slowest }
+        Self { timeout, ..Self::default() }
     }
 
     /// The number that the next group will have.
@@ -57,7 +68,7 @@ impl Assembly {
 
     /// The episodes in `actor`'s open groups.
     pub(super) fn load(&self, actor: usize) -> usize {
-        self.actors.get(&actor).map_or(0, |it| it.0)
+        self.actors.get(&actor).map_or(0, |load| load.episodes)
     }
 
     pub(super) fn purpose(&self, group: u64) -> Option<Purpose> {
@@ -73,7 +84,7 @@ impl Assembly {
         let episodes = Vec::new();
         let group = Group { purpose, actor, size, episodes, is_abandoned: false, ordered: now };
         self.open.insert(self.next, group);
-        self.actors.entry(actor).or_default().0 += size;
+        self.actors.entry(actor).or_default().episodes += size;
         self.next += 1;
     }
 
@@ -96,25 +107,22 @@ impl Assembly {
             // What the actor did not see of its time, so the hosts' clocks need not agree.
             let seen = timing.queue + timing.sampling + timing.environment;
             timing.transit = ((now - group.ordered).as_secs_f32() - seen).max(0.0);
-            episode.notes.arrived = Some(now);
+            episode.notes.arrived = Some(Instant::now());
         }
         group.episodes.push(episode);
-        self.actors.entry(group.actor).or_default().1 = Some(now);
+        self.actors.entry(group.actor).or_default().heard = Some(now);
         self.slowest = self.slowest.mul_f32(0.999).max(now - group.ordered);
         Ok((group.episodes.len() == group.size).then(|| self.close(number)))
     }
 
-    /// Takes a `pause` of the whole job out of the open groups' time.
-    pub(super) fn excuse(&mut self, pause: Duration) {
-        let ordered = self.open.values_mut().map(|group| &mut group.ordered);
-        let heard = self.actors.values_mut().filter_map(|(_, heard)| heard.as_mut());
-        ordered.chain(heard).chain(self.doubted.values_mut()).for_each(|time| *time += pause);
-    }
-
     /// The groups of an actor that has died.
     pub(super) fn abandon(&mut self, actor: usize) -> Vec<Group> {
-        let numbers: Vec<_> =
-            self.open.iter().filter(|(_, group)| group.actor == actor).map(|it| *it.0).collect();
+        let numbers: Vec<_> = self
+            .open
+            .iter()
+            .filter(|(_, group)| group.actor == actor)
+            .map(|(&number, _)| number)
+            .collect();
         let abandon = |number| Group { is_abandoned: true, ..self.close(number) };
         let groups = numbers.into_iter().map(abandon).collect();
         self.actors.remove(&actor);
@@ -137,13 +145,13 @@ impl Assembly {
     /// A group whose deadline has passed, and whether its actor sent nothing in all that time.
     pub(super) fn overdue(&mut self, now: Instant) -> Option<(Group, bool)> {
         let (&number, oldest) = self.open.first_key_value()?;
-        let is_silent = self.actors[&oldest.actor].1 < Some(oldest.ordered);
+        let is_silent = self.actors[&oldest.actor].heard < Some(oldest.ordered);
         (now >= oldest.ordered + self.timeout).then(|| (self.close(number), is_silent))
     }
 
     fn close(&mut self, number: u64) -> Group {
         let mut group = self.open.remove(&number).expect("an open group");
-        self.actors.entry(group.actor).or_default().0 -= group.size;
+        self.actors.entry(group.actor).or_default().episodes -= group.size;
         self.doubted.remove(&number);
         // The order of arrival must not reach the batch, or a synchronous run would not repeat.
         group.episodes.sort_by_key(|episode| episode.member);

@@ -2,69 +2,105 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex, PoisonError};
 
+use super::event::Run;
 use super::ledger::Ledger;
 use super::trajectory::Trajectory;
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::ring::{self, Log, LogOptions, LogReader, SyncPolicy};
+use crate::run::Journal;
 
 pub(super) const FOLDER: &str = "log";
 const FORMAT: u32 = 1;
 
 pub(super) struct Backlog {
     folder: PathBuf,
-    log: Log,
+    journal: Journal,
+    /// Only the journal's thread writes it,
+    log: Arc<Mutex<Log>>,
+    /// and tells here what it has written.
+    teller: Sender<LoggedGroup>,
+    written: Receiver<LoggedGroup>,
     /// Where each group that may still be waiting lies, by prompt.
     positions: BTreeMap<u64, u64>,
+    /// Groups that have not been told of lie at this position or after it.
+    end: u64,
+}
+
+struct LoggedGroup {
+    prompt: u64,
+    bytes: std::ops::Range<u64>,
 }
 
 impl Backlog {
-    pub(super) fn open(run: &Path, megabytes: usize, mut warn: impl FnMut(&str)) -> Result<Self> {
+    pub(super) fn open(run_dir: &Path, megabytes: usize, run: &mut Run<'_>) -> Result<Self> {
         // What a power cut takes from it is only played again.
         let options = LogOptions::new().sync(SyncPolicy::Never).retain_bytes(megabytes << 20);
-        let folder = run.join(FOLDER);
-        let log = match Log::open(&folder, &options)
-            .map_err(|it| (matches!(it, ring::Error::WrongKind { .. }), Error::from(it)))
-        {
-            Err((is_foreign, error)) if is_foreign || error.kind() == ErrorKind::Corrupt => {
-                warn(&format!(
-                    "warning: the log is damaged, so its groups are played again ({error})"
-                ));
-                std::fs::remove_dir_all(&folder).at(folder.display())?;
-                Log::open(&folder, &options)?
+        let folder = run_dir.join(FOLDER);
+        let log = Log::open(&folder, &options).or_else(|error| {
+            let is_foreign = matches!(error, ring::Error::WrongKind { .. });
+            let error = Error::from(error);
+            if !is_foreign && error.kind() != ErrorKind::Corrupt {
+                return Err(error);
             }
-            opened => opened.map_err(|it| it.1)?,
-        };
+            run.host.note(&format!(
+                "warning: the log is damaged, so its groups are played again ({error})"
+            ));
+            std::fs::remove_dir_all(&folder).at(folder.display())?;
+            Ok(Log::open(&folder, &options)?)
+        })?;
         if let bytes @ 1.. = log.damaged_bytes() {
-            warn(&format!(
+            run.host.note(&format!(
                 "warning: {bytes} bytes of the log are damaged, so those groups are played again"
             ));
         }
-        Ok(Self { log, folder, positions: BTreeMap::new() })
+        let (teller, written) = channel();
+        Ok(Self {
+            folder,
+            journal: run.journal.clone(),
+            end: log.end(),
+            log: Arc::new(Mutex::new(log)),
+            teller,
+            written,
+            positions: BTreeMap::new(),
+        })
     }
 
-    pub(super) fn add(
-        &mut self,
-        prompt: u64,
-        episodes: &[Trajectory],
-        ledger: &Ledger,
-    ) -> Result<()> {
+    pub(super) fn add(&mut self, prompt: u64, episodes: &[Trajectory], ledger: &Ledger) {
         let mut record = [&FORMAT.to_le_bytes()[..], &prompt.to_le_bytes()].concat();
         for episode in episodes.iter().map(Trajectory::encode) {
             record.extend((episode.len() as u32).to_le_bytes());
             record.extend(episode);
         }
-        self.positions.insert(prompt, self.log.append(&record)?);
+        let log = Arc::clone(&self.log);
+        let teller = self.teller.clone();
+        self.journal.write(move || {
+            let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
+            let position = log.append(&record)?;
+            log.commit()?;
+            let _ = teller.send(LoggedGroup { prompt, bytes: position..log.end() });
+            Ok(Vec::new())
+        });
+        self.take_positions();
         if self.positions.len() > 2 * ledger.pending.len() {
             self.position(ledger);
         }
-        Ok(self.log.commit()?)
     }
 
     /// Where a run that resumes with `ledger` must read from.
     pub(super) fn position(&mut self, ledger: &Ledger) -> u64 {
+        self.take_positions();
         self.positions.retain(|prompt, _| ledger.pending.contains(prompt));
-        self.positions.values().copied().min().unwrap_or(self.log.end())
+        self.positions.values().copied().min().unwrap_or(self.end)
+    }
+
+    fn take_positions(&mut self) {
+        for LoggedGroup { prompt, bytes } in self.written.try_iter() {
+            self.positions.insert(prompt, bytes.start);
+            self.end = bytes.end;
+        }
     }
 
     /// The groups from `position` on that `is_wanted`, by prompt. Damaged ones are left out.
@@ -73,12 +109,13 @@ impl Backlog {
         position: u64,
         is_wanted: impl Fn(u64, &[Trajectory]) -> bool,
     ) -> Result<BTreeMap<u64, Vec<Trajectory>>> {
-        let (position, mut groups) = (position.min(self.log.end()), BTreeMap::new());
-        let mut reader = LogReader::open(&self.folder, position)?;
+        let mut groups = BTreeMap::new();
+        let mut reader = LogReader::open(&self.folder, position.min(self.end))?;
         loop {
             match reader.read() {
                 Ok(Some(entry)) => {
-                    groups.extend(decode(entry.bytes).filter(|it| is_wanted(it.0, &it.1)))
+                    let group = decode(entry.bytes);
+                    groups.extend(group.filter(|(prompt, episodes)| is_wanted(*prompt, episodes)));
                 }
                 Ok(None) | Err(ring::Error::WrongKind { .. }) => return Ok(groups),
                 Err(ring::Error::CorruptLog { .. }) => {}

@@ -3,25 +3,24 @@
 use std::fs;
 use std::path::Path;
 
-use super::{Event, Host, Settings, record};
+use super::event::Run;
+use super::{Event, Host, Settings};
 use crate::error::{At, Result, ensure};
 use crate::files::expand_home;
 use crate::model::manifest;
 use crate::model::pretrained::{Source, frozen, text_files, write_companion};
-use crate::run::{Checkpoint, Record};
+use crate::run::{Checkpoint, RunRecord};
 
 const CONFIG: &str = "config.json";
 /// In the run's folder. Actors read the tokenizer at each restart, when the checkpoint that the run
 /// went on from may long have been pruned.
 const STAND_IN: &str = ".model";
 
-/// The model of a run that goes on from `checkpoint`, whose last start had the `earlier` record.
-pub(super) fn find(
-    settings: &Settings,
-    checkpoint: Option<&Checkpoint>,
-    earlier: Option<&Record>,
-    host: &mut Host<'_>,
-) -> Result<Option<Source>> {
+/// The model of this start of the `run`.
+pub(super) fn find(settings: &Settings, run: &mut Run<'_>) -> Result<Option<Source>> {
+    let checkpoint = run.checkpoint.as_ref();
+    let earlier = run.earlier.as_ref();
+    let host = &mut run.host;
     let stand_in = settings.run_dir.join(STAND_IN);
     if checkpoint.is_some() {
         let _ = fs::remove_dir_all(&stand_in);
@@ -67,18 +66,13 @@ pub(super) fn freeze(settings: &Settings, model: Source) -> Result<Source> {
 }
 
 /// What [`find`] has given the first process of a pod.
-pub(super) fn find_as_follower(
-    settings: &Settings,
-    checkpoint: Option<&Checkpoint>,
-    host: &mut Host<'_>,
-) -> Result<Option<Source>> {
+pub(super) fn find_as_follower(settings: &Settings, run: &mut Run<'_>) -> Result<Option<Source>> {
     let stand_in = settings.run_dir.join(STAND_IN);
-    if checkpoint.is_some() && stand_in.exists() {
-        return open(&stand_in.to_string_lossy(), host);
+    if run.checkpoint.is_some() && stand_in.exists() {
+        return open(&stand_in.to_string_lossy(), &mut run.host);
     }
-    let record = settings.saves().then(|| record::read(&settings.run_dir)).transpose()?.flatten();
-    let frozen = record.and_then(|record| frozen_model(settings, &record));
-    open(frozen.as_ref().unwrap_or(&settings.model), host)
+    let frozen = run.earlier.as_ref().and_then(|record| frozen_model(settings, record));
+    open(frozen.as_ref().unwrap_or(&settings.model), &mut run.host)
 }
 
 fn needs_reference(settings: &Settings) -> bool {
@@ -86,7 +80,7 @@ fn needs_reference(settings: &Settings) -> bool {
 }
 
 /// Whether `record` has this `model`, perhaps as it is spelt from another working folder.
-fn names_model(record: &Record, model: &str) -> bool {
+fn names_model(record: &RunRecord, model: &str) -> bool {
     let recorded = record.setting("model").as_str().unwrap_or_default();
     let folders = [record.locate(&expand_home(recorded)), expand_home(model)];
     recorded == model
@@ -94,7 +88,7 @@ fn names_model(record: &Record, model: &str) -> bool {
 }
 
 /// Where [`freeze`] has put the model of the start with this `record`, if that is still the run's.
-fn frozen_model(settings: &Settings, record: &Record) -> Option<String> {
+fn frozen_model(settings: &Settings, record: &RunRecord) -> Option<String> {
     let checksum = record.input("model").filter(|_| names_model(record, &settings.model))?;
     Some(frozen::kept(&settings.run_dir, checksum)?.to_string_lossy().into_owned())
 }
@@ -103,7 +97,7 @@ fn open(name_or_dir: &str, host: &mut Host<'_>) -> Result<Option<Source>> {
     if name_or_dir.is_empty() {
         return Ok(None);
     }
-    Source::open(name_or_dir, |_| Ok(()), |it| (host.observe)(Event::Download(it))).map(Some)
+    Source::open(name_or_dir, |_| Ok(()), |it| host.emit(Event::Download(it))).map(Some)
 }
 
 fn copy_without_weights(checkpoint: &Checkpoint, to: &Path) -> Result<()> {

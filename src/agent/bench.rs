@@ -1,6 +1,6 @@
 //! The learner's step without actors, for `benches/peers`.
 
-use super::admission::Scored;
+use super::admission::ScoredGroup;
 use super::objective::{Goal, Objective};
 use super::trajectory::Trajectory;
 use super::{Average, Settings};
@@ -35,7 +35,7 @@ impl StepBench {
             tokens[1..].iter().for_each(|&token| episode.push(token, 0.0, 0));
             episode
         });
-        let groups = [Scored { staleness: 0, episodes: episodes.collect() }];
+        let groups = [ScoredGroup { staleness: 0, episodes: episodes.collect() }];
         let input = self.objective.pack(&groups, self.state.version)?.feed.upload()?;
         Ok(self.state.advance(&input)?.sums.to_vec()?[2])
     }

@@ -67,18 +67,18 @@ impl fmt::Display for Collapse {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::agent::metrics::Tally;
+    use crate::agent::metrics::{Mean, RewardWindow};
     use crate::random::Random;
 
     /// The steps at which a collapse begins, when each of eight prompts is solved with `chance(step)`.
     fn warnings(seed: u64, chance: impl Fn(u64) -> f64) -> Vec<u64> {
         let mut random = Random::new(seed);
-        let mut tally = Tally::default();
+        let mut window = RewardWindow::default();
         let mut watch = CollapseWatch::default();
         let step = |step| {
             let solved = (0..8).filter(|_| random.uniform() < chance(step)).count();
-            tally.add((solved as f64, 8), 0);
-            Some(watch.observe(tally.level(step)?)?.now.step)
+            window.add(Mean { sum: solved as f64, count: 8 });
+            Some(watch.observe(window.level(step)?)?.now.step)
         };
         (1..=2000).filter_map(step).collect()
     }

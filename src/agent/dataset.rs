@@ -1,17 +1,23 @@
 //! A run's prompts, and the order in which they are trained on.
 
-use super::order::Example;
+use super::order::PreparedPrompt;
 use crate::host_kernels::crc32c;
 use crate::pjrt::as_bytes;
 use crate::random::Random;
 
+/// The prompts of a task.
+pub(super) struct Split {
+    pub(super) train: Vec<PreparedPrompt>,
+    pub(super) held_out: Vec<PreparedPrompt>,
+}
+
 pub(super) struct Dataset {
-    pub(super) train: Vec<Example>,
-    pub(super) held_out: Vec<Example>,
+    pub(super) train: Vec<PreparedPrompt>,
+    pub(super) held_out: Vec<PreparedPrompt>,
     shuffle: Shuffle,
 }
 
-/// Passes over so many items, each pass in its own order.
+/// Passes over `count` items, each pass in its own order.
 pub(super) struct Shuffle {
     count: usize,
     seed: u64,
@@ -25,7 +31,7 @@ impl Shuffle {
     }
 
     /// The item of `number`, which counts on through the epochs.
-    pub(super) fn place(&mut self, number: u64) -> usize {
+    pub(super) fn index(&mut self, number: u64) -> usize {
         let (count, epoch) = (self.count, number / self.count as u64);
         self.shuffled.take_if(|(shuffled, _)| *shuffled != epoch);
         let (_, order) = self.shuffled.get_or_insert_with(|| {
@@ -43,12 +49,12 @@ pub(super) fn fingerprint<'a>(parts: impl Iterator<Item = &'a [u8]>) -> u32 {
 }
 
 impl Dataset {
-    pub(super) fn new([train, held_out]: [Vec<Example>; 2], seed: u64) -> Self {
+    pub(super) fn new(Split { train, held_out }: Split, seed: u64) -> Self {
         Self { shuffle: Shuffle::new(train.len(), seed), train, held_out }
     }
 
-    pub(super) fn example(&mut self, prompt: u64) -> &Example {
-        &self.train[self.shuffle.place(prompt)]
+    pub(super) fn prompt(&mut self, number: u64) -> &PreparedPrompt {
+        &self.train[self.shuffle.index(number)]
     }
 
     /// Tells these training prompts from others.
@@ -63,7 +69,7 @@ impl Dataset {
 
     /// The size of the largest order's example.
     pub(super) fn largest_bytes(&self) -> usize {
-        let bytes = |it: &Example| serde_json::to_vec(it).expect("text and numbers").len();
+        let bytes = |it: &PreparedPrompt| serde_json::to_vec(it).expect("text and numbers").len();
         self.train.iter().chain(&self.held_out).map(bytes).max().unwrap_or(0)
     }
 

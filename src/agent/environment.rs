@@ -1,50 +1,55 @@
-//! Your own tools and rewards, in Rust. Programs in other languages get the same as JSON Lines.
+//! What answers the model's turns: your own simulator, tools or rewards, in Rust.
+//!
+//! The built-in tasks are [`Environment`]s too, and so is the bridge to a program in another language.
+//! With `task = "environment"` one works in text, and with `task = "own"` on token ids.
 //!
 //! ```no_run
-//! use std::collections::VecDeque;
+//! use keepfed::agent::Actor;
+//! use keepfed::agent::environment::{Environment, Reply, Turn};
 //!
-//! use keepfed::agent::environment::{Environment, Problem, Reply, Turn};
-//!
-//! #[derive(Default)]
-//! struct Brevity(VecDeque<(u64, Reply)>);
+//! struct Brevity;
 //!
 //! impl Environment for Brevity {
-//!     fn reset(&mut self, episode: u64, _: Problem<'_>) {
-//!         self.0.push_back((episode, Reply::new()));
-//!     }
-//!
-//!     fn step(&mut self, episode: u64, turn: Turn<'_>) {
+//!     fn step(&mut self, _episode: u64, turn: Turn<'_>) -> Option<Reply> {
 //!         let words = turn.text.split_whitespace().count();
-//!         self.0.push_back((episode, Reply::new().reward("brevity", -(words as f64)).done()));
-//!     }
-//!
-//!     fn poll(&mut self) -> keepfed::Result<Option<(u64, Reply)>> {
-//!         Ok(self.0.pop_front())
+//!         Some(Reply::scored(-(words as f64)))
 //!     }
 //! }
 //!
-//! // The `main` of the program in `actors.command`, for a run with `task = "environment"`.
-//! keepfed::agent::act_in(Brevity::default(), || std::process::abort())?;
+//! // The `main` of the program in `actors.command`.
+//! Actor::attach()?.play(&mut Brevity)?;
 //! # Ok::<(), keepfed::Error>(())
 //! ```
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 pub(super) use super::trajectory::{Failure, Fault};
 use crate::Result;
 use crate::files::Message;
 
-/// Plays many episodes at once. Each `reset` and each `step` gets one reply, from a later `poll`
-/// and in any order. No method may wait: slow work belongs on other threads.
+/// Plays many episodes at once. Each `reset` and each `step` gets one reply: at once, or after
+/// `None` from a later `poll`, in any order. No method may wait, or all episodes would. Slow work
+/// belongs on other threads.
 pub trait Environment {
-    /// Begins an episode, whose number is never used again.
-    fn reset(&mut self, episode: u64, problem: Problem<'_>);
+    /// Begins an episode, whose number is never used again. By default its prompt stands as it is.
+    fn reset(&mut self, _episode: u64, _problem: Problem<'_>) -> Option<Reply> {
+        Some(Reply::new())
+    }
 
     /// Takes a turn of the model.
-    fn step(&mut self, episode: u64, turn: Turn<'_>);
+    fn step(&mut self, episode: u64, turn: Turn<'_>) -> Option<Reply>;
 
-    /// A reply that is ready, with its episode. An error ends the actor, which is then restarted.
-    fn poll(&mut self) -> Result<Option<(u64, Reply)>>;
+    /// A reply that was owed and is ready, with its episode. An error ends the actor, which is then
+    /// restarted.
+    fn poll(&mut self) -> Result<Option<(u64, Reply)>> {
+        Ok(None)
+    }
+
+    /// How long an actor that has nothing else to do may wait until the next `poll`.
+    fn spare_time(&self) -> Duration {
+        Duration::from_micros(500)
+    }
 
     /// Tells of an episode that has ended without a last reply: at a limit, or because one was late.
     fn close(&mut self, _episode: u64, _timed_out: bool) {}
@@ -56,28 +61,42 @@ pub trait Environment {
 }
 
 /// What an episode is about.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Problem<'a> {
-    /// The record's prompt, which is empty if it has none.
-    pub messages: &'a [Message],
-    /// The record's answer, likewise.
-    pub answer: &'a str,
-    /// The whole record, as a JSON object.
+    /// The prompt's number. Those that are held out follow those that are trained on.
+    pub number: usize,
+    /// As JSON: the prompt's record in its file, or else its number.
     pub data: &'a str,
+    /// In text: the record's prompt, which is empty if it has none.
+    pub messages: &'a [Message],
+    /// In text: the record's answer, likewise.
+    pub answer: &'a str,
     /// The same for all episodes of a group, which are compared with each other.
-    pub seed: u32,
+    pub seed: u64,
+    /// Differs from episode to episode.
+    pub episode_seed: u64,
     /// The episode's place in its group.
     pub member: u32,
+    /// A number below `actors.sampler.slots` that no other open episode has.
+    pub slot: usize,
     /// Whether it is part of an evaluation.
     pub is_held_out: bool,
+    /// The most tokens that the next reply may bring. At 0 the episode cannot go on.
+    pub room: usize,
 }
 
-/// What the model has written.
-#[derive(Clone, Copy, Debug)]
+/// What the model has drawn.
+#[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Turn<'a> {
-    /// Its text, without the token that ended it.
+    /// What its episode is about.
+    pub problem: Problem<'a>,
+    /// The whole episode so far.
+    pub tokens: &'a [u32],
+    /// Where this turn begins in it.
+    pub start: usize,
+    /// In text: what it says, without the token that ended it.
     pub text: &'a str,
     /// Whether a limit of length ended it.
     pub is_cut_short: bool,
@@ -86,9 +105,10 @@ pub struct Turn<'a> {
 }
 
 /// The answer to a `reset` or a `step`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[must_use]
 pub struct Reply {
+    pub(super) tokens: Option<Vec<u32>>,
     pub(super) observation: Option<String>,
     pub(super) messages: Option<Vec<Message>>,
     pub(super) rewards: BTreeMap<String, f64>,
@@ -102,9 +122,19 @@ impl Reply {
         Self::default()
     }
 
+    /// Ends the episode with a `reward` that has no name.
+    pub fn scored(reward: f64) -> Self {
+        Self::new().reward("", reward).done()
+    }
+
     /// The episode cannot go on. It is counted, and not trained on.
     pub fn error(cause: impl AsRef<str>) -> Self {
         Self::failed(Fault::Error, cause.as_ref())
+    }
+
+    /// Token ids for the model, which carry no loss. After a `reset` they are the prompt.
+    pub fn tokens(self, tokens: impl Into<Vec<u32>>) -> Self {
+        Self { tokens: Some(tokens.into()), ..self }
     }
 
     /// Text for the model. After a `reset` it is a message from the user, behind the prompt.

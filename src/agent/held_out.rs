@@ -13,24 +13,36 @@ pub(super) fn seed(seed: u64, number: u64) -> u64 {
     Random::stream(seed, STREAMS + number).next_u64()
 }
 
-pub(super) struct Evaluation {
+/// Episodes of one held-out prompt.
+#[derive(Clone, Copy)]
+pub(super) struct HeldOutGroup {
+    pub(super) prompt: usize,
+    pub(super) size: usize,
+    /// The same in every evaluation.
+    pub(super) number: u64,
+}
+
+pub(super) struct HeldOutRound {
     /// The version that it is of. The learner waits for it.
     pub(super) step: u64,
-    /// The prompt, size and number of each group that is yet to be ordered, last first.
-    unordered: Vec<(usize, usize, u64)>,
+    /// Last first.
+    unordered: Vec<HeldOutGroup>,
     open: usize,
     ordered_episodes: usize,
     rewards: Rewards,
     cut_short: usize,
 }
 
-impl Evaluation {
+impl HeldOutRound {
     /// `samples` episodes for each of `prompts`, in groups of at most `group_size`.
     pub(super) fn new(step: u64, prompts: usize, samples: usize, group_size: usize) -> Self {
-        let sizes = || (0..samples).step_by(group_size).map(|done| group_size.min(samples - done));
-        let groups = (0..prompts).rev().flat_map(|prompt| sizes().map(move |size| (prompt, size)));
-        let unordered =
-            groups.zip(1..).map(|((prompt, size), number)| (prompt, size, number)).collect();
+        let mut unordered = Vec::new();
+        for prompt in (0..prompts).rev() {
+            for done in (0..samples).step_by(group_size) {
+                let size = group_size.min(samples - done);
+                unordered.push(HeldOutGroup { prompt, size, number: unordered.len() as u64 + 1 });
+            }
+        }
         Self {
             step,
             unordered,
@@ -41,20 +53,20 @@ impl Evaluation {
         }
     }
 
-    /// The next group's prompt, size, and a number that is the same in every evaluation.
-    pub(super) fn next_group(&self) -> Option<(usize, usize, u64)> {
+    pub(super) fn next_group(&self) -> Option<HeldOutGroup> {
         self.unordered.last().copied()
     }
 
     /// Notes that the next group has gone to an actor.
     pub(super) fn ordered(&mut self) {
-        self.ordered_episodes += self.unordered.pop().expect("a next group").1;
+        self.ordered_episodes += self.unordered.pop().expect("a next group").size;
         self.open += 1;
     }
 
     /// Takes back a group that was ordered and has come to nothing.
-    pub(super) fn replay(&mut self, group: (usize, usize, u64)) {
-        (self.open, self.ordered_episodes) = (self.open - 1, self.ordered_episodes - group.1);
+    pub(super) fn replay(&mut self, group: HeldOutGroup) {
+        self.open -= 1;
+        self.ordered_episodes -= group.size;
         self.unordered.push(group);
     }
 
@@ -71,11 +83,11 @@ impl Evaluation {
     }
 
     pub(super) fn metrics(&self, series: &str) -> HeldOutMetrics {
-        let episodes = self.rewards.total.1;
+        let episodes = self.rewards.total.count;
         HeldOutMetrics {
             step: self.step,
             series: series.to_owned(),
-            held_out_reward: (episodes > 0).then(|| self.rewards.mean()),
+            held_out_reward: (episodes > 0).then(|| self.rewards.total.value()),
             rewards: self.rewards.named_means(),
             episodes,
             missing: self.ordered_episodes - episodes,

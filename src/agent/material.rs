@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use super::dataset::Split;
 use super::lengths::Lengths;
-use super::order::Example;
+use super::order::PreparedPrompt;
 use super::trajectory::Trajectory;
 use super::{Settings, tasks, text};
 use crate::error::{At, Result, ensure};
@@ -15,8 +16,7 @@ const SHOWN: usize = 3;
 pub(super) struct Material {
     /// With a value for each length and count of steps that the user left open.
     pub(super) settings: Settings,
-    /// Those to train on, and those held out.
-    pub(super) examples: [Vec<Example>; 2],
+    pub(super) prompts: Split,
     /// Prompts with more tokens were left out.
     pub(super) prompt_limit: usize,
     pub(super) demonstrations: Vec<Trajectory>,
@@ -36,10 +36,10 @@ impl Material {
         lengths.prompt = prompt_limit.unwrap_or(lengths.prompt).min(lengths.ceiling - 1);
         let mut widest = given.clone();
         widest.sampling.max_tokens = lengths.ceiling;
-        let mut examples =
-            tasks::examples(&widest, architecture, model, prompt_limit.is_some(), &mut warn)?;
-        for examples in &mut examples {
-            leave_out_overlong(examples, &lengths, &mut warn)?;
+        let mut prompts =
+            tasks::prompts(&widest, architecture, model, prompt_limit.is_some(), &mut warn)?;
+        for part in [&mut prompts.train, &mut prompts.held_out] {
+            leave_out_overlong(part, &lengths, &mut warn)?;
         }
         let demonstrations = match given.warm_start.data.as_os_str().is_empty() {
             true => Vec::new(),
@@ -48,28 +48,28 @@ impl Material {
             }
         };
 
-        let prompt = examples.iter().flatten().map(|it| it.tokens.len()).max();
+        let prompt = prompts.train.iter().chain(&prompts.held_out).map(|it| it.tokens.len()).max();
         let demonstration = demonstrations.iter().map(|it| it.tokens.len()).max();
         let mut settings = given.clone();
         lengths.settle(&mut settings, prompt.unwrap_or(0), demonstration.unwrap_or(0));
-        settings.settle_steps(examples[0].len(), examples[1].len())?;
-        Ok(Self { settings, examples, prompt_limit: lengths.prompt, demonstrations })
+        settings.settle_steps(prompts.train.len(), prompts.held_out.len())?;
+        Ok(Self { settings, prompts, prompt_limit: lengths.prompt, demonstrations })
     }
 }
 
 fn leave_out_overlong(
-    examples: &mut Vec<Example>,
+    prompts: &mut Vec<PreparedPrompt>,
     lengths: &Lengths,
     warn: impl FnOnce(&str),
 ) -> Result<()> {
-    let all = examples.len();
+    let all = prompts.len();
     let most = lengths.prompt;
-    let overlong = Vec::from_iter(examples.extract_if(.., |it| it.tokens.len() > most));
+    let overlong = Vec::from_iter(prompts.extract_if(.., |it| it.tokens.len() > most));
     if overlong.is_empty() {
         return Ok(());
     }
     let described =
-        |it: &Example| format!("{}: the prompt has {} tokens", it.place, it.tokens.len());
+        |it: &PreparedPrompt| format!("{}: the prompt has {} tokens", it.place, it.tokens.len());
     let mut first = Vec::from_iter(overlong.iter().take(SHOWN).map(described));
     first.extend((overlong.len() > SHOWN).then(|| "...".to_owned()));
     let cause = format!(
@@ -77,7 +77,7 @@ fn leave_out_overlong(
          and sampling.max_tokens, as far as the model's positions allow",
         first.join("; ")
     );
-    ensure!(!examples.is_empty(), "every prompt has {cause}");
+    ensure!(!prompts.is_empty(), "every prompt has {cause}");
     warn(&format!("warning: left out {} of the {all} prompts, for having {cause}", overlong.len()));
     Ok(())
 }

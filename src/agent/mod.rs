@@ -1,6 +1,7 @@
 //! The agent recipe: actors play episodes with a language model, and a learner trains it on them.
 //!
-//! [`train`] is the learner. It starts the actors as processes that call [`act`].
+//! [`train`] is the learner. It starts the actors as processes that call [`act`], or that bring an
+//! [`environment`] of their own to an [`Actor`].
 
 mod actor;
 mod admission;
@@ -12,12 +13,13 @@ mod base_model;
 mod bench;
 mod collapse;
 mod dataset;
-#[cfg(feature = "text")]
 pub mod environment;
 #[cfg(feature = "text")]
 mod eval;
+mod event;
 mod held_out;
 mod job;
+mod learner_model;
 mod ledger;
 mod lengths;
 mod material;
@@ -25,7 +27,6 @@ mod memory;
 mod metrics;
 mod objective;
 mod order;
-mod parts;
 mod planning;
 mod player;
 mod progress;
@@ -46,22 +47,20 @@ mod trajectory;
 mod warm_start;
 
 pub use crate::run::{Best, Stop};
-pub use actor::act;
-#[cfg(feature = "text")]
-pub use actor::act_in;
-pub(crate) use actor::{Actor, Request};
+pub use actor::{Actor, Request, act};
 #[cfg(feature = "unstable-bench")]
 #[doc(hidden)]
 pub use bench::StepBench;
 pub use collapse::{Collapse, Level};
 #[cfg(feature = "text")]
 pub use eval::{Attempt, PromptScore, Score, evaluate};
+pub use event::{Event, Host};
 pub use job::role;
-pub use metrics::{Event, HeldOutMetrics, StepMetrics, Summary, WarmStartMetrics};
+pub use metrics::{HeldOutMetrics, StepMetrics, Summary, WarmStartMetrics};
 pub use planning::Outline;
+#[doc(hidden)]
 pub use samples::ending;
 pub use settings::*;
-pub use setup::{Host, follow, train};
-pub(crate) use tasks::Reply;
+pub use setup::{follow, train};
 #[cfg(feature = "text")]
 pub use text::{Conversation, Utterance, Verdict, prompts};

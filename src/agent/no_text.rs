@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use super::Settings;
-use super::order::Example;
-use super::tasks::Counterpart;
+use super::dataset::Split;
+use super::environment::{Environment, Reply};
+use super::order::PreparedPrompt;
 use super::trajectory::Trajectory;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Architecture;
@@ -13,12 +14,7 @@ fn refuse<T>() -> Result<T> {
     Err(Error::new(ErrorKind::Unsupported, "prompts in text need the feature `text`"))
 }
 
-pub(super) fn open(
-    _: &Settings,
-    _: &Architecture,
-    _: Option<&Path>,
-    _: super::actor::Given,
-) -> Result<Box<dyn Counterpart>> {
+pub(super) fn open(_: &Settings) -> Result<Option<Box<dyn Environment>>> {
     refuse()
 }
 
@@ -28,7 +24,7 @@ pub(super) fn examples(
     _: Option<&Path>,
     _: bool,
     _: impl FnMut(&str),
-) -> Result<[Vec<Example>; 2]> {
+) -> Result<Split> {
     refuse()
 }
 
@@ -48,11 +44,27 @@ impl Dialogue {
         refuse()
     }
 
+    pub(super) fn ends_turn(&self, _: &[u32]) -> bool {
+        match *self {}
+    }
+
+    pub(super) fn text(&self, _: &[u32], _: &[u32]) -> Result<String> {
+        match *self {}
+    }
+
+    pub(super) fn opening(&self, _: &PreparedPrompt, _: Reply) -> Result<Vec<u32>> {
+        match *self {}
+    }
+
+    pub(super) fn answer(&self, _: u32, _: &PreparedPrompt, _: Reply) -> Result<Option<Vec<u32>>> {
+        match *self {}
+    }
+
     pub(super) fn spell(&self, _: &[u32]) -> Result<String> {
         match *self {}
     }
 
-    pub(super) fn verdict(&self, _: &Example, _: &Trajectory) -> Option<String> {
+    pub(super) fn verdict(&self, _: &PreparedPrompt, _: &Trajectory) -> Option<String> {
         match *self {}
     }
 }

@@ -10,28 +10,28 @@ use crate::host_kernels::crc32c;
 
 /// A prompt, ready to be played.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Example {
-    pub(crate) tokens: Vec<u32>,
+pub(super) struct PreparedPrompt {
+    pub(super) tokens: Vec<u32>,
     /// What those tokens say, in a task in text.
-    pub(crate) messages: Vec<Message>,
+    pub(super) messages: Vec<Message>,
     /// The record's own for the chat template, such as `tools`.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
-    pub(crate) variables: Map<String, Value>,
-    pub(crate) answer: String,
+    pub(super) variables: Map<String, Value>,
+    pub(super) answer: String,
     /// For the user's own program: the prompt's place among all, and its record as JSON.
-    pub(crate) number: usize,
-    pub(crate) data: String,
+    pub(super) number: usize,
+    pub(super) data: String,
     /// Of that record with its keys sorted, so that their order is no reason to refuse a resume.
     #[serde(skip)]
-    pub(crate) record_crc32c: Option<u32>,
+    pub(super) record_crc32c: Option<u32>,
     /// Its file and line, which only the learner knows.
     #[serde(skip)]
-    pub(crate) place: String,
+    pub(super) place: String,
 }
 
-impl Example {
+impl PreparedPrompt {
     /// With `fields` as the record that the user's program gets.
-    pub(crate) fn with_record(self, fields: Map<String, Value>) -> Self {
+    pub(super) fn with_record(self, fields: Map<String, Value>) -> Self {
         let mut record = Value::Object(fields);
         let data = record.to_string();
         record.sort_all_objects();
@@ -41,13 +41,13 @@ impl Example {
 
 /// Play `size` episodes of one prompt. It carries the prompt, so an actor needs no data file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Order<E = Example> {
-    pub(crate) group: u64,
-    pub(crate) size: usize,
-    pub(crate) seed: u64,
-    pub(crate) is_held_out: bool,
-    pub(crate) example: E,
+pub(super) struct GroupOrder<P = PreparedPrompt> {
+    pub(super) group: u64,
+    pub(super) size: usize,
+    pub(super) seed: u64,
+    pub(super) is_held_out: bool,
+    pub(super) prompt: P,
     /// When this process got or made it.
     #[serde(skip, default = "Instant::now")]
-    pub(crate) received: Instant,
+    pub(super) received: Instant,
 }

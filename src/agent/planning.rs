@@ -1,11 +1,12 @@
 //! From a run's settings to what the planner is asked, and from its plan to the run's programs.
 
 use super::objective::{self, Goal};
-use super::{Settings, memory, parts, warm_start};
+use super::{Settings, memory, warm_start};
 use crate::device_kernels::Attention;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, ensure};
 use crate::model::packed::ROW_AXES;
 use crate::model::{Architecture, Lora, Precision, Sampler, SamplerSettings, weights};
+use crate::run::RecipeSettings;
 use crate::shard::{Job, Plan, Platform, TP, Topology, Workload};
 use crate::spmd::{DeviceSettings, Devices, Program, ShardMap};
 
@@ -32,7 +33,7 @@ impl Outline {
     /// The run that trains `model` with `settings`, which may add an adapter and a value head.
     pub fn new(settings: &Settings, model: Architecture) -> Result<Self> {
         settings.check()?;
-        let architecture = parts::extended(model, settings)?;
+        let architecture = extended(model, settings)?;
         Ok(Self { settings: settings.clone(), architecture })
     }
 
@@ -141,6 +142,29 @@ impl Outline {
     }
 }
 
+/// `architecture` with the adapter and the value head that `settings` ask for.
+pub(super) fn extended(
+    mut architecture: Architecture,
+    settings: &Settings,
+) -> Result<Architecture> {
+    let given = Some(settings.lora.checked()?).filter(|lora| lora.rank > 0);
+    match (&architecture.lora, given) {
+        (Some(own), Some(given)) => {
+            ensure!(
+                *own == given,
+                "lora differs from the adapter in model, which has rank {}, alpha {} and the targets {}",
+                own.rank,
+                own.alpha,
+                own.targets.join(", ")
+            );
+        }
+        (None, given) => architecture.lora = given,
+        (Some(_), None) => {}
+    }
+    architecture.has_value_head = settings.loss.method().has_value_head();
+    Ok(architecture)
+}
+
 /// The learner's step on rows of `row_length`, in a precision that has been settled.
 pub(super) fn training(
     settings: &Settings,
@@ -178,28 +202,29 @@ fn micro_batch_rows(plan: &Plan) -> usize {
     plan.rows_per_device * plan.mesh.size(&ROW_AXES)
 }
 
-/// The learner's devices, and the settings of its step, which a plan may have changed.
+/// The learner's devices. A plan for `mesh = "auto"` also changes the `settings` of its step.
 pub(super) fn open_learner(
-    settings: &Settings,
+    settings: &mut Settings,
     architecture: &Architecture,
     note: impl FnOnce(&str),
-) -> Result<(Devices, Settings)> {
-    let (device, mut settings) = (&settings.learner.device, settings.clone());
+) -> Result<Devices> {
+    let device = &settings.learner.device;
     if !device.is_auto() {
-        return Ok((device.open()?, settings));
+        return device.open();
     }
     let row_length = settings.longest_row();
-    let mut workload = training(&settings, architecture, row_length);
+    let mut workload = training(settings, architecture, row_length);
     workload.snapshot = settings.checkpoint.background && settings.saves();
-    let taken = |gpus| memory::of_actors_on_the_learners_gpu(&settings, architecture, gpus);
+    let taken = |gpus| memory::of_actors_on_the_learners_gpu(settings, architecture, gpus);
     let (devices, plan) = device.open_planned(&workload, taken)?;
     let tokens = micro_batch_rows(&plan) * row_length;
-    (settings.batch.micro_batch_tokens, settings.learner.recompute) = (tokens, plan.recompute);
+    settings.batch.micro_batch_tokens = tokens;
+    settings.learner.recompute = plan.recompute;
     note(&format!(
         "planned mesh {}, batch.micro_batch_tokens = {tokens}, learner.recompute = {}",
         plan.mesh, plan.recompute
     ));
-    Ok((devices, settings))
+    Ok(devices)
 }
 
 /// Turns `learner.mosaic` off, with a warning, unless the kernel agrees with its twin in every bucket.

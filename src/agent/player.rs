@@ -1,81 +1,96 @@
-//! Many episodes in flight, between a sampler and a task's counterpart.
+//! Many episodes in flight, between a sampler and an environment.
 
-use std::collections::BTreeMap;
+mod episode;
+mod rules;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use self::episode::Episode;
+pub(super) use self::rules::Rules;
 use super::Settings;
-use super::order::{Example, Order};
-use super::tasks::{Counterpart, Ending, Reply, Turn};
+use super::environment::{Environment, Failure, Fault, Problem, Reply, Turn};
+use super::order::GroupOrder;
 use super::trajectory::{Finish, Trajectory};
 use crate::error::Result;
-use crate::model::{Architecture, Sampled, Sampler, Slot, Weights};
+use crate::model::{Architecture, Sampled, Sampler, Weights};
 use crate::random::Random;
+use crate::run::PausableClock;
 use crate::run::sizing::EpisodeTiming;
 use crate::spmd::Devices;
 
-struct Episode {
-    /// It has none until its whole group has prompts.
-    slot: Option<Slot>,
-    example: Rc<Example>,
-    /// The sampler's, and the counterpart's.
-    seeds: [u64; 2],
-    trajectory: Trajectory,
-    /// Where the current turn begins.
-    turn: usize,
-    timing: EpisodeTiming,
-    /// When it last passed between the model and the counterpart.
-    passed: Instant,
-}
-
 /// A group whose prompts are still coming.
-#[derive(Default)]
 struct Opening {
     awaited: usize,
+    /// The slots of the members that have theirs.
     prompted: Vec<usize>,
+}
+
+/// A reply that the environment owes.
+struct Owed {
+    slot: usize,
+    deadline: Option<Instant>,
 }
 
 pub(super) struct Player {
     sampler: Sampler,
-    counterpart: Box<dyn Counterpart>,
-    /// As many places as there are slots.
+    pub(super) rules: Rules,
+    /// By slot.
     episodes: Vec<Option<Episode>>,
-    free: Vec<usize>,
-    /// For each slot, the place of its episode.
-    places: Vec<usize>,
+    free_slots: Vec<usize>,
+    /// For each of the sampler's sequences, the slot of its episode.
+    slot_of_sequence: Vec<usize>,
+    next_number: u64,
     openings: BTreeMap<u64, Opening>,
-    pub(super) max_tokens: usize,
-    max_new_tokens: usize,
+    /// Replies that came at once, with their slots.
+    answered: VecDeque<(usize, Reply)>,
+    /// By the number of their episode.
+    owed: BTreeMap<u64, Owed>,
+    /// The same, by when they are late.
+    deadlines: BTreeSet<(Instant, u64)>,
+    clock: PausableClock,
     decode_rows: usize,
     restart: u32,
 }
 
 impl Player {
+    /// `model` is the folder with the tokenizer.
     pub(super) fn new(
         devices: &Devices,
         architecture: &Architecture,
+        model: Option<&Path>,
         settings: &Settings,
-        counterpart: Box<dyn Counterpart>,
         restart: u32,
     ) -> Result<Self> {
-        let (sizes, sampling, max_tokens) =
-            (&settings.actors.sampler, &settings.sampling, settings.max_tokens());
+        let sizes = &settings.actors.sampler;
+        let temperature = settings.sampling.temperature;
         Ok(Self {
-            sampler: Sampler::new(devices, architecture, sizes, max_tokens, sampling.temperature)?,
-            counterpart,
+            rules: Rules::new(settings, architecture, model)?,
+            sampler: Sampler::new(
+                devices,
+                architecture,
+                sizes,
+                settings.max_tokens(),
+                temperature,
+            )?,
             episodes: (0..sizes.slots).map(|_| None).collect(),
-            free: (0..sizes.slots).rev().collect(),
-            places: vec![0; sizes.slots],
+            free_slots: (0..sizes.slots).rev().collect(),
+            slot_of_sequence: vec![0; sizes.slots],
+            next_number: 0,
             openings: BTreeMap::new(),
-            max_tokens,
-            max_new_tokens: sampling.max_new_tokens,
+            answered: VecDeque::new(),
+            owed: BTreeMap::new(),
+            deadlines: BTreeSet::new(),
+            clock: PausableClock::new(),
             decode_rows: sizes.decode_rows.min(sizes.slots),
             restart,
         })
     }
 
-    pub(super) fn has_room(&self, episodes: usize) -> bool {
-        episodes <= self.free.len() && self.counterpart.is_ready()
+    pub(super) fn has_room(&self, episodes: usize, environment: &dyn Environment) -> bool {
+        episodes <= self.free_slots.len() && environment.is_ready()
     }
 
     /// Whether any episode waits for the model.
@@ -83,93 +98,187 @@ impl Player {
         !self.sampler.is_idle()
     }
 
-    /// How long until there is something to do, if anything is under way.
-    pub(super) fn spare_time(&self) -> Option<Duration> {
-        if self.can_step() {
+    /// How long until there may be something to do, if anything is under way.
+    pub(super) fn spare_time(&self, environment: &dyn Environment) -> Option<Duration> {
+        if self.can_step() || !self.answered.is_empty() {
             return Some(Duration::ZERO);
         }
-        self.counterpart.next_reply().map(|due| due.saturating_duration_since(Instant::now()))
+        (!self.owed.is_empty()).then(|| environment.spare_time())
     }
 
-    pub(super) fn start(&mut self, order: Order) -> Result<()> {
-        let Order { group, size, seed, is_held_out, example, received } = order;
-        let order = Order { group, size, seed, is_held_out, example: Rc::new(example), received };
+    pub(super) fn start(&mut self, order: GroupOrder, environment: &mut dyn Environment) {
+        let order = Rc::new(order);
         let passed = Instant::now();
-        let timing =
-            EpisodeTiming { queue: (passed - received).as_secs_f32(), ..Default::default() };
-        let mut random = Random::new(seed);
-        let seeds: Vec<_> = (0..size).map(|_| random.next_u64()).collect();
-        self.openings.insert(group, Opening { awaited: size, prompted: Vec::new() });
-        for (member, seed) in (0..).zip(seeds) {
-            let trajectory =
-                Trajectory { restart: self.restart, group, member, ..Trajectory::default() };
-            let (place, example) = (self.free.pop().expect("room"), Rc::clone(&order.example));
-            let seeds = [seed, random.next_u64()];
-            self.episodes[place] =
-                Some(Episode { slot: None, example, seeds, trajectory, turn: 0, timing, passed });
-            if !self.counterpart.open(place, &order, member) {
-                self.observe(place, &order.example.tokens)?;
+        let queue = (passed - order.received).as_secs_f32();
+        let mut random = Random::new(order.seed);
+        let sampler_seeds = Vec::from_iter((0..order.size).map(|_| random.next_u64()));
+        self.openings.insert(order.group, Opening { awaited: order.size, prompted: Vec::new() });
+        for (member, sampler_seed) in (0..).zip(sampler_seeds) {
+            let slot = self.free_slots.pop().expect("room for the group");
+            let Self { restart, next_number: number, .. } = *self;
+            self.next_number += 1;
+            self.episodes[slot] = Some(Episode {
+                number,
+                order: Rc::clone(&order),
+                sequence: None,
+                sampler_seed,
+                environment_seed: random.next_u64(),
+                trajectory: Trajectory {
+                    restart,
+                    group: order.group,
+                    member,
+                    ..Default::default()
+                },
+                turns: 0,
+                turn_start: 0,
+                rewards: BTreeMap::new(),
+                timing: EpisodeTiming { queue, ..EpisodeTiming::default() },
+                passed,
+            });
+            let reply = environment.reset(number, self.problem(slot));
+            self.expect(slot, reply);
+        }
+    }
+
+    /// Runs the model once, and hands the turns that this ends to the environment.
+    pub(super) fn step(
+        &mut self,
+        version: u64,
+        weights: &Weights,
+        environment: &mut dyn Environment,
+    ) -> Result<()> {
+        let started = Instant::now();
+        let drawn = self.sampler.step(weights)?;
+        // A call takes as long with empty rows as with full ones.
+        let share = started.elapsed().as_secs_f32() / drawn.len().max(self.decode_rows) as f32;
+        for Sampled { slot: sequence, token, log_probability } in drawn {
+            let slot = self.slot_of_sequence[sequence.index()];
+            let episode = self.episodes[slot].as_mut().expect("an episode for each sequence");
+            episode.timing.compute += share;
+            episode.trajectory.push(token, log_probability, version);
+            match self.rules.end_of_turn(episode) {
+                None => self.sampler.feed(sequence, &[token])?,
+                Some(finish) => self.end_turn(slot, finish, environment),
             }
         }
         Ok(())
     }
 
-    /// Runs the model once, and hands the turns that this ends to the counterpart.
-    pub(super) fn step(&mut self, version: u64, weights: &Weights) -> Result<()> {
-        let (started, drawn) = (Instant::now(), self.sampler.step(weights)?);
-        // A call takes as long with empty rows as with full ones.
-        let share = started.elapsed().as_secs_f32() / drawn.len().max(self.decode_rows) as f32;
-        drawn.into_iter().try_for_each(|sampled| self.take_token(sampled, version, share))
-    }
-
-    /// Takes in the counterpart's replies, up to one that ends its episode.
-    pub(super) fn finished(&mut self) -> Result<Option<Trajectory>> {
-        while let Some((place, reply)) = self.counterpart.poll()? {
-            let Ending { reward, is_cut_short, mut notes } = match reply {
-                Reply::Observation(tokens)
-                    if self.length_with(place, &tokens) < self.max_tokens =>
-                {
-                    self.observe(place, &tokens)?;
+    /// Takes in the environment's replies, up to one that ends its episode.
+    pub(super) fn finished(
+        &mut self,
+        environment: &mut dyn Environment,
+    ) -> Result<Option<Trajectory>> {
+        while let Some((slot, mut reply)) = self.next_reply(environment)? {
+            let episode = self.episodes[slot].as_mut().expect("an episode that is owed a reply");
+            let is_done = reply.is_done;
+            if let Some(failure) = reply.failure.take() {
+                episode.trajectory.notes.failure = Some(failure);
+                return self.end(slot).map(Some);
+            }
+            match self.rules.apply(episode, reply) {
+                Ok(Some(tokens)) => {
+                    self.observe(slot, &tokens)?;
                     continue;
                 }
-                Reply::Observation(_) => Ending { is_cut_short: true, ..Ending::default() },
-                Reply::Done(ending) => ending,
-            };
-            let mut episode = self.episodes[place].take().expect("an episode");
-            episode.timing.environment += episode.pass();
-            let Episode { slot, trajectory, timing, .. } = episode;
-            notes.timing = (trajectory.member == 0).then_some(timing);
-            self.free.push(place);
-            match slot {
-                Some(slot) => self.sampler.release(slot)?,
-                None => self.count_opened(trajectory.group, None)?,
+                Ok(None) => self.rules.score(episode, !is_done),
+                Err(error) => {
+                    let failure = Failure::new(Fault::Error, &error.to_string());
+                    episode.trajectory.notes.failure = Some(failure);
+                }
             }
-            let finish = if is_cut_short { Finish::Length } else { trajectory.finish };
-            return Ok(Some(Trajectory { finish, reward, notes, ..trajectory }));
+            if !is_done {
+                environment.close(episode.number, false);
+            }
+            return self.end(slot).map(Some);
         }
         Ok(None)
     }
 
-    /// The turn of `episode` that the counterpart has been given.
-    pub(super) fn turn(&self, episode: usize) -> Turn<'_> {
-        self.episodes[episode].as_ref().expect("an episode that waits for a reply").turn(episode)
+    /// What the episode in `slot` is about.
+    pub(super) fn problem(&self, slot: usize) -> Problem<'_> {
+        self.rules.problem(self.episode(slot), slot)
     }
 
-    pub(super) fn length_with(&self, episode: usize, tokens: &[u32]) -> usize {
-        self.turn(episode).tokens.len() + tokens.len()
+    /// The turn of the episode in `slot` that waits for its reply, without its text.
+    pub(super) fn turn(&self, slot: usize) -> Turn<'_> {
+        self.rules.turn(self.episode(slot), slot)
+    }
+
+    fn episode(&self, slot: usize) -> &Episode {
+        self.episodes[slot].as_ref().expect("an episode in the slot")
+    }
+
+    fn end_turn(&mut self, slot: usize, finish: Finish, environment: &mut dyn Environment) {
+        let episode = self.episodes[slot].as_mut().expect("an episode that has drawn");
+        if finish == Finish::Length {
+            episode.trajectory.finish = finish;
+        }
+        episode.turns += 1;
+        episode.timing.sampling += episode.pass();
+        let number = episode.number;
+        let reply = match &self.rules.text(episode) {
+            Ok(text) => environment.step(number, Turn { text, ..self.turn(slot) }),
+            Err(error) => {
+                environment.close(number, false);
+                Some(Reply::error(error.to_string()))
+            }
+        };
+        self.expect(slot, reply);
+    }
+
+    /// Keeps the `reply` for the episode in `slot`, or else notes that it is owed.
+    fn expect(&mut self, slot: usize, reply: Option<Reply>) {
+        if let Some(reply) = reply {
+            return self.answered.push_back((slot, reply));
+        }
+        let number = self.episode(slot).number;
+        let deadline = self.rules.timeout.map(|timeout| self.clock.now() + timeout);
+        self.deadlines.extend(deadline.map(|deadline| (deadline, number)));
+        self.owed.insert(number, Owed { slot, deadline });
+    }
+
+    /// With its slot. Those that have come go first, so a slow model causes no time-out.
+    fn next_reply(&mut self, environment: &mut dyn Environment) -> Result<Option<(usize, Reply)>> {
+        if let Some(answered) = self.answered.pop_front() {
+            return Ok(Some(answered));
+        }
+        while let Some((number, reply)) = environment.poll()? {
+            // One that comes after its time-out is no longer owed.
+            if let Some(slot) = self.settle_owed(number) {
+                return Ok(Some((slot, reply)));
+            }
+        }
+        let now = self.clock.now();
+        let Some(&(_, number)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= now)
+        else {
+            return Ok(None);
+        };
+        environment.close(number, true);
+        let cause = "there was no reply within environment.timeout_seconds";
+        Ok(self.settle_owed(number).map(|slot| (slot, Reply::failed(Fault::Timeout, cause))))
+    }
+
+    fn settle_owed(&mut self, number: u64) -> Option<usize> {
+        let Owed { slot, deadline } = self.owed.remove(&number)?;
+        if let Some(deadline) = deadline {
+            self.deadlines.remove(&(deadline, number));
+        }
+        Some(slot)
     }
 
     /// Gives an episode its prompt, or the reply to its turn.
-    fn observe(&mut self, place: usize, tokens: &[u32]) -> Result<()> {
-        let episode = self.episodes[place].as_mut().expect("an episode that waits for tokens");
-        let (group, length) = (episode.trajectory.group, episode.trajectory.tokens.len());
+    fn observe(&mut self, slot: usize, tokens: &[u32]) -> Result<()> {
+        let episode = self.episodes[slot].as_mut().expect("an episode that waits for tokens");
+        let length = episode.trajectory.tokens.len();
         episode.trajectory.observe(tokens);
         episode.timing.environment += episode.pass();
-        episode.turn = length + tokens.len();
-        match episode.slot {
+        episode.turn_start = length + tokens.len();
+        let group = episode.order.group;
+        match episode.sequence {
             // The turn's last token has not been through the model yet.
-            Some(slot) => self.sampler.feed(slot, &episode.trajectory.tokens[length - 1..]),
-            None => self.count_opened(group, Some(place)),
+            Some(sequence) => self.sampler.feed(sequence, &episode.trajectory.tokens[length - 1..]),
+            None => self.count_opened(group, Some(slot)),
         }
     }
 
@@ -182,53 +291,33 @@ impl Player {
         if opening.awaited > 0 {
             return Ok(());
         }
-        let mut alike = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
-        for place in self.openings.remove(&group).expect("found above").prompted {
-            let episode = self.episodes[place].as_ref().expect("a member");
-            alike
-                .entry(episode.trajectory.tokens.clone())
-                .or_default()
-                .extend([(place, episode.seeds[0])]);
+        let mut slots_by_prompt = BTreeMap::<_, Vec<_>>::new();
+        for slot in self.openings.remove(&group).expect("found above").prompted {
+            let prompt = self.episode(slot).trajectory.tokens.clone();
+            slots_by_prompt.entry(prompt).or_default().push(slot);
         }
-        for (prompt, (places, seeds)) in alike {
-            for (place, slot) in places.into_iter().zip(self.sampler.start(&prompt, &seeds)?) {
-                self.places[slot.index()] = place;
-                self.episodes[place].as_mut().expect("a member").slot = Some(slot);
+        for (prompt, slots) in slots_by_prompt {
+            let seeds = Vec::from_iter(slots.iter().map(|&slot| self.episode(slot).sampler_seed));
+            for (slot, sequence) in slots.into_iter().zip(self.sampler.start(&prompt, &seeds)?) {
+                self.slot_of_sequence[sequence.index()] = slot;
+                self.episodes[slot].as_mut().expect("a member").sequence = Some(sequence);
             }
         }
         Ok(())
     }
 
-    fn take_token(&mut self, sampled: Sampled, version: u64, seconds: f32) -> Result<()> {
-        let Sampled { slot, token, log_probability } = sampled;
-        let place = self.places[slot.index()];
-        let episode = self.episodes[place].as_mut().expect("an episode in each slot that draws");
-        episode.timing.compute += seconds;
-        let Episode { trajectory, turn, .. } = episode;
-        trajectory.push(token, log_probability, version);
-        let (tokens, start) = (&trajectory.tokens, *turn);
-        if !self.counterpart.ends_turn(&tokens[start..]) {
-            if tokens.len() - start < self.max_new_tokens && tokens.len() < self.max_tokens {
-                return self.sampler.feed(slot, &[token]);
-            }
-            trajectory.finish = Finish::Length;
+    /// Frees the `slot`, and returns its episode.
+    fn end(&mut self, slot: usize) -> Result<Trajectory> {
+        let mut episode = self.episodes[slot].take().expect("an episode in the slot");
+        episode.timing.environment += episode.pass();
+        let Episode { sequence, mut trajectory, timing, .. } = episode;
+        trajectory.notes.timing = (trajectory.member == 0).then_some(timing);
+        self.free_slots.push(slot);
+        match sequence {
+            Some(sequence) => self.sampler.release(sequence)?,
+            None => self.count_opened(trajectory.group, None)?,
         }
-        episode.timing.sampling += episode.pass();
-        self.counterpart.submit(episode.turn(place));
-        Ok(())
-    }
-}
-
-impl Episode {
-    /// The seconds since the last call.
-    fn pass(&mut self) -> f32 {
-        let now = Instant::now();
-        (now - std::mem::replace(&mut self.passed, now)).as_secs_f32()
-    }
-
-    fn turn(&self, place: usize) -> Turn<'_> {
-        let Self { example, seeds: [_, seed], trajectory, turn, .. } = self;
-        Turn { episode: place, example, seed: *seed, tokens: &trajectory.tokens, start: *turn }
+        Ok(trajectory)
     }
 }
 

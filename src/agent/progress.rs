@@ -15,7 +15,6 @@ use crate::run::{Checkpoint, Pinned, Score};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Progress {
-    pub(super) restart: u32,
     /// The ledger numbers prompts in an order that these two decide. With a prompt's number, the
     /// seed also gives all the random numbers of its episodes.
     seed: u64,
@@ -54,7 +53,6 @@ impl Progress {
         checkpoint: Option<&Checkpoint>,
     ) -> Result<Self> {
         let new = Self {
-            restart: 0,
             seed: settings.seed,
             prompts_crc32c: dataset.fingerprint(),
             prompt_limit: None,
@@ -91,8 +89,8 @@ impl Progress {
         if saved.play_crc32c == new.play_crc32c {
             return Ok(Self { pinned, series: new.series, ..saved });
         }
-        let Self { restart, ledger, held_out, inert_steps, .. } = saved;
-        Ok(Self { restart, ledger, held_out, inert_steps, pinned, ..new })
+        let Self { ledger, held_out, inert_steps, .. } = saved;
+        Ok(Self { ledger, held_out, inert_steps, pinned, ..new })
     }
 
     /// Whether there are held-out prompts, and the newest `version` has not been evaluated on them.
@@ -137,6 +135,9 @@ fn series(settings: &Settings, dataset: &Dataset) -> String {
     held_out.every_steps = 0;
     let terms = (Pinned::default().with("prompts", dataset::fingerprint(prompts)))
         .with("sampling", &settings.sampling)
+        // Sampling is never cut, and the series of stored runs say so.
+        .with("sampling.top_p", 1.0)
+        .with("sampling.top_k", 0)
         .with("max_tokens", settings.max_tokens())
         .with("held_out", held_out)
         .with("data.reward", settings.data.reward)

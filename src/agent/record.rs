@@ -6,9 +6,7 @@ use super::Settings;
 use crate::error::Result;
 use crate::files::{data_checksum, input_checksum};
 use crate::model::pretrained::Source;
-use crate::run::Record;
-
-const RECIPE: &str = "agent";
+use crate::run::{self, RecipeSettings, RunRecord};
 
 impl Settings {
     /// Those that `keepfed train` runs with, given the TOML file `config` and `overrides` of the
@@ -24,18 +22,7 @@ impl Settings {
     ) -> Result<(Self, crate::run::Written)> {
         use crate::run::{Origin, Request};
 
-        let request = Request::read(Some(config), overrides)?;
-        let run_dir = match request.settings(&Self::default())?.run_dir {
-            unset if unset.as_os_str().is_empty() => {
-                Path::new("runs").join(config.file_stem().unwrap_or_default())
-            }
-            named => crate::files::expand_home(named),
-        };
-        let request = request.resuming(if resume { read(&run_dir)? } else { None });
-        let mut settings = request.settings(&Self::default())?;
-        settings.run_dir = run_dir;
-        settings.map_inputs(|name, path| request.find(name, path));
-
+        let (mut settings, request) = Request::read::<Self>(Some(config), overrides, resume)?;
         // An environment runs where its command was written, unless it is given a folder.
         let environment = &mut settings.environment;
         let has_folder = !environment.folder.as_os_str().is_empty();
@@ -92,47 +79,18 @@ impl Settings {
     /// paths lead to its inputs from any working folder. `device.environment` is empty and
     /// `remote.url` has no password, since those are never saved.
     pub fn recorded(run: impl AsRef<Path>) -> Result<Option<Self>> {
-        let Some(record) = read(run.as_ref())? else { return Ok(None) };
-        let mut settings: Self = record.settings()?;
-        settings.run_dir = run.as_ref().to_owned();
-        settings.map_inputs(|name, path| {
-            let is_unset = path.as_os_str().is_empty() && name != "environment.folder";
-            if is_unset { PathBuf::new() } else { record.locate(path) }
-        });
-        Ok(Some(settings))
+        run::recorded(run.as_ref())
     }
-
-    /// Replaces each path to an input by what `map` makes of its setting's name and of it.
-    fn map_inputs(&mut self, map: impl Fn(&str, &Path) -> PathBuf) {
-        for (name, path) in [
-            ("data.train", &mut self.data.train),
-            ("data.held_out", &mut self.data.held_out),
-            ("warm_start.data", &mut self.warm_start.data),
-            ("environment.folder", &mut self.environment.folder),
-        ] {
-            *path = map(name, path);
-        }
-        self.model = map("model", self.model.as_ref()).to_string_lossy().into_owned();
-        // As in a shell, a bare name is looked for in PATH.
-        if let Some(program) = self.actors.command.first_mut().filter(|it| it.contains('/')) {
-            *program = map("actors.command", program.as_ref()).to_string_lossy().into_owned();
-        }
-    }
-}
-
-pub(super) fn read(run: &Path) -> Result<Option<Record>> {
-    Record::read(run, RECIPE)
 }
 
 /// The record of a start with these `settings`.
-pub(super) fn of(settings: &Settings, model: Option<&Source>) -> Result<Record> {
+pub(super) fn of(settings: &Settings, model: Option<&Source>) -> Result<RunRecord> {
     let as_text = |path: &Path| PathBuf::from(path.to_string_lossy().into_owned());
     let mut shown = settings.clone();
-    shown.map_inputs(|_, path| as_text(path));
-    shown.run_dir = as_text(&settings.run_dir);
+    shown.relocate(&as_text(&settings.run_dir), |_, path| as_text(path));
     let [environment, actor] = program_checksums(settings);
     let model = model.filter(|_| !settings.from_scratch);
-    Ok(Record::new(RECIPE, &shown)?.with_inputs([
+    Ok(RunRecord::new(Settings::RECIPE, &shown)?.with_inputs([
         ("model", model.and_then(|model| model.checksum().ok())),
         ("data.train", data_checksum(&settings.data.train)),
         ("data.held_out", data_checksum(&settings.data.held_out)),

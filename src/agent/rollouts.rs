@@ -1,6 +1,5 @@
 //! The learner's dealings with its actors: orders go out, and episodes come back as groups.
 
-use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use super::Settings;
@@ -9,41 +8,43 @@ use super::ailing::Ailing;
 use super::assembly::{Assembly, Group, Purpose};
 use super::backlog::Backlog;
 use super::dataset::Dataset;
-use super::held_out::{self, Evaluation};
+use super::held_out::{self, HeldOutGroup, HeldOutRound};
 use super::ledger::Reason;
-use super::order::{Example, Order};
+use super::order::{GroupOrder, PreparedPrompt};
 use super::retries::{Blame, Retries};
 use super::silence::Silence;
 use super::trajectory::{Fault, Trajectory};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Architecture;
 use crate::random::Random;
-use crate::run::Supervisor;
+use crate::run::{News, PausableClock, Supervisor};
 
-/// After so many lost groups in a row, the user hears of an actor.
+/// After this many lost groups in a row, the user hears of an actor.
 const AILING_NOTED_AT: u32 = 3;
-/// A learner that has not looked for episodes in this long was paused, and its actors perhaps too.
-const PAUSE: Duration = Duration::from_millis(500);
 
-pub(super) struct Rollouts<'a> {
-    settings: &'a Settings,
+/// What lost a group, and how.
+struct Culprit {
+    name: &'static str,
+    cause: String,
+}
+
+pub(super) struct Rollouts {
+    settings: Settings,
     architecture: Architecture,
     dataset: Dataset,
-    pub(super) supervisor: Supervisor<'a>,
     assembly: Assembly,
     pub(super) admission: Admission,
-    pub(super) evaluation: Option<Evaluation>,
+    pub(super) evaluation: Option<HeldOutRound>,
     restart: u32,
     pub(super) discarded_records: u64,
-    /// The records that have come, over all of this process's attempts at the run.
-    seen: &'a Cell<u64>,
-    /// Groups in a row that could not be trained on, and how many of those a failure lost.
-    useless: (usize, usize),
+    /// Groups in a row that could not be trained on,
+    useless_groups: usize,
+    /// and those of them that a failure lost.
+    failed_groups: usize,
     partial_groups: u64,
     ailing: Ailing,
     retries: Retries,
-    /// When the deadlines were last looked at.
-    checked: Instant,
+    clock: PausableClock,
     backlog: Option<Backlog>,
     pub(super) silence: Silence,
     /// Under `log.episodes`, those that have not been written yet.
@@ -52,38 +53,33 @@ pub(super) struct Rollouts<'a> {
     pub(super) notes: Vec<String>,
 }
 
-impl<'a> Rollouts<'a> {
+impl Rollouts {
     pub(super) fn new(
-        settings: &'a Settings,
+        settings: &Settings,
         architecture: Architecture,
         dataset: Dataset,
-        supervisor: Supervisor<'a>,
         admission: Admission,
         restart: u32,
-        seen: &'a Cell<u64>,
     ) -> Self {
-        let timeout = Duration::from_secs_f64(settings.actors.group_timeout_seconds);
-        let assembly = Assembly::new(timeout);
         Self {
-            settings,
+            settings: settings.clone(),
             architecture,
             dataset,
-            supervisor,
-            assembly,
+            assembly: Assembly::new(Duration::from_secs_f64(settings.actors.group_timeout_seconds)),
             admission,
             evaluation: None,
             restart,
             discarded_records: 0,
-            useless: (0, 0),
+            useless_groups: 0,
+            failed_groups: 0,
             partial_groups: 0,
             ailing: Ailing::default(),
             retries: Retries::default(),
-            checked: Instant::now(),
+            clock: PausableClock::new(),
             backlog: None,
             silence: Silence::new(settings),
             arrivals: Vec::new(),
             notes: Vec::new(),
-            seen,
         }
     }
 
@@ -92,12 +88,13 @@ impl<'a> Rollouts<'a> {
         self.assembly.records() + self.admission.waiting_records()
     }
 
-    /// Counts the records that an attempt before this one had, and that its checkpoint and log lack.
-    pub(super) fn count_rolled_back(&mut self) {
+    /// Counts those of the `seen` records, of attempts before this one, that its checkpoint and log
+    /// lack. It returns all that are then accounted for.
+    pub(super) fn count_rolled_back(&mut self, seen: u64) -> u64 {
         let known =
             self.admission.ledger().records.values().sum::<u64>() + self.unused_records() as u64;
-        self.admission.count_records("rolled_back", self.seen.get().saturating_sub(known) as usize);
-        self.seen.set(self.seen.get().max(known));
+        self.admission.count_records("rolled_back", seen.saturating_sub(known) as usize);
+        seen.max(known)
     }
 
     /// Logs groups from now on. First it takes in those that the restart `saved` logged from
@@ -123,7 +120,7 @@ impl<'a> Rollouts<'a> {
         for (prompt, mut episodes) in groups {
             episodes.iter_mut().for_each(|episode| episode.restart = self.restart);
             self.admission.admit(prompt, version);
-            self.offer(prompt, episodes)?;
+            self.offer(prompt, episodes);
         }
         Ok(count)
     }
@@ -133,10 +130,10 @@ impl<'a> Rollouts<'a> {
         self.backlog.as_mut().map(|backlog| backlog.position(self.admission.ledger()))
     }
 
-    pub(super) fn example(&mut self, purpose: Purpose) -> &Example {
+    pub(super) fn prompt(&mut self, purpose: Purpose) -> &PreparedPrompt {
         match purpose {
-            Purpose::Train(prompt) => self.dataset.example(prompt),
-            Purpose::HeldOut(prompt, _) => &self.dataset.held_out[prompt],
+            Purpose::Train(number) => self.dataset.prompt(number),
+            Purpose::HeldOut { prompt, .. } => &self.dataset.held_out[prompt],
         }
     }
 
@@ -150,172 +147,157 @@ impl<'a> Rollouts<'a> {
         let (prompts, samples) = (self.dataset.held_out.len(), self.settings.held_out.samples);
         if prompts > 0 && self.evaluation.is_none() {
             self.evaluation =
-                Some(Evaluation::new(step, prompts, samples, self.settings.batch.group_size));
+                Some(HeldOutRound::new(step, prompts, samples, self.settings.batch.group_size));
         }
     }
 
     /// Orders the evaluation's groups and, given the `published` version, those that it admits.
-    pub(super) fn order(&mut self, published: Option<u64>) -> Result<()> {
+    pub(super) fn order(
+        &mut self,
+        published: Option<u64>,
+        actors: &mut Supervisor<'_>,
+    ) -> Result<()> {
         // Enough to refill an actor's slots as they free up. More would only wait there.
         let capacity = 2 * self.settings.actors.sampler.slots;
-        while let Some((actor, published)) = self.next_actor(published) {
-            let next_prompt = published.and_then(|published| self.admission.next_prompt(published));
-            let (purpose, example, size, seed) =
-                match (next_prompt, self.evaluation.as_ref().and_then(Evaluation::next_group)) {
-                    (_, Some((prompt, size, number))) => (
-                        Purpose::HeldOut(prompt, number),
-                        &self.dataset.held_out[prompt],
-                        size,
-                        held_out::seed(self.settings.seed, number),
-                    ),
-                    (Some(prompt), None) => (
-                        Purpose::Train(prompt),
-                        self.dataset.example(prompt),
-                        self.settings.batch.group_size,
-                        Random::stream(self.settings.seed, prompt).next_u64(),
-                    ),
-                    (None, None) => break,
-                };
-            let (group, is_held_out) =
-                (self.assembly.next_group(), matches!(purpose, Purpose::HeldOut(..)));
-            let order = Order { group, size, seed, is_held_out, example, received: Instant::now() };
+        while let Some(actor) = self.next_actor(published, actors) {
+            let version = published.map(|published| published.min(newest_on(actor, actors)));
+            let admitted = version.and_then(|version| self.admission.next_prompt(version));
+            let held_out = self.evaluation.as_ref().and_then(HeldOutRound::next_group);
+            let purpose = match (held_out, admitted) {
+                (Some(HeldOutGroup { prompt, number, .. }), _) => {
+                    Purpose::HeldOut { prompt, number }
+                }
+                (None, Some(number)) => Purpose::Train(number),
+                (None, None) => break,
+            };
+            let size = held_out.map_or(self.settings.batch.group_size, |group| group.size);
             let load = self.assembly.load(actor);
-            if load + size > capacity
-                || !self.retries.may_play(purpose, actor, load)
-                || !self.supervisor.order(actor, &order, &[])?
-            {
+            if load + size > capacity || !self.retries.may_play(purpose, actor, load) {
                 break;
             }
-            self.assembly.open(purpose, actor, size, Instant::now());
+            let order = GroupOrder {
+                group: self.assembly.next_group(),
+                size,
+                seed: match purpose {
+                    Purpose::Train(number) => Random::stream(self.settings.seed, number).next_u64(),
+                    Purpose::HeldOut { number, .. } => held_out::seed(self.settings.seed, number),
+                },
+                is_held_out: held_out.is_some(),
+                prompt: self.prompt(purpose),
+                received: Instant::now(),
+            };
+            if !actors.order(actor, &order, &[])? {
+                break;
+            }
+            self.assembly.open(purpose, actor, size, self.clock.now());
             self.retries.ordered(purpose, actor);
-            match (purpose, published, &mut self.evaluation) {
-                (Purpose::Train(prompt), Some(published), _) => {
-                    self.admission.admit(prompt, published)
-                }
-                (.., evaluation) => evaluation.as_mut().expect("an evaluation's group").ordered(),
+            match (purpose, version) {
+                (Purpose::Train(number), Some(version)) => self.admission.admit(number, version),
+                _ => self.round().ordered(),
             }
         }
         Ok(())
     }
 
-    /// The least loaded actor that there is work for, and the newest version that it has.
-    fn next_actor(&self, published: Option<u64>) -> Option<(usize, Option<u64>)> {
+    fn round(&mut self) -> &mut HeldOutRound {
+        self.evaluation.as_mut().expect("an evaluation outlives its groups")
+    }
+
+    /// The least loaded actor that there is work for.
+    fn next_actor(&self, published: Option<u64>, actors: &Supervisor<'_>) -> Option<usize> {
         let evaluation = self.evaluation.as_ref().filter(|it| it.next_group().is_some());
-        let with_work = |actor| {
-            // Weights take time to reach another host, and it is admitted on those that have.
-            let own = self.supervisor.remote_version(actor).unwrap_or(u64::MAX);
-            let version = published.map(|published| published.min(own));
-            let has_work = match evaluation {
-                Some(evaluation) => own >= evaluation.step,
-                None => version.is_some_and(|it| self.admission.next_prompt(it).is_some()),
-            };
-            has_work.then_some((actor, version))
+        let has_work = |&actor: &usize| {
+            let newest = newest_on(actor, actors);
+            match evaluation {
+                Some(evaluation) => newest >= evaluation.step,
+                None => {
+                    published.is_some_and(|it| self.admission.next_prompt(it.min(newest)).is_some())
+                }
+            }
         };
-        let has_choice = self.has_sound_actor();
-        (self.supervisor.ready())
+        let has_choice = self.has_sound_actor(actors);
+        (actors.ready())
             .filter(|&actor| !has_choice || self.ailing.may_play(actor, self.assembly.load(actor)))
-            .filter_map(with_work)
-            .min_by_key(|it| self.assembly.load(it.0))
+            .filter(has_work)
+            .min_by_key(|&actor| self.assembly.load(actor))
     }
 
-    fn has_sound_actor(&self) -> bool {
-        self.supervisor.ready().any(|actor| !self.ailing.has(actor))
+    fn has_sound_actor(&self, actors: &Supervisor<'_>) -> bool {
+        actors.ready().any(|actor| !self.ailing.has(actor))
     }
 
-    /// Takes in the episodes that have come, or that come within `timeout`, and settles the groups
-    /// that can get no more.
-    pub(super) fn collect(&mut self, timeout: Duration) -> Result<()> {
-        // Deaths first: what a dead actor committed is then sure to be read below.
-        let news = self.supervisor.poll()?;
-        self.notes.extend(news.notes);
-        let mut wait = timeout;
-        while self.read(std::mem::take(&mut wait))? {}
-        for death in news.deaths {
+    /// Adds an episode to its group, and settles that once it is whole. A damaged one is `None`.
+    pub(super) fn take(
+        &mut self,
+        episode: Option<Trajectory>,
+        actors: &Supervisor<'_>,
+    ) -> Result<()> {
+        let verdict = match episode.filter(|it| self.architecture.check_tokens(&it.tokens).is_ok())
+        {
+            None => "corrupt",
+            Some(episode) if episode.restart != self.restart => "rolled_back",
+            Some(episode) => {
+                let logged =
+                    self.assembly.purpose(episode.group).filter(|_| self.settings.log.episodes);
+                let arrival = logged.map(|purpose| (purpose, episode.clone()));
+                if let Ok(completed) = self.assembly.add(episode, self.clock.now()) {
+                    self.arrivals.extend(arrival);
+                    return completed.map_or(Ok(()), |group| self.settle(group, actors));
+                }
+                "late"
+            }
+        };
+        self.admission.count_records(verdict, 1);
+        self.discarded_records += 1;
+        Ok(())
+    }
+
+    /// Settles the groups that can get no more episodes.
+    pub(super) fn settle_losses(&mut self, news: &News, actors: &mut Supervisor<'_>) -> Result<()> {
+        for death in &news.deaths {
             for group in self.assembly.abandon(death.worker) {
                 match death.cause {
                     None => self.replay(group, Reason::HostLost),
-                    Some(_) => self.settle(group)?,
+                    Some(_) => self.settle(group, actors)?,
                 }
             }
             self.ailing.forget(death.worker);
         }
-        let now = Instant::now();
-        let unwatched = now - std::mem::replace(&mut self.checked, now);
-        if unwatched > PAUSE {
-            self.assembly.excuse(unwatched);
-        }
-        news.suspects.into_iter().for_each(|actor| self.assembly.doubt(actor, now));
+        let now = self.clock.now();
+        news.suspects.iter().for_each(|&actor| self.assembly.doubt(actor, now));
         while let Some(group) = self.assembly.incomplete(now) {
             self.replay(group, Reason::Incomplete);
         }
         while let Some((group, is_silent)) = self.assembly.overdue(now) {
-            if self.supervisor.is_remote(group.actor)
-                && self.supervisor.remote_version(group.actor).is_none()
-            {
+            if actors.is_remote(group.actor) && actors.remote_version(group.actor).is_none() {
                 self.replay(group, Reason::HostLost);
                 continue;
             } else if is_silent {
-                self.supervisor
-                    .kill(group.actor, "it sent nothing for actors.group_timeout_seconds");
+                actors.kill(group.actor, "it sent nothing for actors.group_timeout_seconds");
             }
-            self.settle(group)?;
+            self.settle(group, actors)?;
         }
         Ok(())
     }
 
     fn replay(&mut self, Group { purpose, size, episodes, .. }: Group, reason: Reason) {
-        match (purpose, &mut self.evaluation) {
-            (Purpose::Train(prompt), _) => self.admission.replay(prompt, reason, episodes.len()),
-            (Purpose::HeldOut(prompt, number), evaluation) => {
-                evaluation
-                    .as_mut()
-                    .expect("an evaluation outlives its groups")
-                    .replay((prompt, size, number));
+        match purpose {
+            Purpose::Train(prompt) => self.admission.replay(prompt, reason, episodes.len()),
+            Purpose::HeldOut { prompt, number } => {
+                self.round().replay(HeldOutGroup { prompt, size, number });
                 self.admission.count_records(reason.name(), episodes.len());
             }
         }
     }
 
-    /// Reads one batch of records, and returns whether there was one.
-    fn read(&mut self, timeout: Duration) -> Result<bool> {
-        let episodes =
-            self.supervisor.receive(timeout, |record| Trajectory::decode(record).ok())?;
-        let (now, any) = (Instant::now(), !episodes.is_empty());
-        self.seen.set(self.seen.get() + episodes.len() as u64);
-        for episode in episodes {
-            let verdict =
-                match episode.filter(|it| self.architecture.check_tokens(&it.tokens).is_ok()) {
-                    None => "corrupt",
-                    Some(episode) if episode.restart != self.restart => "rolled_back",
-                    Some(episode) => match self.take(episode, now)? {
-                        true => continue,
-                        false => "late",
-                    },
-                };
-            self.admission.count_records(verdict, 1);
-            self.discarded_records += 1;
-        }
-        Ok(any)
-    }
-
-    /// Adds `episode` to its group, and returns whether that was waiting for it.
-    fn take(&mut self, episode: Trajectory, now: Instant) -> Result<bool> {
-        let purpose = self.assembly.purpose(episode.group).filter(|_| self.settings.log.episodes);
-        let arrival = purpose.map(|purpose| (purpose, episode.clone()));
-        let Ok(completed) = self.assembly.add(episode, now) else { return Ok(false) };
-        self.arrivals.extend(arrival);
-        completed.map(|group| self.settle(group)).transpose()?;
-        Ok(true)
-    }
-
     /// Counts the episodes that the environment has lost, and returns the last one's cause.
-    fn count_failures(&mut self, group: &Group) -> Option<String> {
+    fn count_failures(&mut self, group: &Group, host: Option<&str>) -> Option<String> {
         let mut last_failure = None;
         for failure in group.episodes.iter().filter_map(|episode| episode.notes.failure.as_ref()) {
             let (count, reason) =
                 (self.admission.count_failure(failure.reason), failure.reason.name());
             if is_power_of_ten(count) {
-                let (cause, host) = (&failure.cause, self.supervisor.host_name(group.actor));
+                let cause = &failure.cause;
                 let place = host.map(|name| format!(" on {name}")).unwrap_or_default();
                 self.notes.push(format!(
                     "warning: the environment{place} lost an episode ({reason}, {count} so far): {cause}"
@@ -328,15 +310,20 @@ impl<'a> Rollouts<'a> {
 
     /// Whether the environment on another host keeps losing whole groups, which says nothing
     /// against this one's prompt.
-    fn is_for_another(&mut self, group: &Group, last_failure: Option<&str>) -> bool {
+    fn is_for_another(
+        &mut self,
+        group: &Group,
+        last_failure: Option<&str>,
+        actors: &Supervisor<'_>,
+    ) -> bool {
         let is_lost = group.episodes.iter().all(|episode| episode.notes.failure.is_some());
-        let host = self.supervisor.host_name(group.actor);
+        let host = actors.host_name(group.actor);
         let (Some(host), Some(cause), true) = (host, last_failure, is_lost) else {
             self.ailing.forget(group.actor);
             return false;
         };
         let losses = self.ailing.add_loss(group.actor, Instant::now());
-        let has_choice = self.has_sound_actor();
+        let has_choice = self.has_sound_actor(actors);
         if has_choice && losses == AILING_NOTED_AT {
             self.notes.push(format!(
                 "warning: the environment on {host} loses every group, so others get its work: {cause}"
@@ -349,7 +336,7 @@ impl<'a> Rollouts<'a> {
     fn loss(&self, group: &Group) -> Option<(Reason, Blame)> {
         let least = match group.purpose {
             Purpose::Train(_) => self.settings.loss.method().least_episodes(),
-            Purpose::HeldOut(..) => group.size,
+            Purpose::HeldOut { .. } => group.size,
         };
         let faults =
             || group.episodes.iter().filter_map(|it| Some(it.notes.failure.as_ref()?.reason));
@@ -367,9 +354,9 @@ impl<'a> Rollouts<'a> {
         }
     }
 
-    fn settle(&mut self, group: Group) -> Result<()> {
-        let last_failure = self.count_failures(&group);
-        if self.is_for_another(&group, last_failure.as_deref()) {
+    fn settle(&mut self, group: Group, actors: &Supervisor<'_>) -> Result<()> {
+        let last_failure = self.count_failures(&group, actors.host_name(group.actor));
+        if self.is_for_another(&group, last_failure.as_deref(), actors) {
             self.replay(group, Reason::Unscored);
             return Ok(());
         }
@@ -386,28 +373,28 @@ impl<'a> Rollouts<'a> {
             }
             (None, Purpose::Train(prompt)) => {
                 let arrived = group.episodes.len();
-                let is_useful = self.offer(prompt, group.episodes)?;
+                let is_useful = self.offer(prompt, group.episodes);
                 if is_useful && arrived < group.size {
                     self.count_partial(prompt, arrived);
                 }
                 is_useful
             }
-            (None, Purpose::HeldOut(..)) => {
+            (None, Purpose::HeldOut { .. }) => {
                 self.admission.count_records("held_out", group.episodes.len());
-                self.evaluation.as_mut().expect("an evaluation outlives its groups").settle(&group);
+                self.round().settle(&group);
                 false
             }
         };
-        let failure = match (purpose, loss) {
-            (Purpose::HeldOut(..), _) => return Ok(()),
+        let culprit = match (purpose, loss) {
+            (Purpose::HeldOut { .. }, _) => return Ok(()),
             // A death loses many groups at once, so only a prompt's last try counts.
             (_, Some((Reason::Lost, _))) if retry.is_some() => return Ok(()),
-            (_, Some((Reason::Lost, _))) => {
-                Reason::Lost.cause().map(|it| ("actors", it.to_owned()))
-            }
-            _ => last_failure.map(|cause| ("environment", cause)),
+            (_, Some((Reason::Lost, _))) => Reason::Lost
+                .cause()
+                .map(|cause| Culprit { name: "actors", cause: cause.to_owned() }),
+            _ => last_failure.map(|cause| Culprit { name: "environment", cause }),
         };
-        self.count_useless(is_useful, failure)
+        self.count_useless(is_useful, culprit, actors.ready().count())
     }
 
     /// Counts a prompt whose last try has left only some episodes to train on.
@@ -424,39 +411,43 @@ impl<'a> Rollouts<'a> {
     }
 
     /// Fails once so many groups in a row have been of no use that none is to be expected.
-    /// `failure` has what lost this one, and how.
-    fn count_useless(&mut self, is_useful: bool, failure: Option<(&str, String)>) -> Result<()> {
-        let (all, failed) = self.useless;
-        self.useless =
-            if is_useful { (0, 0) } else { (all + 1, failed + usize::from(failure.is_some())) };
+    fn count_useless(
+        &mut self,
+        is_useful: bool,
+        culprit: Option<Culprit>,
+        ready_actors: usize,
+    ) -> Result<()> {
+        if is_useful {
+            self.useless_groups = 0;
+            self.failed_groups = 0;
+            return Ok(());
+        }
+        self.useless_groups += 1;
+        self.failed_groups += usize::from(culprit.is_some());
+        let Self { useless_groups, failed_groups, .. } = *self;
         // One crash can cost all that is in flight.
-        let Settings { actors, batch, .. } = self.settings;
-        let in_flight = self.supervisor.ready().count().max(actors.count) * actors.sampler.slots
-            / batch.group_size;
-        let message = match (self.useless, failure) {
-            ((_, failed), Some((culprit, cause))) if failed > 50 + 3 * in_flight => {
-                format!(
-                    "the {culprit} lost {failed} groups, and none between them could be trained on: {cause}"
-                )
-            }
-            ((all, _), _) if all > 1000 + 3 * in_flight => {
-                let dropped = &self.admission.ledger().dropped;
-                format!(
-                    "{all} groups in a row could not be trained on; dropped so far: {dropped:?}"
-                )
-            }
+        let Settings { actors, batch, .. } = &self.settings;
+        let in_flight = ready_actors.max(actors.count) * actors.sampler.slots / batch.group_size;
+        let message = match culprit {
+            Some(Culprit { name, cause }) if failed_groups > 50 + 3 * in_flight => format!(
+                "the {name} lost {failed_groups} groups, and none between them could be trained on: {cause}"
+            ),
+            _ if useless_groups > 1000 + 3 * in_flight => format!(
+                "{useless_groups} groups in a row could not be trained on; dropped so far: {:?}",
+                self.admission.ledger().dropped
+            ),
             _ => return Ok(()),
         };
         Err(Error::new(ErrorKind::Training, message))
     }
 
     /// Logs a group and hands it to the admission. It returns whether it can be trained on.
-    fn offer(&mut self, prompt: u64, episodes: Vec<Trajectory>) -> Result<bool> {
+    fn offer(&mut self, prompt: u64, episodes: Vec<Trajectory>) -> bool {
         if let Some(backlog) = &mut self.backlog {
-            backlog.add(prompt, &episodes, self.admission.ledger())?;
+            backlog.add(prompt, &episodes, self.admission.ledger());
         }
         self.silence.observe(prompt, &episodes);
-        let Some(reason) = self.admission.settle(prompt, episodes) else { return Ok(true) };
+        let Some(reason) = self.admission.settle(prompt, episodes) else { return true };
         let count = self.admission.ledger().dropped[reason.name()];
         if let Some(cause) = reason.cause().filter(|_| is_power_of_ten(count)) {
             let name = reason.name();
@@ -464,8 +455,13 @@ impl<'a> Rollouts<'a> {
                 "warning: prompt {prompt} is not trained on ({name}, {count} so far): {cause}"
             ));
         }
-        Ok(false)
+        false
     }
+}
+
+/// The newest version that `actor` can have. Weights take time to reach another host.
+fn newest_on(actor: usize, actors: &Supervisor<'_>) -> u64 {
+    actors.remote_version(actor).unwrap_or(u64::MAX)
 }
 
 /// The 1st, 10th, 100th and so on of each kind of trouble gets a warning.

@@ -1,30 +1,34 @@
 //! Episodes in a form that people can read: now and then a step's best and worst, or every one.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
 use super::assembly::Purpose;
-use super::order::Example;
+use super::order::PreparedPrompt;
 use super::text::Dialogue;
 use super::trajectory::{Failure, Finish, Trajectory};
-use crate::error::Result;
-use crate::run::{RunFolder, Sample};
+use crate::run::{Journal, SAMPLES, Sample};
 
 pub(super) const EPISODES: &str = "episodes.jsonl";
 /// A warning shows this much of a reply's end.
 const SHOWN_CHARACTERS: usize = 300;
 
 pub(super) struct Samples {
-    dialogue: Option<Dialogue>,
-    /// When the first was written, and the last.
-    written: Option<(Instant, Instant)>,
+    speller: Speller,
+    /// From when the first was written to when the last was.
+    written: Option<std::ops::Range<Instant>>,
 }
+
+/// Makes text of tokens, also on the journal's thread. Without a tokenizer it gives their numbers.
+#[derive(Clone)]
+struct Speller(Option<Arc<Dialogue>>);
 
 /// A line of `episodes.jsonl`.
 #[derive(Serialize)]
-struct Line<'a> {
+struct EpisodeLine {
     restart: u32,
     held_out: bool,
     prompt: u64,
@@ -32,102 +36,104 @@ struct Line<'a> {
     member: u32,
     version: Option<u64>,
     reward: Option<f32>,
-    rewards: &'a BTreeMap<String, f32>,
+    rewards: BTreeMap<String, f32>,
     cut_short: bool,
-    failure: Option<&'a Failure>,
-    answer: &'a str,
+    failure: Option<Failure>,
+    answer: String,
     parts: Vec<String>,
-    tokens: &'a [u32],
+    tokens: Vec<u32>,
 }
 
 impl Samples {
     pub(super) fn new(dialogue: Option<Dialogue>) -> Self {
-        Self { dialogue, written: None }
+        Self { speller: Speller(dialogue.map(Arc::new)), written: None }
     }
 
     /// Writes from the `episodes` of `step`, if it is time. The pauses grow with the run's age.
     pub(super) fn offer<'e>(
         &mut self,
-        folder: &RunFolder,
+        journal: &Journal,
         step: u64,
         episodes: impl Iterator<Item = &'e Trajectory> + Clone,
-    ) -> Result<()> {
+    ) {
         let now = Instant::now();
         let pause = |first: Instant| ((now - first) / 100).max(Duration::from_millis(500));
-        if self.written.is_some_and(|(first, last)| now - last < pause(first)) {
-            return Ok(());
+        let is_early = self.written.as_ref().is_some_and(|span| now - span.end < pause(span.start));
+        if is_early || !journal.is_on() {
+            return;
         }
-        self.written = Some((self.written.map_or(now, |it| it.0), now));
-        let order = |a: &&Trajectory, b: &&Trajectory| {
+        self.written.get_or_insert(now..now).end = now;
+        let by_reward = |a: &&Trajectory, b: &&Trajectory| {
             a.reward.unwrap_or(0.0).total_cmp(&b.reward.unwrap_or(0.0))
         };
-        let (best, worst) = (episodes.clone().max_by(order), episodes.min_by(order));
-        let worst = worst.filter(|worst| best.is_some_and(|best| best.reward != worst.reward));
-        best.into_iter().chain(worst).try_for_each(|it| folder.add_sample(&self.sample(step, it)))
+        let best = episodes.clone().max_by(by_reward);
+        let differs = |worst: &&Trajectory| best.is_some_and(|best| best.reward != worst.reward);
+        for episode in best.into_iter().chain(episodes.min_by(by_reward).filter(differs)).cloned() {
+            let speller = self.speller.clone();
+            journal.add_line(SAMPLES, move || Sample {
+                step,
+                restart: episode.restart,
+                reward: episode.reward,
+                parts: speller.parts(&episode),
+                rewards: episode.notes.rewards,
+            });
+        }
     }
 
     /// Writes `episode`, whose prompt has this `answer`, to the file of all episodes.
     pub(super) fn transcribe(
         &self,
-        folder: &RunFolder,
+        journal: &Journal,
         purpose: Purpose,
-        answer: &str,
-        episode: &Trajectory,
-    ) -> Result<()> {
-        let (held_out, prompt) = match purpose {
-            Purpose::Train(prompt) => (false, prompt),
-            Purpose::HeldOut(prompt, _) => (true, prompt as u64),
-        };
-        let line = Line {
+        answer: String,
+        episode: Trajectory,
+    ) {
+        let speller = self.speller.clone();
+        journal.add_line(EPISODES, move || EpisodeLine {
             restart: episode.restart,
-            held_out,
-            prompt,
+            held_out: matches!(purpose, Purpose::HeldOut { .. }),
+            prompt: match purpose {
+                Purpose::Train(prompt) => prompt,
+                Purpose::HeldOut { prompt, .. } => prompt as u64,
+            },
             group: episode.group,
             member: episode.member,
             version: episode.oldest_version(),
+            parts: speller.parts(&episode),
             reward: episode.reward,
-            rewards: &episode.notes.rewards,
+            rewards: episode.notes.rewards,
             cut_short: episode.finish == Finish::Length,
-            failure: episode.notes.failure.as_ref(),
+            failure: episode.notes.failure,
             answer,
-            parts: self.parts(episode),
-            tokens: &episode.tokens,
-        };
-        folder.add_line(EPISODES, &line)
+            tokens: episode.tokens,
+        });
     }
 
     /// The model's last turn in `episode`, the answer to its prompt, and the verdict.
-    pub(super) fn judgement(&self, example: &Example, episode: &Trajectory) -> String {
-        let reply = self.spell(episode.last_turn().1);
+    pub(super) fn judgement(&self, example: &PreparedPrompt, episode: &Trajectory) -> String {
+        let (_, turn) = episode.last_turn();
+        let reply = self.speller.spell(turn);
         let mut lines = format!("\n  reply:   {}", ending(&reply, SHOWN_CHARACTERS));
         if !example.answer.is_empty() {
             lines += &format!("\n  answer:  {}", ending(&example.answer, SHOWN_CHARACTERS));
         }
         lines += &format!("\n  verdict: reward {}", episode.reward.unwrap_or(f32::NAN));
-        match self.dialogue.as_ref().and_then(|it| it.verdict(example, episode)) {
+        match self.speller.0.as_ref().and_then(|it| it.verdict(example, episode)) {
             Some(verdict) => format!("{lines}, since {verdict}"),
             None => lines,
         }
     }
+}
 
+impl Speller {
     /// What the model was given and what it wrote, in turns.
     fn parts(&self, episode: &Trajectory) -> Vec<String> {
         episode.parts().into_iter().map(|tokens| self.spell(tokens)).collect()
     }
 
     fn spell(&self, tokens: &[u32]) -> String {
-        let text = self.dialogue.as_ref().and_then(|it| it.spell(tokens).ok());
+        let text = self.0.as_ref().and_then(|it| it.spell(tokens).ok());
         text.unwrap_or_else(|| tokens.iter().map(|token| format!("{token} ")).collect())
-    }
-
-    fn sample(&self, step: u64, episode: &Trajectory) -> Sample {
-        Sample {
-            step,
-            restart: episode.restart,
-            reward: episode.reward,
-            rewards: episode.notes.rewards.clone(),
-            parts: self.parts(episode),
-        }
     }
 }
 

@@ -1,142 +1,314 @@
-//! The agent's part in the learner's loop: admit, collect and pack; and report each step.
-
-use std::path::Path;
-use std::time::{Duration, Instant};
+//! The agent's part in the learner's loop: episodes become groups, and groups become batches.
 
 use super::assembly::Purpose;
-use super::metrics::Tally;
+use super::event::Run;
+use super::metrics::{Mean, RewardWindow};
 use super::objective::{Objective, Statistics};
 use super::progress::Progress;
 use super::rollouts::Rollouts;
 use super::samples::Samples;
 use super::silence::Streak;
 use super::trajectory::{Finish, Trajectory};
-use super::{Event, Host, Settings, StepMetrics, Stop, Summary};
-use crate::error::{Error, ErrorKind, Result, ensure};
-use crate::model::feed::Feed;
+use super::{Event, Settings, StepMetrics, Stop, Summary};
+use crate::error::{Error, ErrorKind, Result};
 use crate::random::Random;
-use crate::run::sizing::{EPISODES_IN_A_LINE, EpisodeTiming, Line, StepTiming};
-use crate::run::{Busy, DOZE, Learner, Recipe, RecipeFiles, RunFolder, Score, Step, Training};
+use crate::run::sizing::{EPISODES_IN_A_LINE, EpisodeTiming};
+use crate::run::{
+    Batch, Best, EndedStep, Learner, News, Outcome, Recipe, RecipeFiles, Score, Supervisor,
+};
 
+/// By this step, every reward that `environment.weights` names should have been given.
 const WEIGHTS_SEEN_BY: u64 = 3;
 /// A publication that is quicker than this may only have been unlucky with the scheduler.
 const NOTABLE_SECONDS: f64 = 0.5;
 
-pub(super) struct Trainer<'a> {
-    settings: &'a Settings,
-    host: Host<'a>,
+pub(super) struct Trainer {
+    settings: Settings,
     objective: Objective,
-    rollouts: Rollouts<'a>,
+    rollouts: Rollouts,
     progress: Progress,
-    folder: Option<RunFolder>,
     samples: Samples,
-    tally: Tally,
-    /// When warm-up ended.
-    origin: Instant,
-    seconds_to_reward: Option<f64>,
+    recent: RewardWindow,
+    max_staleness: u64,
     /// A misspelt one would silently leave its reward the weight 1.
-    unseen_weights: Vec<&'a str>,
+    unseen_weights: Vec<String>,
     has_warned_of_publishing: bool,
 }
 
-pub(super) fn run(mut training: Training<Trainer<'_>>, started: Instant) -> Result<Summary> {
-    let trainer = &mut training.recipe;
-    while !trainer.rollouts.supervisor.has_started() && !trainer.is_interrupted() {
-        trainer.collect(DOZE)?;
-        // A program that never attaches would be waited for without end.
-        let actors = &trainer.settings.actors;
-        ensure!(
-            actors.command.is_empty()
-                || trainer.origin.elapsed().as_secs_f64() < actors.group_timeout_seconds,
-            "actors.command did not ask for work within actors.group_timeout_seconds"
-        );
-    }
-    trainer.folder.iter_mut().for_each(RunFolder::confirm_start);
-    let warm_compiles = trainer.objective.compiles();
-    trainer.origin = Instant::now();
-    trainer.evaluate(training.learner.published())?;
-    let stop = training.run()?;
-    let steps = training.learner.completed();
-    training.recipe.evaluate(steps)?;
-    training.keep_best()?;
-    let checkpoint = training.prune()?;
-    let trainer = &mut training.recipe;
-    let stop = if trainer.is_interrupted() { Stop::Interrupted } else { stop };
-    if stop != Stop::Interrupted {
-        trainer.rollouts.supervisor.conclude();
-    }
-    let unused = trainer.rollouts.unused_records();
-    trainer.rollouts.admission.count_records("unused", unused);
-
-    if stop == Stop::Limit {
-        trainer.check_learning(steps)?;
-    }
-
-    let Training { recipe: trainer, busy, .. } = &training;
-    let Trainer { rollouts, tally, .. } = trainer;
-    let (ledger, compiles) = (rollouts.admission.ledger(), trainer.objective.compiles());
-    Ok(Summary {
-        stop,
-        learner_busy: busy.share(),
-        seconds_to_reward: trainer.seconds_to_reward,
-        final_reward: tally.recent_reward(),
-        steps,
-        step_seconds: busy.step_seconds(),
-        dropped_share: ledger.dropped_share(),
-        max_staleness: tally.max_staleness,
-        compiles,
-        compiles_after_warm_up: compiles - warm_compiles + rollouts.supervisor.late_compiles(),
-        warm_up_seconds: (trainer.origin - started).as_secs_f64(),
-        trained_groups: ledger.trained,
-        dropped: ledger.dropped.clone(),
-        failed_episodes: ledger.failed_episodes.clone(),
-        replayed: ledger.replayed.clone(),
-        records: ledger.records.clone(),
-        stale_by_length: ledger.stale_by_length.clone(),
-        discarded_records: rollouts.discarded_records,
-        held_out: trainer.progress.held_out.clone(),
-        collapse: trainer.progress.watch.collapse,
-        best: training.best().filter(|best| best.series == trainer.progress.series),
-        checkpoint,
-    })
+/// What is known of a step before it runs.
+pub(super) struct QueuedGroups {
+    metrics: StepMetrics,
+    reward: Mean,
+    /// Those of a few of its episodes.
+    timings: Vec<EpisodeTiming>,
+    /// The groups since the step before that were of no use.
+    useless_groups: usize,
 }
 
-impl<'a> Trainer<'a> {
-    pub(super) fn new(
-        settings: &'a Settings,
-        host: Host<'a>,
-        objective: Objective,
-        rollouts: Rollouts<'a>,
-        progress: Progress,
-        folder: Option<RunFolder>,
-        samples: Samples,
-    ) -> Self {
-        let (tally, origin) = (Tally::default(), Instant::now());
-        Self {
-            settings,
-            host,
-            objective,
-            rollouts,
-            progress,
-            folder,
-            samples,
-            tally,
-            origin,
-            seconds_to_reward: None,
-            has_warned_of_publishing: false,
-            unseen_weights: settings.environment.weights.keys().map(String::as_str).collect(),
+impl Recipe for Trainer {
+    type Events = Event<'static>;
+    type Record = Trajectory;
+    type Queued = QueuedGroups;
+    type Metrics = StepMetrics;
+    type Summary = Summary;
+
+    fn decode(bytes: &[u8]) -> Option<Trajectory> {
+        Trajectory::decode(bytes).ok()
+    }
+
+    fn take(
+        &mut self,
+        episode: Option<Trajectory>,
+        workers: &Supervisor<'_>,
+        run: &mut Run<'_>,
+    ) -> Result<()> {
+        let taken = self.rollouts.take(episode, workers);
+        self.pass_on_news(run);
+        taken
+    }
+
+    fn settle(
+        &mut self,
+        news: &News,
+        workers: &mut Supervisor<'_>,
+        run: &mut Run<'_>,
+    ) -> Result<()> {
+        let settled = self.rollouts.settle_losses(news, workers);
+        self.pass_on_news(run);
+        settled?;
+        if let Some(evaluation) = self.rollouts.evaluation.take_if(|it| it.groups_left() == 0) {
+            let metrics = evaluation.metrics(&self.progress.series);
+            run.host.emit(Event::HeldOut(&metrics));
+            run.journal.add_metrics("held_out", metrics.clone());
+            self.progress.held_out.push(metrics);
+        }
+        Ok(())
+    }
+
+    fn order(
+        &mut self,
+        workers: &mut Supervisor<'_>,
+        learner: &Learner,
+        _: &mut Run<'_>,
+    ) -> Result<()> {
+        let published = learner.published();
+        if self.is_to_be_evaluated(published) {
+            self.rollouts.evaluate(published);
+        }
+        self.rollouts.order(Some(published), workers)
+    }
+
+    fn expects_records(&self) -> bool {
+        self.rollouts.expects_episodes()
+    }
+
+    fn evaluate(
+        &mut self,
+        version: u64,
+        workers: &mut Supervisor<'_>,
+        run: &mut Run<'_>,
+    ) -> Result<bool> {
+        if self.progress.lacks_evaluation(version) {
+            self.rollouts.evaluate(version);
+        }
+        let Some(evaluation) = &self.rollouts.evaluation else { return Ok(false) };
+        run.host.emit(Event::Evaluating(evaluation.groups_left()));
+        self.rollouts.order(None, workers).map(|()| true)
+    }
+
+    fn next_batch(
+        &mut self,
+        version: u64,
+        done: f64,
+        run: &Run<'_>,
+    ) -> Result<Option<Batch<QueuedGroups>>> {
+        // The learner stands still until its weights are published and evaluated, so that one version is.
+        if self.is_to_be_evaluated(version) {
+            return Ok(None);
+        }
+        let admission = &mut self.rollouts.admission;
+        let Some(groups) = admission.take_batch() else { return Ok(None) };
+        // Adam would blow the anchor's rounding errors up into steps of full size.
+        let is_inert =
+            self.progress.inert_steps == version && !self.objective.has_gradient(&groups);
+        self.progress.inert_steps += u64::from(is_inert);
+        let packed = self.objective.pack(if is_inert { &[] } else { &groups }, version)?;
+        let _ = done;
+
+        let episodes = groups.iter().flat_map(|group| &group.episodes);
+        self.samples.offer(&run.journal, version + 1, episodes.clone());
+        let mut interval = admission.take_interval();
+        interval.rewards.extend(episodes.clone());
+        let staleness = groups.iter().map(|group| group.staleness);
+        let cut_short = episodes.clone().map(|it| f64::from(it.finish == Finish::Length));
+        let metrics = StepMetrics {
+            reward: interval.rewards.total.value(),
+            rewards: interval.rewards.named_means(),
+            prompts: interval.prompts,
+            waiting_groups: admission.waiting_groups(),
+            sampled_tokens: Mean::of(episodes.clone().map(|it| it.sampled_tokens() as f64)).value(),
+            cut_short_share: Mean::of(cut_short).value(),
+            episodes: episodes.count(),
+            tokens: packed.tokens,
+            fill: packed.fill,
+            staleness: Mean::of(staleness.clone().map(|steps| steps as f64)).value(),
+            max_staleness: staleness.max().unwrap_or(0),
+            ..StepMetrics::default()
+        };
+        // One share for every step, or a step with many drops would have its slow ones thinned out.
+        let share = EPISODES_IN_A_LINE as f64 / self.settings.batch.groups as f64;
+        let mut random = Random::new(version);
+        interval.timings.retain(|_| random.uniform() < share);
+        let queued = QueuedGroups {
+            metrics,
+            reward: interval.rewards.total,
+            timings: interval.timings,
+            useless_groups: interval.useless_groups,
+        };
+        let learning_rate = self.settings.optimizer.rate(version);
+        Ok(Some(Batch { feed: packed.feed, learning_rate, queued }))
+    }
+
+    fn report(
+        &mut self,
+        ended: &mut EndedStep<'_>,
+        queued: QueuedGroups,
+        run: &mut Run<'_>,
+    ) -> StepMetrics {
+        let version = ended.step.version;
+        self.rollouts.admission.step_ended();
+        self.recent.add(queued.reward);
+        self.max_staleness = self.max_staleness.max(queued.metrics.max_staleness);
+        ended.timing.used = queued.metrics.episodes as f32;
+        ended.timing.useless = (queued.useless_groups * self.settings.batch.group_size) as f32;
+        ended.timing.episodes = queued.timings;
+
+        let Statistics { entropy, mismatch, capped_share, clip_share, kl, value_loss, .. } =
+            Statistics::new(&ended.step.sums);
+        let ledger = self.rollouts.admission.ledger();
+        let metrics = StepMetrics {
+            planned_steps: self.rollouts.admission.planned_steps(),
+            recent_reward: self.recent.reward(),
+            entropy,
+            mismatch,
+            capped_share,
+            clip_share,
+            kl: (self.settings.loss.kl > 0.0).then_some(kl),
+            value_loss: self.settings.loss.method().has_value_head().then_some(value_loss),
+            replayed: ledger.replayed.clone(),
+            dropped: ledger.dropped.clone(),
+            failed_episodes: ledger.failed_episodes.clone(),
+            ..queued.metrics
+        };
+        self.watch_collapse(version, run);
+        self.watch_publishing(ended, run);
+        self.watch_weights(version, &metrics, run);
+        metrics
+    }
+
+    fn done(&self, version: u64) -> f64 {
+        match self.rollouts.admission.planned_steps() {
+            None => 0.0,
+            Some(0) => 1.0,
+            Some(planned) => version as f64 / planned as f64,
         }
     }
 
-    /// A run that has come to its end after so many `steps` fails unless one had a gradient.
+    fn has_reached_goal(&self) -> bool {
+        self.settings.stop.reward > 0.0 && self.recent.has_reached(self.settings.stop.reward)
+    }
+
+    fn files(&mut self, version: u64, is_repeat: bool) -> Result<Option<RecipeFiles>> {
+        // A batch that was taken and never reached the device would pass for trained.
+        if is_repeat || version != self.rollouts.admission.version() {
+            return Ok(None);
+        }
+        self.progress.ledger = self.rollouts.admission.ledger().clone();
+        self.progress.log_position = self.rollouts.log_position();
+        Ok(Some(RecipeFiles::new(&self.progress)))
+    }
+
+    fn score(&self, version: u64) -> Option<Score> {
+        self.progress.record_score(version)
+    }
+
+    fn finish(mut self, outcome: Outcome, _: &Learner, run: &mut Run<'_>) -> Result<Summary> {
+        let unused = self.rollouts.unused_records();
+        self.rollouts.admission.count_records("unused", unused);
+        if outcome.stop == Stop::Limit {
+            self.check_learning(outcome.steps)?;
+        }
+        let ledger = self.rollouts.admission.ledger().clone();
+        let summary = Summary {
+            seconds_to_reward: (outcome.stop == Stop::Reward).then_some(outcome.seconds),
+            final_reward: self.recent.reward(),
+            dropped_share: ledger.dropped_share(),
+            max_staleness: self.max_staleness,
+            trained_groups: ledger.trained,
+            dropped: ledger.dropped,
+            failed_episodes: ledger.failed_episodes,
+            replayed: ledger.replayed,
+            records: ledger.records,
+            stale_by_length: ledger.stale_by_length,
+            discarded_records: self.rollouts.discarded_records,
+            collapse: self.progress.watch.collapse,
+            best: run.path().and_then(Best::of).filter(|best| best.series == self.progress.series),
+            held_out: self.progress.held_out,
+            ..Summary::default()
+        };
+        Ok(summary.over(outcome))
+    }
+}
+
+impl Trainer {
+    pub(super) fn new(
+        settings: Settings,
+        objective: Objective,
+        rollouts: Rollouts,
+        progress: Progress,
+        samples: Samples,
+    ) -> Self {
+        Self {
+            unseen_weights: settings.environment.weights.keys().cloned().collect(),
+            settings,
+            objective,
+            rollouts,
+            progress,
+            samples,
+            recent: RewardWindow::default(),
+            max_staleness: 0,
+            has_warned_of_publishing: false,
+        }
+    }
+
+    fn is_to_be_evaluated(&self, version: u64) -> bool {
+        version.is_multiple_of(self.settings.held_out.every_steps)
+            && self.progress.lacks_evaluation(version)
+    }
+
+    /// Hands what the rollouts have found to the user and to the journal.
+    fn pass_on_news(&mut self, run: &mut Run<'_>) {
+        self.rollouts.notes.drain(..).for_each(|text| run.host.note(&text));
+        if let Some(streak) = self.rollouts.silence.take_warning() {
+            let streak = self.describe(&streak);
+            run.host.note(&format!("warning: there is nothing to learn from: {streak}"));
+        }
+        for (purpose, episode) in std::mem::take(&mut self.rollouts.arrivals) {
+            let answer = self.rollouts.prompt(purpose).answer.clone();
+            self.samples.transcribe(&run.journal, purpose, answer, episode);
+        }
+    }
+
+    /// A run that has come to its end after its `steps` fails unless one had a gradient.
     fn check_learning(&mut self, steps: u64) -> Result<()> {
         if self.progress.inert_steps < steps {
             return Ok(());
         }
-        let ledger = self.rollouts.admission.ledger();
-        let mut message = match ledger.trained {
-            0 => format!("no group could be trained on; dropped: {:?}", ledger.dropped),
-            _ => "no step had a gradient, so nothing was learnt".to_owned(),
+        let admission = &self.rollouts.admission;
+        let mut message = match admission.ledger() {
+            ledger if ledger.trained > 0 => "no step had a gradient, so nothing was learnt".into(),
+            _ if !admission.is_done() => "stop.minutes ran out before the first step".into(),
+            ledger => format!("no group could be trained on; dropped: {:?}", ledger.dropped),
         };
         if let Some(streak) = self.rollouts.silence.streak.take() {
             message = format!("{message}: {}", self.describe(&streak));
@@ -152,217 +324,42 @@ impl<'a> Trainer<'a> {
             let limit = "sampling.max_new_tokens or another limit";
             text += &format!(" {cut_short} of {episodes} were cut off by {limit}.");
         }
-        text + &self.samples.judgement(self.rollouts.example(Purpose::Train(*prompt)), episode)
+        text + &self.samples.judgement(self.rollouts.prompt(Purpose::Train(*prompt)), episode)
     }
 
-    fn is_to_be_evaluated(&self, version: u64) -> bool {
-        version.is_multiple_of(self.settings.held_out.every_steps)
-            && self.progress.lacks_evaluation(version)
+    fn watch_collapse(&mut self, version: u64, run: &mut Run<'_>) {
+        let level = self.recent.level(version);
+        if let Some(collapse) = level.and_then(|level| self.progress.watch.observe(level)) {
+            run.host.note(&format!(
+                "warning: the reward has collapsed, {collapse}. Lower optimizer.learning_rate or \
+                 staleness.bound. With data.held_out, the best weights stay in run_dir/best"
+            ));
+        }
     }
 
     /// An actor's weights are one to two publications old, and the bound must leave room for that.
-    fn watch_publishing(&mut self, seconds: f64, busy: &Busy) {
+    fn watch_publishing(&mut self, ended: &EndedStep<'_>, run: &mut Run<'_>) {
         let bound = self.settings.staleness.bound;
-        let steps = seconds / busy.step_seconds();
+        let seconds = f64::from(ended.timing.publishing);
+        let steps = seconds / ended.mean_seconds;
         let needed = 2 * steps.ceil() as u64 + 2;
         let holds_back = seconds >= NOTABLE_SECONDS && steps > 1.0 && (1..needed).contains(&bound);
         if holds_back && !std::mem::replace(&mut self.has_warned_of_publishing, true) {
-            self.host.note(&format!(
+            run.host.note(&format!(
                 "warning: publishing the weights takes {steps:.1} steps' time, so the learner waits \
                  at staleness.bound = {bound}; it needs {needed} or more to stay busy"
             ));
         }
     }
 
-    /// Evaluates the published version `step` while nothing trains, unless that has been done.
-    fn evaluate(&mut self, step: u64) -> Result<()> {
-        while !self.is_interrupted() && self.progress.lacks_evaluation(step) {
-            self.rollouts.evaluate(step);
-            let Some(evaluation) = &self.rollouts.evaluation else { break };
-            (self.host.observe)(Event::Evaluating(evaluation.groups_left()));
-            self.rollouts.order(None)?;
-            self.collect(DOZE)?;
-        }
-        Ok(())
-    }
-}
-
-impl Recipe for Trainer<'_> {
-    /// With the sum and the count of the rewards, some episodes' timings, and the useless groups.
-    type Notes = (StepMetrics, (f64, usize), Vec<EpisodeTiming>, usize);
-
-    fn is_interrupted(&self) -> bool {
-        (self.host.interrupted)()
-    }
-
-    fn stop(&mut self, learner: &Learner) -> Option<Stop> {
-        if self.settings.stop.reward > 0.0 && self.tally.has_reached(self.settings.stop.reward) {
-            self.seconds_to_reward = learner.is_idle().then(|| self.origin.elapsed().as_secs_f64());
-            return Some(Stop::Reward);
-        }
-        self.rollouts.admission.is_done().then_some(Stop::Limit)
-    }
-
-    fn next_step(&mut self, version: u64) -> Result<Option<(Feed, Self::Notes)>> {
-        // The learner stands still until its weights are published and evaluated, so that one version is.
-        if self.is_to_be_evaluated(version) {
-            return Ok(None);
-        }
-        let Some(groups) = self.rollouts.admission.take_batch() else { return Ok(None) };
-        // Adam would blow the anchor's rounding errors up into steps of full size.
-        let is_inert =
-            self.progress.inert_steps == version && !self.objective.has_gradient(&groups);
-        self.progress.inert_steps += u64::from(is_inert);
-        let batch = self.objective.pack(if is_inert { &[] } else { &groups }, version)?;
-        let episodes = || groups.iter().flat_map(|group| &group.episodes);
-        let (count, staleness) =
-            (episodes().count(), || groups.iter().map(|group| group.staleness));
-        let (prompts, mut rewards) = self.rollouts.admission.take_news();
-        rewards.extend(episodes());
-        if let Some(folder) = &self.folder {
-            self.samples.offer(folder, version + 1, episodes())?;
-        }
-        let metrics = StepMetrics {
-            reward: rewards.mean(),
-            rewards: rewards.named_means(),
-            prompts,
-            waiting_groups: self.rollouts.admission.waiting_groups(),
-            sampled_tokens: episodes().map(Trajectory::sampled_tokens).sum::<usize>() as f64
-                / count as f64,
-            learning_rate: self.settings.optimizer.rate(version),
-            episodes: count,
-            cut_short_share: episodes().filter(|it| it.finish == Finish::Length).count() as f64
-                / count as f64,
-            tokens: batch.tokens,
-            fill: batch.fill,
-            staleness: staleness().sum::<u64>() as f64 / groups.len() as f64,
-            max_staleness: staleness().max().unwrap_or(0),
-            ..StepMetrics::default()
-        };
-        let ((all, useless), mut random) =
-            (self.rollouts.admission.take_timings(), Random::new(version));
-        // One share for every step, or a step with many drops would have its slow ones thinned out.
-        let share = EPISODES_IN_A_LINE as f64 / self.settings.batch.groups as f64;
-        let timings = all.into_iter().filter(|_| random.uniform() < share).collect();
-        Ok(Some((batch.feed, (metrics, rewards.total, timings, useless))))
-    }
-
-    fn order(&mut self, learner: &Learner) -> Result<()> {
-        let published = learner.published();
-        if self.is_to_be_evaluated(published) {
-            self.rollouts.evaluate(published);
-        }
-        self.rollouts.order(Some(published))
-    }
-
-    fn expects_results(&self) -> bool {
-        self.rollouts.expects_episodes()
-    }
-
-    fn collect(&mut self, timeout: Duration) -> Result<()> {
-        let collected = self.rollouts.collect(timeout);
-        self.rollouts.notes.drain(..).for_each(|text| self.host.note(&text));
-        if let Some(streak) = self.rollouts.silence.take_warning() {
-            let text =
-                format!("warning: there is nothing to learn from: {}", self.describe(&streak));
-            self.host.note(&text);
-        }
-        for (purpose, episode) in std::mem::take(&mut self.rollouts.arrivals) {
-            let answer = &self.rollouts.example(purpose).answer;
-            let write = |folder| self.samples.transcribe(folder, purpose, answer, &episode);
-            self.folder.iter().try_for_each(write)?;
-        }
-        collected?;
-        if let Some(evaluation) = self.rollouts.evaluation.take_if(|it| it.groups_left() == 0) {
-            let metrics = evaluation.metrics(&self.progress.series);
-            (self.host.observe)(Event::HeldOut(&metrics));
-            self.folder.iter_mut().try_for_each(|folder| folder.record("held_out", &metrics))?;
-            self.progress.held_out.push(metrics);
-        }
-        Ok(())
-    }
-
-    fn report(
-        &mut self,
-        step: &Step,
-        (metrics, rewards, episodes, useless): Self::Notes,
-        busy: &Busy,
-    ) -> Result<()> {
-        self.rollouts.admission.step_ended();
-        self.tally.add(rewards, metrics.max_staleness);
-        let level = self.tally.level(step.version);
-        if let Some(collapse) = level.and_then(|level| self.progress.watch.observe(level)) {
-            self.host.note(&format!(
-                "warning: the reward has collapsed, {collapse}. Lower optimizer.learning_rate or \
-                 staleness.bound. With data.held_out, the best weights stay in run_dir/best"
-            ));
-        }
-        let Statistics { loss, entropy, mismatch, capped_share, clip_share, kl, value_loss } =
-            Statistics::new(&step.sums);
-        let (flow, timing) = self.rollouts.supervisor.flow(busy);
-        self.watch_publishing(timing.publishing.into(), busy);
-        let [used, useless] =
-            [metrics.episodes, useless * self.settings.batch.group_size].map(|it| it as f32);
-        let timing = Line::Step(StepTiming { used, useless, episodes, ..timing });
-        self.folder.iter().try_for_each(|folder| folder.add_timing(&timing))?;
-        let ledger = self.rollouts.admission.ledger();
-        let metrics = StepMetrics {
-            step: step.version,
-            planned_steps: self.rollouts.admission.planned_steps(),
-            restart: self.progress.restart,
-            seconds: step.ended.saturating_duration_since(self.origin).as_secs_f64(),
-            recent_reward: self.tally.recent_reward(),
-            loss,
-            gradient_norm: step.gradient_norm,
-            entropy,
-            mismatch,
-            capped_share,
-            clip_share,
-            kl: (self.settings.loss.kl > 0.0).then_some(kl),
-            value_loss: self.settings.loss.method().has_value_head().then_some(value_loss),
-            flow,
-            replayed: ledger.replayed.clone(),
-            step_seconds: (step.ended - step.started).as_secs_f64(),
-            learner_busy: busy.share(),
-            dropped: ledger.dropped.clone(),
-            failed_episodes: ledger.failed_episodes.clone(),
-            compiles: self.objective.compiles(),
-            ..metrics
-        };
-        self.unseen_weights.retain(|name| !metrics.rewards.contains_key(*name));
-        if step.version >= WEIGHTS_SEEN_BY || Some(step.version) == metrics.planned_steps {
+    fn watch_weights(&mut self, version: u64, metrics: &StepMetrics, run: &mut Run<'_>) {
+        self.unseen_weights.retain(|name| !metrics.rewards.contains_key(name));
+        if version >= WEIGHTS_SEEN_BY || Some(version) == metrics.planned_steps {
             for name in self.unseen_weights.drain(..) {
-                self.host.note(&format!("warning: environment.weights has `{name}`, and no episode has had that reward yet"));
+                run.host.note(&format!(
+                    "warning: environment.weights has `{name}`, and no episode has had that reward yet"
+                ));
             }
         }
-        (self.host.observe)(Event::Step(&metrics));
-        self.folder.iter_mut().try_for_each(|folder| folder.record("train", &metrics))
-    }
-
-    fn files(&mut self, version: u64, is_repeat: bool) -> Result<Option<RecipeFiles>> {
-        // A batch that was taken and never reached the device would pass for trained.
-        if is_repeat || version != self.rollouts.admission.version() {
-            return Ok(None);
-        }
-        self.progress.ledger = self.rollouts.admission.ledger().clone();
-        self.progress.log_position = self.rollouts.log_position();
-        Ok(Some(RecipeFiles::new(&self.progress)))
-    }
-
-    fn record_score(&self, version: u64) -> Option<Score> {
-        self.progress.record_score(version)
-    }
-
-    fn needs_last_version(&self, stop: Stop) -> bool {
-        stop != Stop::Interrupted
-    }
-
-    fn note(&mut self, text: &str) {
-        self.host.note(text);
-    }
-
-    fn saved(&mut self, checkpoint: &Path) -> Result<()> {
-        (self.host.observe)(Event::Saved(checkpoint));
-        Ok(())
     }
 }

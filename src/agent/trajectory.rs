@@ -62,7 +62,6 @@ impl Fault {
 
 impl Failure {
     /// The cause ends up on a terminal, so it is kept short and free of control characters.
-    #[cfg(feature = "text")]
     pub(super) fn new(reason: Fault, cause: &str) -> Self {
         let cause = cause.chars().take(500).map(|it| if it.is_control() { ' ' } else { it });
         Self { reason, cause: cause.collect() }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::Checkpoint;
-use crate::error::{At, Result};
+use crate::error::{At, Error, ErrorKind, Result};
 use crate::model::manifest::{self, Manifest, Score};
 use crate::{files, os};
 
@@ -40,22 +40,59 @@ impl Best {
     }
 }
 
-/// Brings back the best of `series` if that was set aside for another's, and returns where it was.
-pub(super) fn recall(run: &Path, series: &str) -> Result<Option<PathBuf>> {
-    if Best::of(run).is_some_and(|best| best.series == series) {
-        return Ok(None);
+/// Whether `score` beats all that `run` keeps of its series.
+pub(super) fn is_beaten(run: &Path, score: &Score) -> bool {
+    best_of_series(run, &score.series).is_none_or(|best| best.reward < score.reward)
+}
+
+/// Leaves in `best/` the best of the series of `score`: the one that was, or else `checkpoint`,
+/// which has that score. It returns what the user should hear of it.
+pub(super) fn offer(
+    run: &Path,
+    score: Score,
+    checkpoint: Option<&Checkpoint>,
+) -> Result<Vec<String>> {
+    let path = run.join(FOLDER);
+    let mut notes = Vec::new();
+    let mut attempt = || {
+        if let Some(aside) = best_of_series(run, &score.series).filter(|it| it.checkpoint != path) {
+            let aside = aside.checkpoint;
+            set_aside(run)?;
+            files::publish(&File::open(&aside)?, &aside, &path)?;
+            notes.push(format!("{} is of this series, and is the best again", aside.display()));
+        }
+        let Some(checkpoint) = checkpoint.filter(|_| is_beaten(run, &score)) else { return Ok(()) };
+        let path = path.display();
+        if let Some(aside) = keep(run, checkpoint, score.clone())? {
+            notes.push(format!("{path} was of another series, and is now {}", aside.display()));
+        }
+        notes.push(format!("kept step {}, with {:.3}, as {path}", checkpoint.step, score.reward));
+        Ok::<_, Error>(())
+    };
+    match (attempt(), checkpoint) {
+        (Ok(()), _) => {}
+        (Err(error), _) if error.kind() != ErrorKind::Io => return Err(error),
+        (Err(error), Some(checkpoint)) => notes.push(not_kept(checkpoint.step, &error)),
+        (Err(error), None) => notes.push(format!("warning: {error}")),
     }
+    Ok(notes)
+}
+
+pub(super) fn not_kept(step: u64, error: &Error) -> String {
+    format!("warning: step {step} is not kept as the best: {error}")
+}
+
+/// It is `best/`, unless that was set aside for another series.
+fn best_of_series(run: &Path, series: &str) -> Option<Best> {
     let is_aside =
         |name: &str| name.strip_prefix("best-").is_some_and(|it| it.parse::<u32>().is_ok());
-    let entries = fs::read_dir(run).at(run.display())?.flatten();
-    let earlier = (entries.filter(|it| it.file_name().to_str().is_some_and(is_aside)))
-        .filter_map(|it| Best::at(it.path()))
-        .filter(|best| best.series == series)
-        .max_by(|one, other| one.reward.total_cmp(&other.reward));
-    let Some(Best { checkpoint, .. }) = earlier else { return Ok(None) };
-    set_aside(run)?;
-    files::publish(&File::open(&checkpoint)?, &checkpoint, &run.join(FOLDER))?;
-    Ok(Some(checkpoint))
+    Best::of(run).filter(|best| best.series == series).or_else(|| {
+        let entries = fs::read_dir(run).into_iter().flatten().flatten();
+        (entries.filter(|entry| entry.file_name().to_str().is_some_and(is_aside)))
+            .filter_map(|entry| Best::at(entry.path()))
+            .filter(|best| best.series == series)
+            .max_by(|one, other| one.reward.total_cmp(&other.reward))
+    })
 }
 
 fn set_aside(run: &Path) -> Result<Option<PathBuf>> {
@@ -64,14 +101,9 @@ fn set_aside(run: &Path) -> Result<Option<PathBuf>> {
     files::is_taken(&path).then(|| files::set_aside(&path, numbered)).transpose()
 }
 
-/// Whether `score` should take the place of what `run` keeps.
-pub(super) fn is_beaten(run: &Path, score: &Score) -> bool {
-    Best::of(run).is_none_or(|best| best.series != score.series || best.reward < score.reward)
-}
-
 /// Makes `checkpoint` the best of `run`. One of another series was never beaten, so it is set
 /// aside, and this returns where.
-pub(super) fn keep(run: &Path, checkpoint: &Checkpoint, score: Score) -> Result<Option<PathBuf>> {
+fn keep(run: &Path, checkpoint: &Checkpoint, score: Score) -> Result<Option<PathBuf>> {
     let path = run.join(FOLDER);
     let draft = run.join(DRAFT);
     let has_forerunner = Best::of(run).is_some_and(|best| best.series == score.series);

@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::journal::Mark;
+use super::start::Age;
 use super::timeline::Stretch;
-use super::{Pod, RunFolder, Timeline};
+use super::{Journal, Pod, check_ranges};
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
 use crate::host_kernels::crc32c;
@@ -47,17 +49,35 @@ impl Default for CheckpointSettings {
     }
 }
 
+impl CheckpointSettings {
+    pub(super) fn check(&self) -> Result<()> {
+        ensure!(self.keep > 0, "checkpoint.keep must be at least 1");
+        check_ranges(&[("checkpoint.every_seconds", self.every_seconds, 0.0, 1e18)])
+    }
+}
+
 /// The recipe's own part of a checkpoint.
-pub(crate) struct RecipeFiles(Vec<(&'static str, Vec<u8>)>);
+pub(crate) struct RecipeFiles {
+    progress: serde_json::Value,
+    others: Vec<(&'static str, Vec<u8>)>,
+}
 
 impl RecipeFiles {
+    /// `progress` is a struct, whose fields go into `progress.json` beside the run's [`Age`].
     pub(crate) fn new(progress: &impl Serialize) -> Self {
-        Self(vec![(PROGRESS, format!("{:#}\n", serde_json::json!(progress)).into_bytes())])
+        Self { progress: serde_json::json!(progress), others: Vec::new() }
     }
 
     pub(crate) fn with(mut self, name: &'static str, bytes: Vec<u8>) -> Self {
-        self.0.push((name, bytes));
+        self.others.push((name, bytes));
         self
+    }
+
+    fn with_age(mut self, age: Age) -> Vec<(&'static str, Vec<u8>)> {
+        self.progress["restart"] = age.restart.into();
+        self.progress["seconds"] = age.seconds.into();
+        self.others.push((PROGRESS, format!("{:#}\n", self.progress).into_bytes()));
+        self.others
     }
 }
 
@@ -84,34 +104,27 @@ struct Saver {
     keep: usize,
     parameters: Vec<Parameter>,
     /// Files that make each checkpoint a model folder of its own.
-    extras: Vec<(String, Vec<u8>)>,
-    timeline: Timeline,
+    companions: Vec<(String, Vec<u8>)>,
+    journal: Journal,
 }
 
 impl Checkpoints {
-    pub(crate) fn new(
-        run: &RunFolder,
+    pub(super) fn new(
+        run: &Path,
+        journal: Journal,
         settings: &CheckpointSettings,
         parameters: Vec<Parameter>,
-        extras: Vec<(String, Vec<u8>)>,
-    ) -> Result<Self> {
-        ensure!(settings.keep > 0, "checkpoint.keep must be at least 1");
-        let every = Duration::try_from_secs_f64(settings.every_seconds).map_err(|_| {
-            Error::invalid(format!("checkpoint.every_seconds cannot be {}", settings.every_seconds))
-        })?;
-        let (folder, timeline) = (run.path().join(FOLDER), run.timeline());
-        let saver = Arc::new(Saver { folder, keep: settings.keep, parameters, extras, timeline });
-        let in_background = settings.background;
-        Ok(Self { saver, every, in_background, last: Instant::now(), failures: 0, writing: None })
-    }
-
-    pub(super) fn timeline(&self) -> Timeline {
-        self.saver.timeline.clone()
-    }
-
-    /// The run's folder.
-    pub(super) fn run(&self) -> &Path {
-        self.saver.folder.parent().expect("a folder within the run's")
+        companions: Vec<(String, Vec<u8>)>,
+    ) -> Self {
+        let folder = run.join(FOLDER);
+        Self {
+            saver: Arc::new(Saver { folder, keep: settings.keep, parameters, companions, journal }),
+            every: Duration::from_secs_f64(settings.every_seconds),
+            in_background: settings.background,
+            last: Instant::now(),
+            failures: 0,
+            writing: None,
+        }
     }
 
     pub(crate) fn is_due(&self) -> bool {
@@ -135,21 +148,24 @@ impl Checkpoints {
     }
 
     /// Starts to save `state`, whose steps have all come back finite. None may be under way.
-    pub(crate) fn start(
+    pub(super) fn start(
         &mut self,
         state: State,
         files: RecipeFiles,
+        age: Age,
         pod: Option<&Pod>,
     ) -> Result<()> {
         assert!(self.writing.is_none(), "one checkpoint at a time");
-        let (saver, pod) = (Arc::clone(&self.saver), pod.cloned());
-        // Here, since a pod's other processes write into it as soon as they are told.
-        let draft = saver.folder.join(UNFINISHED);
-        let _ = fs::remove_dir_all(&draft);
-        fs::create_dir_all(&draft).at(format_args!("saving in {}", saver.folder.display()))?;
-        pod.iter().try_for_each(|pod| pod.order_save(state.version))?;
-        let thread = std::thread::Builder::new().name("checkpoint".into());
-        self.writing = Some(thread.spawn(move || saver.save(&state, &files, pod.as_ref()))?);
+        if let Some(pod) = pod {
+            // The other processes write into it as soon as they are told, which is between two steps.
+            self.saver.clear_draft()?;
+            pod.order_save(state.version)?;
+        }
+        let saver = Arc::clone(&self.saver);
+        let pod = pod.cloned();
+        let earlier_writes = saver.journal.mark();
+        let save = move || saver.save(&state, &files.with_age(age), earlier_writes, pod.as_ref());
+        self.writing = Some(std::thread::Builder::new().name("checkpoint".into()).spawn(save)?);
         Ok(())
     }
 
@@ -182,18 +198,36 @@ impl Drop for Checkpoints {
 }
 
 impl Saver {
-    fn save(&self, state: &State, recipe: &RecipeFiles, pod: Option<&Pod>) -> Result<Checkpoint> {
+    fn clear_draft(&self) -> Result<()> {
+        let draft = self.folder.join(UNFINISHED);
+        let _ = fs::remove_dir_all(&draft);
+        fs::create_dir_all(&draft).at(format_args!("saving in {}", self.folder.display()))
+    }
+
+    fn save(
+        &self,
+        state: &State,
+        small_files: &[(&str, Vec<u8>)],
+        earlier_writes: Mark,
+        pod: Option<&Pod>,
+    ) -> Result<Checkpoint> {
         let started = Instant::now();
+        if pod.is_none() {
+            self.clear_draft()?;
+        }
         // Data can come while no step is made, so one step may be saved several times.
-        let newest = newest_first(&self.folder).first().and_then(|path| place(path));
-        let repeat = newest.filter(|it| it.0 == state.version).map(|it| format!("-{}", it.1 + 1));
-        let name = format!("step-{:08}{}", state.version, repeat.unwrap_or_default());
-        let (draft, path) = (self.folder.join(UNFINISHED), self.folder.join(name));
+        let newest = newest_first(&self.folder).first().and_then(|path| Rank::of(path));
+        let repeat = newest.filter(|rank| rank.step == state.version);
+        let suffix = repeat.map(|rank| format!("-{}", rank.saves + 1)).unwrap_or_default();
+        let path = self.folder.join(format!("step-{:08}{suffix}", state.version));
+        let draft = self.folder.join(UNFINISHED);
         let own_shards = write_shards(&draft, state, &self.parameters);
         // Also after a failure, or the next try would take these answers for its own.
         let other_shards = pod.map_or(Ok(()), |pod| pod.await_saves(state.version));
+        // A resume from here finds the metrics, the log and the networks of all steps before it.
+        earlier_writes.wait();
         let written = (own_shards.and(other_shards))
-            .and_then(|()| self.complete(&draft, state, recipe))
+            .and_then(|()| self.complete(&draft, state, small_files))
             .and_then(|()| files::publish(&File::open(&draft)?, &draft, &path));
         if written.is_err() {
             let _ = fs::remove_dir_all(&draft);
@@ -201,7 +235,7 @@ impl Saver {
         written.at(format_args!("saving {}", path.display()))?;
         // Weights can be finite and yet compute nothing finite, so the one before always stays.
         self.prune(self.keep.max(2))?;
-        self.timeline.add("saving", Stretch::new(started, Instant::now(), Duration::ZERO));
+        self.journal.add_stretch("saving", Stretch::new(started, Instant::now(), Duration::ZERO));
         Ok(Checkpoint { path, step: state.version })
     }
 
@@ -214,13 +248,14 @@ impl Saver {
     }
 
     /// Adds the small files, and the checksums of all.
-    fn complete(&self, draft: &Path, state: &State, recipe: &RecipeFiles) -> Result<()> {
+    fn complete(&self, draft: &Path, state: &State, small_files: &[(&str, Vec<u8>)]) -> Result<()> {
         let mut manifest = Manifest::new(state.version);
         for name in tensor_file::by_file(&self.parameters).map(|it| it.0).chain([MOMENTS]) {
             manifest.crc32c.insert(name.to_owned(), files::checksum(&draft.join(name))?);
         }
-        let extras = self.extras.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice()));
-        for (name, bytes) in extras.chain(recipe.0.iter().map(|(name, bytes)| (*name, &bytes[..])))
+        let companions = self.companions.iter().map(|(name, bytes)| (name.as_str(), bytes));
+        for (name, bytes) in
+            companions.chain(small_files.iter().map(|(name, bytes)| (*name, bytes)))
         {
             write_companion(draft, name, bytes)?;
             manifest.crc32c.insert(name.to_owned(), crc32c(bytes));
@@ -245,7 +280,7 @@ impl Checkpoint {
     pub(crate) fn open(path: PathBuf) -> Result<Self> {
         let manifest = Manifest::read(&path)?;
         // A manifest of format 1 has no checksum of its own, and the folder's name repeats its step.
-        if place(&path).is_some_and(|(step, _)| step != manifest.step) {
+        if Rank::of(&path).is_some_and(|rank| rank.step != manifest.step) {
             return Err(manifest::damaged(&path, manifest::FILE));
         }
         manifest.verify(&path, |_| true)?;
@@ -301,6 +336,19 @@ impl Checkpoint {
         files::read_json(self.path.join(PROGRESS))
     }
 
+    /// As [`Checkpoint::load`], over the frozen weights of `first`. Its trained ones make room.
+    pub(crate) fn load_over(
+        &self,
+        mut first: Weights,
+        devices: &Devices,
+        parameters: &[Parameter],
+    ) -> Result<State> {
+        first.trained = Arc::default();
+        let mut state = self.load(devices, parameters)?;
+        state.weights.frozen = first.frozen;
+        Ok(state)
+    }
+
     /// Loads the state onto `devices`, whatever mesh saved it.
     pub(crate) fn load(&self, devices: &Devices, parameters: &[Parameter]) -> Result<State> {
         let mut weights = Vec::new();
@@ -316,17 +364,26 @@ impl Checkpoint {
     }
 }
 
-/// A checkpoint's step, and how often that has been saved up to it.
-fn place(path: &Path) -> Option<(u64, u64)> {
-    let name = path.file_name()?.to_str()?.strip_prefix("step-")?;
-    let (step, count) = name.split_once('-').unwrap_or((name, "1"));
-    Some((step.parse().ok()?, count.parse().ok()?))
+/// Where a checkpoint stands among a run's, by its name.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    step: u64,
+    /// How often that step has been saved, up to this checkpoint.
+    saves: u64,
+}
+
+impl Rank {
+    fn of(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_str()?.strip_prefix("step-")?;
+        let (step, saves) = name.split_once('-').unwrap_or((name, "1"));
+        Some(Self { step: step.parse().ok()?, saves: saves.parse().ok()? })
+    }
 }
 
 fn newest_first(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut paths: Vec<_> =
-        entries.map(|entry| entry.path()).filter(|path| place(path).is_some()).collect();
-    paths.sort_by_key(|path| std::cmp::Reverse(place(path)));
+        entries.map(|entry| entry.path()).filter(|path| Rank::of(path).is_some()).collect();
+    paths.sort_by_key(|path| std::cmp::Reverse(Rank::of(path)));
     paths
 }

@@ -1,4 +1,4 @@
-//! A run's folder, and the metrics in it.
+//! A run's folder.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufRead, BufReader, Write};
@@ -9,15 +9,13 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::events::{self, Events};
-use super::sizing;
-use super::timeline::{self, Timeline};
-use super::{Checkpoint, Record, Written, best, checkpoint, record};
+use super::journal::JournalThread;
+use super::{Journal, RunRecord, best, checkpoint, record, sizing, timeline};
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
 
 pub(super) const METRICS: &str = "metrics.jsonl";
-pub(super) const SAMPLES: &str = "samples.jsonl";
+pub(crate) const SAMPLES: &str = "samples.jsonl";
 /// Where a run keeps its supervised start, which is a run of its own.
 pub(crate) const WARM_START: &str = "warm_start";
 /// Where self-play keeps its games.
@@ -25,7 +23,6 @@ pub(crate) const GAMES: &str = "games";
 /// That of the lines of `samples.jsonl`, `episodes.jsonl` and `timeline.jsonl`.
 const LINE_FORMAT: u32 = 1;
 const RESTARTS: &str = "restarts";
-const ID: &str = "id";
 /// What a run of any recipe would replace, remove or append to.
 const NAMES: [&str; 7] = [
     record::FILE,
@@ -67,24 +64,17 @@ enum EarlierRecord {
 /// A folder that only this process trains in.
 pub(crate) struct RunFolder {
     path: PathBuf,
-    /// Holds the lock too.
-    metrics: File,
-    timeline: Timeline,
-    timings: File,
-    /// Begun with the first line, so that a start that fails leaves none.
-    events: Option<Events>,
-    /// The number of this restart, and the step that it goes on from.
-    origin: (u32, u64),
+    /// Before the lock, so that all is written while that holds.
+    journal: Option<JournalThread>,
+    _lock: File,
     /// What comes back if this resume fails to start.
     unconfirmed: Option<EarlierRecord>,
-    /// That of the run's first evaluation, once it has been needed.
-    first_series: Option<String>,
 }
 
 impl RunFolder {
     /// Opens the folder at `path`. One that holds a run is refused unless the caller resumes it,
     /// and so is one in which the user has something under a run's names, or the recipe's `own`.
-    pub(crate) fn open(path: &Path, resume: bool, own: &[&str]) -> Result<Self> {
+    pub(super) fn open(path: &Path, resume: bool, own: &[&str]) -> Result<Self> {
         let shown = path.display();
         if !Self::exists(path) {
             ensure!(!resume, "{shown} holds no run to resume");
@@ -103,20 +93,7 @@ impl RunFolder {
             resume || metrics.metadata()?.len() == 0 && !path.join(checkpoint::FOLDER).exists(),
             "{shown} already holds a run: go on with --resume, or choose another run_dir"
         );
-        let timeline = open_lines(&path.join(timeline::FILE)).at(&shown)?;
-        let timings = open_lines(&path.join(sizing::FILE)).at(&shown)?;
-        [&metrics, &timeline, &timings].into_iter().try_for_each(end_line).at(&shown)?;
-        let timeline = Timeline(Some(timeline.into()));
-        Ok(Self {
-            path: path.to_owned(),
-            metrics,
-            timeline,
-            timings,
-            events: None,
-            origin: (0, 0),
-            unconfirmed: None,
-            first_series: None,
-        })
+        Ok(Self { path: path.to_owned(), journal: None, _lock: metrics, unconfirmed: None })
     }
 
     /// Whether a run has been begun at `path`.
@@ -124,22 +101,23 @@ impl RunFolder {
         path.join(METRICS).exists()
     }
 
-    pub(crate) fn path(&self) -> &Path {
+    pub(super) fn path(&self) -> &Path {
         &self.path
     }
 
-    pub(crate) fn timeline(&self) -> Timeline {
-        self.timeline.clone()
+    /// For the start of this `restart`, which goes on from `step`.
+    pub(super) fn open_journal(&mut self, restart: u32, step: u64) -> Result<Journal> {
+        Ok(self.journal.insert(JournalThread::start(&self.path, restart, step)?).journal.clone())
     }
 
-    /// What tells the run in `folder`, over all its resumes, from any other.
-    pub(crate) fn id(folder: Option<&Self>) -> Result<u64> {
-        Self::kept(folder, ID, super::link::unique())
+    /// What the journal's thread has to say next.
+    pub(super) fn next_note(&self) -> Option<Result<String>> {
+        self.journal.as_ref()?.notes.try_recv().ok()
     }
 
-    /// The number that the run in `folder` began with, or else `new`.
-    pub(crate) fn kept(folder: Option<&Self>, name: &str, new: u64) -> Result<u64> {
-        let Some(path) = folder.map(|it| it.path.join(name)) else { return Ok(new) };
+    /// The number that the run began with under `name`, or else `new`.
+    pub(super) fn kept_number(&self, name: &str, new: u64) -> Result<u64> {
+        let path = self.path.join(name);
         if !files::is_taken(&path) {
             return files::replace(&path, |out| Ok(writeln!(out, "{new}")?)).map(|()| new);
         }
@@ -149,94 +127,27 @@ impl RunFolder {
         })
     }
 
-    /// Writes the `record` of this start, after the `earlier` one of a run that is resumed, and
-    /// returns what the user should hear of it. It is taken back unless the start is confirmed, so
-    /// that a setting with which the run cannot start does not stick.
-    pub(crate) fn remember(
-        &mut self,
-        mut record: Record,
-        earlier: Option<&Record>,
-        written: Option<&Written>,
-    ) -> Result<Vec<String>> {
-        let (restart, step) = self.origin;
-        let mut notes = record.begin(earlier, written, restart, step);
-        if restart > 0 && earlier.is_none() {
-            notes.push(
-                "the run has no record of its settings, so it takes those given now, and this \
-                 release's defaults: CHANGELOG.md says which are new"
-                    .into(),
-            );
-        }
+    /// The resumes that have been counted.
+    pub(super) fn restarts(&self) -> u32 {
+        let text = fs::read_to_string(self.path.join(RESTARTS)).unwrap_or_default();
+        text.trim().parse().unwrap_or(0)
+    }
+
+    pub(super) fn set_restarts(&self, restarts: u32) -> Result<()> {
+        files::replace(&self.path.join(RESTARTS), |out| Ok(writeln!(out, "{restarts}")?))
+    }
+
+    /// Writes the `record` of this start. That of a resume lasts only if the start is confirmed.
+    pub(super) fn remember(&mut self, record: RunRecord, is_resume: bool) -> Result<()> {
         let found = fs::read(self.path.join(record::FILE));
         record.write(&self.path)?;
         self.unconfirmed =
-            (restart > 0).then(|| found.map_or(EarlierRecord::Absent, EarlierRecord::Text));
-        Ok(notes)
+            is_resume.then(|| found.map_or(EarlierRecord::Absent, EarlierRecord::Text));
+        Ok(())
     }
 
-    /// The run has got going with the settings of this start.
-    pub(crate) fn confirm_start(&mut self) {
+    pub(super) fn confirm_start(&mut self) {
         self.unconfirmed = None;
-    }
-
-    pub(crate) fn add_timing(&self, line: &sizing::Line) -> Result<()> {
-        write_line(&self.timings, line).at(self.path.join(sizing::FILE).display())
-    }
-
-    /// Counts a resume, of a `checkpoint` that had seen `saved` before it, and returns its number.
-    pub(crate) fn count_restart(
-        &mut self,
-        saved: u32,
-        checkpoint: Option<&Checkpoint>,
-    ) -> Result<u32> {
-        // Not in the checkpoint alone, since several resumes may start from the same one.
-        let path = self.path.join(RESTARTS);
-        let counted = fs::read_to_string(&path).ok().and_then(|text| text.trim().parse().ok());
-        let restart = saved.max(counted.unwrap_or(0)).saturating_add(1);
-        files::replace(&path, |out| Ok(writeln!(out, "{restart}")?))?;
-        self.origin = (restart, checkpoint.map_or(0, |it| it.step));
-        Ok(restart)
-    }
-
-    /// Appends one line of metrics. TensorBoard gets its numbers under `section`.
-    pub(crate) fn record(&mut self, section: &str, metrics: &impl Serialize) -> Result<()> {
-        write_line(&self.metrics, metrics).at(self.path.join(METRICS).display())?;
-        let metrics = serde_json::to_value(metrics).map_err(io::Error::from)?;
-        let section = match metrics["series"].as_str() {
-            Some(series) => series_section(section, series, self.first_series()?),
-            None => section.to_owned(),
-        };
-        let (restart, step) = self.origin;
-        let mut add = || {
-            let events = match &mut self.events {
-                Some(events) => events,
-                none => none.insert(Events::create(&self.path, restart, step)?),
-            };
-            events.add(&section, &metrics)
-        };
-        add().at(self.path.join(events::FOLDER).display())
-    }
-
-    fn first_series(&mut self) -> Result<&str> {
-        if self.first_series.is_none() {
-            read_lines(&self.path.join(METRICS), |line: serde_json::Value| {
-                if self.first_series.is_none() {
-                    self.first_series = series_of(&line).map(String::from);
-                }
-            })?;
-        }
-        Ok(self.first_series.as_deref().unwrap_or_default())
-    }
-
-    pub(crate) fn add_sample(&self, sample: &Sample) -> Result<()> {
-        self.add_line(SAMPLES, sample)
-    }
-
-    /// Appends a line with its format to the file `name`.
-    pub(crate) fn add_line(&self, name: &str, line: &impl Serialize) -> Result<()> {
-        let path = self.path.join(name);
-        let file = open_lines(&path).at(path.display())?;
-        end_line(&file).and_then(|()| write_versioned_line(&file, line)).at(path.display())
     }
 }
 
@@ -281,16 +192,22 @@ fn lock(file: &File) -> bool {
     true
 }
 
-/// A crash may have cut the last line, and the next must not run into it.
-fn end_line(mut file: &File) -> io::Result<()> {
-    let mut last = [b'\n'];
-    if let Some(end) = file.metadata()?.len().checked_sub(1) {
-        file.read_exact_at(&mut last, end)?;
-    }
-    if last == [b'\n'] { Ok(()) } else { writeln!(file) }
+/// Opens a file of lines. A crash may have cut its last, and the next must not run into that.
+pub(super) fn append_to(path: &Path) -> Result<File> {
+    let end_line = |mut file: File| {
+        let mut last = [b'\n'];
+        if let Some(end) = file.metadata()?.len().checked_sub(1) {
+            file.read_exact_at(&mut last, end)?;
+        }
+        if last != [b'\n'] {
+            writeln!(file)?;
+        }
+        Ok(file)
+    };
+    open_lines(path).and_then(end_line).at(path.display())
 }
 
-fn write_line(mut file: &File, value: &impl Serialize) -> io::Result<()> {
+pub(super) fn write_line(mut file: &File, value: &impl Serialize) -> io::Result<()> {
     // Not through a `Value`, which would sort the fields and print floats at double width.
     let mut line = serde_json::to_vec(value)?;
     line.push(b'\n');

@@ -1,5 +1,6 @@
 //! What a run needs from the program that it is in.
 
+use std::path::Path;
 use std::process::Command;
 use std::rc::Rc;
 
@@ -7,24 +8,45 @@ use super::Written;
 use crate::error::{Error, ErrorKind, Result};
 use crate::spmd::DeviceSettings;
 
-/// The program that a run is in. Each recipe has its own kind, which observes its own events.
-pub struct Host<'a, Observer: ?Sized> {
-    worker: Rc<dyn Fn() -> Command + 'a>,
-    pub(crate) observe: Box<Observer>,
-    pub(crate) interrupted: Box<dyn Fn() -> bool + 'a>,
-    pub(crate) resume: bool,
-    pub(crate) written: Option<Written>,
+/// A recipe's `Event`, of any lifetime. A run makes these two kinds itself.
+#[doc(hidden)]
+pub trait Events: 'static {
+    type Event<'e>;
+
+    fn note(text: &str) -> Self::Event<'_>;
+
+    fn saved(checkpoint: &Path) -> Self::Event<'_>;
 }
 
-impl<'a, Observer: ?Sized> Host<'a, Observer> {
-    pub(crate) fn with(worker: impl Fn() -> Command + 'a, observe: Box<Observer>) -> Self {
+type Observer<'a, E> = dyn FnMut(<E as Events>::Event<'_>) + 'a;
+
+/// The program that a run is in. Use it as [`agent::Host`](crate::agent::Host) or
+/// [`zero::Host`](crate::zero::Host), which observe their own events.
+pub struct Host<'a, E: Events> {
+    worker: Rc<dyn Fn() -> Command + 'a>,
+    observer: Box<Observer<'a, E>>,
+    interrupted: Box<dyn Fn() -> bool + 'a>,
+    pub(crate) resume: bool,
+    pub(super) written: Option<Written>,
+}
+
+impl<'a, E: Events> Host<'a, E> {
+    /// `worker` gives the command of an actor or a self-play worker. That process calls
+    /// [`agent::act`](crate::agent::act), [`Actor::attach`](crate::agent::Actor::attach) or
+    /// [`zero::work`](crate::zero::work).
+    pub fn new(worker: impl Fn() -> Command + 'a) -> Self {
         Self {
             worker: Rc::new(worker),
-            observe,
+            observer: Box::new(|_| {}),
             interrupted: Box::new(|| false),
             resume: false,
             written: None,
         }
+    }
+
+    /// Calls `observe` for each event. It runs on the thread that feeds the device, so keep it quick.
+    pub fn observe(self, observe: impl FnMut(E::Event<'_>) + 'a) -> Self {
+        Self { observer: Box::new(observe), ..self }
     }
 
     /// Once `interrupted` returns true, the run finishes its queued steps, saves and returns.
@@ -42,39 +64,51 @@ impl<'a, Observer: ?Sized> Host<'a, Observer> {
         Self { written: Some(written), ..self }
     }
 
-    pub(crate) fn with_worker(self, worker: impl Fn() -> Command + 'a) -> Self {
+    pub(crate) fn emit(&mut self, event: E::Event<'_>) {
+        (self.observer)(event);
+    }
+
+    /// Tells the user.
+    pub(crate) fn note(&mut self, text: &str) {
+        self.emit(E::note(text));
+    }
+
+    pub(super) fn is_interrupted(&self) -> bool {
+        (self.interrupted)()
+    }
+
+    pub(super) fn with_worker(self, worker: impl Fn() -> Command + 'a) -> Self {
         Self { worker: Rc::new(worker), ..self }
     }
 
-    /// This host for one attempt at the run. `observer` boxes the observer that it is given.
-    pub(crate) fn lend<'b, Lent: ?Sized>(
-        &'b mut self,
-        observer: impl FnOnce(&'b mut Observer) -> Box<Lent>,
-    ) -> Host<'b, Lent> {
-        let Self { worker, observe, interrupted, resume, written } = self;
+    /// This host for a while: for one attempt at the run, or for a run within it.
+    pub(crate) fn lend(&mut self) -> Host<'_, E> {
         Host {
-            worker: Rc::clone(worker),
-            observe: observer(observe),
-            interrupted: Box::new(&**interrupted),
-            resume: *resume,
-            written: written.clone(),
+            worker: Rc::clone(&self.worker),
+            observer: Box::new(&mut *self.observer),
+            interrupted: Box::new(&*self.interrupted),
+            resume: self.resume,
+            written: self.written.clone(),
         }
     }
 
     /// Gives `error` back unless it came from a failed device that `device` can do without. Then
-    /// the next attempt resumes on the others, and this returns the warning for the user.
-    pub(crate) fn recover(&mut self, error: Error, device: &mut DeviceSettings) -> Result<String> {
+    /// the next attempt resumes on the others.
+    pub(super) fn recover(&mut self, error: Error, device: &mut DeviceSettings) -> Result<()> {
         if error.kind() != ErrorKind::Device {
             return Err(error);
         }
         let Ok(Some((moved, change))) = device.around_failures() else { return Err(error) };
-        (*device, self.resume) = (moved, true);
-        Ok(format!("warning: {error}; {change}"))
+        *device = moved;
+        self.resume = true;
+        self.note(&format!("warning: {error}; {change}"));
+        Ok(())
     }
 
     /// The command of a worker, without the variables of the `learner`'s plugin.
-    pub(crate) fn worker(&self, learner: &DeviceSettings) -> Box<dyn Fn() -> Command + 'a> {
-        let (worker, withheld) = (Rc::clone(&self.worker), learner.variables());
+    pub(super) fn worker(&self, learner: &DeviceSettings) -> Box<dyn Fn() -> Command + 'a> {
+        let worker = Rc::clone(&self.worker);
+        let withheld = learner.variables();
         Box::new(move || {
             let mut command = worker();
             for name in withheld.keys() {

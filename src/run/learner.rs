@@ -161,13 +161,6 @@ impl Learner {
         self.slots.as_ref().expect("the learner that publishes")
     }
 
-    /// Copies the newest published weights into `bytes`, and returns their version.
-    pub(crate) fn read_published(&self, bytes: &mut [u8]) -> Result<u64> {
-        let version = self.slots().read_newer(None, bytes, Duration::from_secs(60))?;
-        let late = || Error::new(ErrorKind::Training, "the weights change faster than they copy");
-        version.map(|version| version.number).ok_or_else(late)
-    }
-
     /// The version that the next submitted step will start from.
     pub(crate) fn submitted(&self) -> u64 {
         self.submitted

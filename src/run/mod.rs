@@ -1,9 +1,12 @@
-//! What every recipe's run is made of: the learner's loop and its queue of steps, supervised worker
-//! processes here and on other hosts, checkpoints and metrics; and the compilers and the doctor, which check
-//! a plan and a machine before the run.
+//! The whole life of a run, whatever its recipe: folder, settings, resume, supervised workers here
+//! and on other hosts, reading the ring, the learner's loop, publishing, metrics and checkpoints.
+//! Beside that, the compilers and the doctor, which check a plan and a machine before the run.
+//!
+//! A run is started by [`agent::train`](crate::agent::train) or [`zero::train`](crate::zero::train).
 
 mod best;
 mod checkpoint;
+mod clock;
 mod compiler;
 mod doctor;
 mod events;
@@ -11,13 +14,18 @@ mod export;
 mod folder;
 mod handover;
 mod host;
+mod job;
+mod journal;
 mod learner;
+mod life;
 mod link;
 mod memory;
+mod metrics;
 mod pinned;
 mod pod;
 mod process;
 mod publisher;
+mod recipe;
 mod record;
 mod report;
 #[cfg(feature = "toml")]
@@ -26,6 +34,7 @@ mod secrets;
 mod settings;
 mod shared;
 pub mod sizing;
+mod start;
 mod stopped;
 mod supervisor;
 mod terminal;
@@ -37,37 +46,47 @@ pub(crate) use crate::model::manifest::Score;
 pub use best::Best;
 pub use checkpoint::CheckpointSettings;
 pub(crate) use checkpoint::{Checkpoint, Checkpoints, RecipeFiles};
+pub(crate) use clock::PausableClock;
 pub use compiler::Compiler;
 pub use doctor::{Doctor, Finding};
 pub use export::{ExportOptions, Exported, export};
-pub(crate) use folder::{GAMES, RunFolder, Sample, WARM_START};
+pub(crate) use folder::{GAMES, RunFolder, SAMPLES, Sample, WARM_START};
 #[doc(hidden)]
 pub use handover::{Handover, SharedFiles};
-pub use host::Host;
+pub use host::{Events, Host};
+pub use job::Role;
+pub(crate) use job::{Job, Work};
+pub(crate) use journal::Journal;
 pub(crate) use learner::{Learner, Step};
-pub use link::{
-    Contribution, JoinHost, JoinSettings, RemoteSettings, Role, ServerUrl, hide_passwords, join,
-};
-pub(crate) use link::{Offer, unique};
+pub(crate) use life::{CompileSteps, follow, train};
+#[doc(hidden)]
+pub use link::hide_passwords;
+pub(crate) use link::unique;
+pub use link::{Contribution, JoinHost, JoinSettings, RemoteSettings, ServerUrl, join};
 pub(crate) use memory::{Need, check_memory};
+pub(crate) use metrics::{CommonMetrics, Outcome, StepLine, extended, step_metrics, summary};
+pub use metrics::{Flow, Stop};
 pub(crate) use pinned::Pinned;
 pub(crate) use pod::Pod;
 pub use pod::PodSettings;
 pub(crate) use process::command_of;
-pub(crate) use record::Record;
+pub(crate) use recipe::{Batch, EndedStep, Loaded, Recipe, Setup};
+pub(crate) use record::RunRecord;
 pub use record::Written;
 pub use report::report;
 #[cfg(feature = "toml")]
 pub(crate) use request::{Origin, Request};
+#[doc(hidden)]
 pub use secrets::hide_command_line;
-pub(crate) use settings::{check_ranges, choice, section};
+pub(crate) use settings::{
+    Limits, LocalWorkers, RecipeSettings, RunSettings, check_ranges, choice, recorded, section,
+    share_of,
+};
 pub(crate) use shared::slots;
-pub(crate) use supervisor::back_off;
-pub(crate) use supervisor::{Assignment, Supervisor, Team};
+pub(crate) use start::Run;
+pub(crate) use supervisor::{News, Supervisor, Team, back_off};
 pub(crate) use terminal::Echo;
+#[doc(hidden)]
 pub use terminal::printable;
-pub use timeline::Flow;
-pub(crate) use timeline::Timeline;
-pub use training::Stop;
-pub(crate) use training::{Busy, DOZE, Recipe, Training};
+pub(crate) use training::{IDLE_POLL, Training};
 pub(crate) use worker::Worker;

@@ -8,19 +8,17 @@ use std::process::Command;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
+use super::clock::LONGEST_GAP;
 use super::handover::{Handover, SharedFiles};
 use super::stopped::is_stopped;
 use super::worker::{Briefing, Notice};
-use super::{Echo, Timeline};
+use super::{Echo, Journal, PausableClock};
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::os::Family;
 use crate::ring::Writer;
 
 /// How long a dead worker's last words may take.
 const LAST_WORDS: Duration = Duration::from_millis(100);
-
-/// The most silence that one look adds. A longer gap is this process's own, as after Ctrl-Z.
-const LONGEST_LOOK: Duration = Duration::from_millis(500);
 
 /// A worker that has lived for this long has proved itself, whatever ends it.
 const PROVEN: Duration = Duration::from_secs(600);
@@ -32,7 +30,7 @@ const STOPPED_PATIENCE: Duration = Duration::from_secs(3);
 struct Link(UnixStream);
 
 /// A running worker.
-pub(super) struct Process {
+pub(super) struct WorkerProcess {
     pub(super) child: Family,
     /// After the child, so that it is dropped after it.
     pub(super) echo: Echo,
@@ -40,8 +38,9 @@ pub(super) struct Process {
     pub(super) orders: Writer,
     notices: Receiver<Notice>,
     born: Instant,
-    /// How long it had been silent, and when that was.
-    silence: (Duration, Instant),
+    clock: PausableClock,
+    /// When it last said anything, by that clock.
+    heard: Instant,
     /// When its state was last looked at, and how long it had been stopped by then.
     looked: Instant,
     stopped_for: Duration,
@@ -52,8 +51,10 @@ pub(super) struct Process {
     /// Its count of compiles, once it is ready.
     pub(super) compiles: Option<u64>,
     failure: Option<String>,
-    /// Its row of the timeline, and how busy it last said that it was.
-    lane: (Timeline, String),
+    /// That of its row in the timeline.
+    name: String,
+    journal: Journal,
+    /// How busy it last said that it was.
     pub(super) busy: Option<f32>,
 }
 
@@ -64,13 +65,14 @@ pub(crate) fn command_of(words: &[String]) -> Command {
     command
 }
 
-impl Process {
+impl WorkerProcess {
     pub(super) fn spawn(
         mut command: Command,
         briefing: &Briefing<&serde_json::Value>,
         shared: &SharedFiles,
         orders: Writer,
-        lane: (Timeline, String),
+        name: String,
+        journal: Journal,
     ) -> Result<Self> {
         let (link, other_end) = UnixStream::pair()?;
         // The learner's standard output is for its results, so both go to its standard error.
@@ -81,14 +83,14 @@ impl Process {
         drop(command);
         let (output, link) = (link.try_clone()?, Link(link));
         let (sender, notices) = channel();
-        std::thread::Builder::new().name(lane.1.clone()).spawn(move || {
+        std::thread::Builder::new().name(name.clone()).spawn(move || {
             let lines = BufReader::new(output).split(b'\n').map_while(Result::ok);
             lines
                 .filter_map(|line| serde_json::from_slice(&line).ok())
                 .try_for_each(|notice| sender.send(notice))
         })?;
         Handover::send(&link.0, &serde_json::json!(briefing).to_string(), shared)?;
-        let (compiles, failure, busy) = Default::default();
+        let mut clock = PausableClock::new();
         Ok(Self {
             child,
             echo,
@@ -96,15 +98,17 @@ impl Process {
             orders,
             notices,
             born: Instant::now(),
-            silence: (Duration::ZERO, Instant::now()),
+            heard: clock.now(),
+            clock,
             looked: Instant::now(),
             stopped_for: Duration::ZERO,
             has_delivered: false,
             has_complained: false,
-            compiles,
-            failure,
-            lane,
-            busy,
+            compiles: None,
+            failure: None,
+            name,
+            journal,
+            busy: None,
         })
     }
 
@@ -113,14 +117,14 @@ impl Process {
     pub(super) fn listen(&mut self, patience: Duration) -> Result<u64> {
         let mut late = 0;
         while let Ok(notice) = self.notices.recv_timeout(patience) {
-            self.silence = (Duration::ZERO, Instant::now());
+            self.heard = self.clock.now();
             match notice {
                 Notice::Ready(count) => {
                     late += count.saturating_sub(self.compiles.replace(count).unwrap_or(count))
                 }
                 Notice::Spent(stretch) => {
                     self.busy = Some(stretch.busy);
-                    self.lane.0.add(&self.lane.1, stretch);
+                    self.journal.add_stretch(&self.name, stretch);
                 }
                 Notice::Alive => {}
                 Notice::Failed(cause) => (self.failure, self.has_complained) = (Some(cause), true),
@@ -141,23 +145,22 @@ impl Process {
 
     /// Kills it if it has warmed up, and then been silent for so many `seconds`.
     pub(super) fn kill_if_silent(&mut self, seconds: f64) {
-        self.silence =
-            (self.silence.0 + self.silence.1.elapsed().min(LONGEST_LOOK), Instant::now());
-        if self.compiles.is_some() && self.silence.0.as_secs_f64() > seconds {
+        let silence = self.clock.now() - self.heard;
+        if self.compiles.is_some() && silence.as_secs_f64() > seconds {
             self.kill(format!("it gave no sign of life for {seconds} s"));
         }
     }
 
     /// Kills it if a signal has stopped it for good, be it warming up or at work.
     pub(super) fn kill_if_stopped(&mut self) {
-        if self.looked.elapsed() < LONGEST_LOOK {
+        if self.looked.elapsed() < LONGEST_GAP {
             return;
         }
         self.looked = Instant::now();
         // A wrapper's child has no time-out while it warms up. Later, one may be stopped on purpose.
         let with_children = self.compiles.is_none();
         self.stopped_for = match self.child.id().is_some_and(|id| is_stopped(id, with_children)) {
-            true => self.stopped_for + LONGEST_LOOK,
+            true => self.stopped_for + LONGEST_GAP,
             false => Duration::ZERO,
         };
         if self.was_stopped() {

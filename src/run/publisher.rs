@@ -16,9 +16,9 @@ const DELAY_VARIABLE: &str = "KEEPFED_PUBLISH_DELAY";
 
 /// The weights that one step has made.
 #[derive(Clone)]
-pub(super) struct Version {
-    pub(super) number: u64,
-    pub(super) weights: Weights,
+pub(crate) struct Version {
+    pub(crate) number: u64,
+    pub(crate) weights: Weights,
 }
 
 /// The newest version that has proved finite. Clones share it.

@@ -14,7 +14,9 @@ use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::files;
 
 pub(super) const FILE: &str = "run.json";
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
+/// Format 1 had these under `sampling`, always with the values that cut nothing.
+const RETIRED: [&str; 2] = ["top_p", "top_k"];
 
 /// Settings by their full names, such as `optimizer.learning_rate`.
 pub(super) type Named = BTreeMap<String, Value>;
@@ -29,10 +31,10 @@ pub struct Written {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Record {
+pub(crate) struct RunRecord {
     format: u64,
     recipe: String,
-    starts: Vec<Start>,
+    starts: Vec<RecordedStart>,
     /// The working folder of the last start, where relative paths begin.
     folder: PathBuf,
     /// The CRC32C of what each setting names.
@@ -44,7 +46,7 @@ pub(crate) struct Record {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Start {
+struct RecordedStart {
     restart: u32,
     /// The step that it went on from.
     step: u64,
@@ -59,7 +61,7 @@ struct Change {
     now: Value,
 }
 
-impl Record {
+impl RunRecord {
     /// That of a run of `recipe` with these `settings`, which has not started yet.
     pub(crate) fn new(recipe: &str, settings: &impl Serialize) -> Result<Self> {
         let settings = serde_json::to_value(settings)
@@ -96,7 +98,7 @@ impl Record {
                 format!("{shown} has format {format}, and this keepfed reads up to {FORMAT}");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        let record = Self::deserialize(record).map_err(|error| {
+        let mut record = Self::deserialize(record).map_err(|error| {
             damaged(Error::invalid(format!("{shown} is no record of a run: {error}")))
         })?;
         ensure!(
@@ -105,6 +107,9 @@ impl Record {
             run.display(),
             record.recipe
         );
+        if let Some(Value::Object(sampling)) = record.settings.get_mut("sampling") {
+            sampling.retain(|name, _| !RETIRED.contains(&name.as_str()));
+        }
         Ok(Some(record))
     }
 
@@ -163,7 +168,7 @@ impl Record {
             self.starts.clone_from(&earlier.starts);
         }
         let notes = changes.iter().map(Change::describe).collect();
-        self.starts.push(Start { restart, step, keepfed: RELEASE.into(), changes });
+        self.starts.push(RecordedStart { restart, step, keepfed: RELEASE.into(), changes });
         notes
     }
 

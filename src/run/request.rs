@@ -5,11 +5,10 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::record::{self, Named, Record, Written, is_there, is_unsaved, named};
+use super::RecipeSettings;
+use super::record::{self, Named, RunRecord, Written, is_there, is_unsaved, named};
 use super::secrets::{conceal, is_secret};
 use crate::error::{Error, Result, ensure};
 use crate::files::{Layers, expand_home};
@@ -29,29 +28,43 @@ pub(crate) struct Request<'a> {
     /// What the file and the overrides say, without their secrets.
     file: Named,
     overrides: Named,
-    record: Option<Record>,
+    record: Option<RunRecord>,
 }
 
 impl<'a> Request<'a> {
-    pub(crate) fn read(config: Option<&'a Path>, overrides: &[String]) -> Result<Self> {
+    /// The settings that the TOML file `config` and `overrides` ask for. With `resume`, they lie
+    /// over the run's recorded ones.
+    pub(crate) fn read<S: RecipeSettings>(
+        config: Option<&'a Path>,
+        overrides: &[String],
+        resume: bool,
+    ) -> Result<(S, Self)> {
         let layers = Layers::read(config, overrides)?;
         let [file, overrides] = [layers.file(), layers.overrides()].map(|mut said| {
             conceal("", &mut said);
             named(&said)
         });
-        Ok(Self { config, layers, file, overrides, record: None })
+        let mut request = Self { config, layers, file, overrides, record: None };
+        let given = request.settings(&S::default())?;
+        let run_dir = match (given.common().run_dir, config) {
+            (unset, Some(config))
+                if unset.as_os_str().is_empty() && !S::default().common().saves() =>
+            {
+                Path::new("runs").join(config.file_stem().unwrap_or_default())
+            }
+            (named, _) => expand_home(named),
+        };
+        if resume {
+            request.record = S::record_in(&run_dir)?;
+        }
+        let recorded = request.record.as_ref().map(RunRecord::settings::<S>).transpose()?;
+        let mut settings = request.settings(&recorded.unwrap_or(given).defaults())?;
+        settings.relocate(&run_dir, |name, path| request.find(name, path));
+        Ok((settings, request))
     }
 
-    /// As one that goes on from `record`, if there is one.
-    pub(crate) fn resuming(self, record: Option<Record>) -> Self {
-        Self { record, ..self }
-    }
-
-    /// The settings. What nobody has ever set has its value in `defaults`.
-    pub(crate) fn settings<T>(&self, defaults: &T) -> Result<T>
-    where
-        T: DeserializeOwned + Serialize + Default,
-    {
+    /// What nobody has ever set has its value in `defaults`.
+    fn settings<S: RecipeSettings>(&self, defaults: &S) -> Result<S> {
         let mut layers = self.layers.clone();
         if let Some(record) = &self.record {
             let recorded = named(&record.settings);
@@ -103,7 +116,7 @@ impl<'a> Request<'a> {
 
     /// Where the input lies that the setting `name` calls `path`. One that the file names is looked
     /// for beside that file first.
-    pub(crate) fn find(&self, name: &str, path: &Path) -> PathBuf {
+    fn find(&self, name: &str, path: &Path) -> PathBuf {
         let plain = expand_home(path);
         let origin = self.origin(name);
         if path.as_os_str().is_empty() || origin == Origin::Override {
@@ -119,6 +132,11 @@ impl<'a> Request<'a> {
             Some(record) => record.locate(record.setting(name).as_str().map_or(&plain, Path::new)),
             None => plain,
         }
+    }
+
+    /// The value that the run to resume had for the setting `name`.
+    pub(crate) fn recorded(&self, name: &str) -> Option<&Value> {
+        self.record.as_ref().map(|record| record.setting(name))
     }
 
     /// The working folder of the last start, or nothing if that is this one's.

@@ -1,7 +1,6 @@
 //! Starts worker processes, hands them orders, and restarts those that die. Workers on other hosts
 //! are numbered after this one's, and their results come through one more lane of the same ring.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -9,15 +8,14 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::handover::SharedFiles;
+use super::job::Assignment;
 use super::link::{Hub, Offer};
-use super::process::Process;
-use super::sizing::StepTiming;
+use super::process::WorkerProcess;
 use super::worker::{Briefing, RELEASE};
-use super::{Busy, Flow, Timeline, shared};
-use crate::error::{Error, ErrorKind, Result};
+use super::{Flow, Journal, shared};
+use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::os::Family;
 use crate::ring::{self, Reader, Ring, RingOptions, WeightSlots};
-use crate::spmd::DeviceSettings;
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
@@ -34,25 +32,14 @@ pub(super) fn lane_bytes(record_bytes: usize) -> usize {
     (4 * (record_bytes + Hub::ENVELOPE_BYTES)).max(1 << 19)
 }
 
-/// What one worker is started with.
-pub(crate) struct Assignment {
-    job: serde_json::Value,
-    /// For its plugin.
-    variables: BTreeMap<String, String>,
-}
-
-impl Assignment {
-    pub(crate) fn new(job: serde_json::Value, device: &DeviceSettings) -> Self {
-        Self { job, variables: device.variables() }
-    }
-}
-
 /// What a run's workers have in common.
 pub(crate) struct Team<'a> {
     /// What messages and settings call one.
     pub(crate) role: &'static str,
     /// How often each may be restarted in a row.
     pub(crate) restarts: u32,
+    /// For a user's program, which may never attach: how long it has to get ready.
+    pub(crate) start_seconds: Option<f64>,
     /// For workers that call [`super::Worker::beat`]: how long a silence means that one hangs.
     pub(crate) silence_seconds: Option<f64>,
     /// The command of a worker, which calls [`super::Worker::serve`].
@@ -64,7 +51,7 @@ pub(crate) struct Team<'a> {
     pub(crate) folder: PathBuf,
     /// The size of the largest order or result.
     pub(crate) record_bytes: usize,
-    pub(crate) timeline: Timeline,
+    pub(crate) journal: Journal,
     /// For workers on other hosts.
     pub(crate) offer: Option<Offer>,
 }
@@ -85,16 +72,17 @@ pub(crate) struct News {
     pub(crate) notes: Vec<String>,
 }
 
+/// Where one worker after another runs.
 #[derive(Default)]
-struct Place {
-    process: Option<Process>,
+struct Post {
+    process: Option<WorkerProcess>,
     deaths: u32,
     restart_at: Option<Instant>,
 }
 
 pub(crate) struct Supervisor<'a> {
     team: Team<'a>,
-    places: Vec<Place>,
+    posts: Vec<Post>,
     hub: Option<Hub>,
     results: Reader,
     news: News,
@@ -102,39 +90,36 @@ pub(crate) struct Supervisor<'a> {
     late_compiles: u64,
     /// The most that has lain in the ring since [`Supervisor::flow`].
     ring_bytes: u64,
-    /// The results so far, and their bytes.
-    received: (u64, u64),
+    received_records: u64,
+    received_bytes: u64,
 }
 
 impl<'a> Supervisor<'a> {
     pub(crate) fn start(mut team: Team<'a>) -> Result<Self> {
-        let (local, offer) = (team.jobs.len(), team.offer.take());
+        let local = team.jobs.len();
+        let offer = team.offer.take();
         let results = team.ring(local + usize::from(offer.is_some()))?.reader()?;
-        let (mut news, role) = (News::default(), team.role);
+        let mut news = News::default();
         let hub = offer.map(|offer| {
-            news.notes.push(format!(
-                "other hosts can join with: keepfed actor --join '{}'",
-                offer.settings.url
-            ));
-            let (lane, timeline) = (results.ring().writer_on(local)?, team.timeline.clone());
-            Hub::open(offer, (role, team.record_bytes), team.weights.clone(), lane, local, timeline)
+            let url = &offer.settings.url;
+            news.notes.push(format!("other hosts can join with: keepfed actor --join '{url}'"));
+            Hub::open(offer, &team, results.ring().writer_on(local)?)
         });
-        let (hub, (places, was_ready, late_compiles, ring_bytes, received)) =
-            (hub.transpose()?, Default::default());
         let mut supervisor = Self {
+            hub: hub.transpose()?,
             team,
-            places,
-            hub,
+            posts: Vec::new(),
             results,
             news,
-            was_ready,
-            late_compiles,
-            ring_bytes,
-            received,
+            was_ready: false,
+            late_compiles: 0,
+            ring_bytes: 0,
+            received_records: 0,
+            received_bytes: 0,
         };
         for worker in 0..local {
             let process = Some(supervisor.spawn(worker, false)?);
-            supervisor.places.push(Place { process, ..Place::default() });
+            supervisor.posts.push(Post { process, ..Post::default() });
         }
         Ok(supervisor)
     }
@@ -158,11 +143,11 @@ impl<'a> Supervisor<'a> {
                 (None, bytes) => Some(bytes),
             };
             let Some(bytes) = result else { continue };
-            self.received =
-                (self.received.0 + 1, self.received.1 + bytes.map_or(0, |it| it.len() as u64));
+            self.received_records += 1;
+            self.received_bytes += bytes.map_or(0, |it| it.len() as u64);
             let found = bytes.and_then(&decode);
             self.news.suspects.extend((found.is_none() && lane < local).then_some(lane));
-            if let Some(process) = self.places.get_mut(lane).and_then(|it| it.process.as_mut()) {
+            if let Some(process) = self.posts.get_mut(lane).and_then(|it| it.process.as_mut()) {
                 process.has_delivered |= found.is_some();
             }
             decoded.push(found);
@@ -174,28 +159,28 @@ impl<'a> Supervisor<'a> {
 
     /// The share of their time in which the workers computed, as they last told it.
     pub(crate) fn busy(&self) -> Option<f32> {
-        let local = self.places.iter().filter_map(|place| place.process.as_ref()?.busy);
+        let local = self.posts.iter().filter_map(|post| post.process.as_ref()?.busy);
         let shares = Vec::from_iter(local.chain(self.hub.iter().flat_map(Hub::shares)));
         (!shares.is_empty()).then(|| shares.iter().sum::<f32>() / shares.len() as f32)
     }
 
-    /// The figures for the step that `busy` has just counted.
-    pub(crate) fn flow(&mut self, busy: &Busy) -> (Flow, StepTiming) {
-        let flow = Flow {
-            learner_idle_seconds: busy.last.idle.into(),
-            actor_idle: self.busy().map_or(f64::NAN, |it| 1.0 - f64::from(it)),
+    /// The workers' side of it, since the last call.
+    pub(super) fn flow(&mut self) -> Flow {
+        Flow {
+            actor_idle: self.busy().map_or(f64::NAN, |busy| 1.0 - f64::from(busy)),
             actors: self.ready().count(),
             ring_bytes: std::mem::take(&mut self.ring_bytes),
-        };
-        let record_bytes = self.received.1.checked_div(self.received.0).unwrap_or(0);
-        let timing = StepTiming { actors: flow.actors, record_bytes, ..busy.last.clone() };
-        (flow, timing)
+            ..Flow::default()
+        }
+    }
+
+    pub(super) fn mean_record_bytes(&self) -> u64 {
+        self.received_bytes.checked_div(self.received_records).unwrap_or(0)
     }
 
     fn ready_here(&self) -> impl Iterator<Item = usize> {
-        let is_ready =
-            |place: &Place| place.process.as_ref().is_some_and(|it| it.compiles.is_some());
-        (0..self.places.len()).filter(move |&worker| is_ready(&self.places[worker]))
+        let is_ready = |post: &Post| post.process.as_ref().is_some_and(|it| it.compiles.is_some());
+        (0..self.posts.len()).filter(move |&worker| is_ready(&self.posts[worker]))
     }
 
     /// The workers that can take orders.
@@ -218,10 +203,17 @@ impl<'a> Supervisor<'a> {
         self.hub.as_ref()?.version(worker)
     }
 
-    /// Whether no worker of this host is still warming up.
-    pub(crate) fn has_started(&self) -> bool {
-        let is_in_use = |place: &&Place| place.process.is_some() || place.restart_at.is_some();
-        self.ready_here().count() == self.places.iter().filter(is_in_use).count()
+    /// Whether no worker of this host is still warming up. It fails once one has taken too long
+    /// `since` the learner was ready.
+    pub(super) fn has_started(&self, since: Instant) -> Result<bool> {
+        let is_in_use = |post: &&Post| post.process.is_some() || post.restart_at.is_some();
+        let has_started = self.ready_here().count() == self.posts.iter().filter(is_in_use).count();
+        let is_late = self.team.start_seconds.is_some_and(|it| since.elapsed().as_secs_f64() >= it);
+        ensure!(
+            has_started || !is_late,
+            "actors.command did not ask for work within actors.group_timeout_seconds"
+        );
+        Ok(has_started)
     }
 
     /// Programs that workers compiled after they had reported ready.
@@ -247,13 +239,13 @@ impl<'a> Supervisor<'a> {
         order: &[u8],
         files: &[String],
     ) -> Result<bool> {
-        let Some(place) = self.places.get_mut(worker) else {
+        let Some(post) = self.posts.get_mut(worker) else {
             return Ok(self
                 .hub
                 .as_ref()
                 .is_some_and(|hub| hub.order(worker, order, &self.team.folder, files)));
         };
-        let Some(process) = &mut place.process else { return Ok(false) };
+        let Some(process) = &mut post.process else { return Ok(false) };
         match process.orders.try_write(order) {
             Err(ring::Error::Full) => Ok(false),
             written => Ok(written.map(|()| true)?),
@@ -263,7 +255,7 @@ impl<'a> Supervisor<'a> {
     /// Ends a worker that no longer answers. It is restarted like any that dies.
     pub(crate) fn kill(&mut self, worker: usize, cause: &str) {
         self.hub.iter().for_each(|hub| hub.kill(worker, cause));
-        if let Some(process) = self.places.get_mut(worker).and_then(|it| it.process.as_mut()) {
+        if let Some(process) = self.posts.get_mut(worker).and_then(|it| it.process.as_mut()) {
             process.kill(cause.to_owned());
         }
     }
@@ -272,30 +264,30 @@ impl<'a> Supervisor<'a> {
     /// by itself before any was ever ready, since a restart would not cure that.
     pub(crate) fn poll(&mut self) -> Result<News> {
         let role = self.team.role;
-        for worker in 0..self.places.len() {
-            if self.places[worker].restart_at.take_if(|at| *at <= Instant::now()).is_some() {
-                self.places[worker].process = Some(self.spawn(worker, true)?);
+        for worker in 0..self.posts.len() {
+            if self.posts[worker].restart_at.take_if(|at| *at <= Instant::now()).is_some() {
+                self.posts[worker].process = Some(self.spawn(worker, true)?);
             }
-            let place = &mut self.places[worker];
-            let Some(process) = &mut place.process else { continue };
+            let post = &mut self.posts[worker];
+            let Some(process) = &mut post.process else { continue };
             self.late_compiles += process.listen(Duration::ZERO)?;
             self.was_ready |= process.compiles.is_some();
             self.team.silence_seconds.into_iter().for_each(|it| process.kill_if_silent(it));
             process.kill_if_stopped();
             let Some(cause) = process.death()? else { continue };
-            let earlier = if process.is_proven() { 0 } else { place.deaths };
+            let earlier = if process.is_proven() { 0 } else { post.deaths };
             let was_stopped = process.was_stopped();
-            (place.process, place.deaths) = (None, earlier + 1);
+            (post.process, post.deaths) = (None, earlier + 1);
             if !self.was_ready && !was_stopped {
                 return Err(Error::new(
                     ErrorKind::Training,
                     format!("{role} {worker} could not start: {cause}"),
                 ));
             }
-            place.restart_at = (place.deaths <= self.team.restarts)
-                .then(|| Instant::now() + back_off(place.deaths));
-            let is_gone = |place: &Place| place.process.is_none() && place.restart_at.is_none();
-            if self.hub.is_none() && self.places.iter().all(is_gone) {
+            post.restart_at =
+                (post.deaths <= self.team.restarts).then(|| Instant::now() + back_off(post.deaths));
+            let is_gone = |post: &Post| post.process.is_none() && post.restart_at.is_none();
+            if self.hub.is_none() && self.posts.iter().all(is_gone) {
                 let message = format!(
                     "no {role} is left, and {role}s.restarts is used up; the last one: {cause}"
                 );
@@ -315,7 +307,7 @@ impl<'a> Supervisor<'a> {
         Ok(news)
     }
 
-    fn spawn(&self, worker: usize, is_restart: bool) -> Result<Process> {
+    fn spawn(&self, worker: usize, is_restart: bool) -> Result<WorkerProcess> {
         // A new ring each time, so that a successor never acts on orders that were given up.
         let orders = self.team.ring(1)?.writer()?;
         let shared = SharedFiles {
@@ -329,11 +321,11 @@ impl<'a> Supervisor<'a> {
             is_restart,
             job: &self.team.jobs[worker].job,
         };
-        let lane = (self.team.timeline.clone(), format!("{} {worker}", self.team.role));
+        let name = format!("{} {worker}", self.team.role);
         let mut command = (self.team.command)();
         // A user's program may have threads before it could set them itself.
         command.envs(&self.team.jobs[worker].variables);
-        Process::spawn(command, &briefing, &shared, orders, lane)
+        WorkerProcess::spawn(command, &briefing, &shared, orders, name, self.team.journal.clone())
     }
 
     /// Lets the other hosts go home. Otherwise they wait for a resume.
@@ -344,7 +336,7 @@ impl<'a> Supervisor<'a> {
     /// Ends this host's workers. What they have committed can still be received.
     pub(crate) fn dismiss(&mut self) {
         // Without its orders and its link, a worker knows that the run is over.
-        let processes = self.places.iter_mut().filter_map(|place| std::mem::take(place).process);
+        let processes = self.posts.iter_mut().filter_map(|post| std::mem::take(post).process);
         let (running, echoes): (Vec<_>, Vec<_>) = processes.map(|it| (it.child, it.echo)).unzip();
         let started = Instant::now();
         while !running.iter().all(Family::has_ended) && started.elapsed() < GRACE {

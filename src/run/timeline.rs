@@ -1,28 +1,10 @@
-//! Who was busy when: `timeline.jsonl`, and the figures of it that each step reports.
+//! Who was busy when: `timeline.jsonl`.
 
-use std::fs::File;
-use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::folder::write_versioned_line;
-
 pub(super) const FILE: &str = "timeline.jsonl";
-
-/// How well the learner and its actors keep each other at work, as of one step.
-#[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
-pub struct Flow {
-    /// How long the device waited for this step, after the one before.
-    pub learner_idle_seconds: f64,
-    /// The share of their time in which the actors had nothing to compute, as they last told it.
-    pub actor_idle: f64,
-    /// The actors that could take orders, on all hosts.
-    pub actors: usize,
-    /// The most bytes that lay in the ring since the step before.
-    pub ring_bytes: u64,
-}
 
 /// A span of time, and how much of it was work.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,10 +22,6 @@ pub(super) struct Entry {
     pub(super) stretch: Stretch,
 }
 
-/// Where stretches go. Without a run folder that is nowhere.
-#[derive(Clone, Default)]
-pub(crate) struct Timeline(pub(super) Option<Arc<File>>);
-
 /// Adds up idle time, and cuts it into stretches that grow with the age of the run.
 pub(super) struct Meter {
     born: Instant,
@@ -59,14 +37,6 @@ impl Stretch {
             seconds: length.as_secs_f32(),
             busy: 1.0 - idle.div_duration_f32(length).min(1.0),
         }
-    }
-}
-
-impl Timeline {
-    pub(super) fn add(&self, lane: impl Into<String>, stretch: Stretch) {
-        let Some(file) = self.0.as_deref() else { return };
-        // A disk that fails is reported by the metrics, which lie beside it.
-        let _ = write_versioned_line(file, &Entry { lane: lane.into(), stretch });
     }
 }
 

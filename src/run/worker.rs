@@ -15,13 +15,15 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::Job;
 use super::handover::Handover;
+use super::publisher::Version;
 use super::timeline::{Meter, Stretch};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::model::Weights;
 use crate::model::weights::Transit;
 use crate::ring::{self, Reader, WeightSlots, Writer};
-use crate::spmd::{DeviceSettings, Devices};
+use crate::spmd::Devices;
 
 /// How long one wait on the learner lasts before it is tried again.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -80,19 +82,22 @@ pub(crate) struct Worker {
     orders: Reader,
     results: Writer,
     slots: WeightSlots,
-    weights: Option<(u64, Weights)>,
+    weights: Option<Version>,
     compiles: Option<u64>,
     meter: Option<Meter>,
     /// When the learner was last seen alive.
     checked: Instant,
     last_beat: Instant,
-    is_restart: bool,
 }
 
 impl Worker {
     /// Reads the briefing and runs `work` on its job. A failure is sent to the learner too.
-    pub(crate) fn serve<T: DeserializeOwned, R>(
-        work: impl FnOnce(Self, T) -> Result<R>,
+    ///
+    /// With `orphaned`, the process is keepfed's alone: it gets the plugin's variables, and ends
+    /// through that function as soon as its learner is gone.
+    pub(crate) fn serve<J: Job, R>(
+        orphaned: Option<fn() -> !>,
+        work: impl FnOnce(Self, J) -> Result<R>,
     ) -> Result<R> {
         static HAS_SERVED: AtomicBool = AtomicBool::new(false);
         let link = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from);
@@ -103,7 +108,7 @@ impl Worker {
             let handover = Handover::receive(&link).map_err(no_briefing)?;
             link.set_read_timeout(None)?;
             let Release { release } = serde_json::from_str(&handover.line).map_err(no_briefing)?;
-            let briefing: Briefing<T> = serde_json::from_str(&handover.line).map_err(|error| {
+            let mut briefing: Briefing<J> = serde_json::from_str(&handover.line).map_err(|error| {
                 Error::invalid(format!(
                     "this worker has keepfed {RELEASE}, and cannot follow a learner of {release}: {error}"
                 ))
@@ -119,8 +124,18 @@ impl Worker {
                 meter: None,
                 checked: Instant::now(),
                 last_beat: Instant::now(),
-                is_restart: briefing.is_restart,
             };
+            let device = briefing.job.device();
+            if let Some(orphaned) = orphaned {
+                device.apply_environment()?;
+                Self::watch_parent(orphaned)?;
+            }
+            // A device may have been the death of this worker's forerunner.
+            if briefing.is_restart
+                && let Some((moved, _)) = device.around_failures()?
+            {
+                *device = moved;
+            }
             work(worker, briefing.job)
         };
         attempt().inspect_err(|error| Notice::of(error).send(&link))
@@ -137,16 +152,6 @@ impl Worker {
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
             orphaned()
         })?;
-        Ok(())
-    }
-
-    /// A device may have been the death of this worker's forerunner. If so, it moves to others.
-    pub(crate) fn avoid_failures(&self, device: &mut DeviceSettings) -> Result<()> {
-        if self.is_restart
-            && let Some((moved, _)) = device.around_failures()?
-        {
-            *device = moved;
-        }
         Ok(())
     }
 
@@ -206,15 +211,11 @@ impl Worker {
         }
     }
 
-    /// The newest published weights and their version.
-    pub(crate) fn weights(
-        &mut self,
-        devices: &Devices,
-        transit: &Transit,
-    ) -> Result<&(u64, Weights)> {
+    /// The newest published weights.
+    pub(crate) fn weights(&mut self, devices: &Devices, transit: &Transit) -> Result<&Version> {
         let newest = self.slots.newest()?;
         // The old ones go first, so the devices never hold two versions.
-        self.weights.take_if(|(version, _)| Some(*version) < newest);
+        self.weights.take_if(|version| Some(version.number) < newest);
         while self.weights.is_none() {
             check_learner(&self.orders)?;
             self.beat();
@@ -226,7 +227,7 @@ impl Worker {
                 Ok(())
             });
             if is_whole {
-                self.weights = Some((version.number, weights?));
+                self.weights = Some(Version { number: version.number, weights: weights? });
             }
         }
         Ok(self.weights.as_ref().expect("the loop ends with weights"))

@@ -4,11 +4,14 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use crate::error::{At, Result, ensure};
+use super::Settings;
+use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
-use crate::model::Network;
-use crate::run::GAMES;
+use crate::model::{Network, TowerShape};
+use crate::ring::WeightSlots;
+use crate::run::{GAMES, Learner};
 
 const NETWORKS: &str = "networks";
 /// What a run writes in its folder, beside what every recipe does.
@@ -75,11 +78,56 @@ pub(super) fn keep_result(run: &Path, steps: [u64; 2], restart: u32) -> Result<(
     files::replace(&copy, |out| out.write_all(&bytes).at(copy.display()))
 }
 
-/// Appends the game of this `number`. Each restart has files of its own, since a crash may have
+/// The file for the game of this `number`. Each restart has files of its own, since a crash may have
 /// cut a game short, and the numbers after a checkpoint come again.
-pub(super) fn add_game(run: &Path, restart: u32, number: u64, sgf: &str) -> Result<()> {
+pub(super) fn games_path(run: &Path, restart: u32, number: u64) -> PathBuf {
     let first = number - number % GAMES_IN_A_FILE;
-    let path = run.join(GAMES).join(format!("{first:08}-{restart}.sgf"));
-    let file = File::options().create(true).append(true).open(&path);
+    run.join(GAMES).join(format!("{first:08}-{restart}.sgf"))
+}
+
+pub(super) fn add_game(path: &Path, sgf: &str) -> Result<()> {
+    let file = File::options().create(true).append(true).open(path);
     file.and_then(|mut file| file.write_all(format!("{sgf}\n").as_bytes())).at(path.display())
+}
+
+/// The learner's newest published network, whenever it is read.
+pub(super) struct PublishedNetwork {
+    run: PathBuf,
+    shape: TowerShape,
+    slots: WeightSlots,
+}
+
+impl PublishedNetwork {
+    pub(super) fn new(settings: &Settings, learner: &Learner) -> Self {
+        let slots = learner.slots().clone();
+        Self { run: settings.run_dir.clone(), shape: settings.network.clone(), slots }
+    }
+
+    /// Puts it among the run's networks, and returns its step.
+    pub(super) fn archive(&self) -> Result<u64> {
+        let (step, network) = self.read()?;
+        add_network(&self.run, step, &network).map(|()| step)
+    }
+
+    /// Makes it the run's result, unless the gate has chosen the network of another step.
+    pub(super) fn save_as_result(&self, gated: Option<u64>) -> Result<()> {
+        let network = match gated {
+            Some(step) => Network::read(network_path(&self.run, step))?,
+            None => self.read().map(|(_, network)| network)?,
+        };
+        network.save(self.run.join(Network::FILE))
+    }
+
+    /// With its step.
+    fn read(&self) -> Result<(u64, Network)> {
+        let mut step = 0;
+        let network = Network::filled(&self.shape, |bytes| {
+            let version = self.slots.read_newer(None, bytes, Duration::from_secs(60))?;
+            let late =
+                || Error::new(ErrorKind::Training, "the weights change faster than they copy");
+            step = version.ok_or_else(late)?.number;
+            Ok(())
+        })?;
+        Ok((step, network))
+    }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::messages::Order;
+use super::messages::WorkerOrder;
 use super::{Elo, Rating, RatingSettings};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -26,12 +26,12 @@ impl Ladder {
         self.candidate = Some(step);
     }
 
-    pub(super) fn next_match(&self) -> Option<Order> {
-        self.candidate.map(|candidate| Order::Match { candidate, reference: self.best })
+    pub(super) fn next_match(&self) -> Option<WorkerOrder> {
+        self.candidate.map(|candidate| WorkerOrder::Match { candidate, reference: self.best })
     }
 
-    pub(super) fn self_play(&self, settings: &RatingSettings) -> Order {
-        Order::Play((settings.gate > 0.0).then_some(self.best))
+    pub(super) fn self_play(&self, settings: &RatingSettings) -> WorkerOrder {
+        WorkerOrder::Play((settings.gate > 0.0).then_some(self.best))
     }
 
     /// Takes the result of a match, unless that has been settled before.
@@ -75,10 +75,13 @@ mod tests {
             assert!(!ladder.wants(step / 10 * 10 - 1, &settings) && ladder.wants(step, &settings));
             ladder.propose(step);
             assert!(!ladder.wants(step + 100, &settings), "one match at a time");
-            assert_eq!(ladder.next_match(), Some(Order::Match { candidate: step, reference }));
+            assert_eq!(
+                ladder.next_match(),
+                Some(WorkerOrder::Match { candidate: step, reference })
+            );
             assert_eq!(ladder.settle(step, points, &settings).unwrap().elo.round() as i32, elo);
             assert!(ladder.settle(step, points, &settings).is_none(), "a result counts once");
-            assert_eq!(ladder.self_play(&settings), Order::Play(Some(best)));
+            assert_eq!(ladder.self_play(&settings), WorkerOrder::Play(Some(best)));
         }
     }
 }

@@ -10,14 +10,21 @@ use super::self_play::most_moves;
 
 /// Networks are named by their step, and lie in the run's folder.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Order {
+pub(super) enum WorkerOrder {
     /// From now on, play with this network, or else with the newest weights.
     Play(Option<u64>),
     /// Play a match once, and then go on.
     Match { candidate: u64, reference: u64 },
 }
 
-impl Order {
+/// Each order has a seed of its own, so that no restarted worker repeats a game.
+#[derive(Serialize, Deserialize)]
+pub(super) struct SeededOrder {
+    pub(super) order: WorkerOrder,
+    pub(super) seed: u64,
+}
+
+impl WorkerOrder {
     /// The networks that it names.
     pub(super) fn files(self) -> Vec<String> {
         match self {
@@ -44,8 +51,9 @@ pub(super) struct Played {
     /// If a player would have resigned and played on, whether it then escaped defeat.
     pub(super) resignation_was_false: Option<bool>,
     pub(super) version: u64,
-    /// When it began and ended, by its worker's clock.
-    pub(super) span: [SystemTime; 2],
+    /// By its worker's clock.
+    pub(super) begun: SystemTime,
+    pub(super) ended: SystemTime,
 }
 
 /// A worker's self-play since its last report.

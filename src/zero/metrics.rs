@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::Elo;
 use super::messages::{Effort, Played};
-use super::{Elo, Stop};
-use crate::run::Flow;
+use crate::run::{self, step_metrics, summary};
 
 /// Something that happened in a run.
 #[derive(Debug)]
@@ -14,7 +14,7 @@ use crate::run::Flow;
 pub enum Event<'a> {
     /// A phase begins, or something deserves the user's attention.
     Note(&'a str),
-    /// So many examples have been read for the supervised start.
+    /// This many examples have been read for the supervised start.
     Reading(u64),
     /// The learner waits for examples, and self-play has come so far.
     Waiting(&'a Games),
@@ -24,6 +24,23 @@ pub enum Event<'a> {
     Rated(&'a Rating),
     /// This checkpoint is on disk.
     Saved(&'a Path),
+}
+
+/// What a run needs from the program that it is in. [`train`](super::train) has an example.
+pub type Host<'a> = run::Host<'a, Event<'static>>;
+
+pub(super) type Run<'a> = run::Run<'a, Event<'static>>;
+
+impl run::Events for Event<'static> {
+    type Event<'e> = Event<'e>;
+
+    fn note(text: &str) -> Event<'_> {
+        Event::Note(text)
+    }
+
+    fn saved(checkpoint: &Path) -> Event<'_> {
+        Event::Saved(checkpoint)
+    }
 }
 
 /// All self-play so far.
@@ -49,7 +66,7 @@ pub struct Games {
     pub evaluations: u64,
     /// The time that all workers have spent on it.
     pub self_play_seconds: f64,
-    /// The part of that outside the device's calls: trees, rules and input planes.
+    /// The part of self-play that is spent outside the network: trees, rules and input planes.
     pub tree_seconds: f64,
     /// Records that arrived damaged.
     pub discarded_records: u64,
@@ -70,50 +87,28 @@ impl Games {
     }
 }
 
-/// One step, as a line of `metrics.jsonl`.
-#[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
-pub struct StepMetrics {
-    /// The version that the step made.
-    pub step: u64,
-    /// How often the run has been resumed. Steps after a checkpoint come again under the next number.
-    pub restart: u32,
-    /// The time of training, over all resumes.
-    pub seconds: f64,
-    /// The share of the run that is over, or 0 if it has no limit.
-    pub done: f64,
-    /// Whether it trained on `start.examples`.
-    pub supervised: bool,
-    /// The loss.
-    pub loss: f32,
-    /// The policy's cross-entropy.
-    pub policy_loss: f32,
-    /// The value's squared error.
-    pub value_loss: f32,
-    /// The ownership's cross-entropy. An example without ownership counts as 0.
-    pub ownership_loss: f32,
-    /// The mean entropy of the network's policy, in nats.
-    pub entropy: f32,
-    /// The gradient's norm before clipping.
-    pub gradient_norm: f32,
-    /// The learning rate.
-    pub learning_rate: f64,
-    /// The examples in the window.
-    pub window: usize,
-    /// The steps since the weights that the latest game began with.
-    pub staleness: u64,
-    /// The time that the step took on the device.
-    pub step_seconds: f64,
-    /// [`Summary::learner_busy`] so far.
-    pub learner_busy: f64,
-    /// Programs that the learner has compiled.
-    pub compiles: u64,
-    /// Idle time on each side, and the ring's depth.
-    #[serde(flatten)]
-    pub flow: Flow,
-    /// Self-play so far.
-    #[serde(flatten)]
-    pub games: Games,
+step_metrics! {
+    Event::Step, "train",
+    /// One step, as a line of `metrics.jsonl`.
+    StepMetrics {
+        /// Whether it trained on `start.examples`.
+        supervised: bool,
+        /// The policy's cross-entropy.
+        policy_loss: f32,
+        /// The value's squared error.
+        value_loss: f32,
+        /// The ownership's cross-entropy. An example without ownership counts as 0.
+        ownership_loss: f32,
+        /// The mean entropy of the network's policy, in nats.
+        entropy: f32,
+        /// The examples in the window.
+        window: usize,
+        /// The steps since the weights that the latest game began with.
+        staleness: u64,
+        /// Self-play so far.
+        #[serde(flatten)]
+        games: Games,
+    }
 }
 
 /// A match between two networks of the run, as a line of `metrics.jsonl`.
@@ -134,30 +129,17 @@ pub struct Rating {
     pub accepted: bool,
 }
 
-/// A run that has ended.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Summary {
-    /// Why it ended.
-    pub stop: Stop,
-    /// The final version.
-    pub steps: u64,
-    /// The time of training, over all resumes.
-    pub seconds: f64,
-    /// The share of the time from the first step's start to the last one's end in which a step
-    /// was executing on the device, since the last resume.
-    pub learner_busy: f64,
-    /// The mean time of a step on the device.
-    pub step_seconds: f64,
-    /// All self-play.
-    #[serde(flatten)]
-    pub games: Games,
-    /// Every match, in order.
-    pub ratings: Vec<Rating>,
-    /// The network to play with: the last one, or with gating the last that was accepted.
-    pub network: PathBuf,
-    /// That network's step.
-    pub network_step: u64,
-    /// The last checkpoint.
-    pub checkpoint: Option<PathBuf>,
+summary! {
+    /// A run that has ended.
+    Summary {
+        /// All self-play.
+        #[serde(flatten)]
+        games: Games,
+        /// Every match, in order.
+        ratings: Vec<Rating>,
+        /// The network to play with: the last one, or with gating the last that was accepted.
+        network: PathBuf,
+        /// That network's step.
+        network_step: u64,
+    }
 }

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::go::Symmetry;
 use crate::hlo::Tensor;
 use crate::model::feed::{Feed, StepProgram};
-use crate::model::tower::Tower;
+use crate::model::tower::{Tower, board_kernels};
 use crate::model::{AdamW, Optimizer, Precision, step};
 use crate::pjrt::as_bytes;
 use crate::shard::{DATA, Mesh, Parameters, Spec};
@@ -21,13 +21,13 @@ const FINAL_RATE: f64 = 0.05;
 
 /// A batch on the host.
 #[derive(Default)]
-pub(super) struct Batch {
+pub(super) struct ExampleBatch {
     points: Vec<u32>,
     /// For each example: the policy, the ownership, whether it has one, the value and the komi.
     numbers: Vec<f32>,
 }
 
-impl Batch {
+impl ExampleBatch {
     pub(super) fn push(&mut self, example: &Example, symmetry: Symmetry, search_value_share: f32) {
         let (size, pass) = (example.view.size, example.view.size.pow(2));
         let starts = (self.points.len(), self.numbers.len());
@@ -46,28 +46,23 @@ impl Batch {
 }
 
 pub(super) struct Objective {
-    devices: Devices,
     pub(super) program: Arc<StepProgram>,
     optimizer: OptimizerSettings,
 }
 
 impl Objective {
-    pub(super) fn new(
-        devices: &Devices,
-        settings: &Settings,
-        kernels: BoardKernels,
-    ) -> Result<Self> {
-        let program = program(devices.mesh(), settings, kernels)?;
-        let program = StepProgram::new(devices, &program, (1, &layouts(settings)), None)?;
-        Ok(Self { devices: devices.clone(), program, optimizer: settings.optimizer.clone() })
+    pub(super) fn new(devices: &Devices, settings: &Settings) -> Result<Self> {
+        Self::with(devices, settings, board_kernels(devices, &settings.network, settings.precision))
     }
 
-    pub(super) fn compiles(&self) -> u64 {
-        self.devices.client().compiles()
+    fn with(devices: &Devices, settings: &Settings, kernels: BoardKernels) -> Result<Self> {
+        let program = program(devices.mesh(), settings, kernels)?;
+        let program = StepProgram::new(devices, &program, (1, &layouts(settings)), None)?;
+        Ok(Self { program, optimizer: settings.optimizer.clone() })
     }
 
     /// The step that starts from `version` when the share `done` of the run is over, and its rate.
-    pub(super) fn pack(&self, batch: &Batch, version: u64, done: f64) -> (Feed, f64) {
+    pub(super) fn pack(&self, batch: &ExampleBatch, version: u64, done: f64) -> (Feed, f64) {
         let scaled = scheduled(&self.optimizer, version, done);
         let columns = vec![as_bytes(&batch.points).to_vec(), as_bytes(&batch.numbers).to_vec()];
         (self.program.feed(&scaled.schedule(version, 1), 1, columns), scaled.rate(version))

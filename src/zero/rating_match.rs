@@ -1,15 +1,15 @@
 //! A match between two networks of a run, with many of its games at once.
 
 use super::Settings;
+use super::search_batcher::{GameSearch, SearchBatcher};
 use super::self_play::most_moves;
-use super::table::{Search, Table};
 use crate::error::Result;
 use crate::go::{Color, Game};
 use crate::model::tower::Prepared;
 
 /// The points of the first of `networks`, which has Black in every other game.
 pub(super) fn play(
-    table: &mut Table,
+    batcher: &mut SearchBatcher,
     settings: &Settings,
     networks: &[Prepared; 2],
     mut after_round: impl FnMut(),
@@ -31,13 +31,13 @@ pub(super) fn play(
                 // A drawn opening keeps the games apart.
                 let drawn = usize::from(*moves < size / 2);
                 let mut search =
-                    Search::new(game.clone(), settings, drawn, table.random.next_u64())?;
+                    GameSearch::new(game.clone(), settings, drawn, batcher.random.next_u64())?;
                 search.target = settings.rating.simulations;
                 searches.push((at, search));
             }
         }
         while searches.iter().any(|it| !it.1.is_done()) {
-            table.round(&networks[turn], searches.iter_mut().map(|it| &mut it.1).collect())?;
+            batcher.round(&networks[turn], searches.iter_mut().map(|it| &mut it.1).collect())?;
             after_round();
         }
         for (at, search) in searches.into_iter().rev() {

@@ -2,16 +2,15 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::Settings;
 use crate::error::{At, Result};
 use crate::files::{self, input_checksum};
 use crate::host_kernels::crc32c;
 use crate::model::Network;
-use crate::run::{Record, RunFolder};
+use crate::run::{self, RecipeSettings, RunFolder, RunRecord};
 
-const RECIPE: &str = "zero";
 /// Where keepfed 0.1 kept the settings, with their secrets.
 const BARE_SETTINGS: &str = "settings.json";
 
@@ -27,21 +26,12 @@ impl Settings {
         overrides: &[String],
         resume: bool,
     ) -> Result<(Self, crate::run::Written)> {
-        let request = crate::run::Request::read(config, overrides)?;
-        let Self { preset, run_dir, .. } = request.settings(&Self::default())?;
-        let run_dir = files::expand_home(run_dir);
-        let record = if resume { read(&run_dir)? } else { None };
-        let recorded = record.as_ref().map(Record::settings::<Self>).transpose()?;
-        let preset = recorded.map_or(preset, |recorded| recorded.preset);
-
-        let request = request.resuming(record);
-        let mut settings = request.settings(&Self::of(preset))?;
-        crate::error::ensure!(
-            settings.preset == preset,
-            "preset was {preset:?} in the run to resume"
-        );
-        settings.run_dir = run_dir;
-        settings.map_inputs(|name, path| request.find(name, path));
+        let (settings, request) = run::Request::read::<Self>(config, overrides, resume)?;
+        let recorded =
+            request.recorded("preset").filter(|&it| *it != serde_json::json!(settings.preset));
+        if let Some(preset) = recorded {
+            return Err(crate::Error::invalid(format!("preset was {preset} in the run to resume")));
+        }
         Ok((settings, request.written()))
     }
 
@@ -49,25 +39,14 @@ impl Settings {
     /// paths lead to its inputs from any working folder. The values of `device.environment` and the
     /// password of `remote.url` are never saved.
     pub fn recorded(run: impl AsRef<Path>) -> Result<Option<Self>> {
-        let Some(record) = read(run.as_ref())? else { return Ok(None) };
-        let mut settings: Self = record.settings()?;
-        settings.run_dir = run.as_ref().to_owned();
-        settings.map_inputs(|_, path| {
-            if path.as_os_str().is_empty() { PathBuf::new() } else { record.locate(path) }
-        });
-        Ok(Some(settings))
-    }
-
-    /// Replaces each path to an input by what `map` makes of its setting's name and of it.
-    fn map_inputs(&mut self, map: impl Fn(&str, &Path) -> PathBuf) {
-        self.start.network = map("start.network", &self.start.network);
-        self.start.examples = map("start.examples", &self.start.examples);
+        run::recorded(run.as_ref())
     }
 }
 
-pub(super) fn read(run: &Path) -> Result<Option<Record>> {
-    match Record::read(run, RECIPE)? {
-        None => bare_settings(run)?.map(|settings| Record::new(RECIPE, &settings)).transpose(),
+/// That of the run in the folder `run`, or what stands for it in a run of keepfed 0.1.
+pub(super) fn read(run: &Path) -> Result<Option<RunRecord>> {
+    match RunRecord::read(run, Settings::RECIPE)? {
+        None => bare_settings(run)?.map(|bare| RunRecord::new(Settings::RECIPE, &bare)).transpose(),
         found => Ok(found),
     }
 }
@@ -92,10 +71,10 @@ pub(super) fn of(
     settings: &Settings,
     first: Option<&Network>,
     is_supervised: bool,
-) -> Result<Record> {
+) -> Result<RunRecord> {
     let named = first.filter(|_| !settings.start.network.as_os_str().is_empty());
     let examples = Some(&settings.start.examples).filter(|_| is_supervised);
-    Ok(Record::new(RECIPE, settings)?.with_inputs([
+    Ok(RunRecord::new(Settings::RECIPE, settings)?.with_inputs([
         ("start.network", named.map(|network| crc32c(network.bytes()))),
         ("start.examples", examples.and_then(|path| input_checksum(path))),
     ]))

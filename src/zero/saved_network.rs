@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::setup::Progress;
+use super::progress::SelfPlayProgress;
 use crate::error::{At, Result, ensure};
 use crate::model::Network;
 use crate::model::manifest;
@@ -15,7 +15,7 @@ pub fn read_network(path: impl AsRef<Path>) -> Result<Network> {
     if !manifest::is_checkpoint(path) {
         return Network::read(path);
     }
-    let shape = Progress::of(&Checkpoint::open(path.to_owned())?)?.network;
+    let shape = SelfPlayProgress::of(&Checkpoint::open(path.to_owned())?)?.network;
     let file = path.join(MODEL);
     let read = |mut rest: &mut [u8]| {
         let bytes = std::fs::read(&file)?;

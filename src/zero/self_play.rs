@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use super::Settings;
 use super::example::Example;
 use super::messages::Played;
-use super::table::Search;
+use super::search_batcher::GameSearch;
 use crate::error::Result;
 use crate::go::sgf::{Outcome, Record};
 use crate::go::{Color, Game};
@@ -23,7 +23,7 @@ pub(super) fn most_moves(size: usize) -> usize {
 }
 
 pub(super) struct SelfPlay {
-    pub(super) search: Search,
+    pub(super) search: GameSearch,
     random: Random,
     is_full_search: bool,
     may_resign: bool,
@@ -42,7 +42,7 @@ impl SelfPlay {
         let game = Game::new(settings.network.size, settings.komi as f32)?;
         let mut random = Random::new(seed);
         let search =
-            Search::new(game, settings, settings.search.temperature_moves, random.next_u64())?;
+            GameSearch::new(game, settings, settings.search.temperature_moves, random.next_u64())?;
         let may_resign = random.uniform() >= settings.resign.played_out_share;
         let (is_full_search, hopeless, moves, found) = Default::default();
         let mut play = Self {
@@ -124,7 +124,8 @@ impl SelfPlay {
                 .filter(|_| is_counted)
                 .map(|it| outcome.result(it) >= 0.0),
             version: self.version,
-            span: [self.begun, SystemTime::now()],
+            begun: self.begun,
+            ended: SystemTime::now(),
         };
         (played, label(self.found, game, outcome))
     }

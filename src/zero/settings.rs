@@ -1,12 +1,16 @@
 //! A run's settings. They mirror the TOML file, and their defaults are the laptop preset.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::error::{At, Result, ensure};
 use crate::model::{Precision, TowerShape};
-use crate::run::{CheckpointSettings, PodSettings, RemoteSettings, check_ranges, choice, section};
+use crate::os;
+use crate::run::{
+    CheckpointSettings, Limits, LocalWorkers, PodSettings, RecipeSettings, RemoteSettings,
+    RunRecord, RunSettings, check_ranges, choice, section,
+};
 use crate::shard::{DATA, Mesh};
-use crate::spmd::DeviceSettings;
+use crate::spmd::{DeviceSettings, Tenants};
 
 /// The host's kernels take one core a device, and more threads would only get in their way.
 fn one_thread() -> DeviceSettings {
@@ -252,7 +256,58 @@ pub(super) fn data_mesh(device: &DeviceSettings) -> Result<Mesh> {
 }
 
 impl Settings {
-    pub(super) fn check(&self) -> Result<()> {
+    /// Gives learner and workers the devices of the `tenants`, and the workers their number.
+    pub(super) fn settle_on(&mut self, tenants: &Tenants) {
+        self.learner.device = tenants.learner.clone();
+        self.workers.device = tenants.workers.clone();
+        self.workers.count = self.local_workers();
+    }
+
+    fn local_workers(&self) -> usize {
+        match self.workers.count {
+            0 if !self.remote.is_on() => (os::cores() - 1).clamp(1, 1024),
+            count => count,
+        }
+    }
+}
+
+impl RecipeSettings for Settings {
+    const RECIPE: &str = "zero";
+
+    fn common(&self) -> RunSettings {
+        RunSettings {
+            run_dir: self.run_dir.clone(),
+            limits: Limits { steps: self.stop.steps, minutes: self.stop.minutes },
+            learner: self.learner.device.clone(),
+            workers: LocalWorkers {
+                section: "workers",
+                count: self.local_workers(),
+                restarts: self.workers.restarts,
+                command: Vec::new(),
+                device: self.workers.device.clone(),
+            },
+            remote: self.remote.clone(),
+            pod: self.pod.clone(),
+            checkpoint: self.checkpoint.clone(),
+        }
+    }
+
+    fn relocate(&mut self, run_dir: &Path, map: impl Fn(&str, &Path) -> PathBuf) {
+        self.run_dir = run_dir.to_owned();
+        self.start.network = map("start.network", &self.start.network);
+        self.start.examples = map("start.examples", &self.start.examples);
+    }
+
+    #[cfg(feature = "toml")]
+    fn defaults(&self) -> Self {
+        Self::of(self.preset)
+    }
+
+    fn record_in(run: &Path) -> Result<Option<RunRecord>> {
+        super::record::read(run)
+    }
+
+    fn check_own(&self) -> Result<()> {
         let Self { search, replay, loss, optimizer, learner, workers, rating, .. } = self;
         self.network.check().at("network")?;
         let most_komi = self.network.points().max(100) as f64;
@@ -270,7 +325,6 @@ impl Settings {
         ])?;
         check_ranges(&[
             ("komi", self.komi, -most_komi, most_komi),
-            ("stop.minutes", self.stop.minutes, 0.0, 1e8),
             ("search.full_share", search.full_share, 0.01, 1.0),
             ("search.noise_alpha", search.noise_alpha, 1e-5, 1e3),
             ("search.noise_share", search.noise_share, 0.0, 1.0),
@@ -299,9 +353,7 @@ impl Settings {
             rating.gate == 0.0 || rating.every_steps > 0,
             "rating.gate needs rating.every_steps"
         );
-        self.pod.check(&self.remote, &self.run_dir)?;
         data_mesh(&workers.device).at("workers.device")?;
-        workers.device.check_threads().at("workers.device")?;
         let (batch, devices) =
             (learner.batch, data_mesh(&learner.device).at("learner.device")?.devices());
         ensure!(

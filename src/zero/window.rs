@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::example::Example;
-use super::objective::Batch;
+use super::objective::ExampleBatch;
 use super::{Settings, examples};
 use crate::error::{At, Result, ensure};
 use crate::go::Symmetry;
@@ -13,13 +13,15 @@ use crate::ring::{Replay, ReplayOptions};
 /// What a checkpoint calls it.
 pub(super) const FILE: &str = "replay.window";
 
-pub(super) struct Window(pub(super) Replay);
+pub(super) struct ExampleWindow {
+    pub(super) replay: Replay,
+}
 
 fn options(examples: usize, size: usize) -> ReplayOptions {
     ReplayOptions::new(examples, examples * Example::bytes(size))
 }
 
-impl Window {
+impl ExampleWindow {
     /// That of self-play: a new one, or the one in `checkpoint`.
     pub(super) fn open(settings: &Settings, checkpoint: Option<&Path>) -> Result<Self> {
         let replay = &settings.replay;
@@ -31,14 +33,16 @@ impl Window {
             Some(checkpoint) => Replay::restore(checkpoint.join(FILE), &options)?,
             None => Replay::new(&options).at("replay.examples")?,
         };
-        Ok(Self(replay))
+        Ok(Self { replay })
     }
 
     /// Reads all of the one in `checkpoint`, whatever its settings were.
     pub(super) fn saved(checkpoint: &Path, size: usize) -> Result<Self> {
         let path = checkpoint.join(FILE);
         let bytes = path.metadata().at(path.display())?.len() as usize;
-        Ok(Self(Replay::restore(path, &options(bytes / Example::bytes(size) + 2, size))?))
+        Ok(Self {
+            replay: Replay::restore(path, &options(bytes / Example::bytes(size) + 2, size))?,
+        })
     }
 
     /// An even sample of `start.examples`, of at most the size of self-play's window.
@@ -69,16 +73,16 @@ impl Window {
         ensure!(!kept.is_empty(), "it holds no example for {size}x{size}");
         let mut replay = Replay::new(&options(kept.len(), size).seed(seed))?;
         kept.into_iter().try_for_each(|bytes| replay.insert(&bytes).map(drop))?;
-        Ok((Self(replay), tally))
+        Ok((Self { replay }, tally))
     }
 
     /// Adds a game's examples, and returns their number.
     pub(super) fn add(&mut self, examples: &[u8], settings: &Settings) -> Result<usize> {
         let examples = examples.chunks(Example::bytes(settings.network.size));
-        examples.clone().try_for_each(|example| self.0.insert(example).map(drop))?;
+        examples.clone().try_for_each(|example| self.replay.insert(example).map(drop))?;
         // The first games are the worst, so the window grows more slowly than they come.
-        let later = self.0.inserted().saturating_sub(settings.replay.warm_up as u64) as f64;
-        self.0
+        let later = self.replay.inserted().saturating_sub(settings.replay.warm_up as u64) as f64;
+        self.replay
             .keep_newest(settings.replay.warm_up + (later * settings.replay.recent_share) as usize);
         Ok(examples.len())
     }
@@ -88,13 +92,14 @@ impl Window {
         &mut self,
         settings: &Settings,
         random: &mut Random,
-    ) -> Result<Option<Batch>> {
-        if self.0.available() < settings.learner.batch as u64 {
+    ) -> Result<Option<ExampleBatch>> {
+        if self.replay.available() < settings.learner.batch as u64 {
             return Ok(None);
         }
-        let (mut batch, share) = (Batch::default(), settings.loss.search_value_share as f32);
+        let (mut batch, share) = (ExampleBatch::default(), settings.loss.search_value_share as f32);
         for _ in 0..settings.learner.batch {
-            let example = Example::decode(self.0.sample().expect("an available sample").bytes)?;
+            let example =
+                Example::decode(self.replay.sample().expect("an available sample").bytes)?;
             batch.push(&example, Symmetry::all()[random.below(8)], share);
         }
         Ok(Some(batch))

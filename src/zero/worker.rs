@@ -3,10 +3,10 @@
 use std::mem::take;
 use std::time::{Duration, Instant};
 
-use super::job::Job;
-use super::messages::{Effort, Order, Report};
+use super::job::WorkerJob;
+use super::messages::{Effort, Report, SeededOrder, WorkerOrder};
+use super::search_batcher::SearchBatcher;
 use super::self_play::SelfPlay;
-use super::table::Table;
 use super::{Settings, archive, rating_match};
 use crate::error::{At, Result};
 use crate::model::Network;
@@ -17,7 +17,7 @@ use crate::run::Worker;
 use crate::spmd::Devices;
 
 /// An idle worker wakes this often. An order wakes it at once.
-const IDLE_WAIT: Duration = Duration::from_secs(1);
+const IDLE_POLL: Duration = Duration::from_secs(1);
 
 /// The weights that self-play uses.
 struct Playing {
@@ -27,11 +27,11 @@ struct Playing {
     taken: Option<Instant>,
 }
 
-struct Player {
+struct SelfPlayWorker {
     worker: Worker,
     settings: Settings,
     devices: Devices,
-    table: Table,
+    batcher: SearchBatcher,
     games: Vec<SelfPlay>,
     spent: Duration,
 }
@@ -39,11 +39,9 @@ struct Player {
 /// Runs this process as a worker of the learner that started it. It returns only with an error,
 /// which the learner has been told. When the learner is gone, it calls `orphaned` to end the process.
 /// That should be `_exit` or `abort`: `exit` runs the plugin's destructors under threads that use it.
+/// [`train`](super::train) has an example.
 pub fn work(orphaned: fn() -> !) -> Result<()> {
-    Worker::serve(|worker, Job { mut settings, evaluates }| {
-        settings.workers.device.apply_environment()?;
-        Worker::watch_parent(orphaned)?;
-        worker.avoid_failures(&mut settings.workers.device)?;
+    Worker::serve(Some(orphaned), |worker, WorkerJob { settings, evaluates }| {
         let devices = settings.workers.device.open().at("workers.device")?;
         let (games, leaves) = (settings.workers.games, settings.workers.leaves);
         let evaluator = Evaluator::new(
@@ -53,35 +51,41 @@ pub fn work(orphaned: fn() -> !) -> Result<()> {
             games * leaves,
             2 * u32::from(evaluates),
         )?;
-        let table = Table::new(evaluator, leaves, 0);
-        let player =
-            Player { worker, settings, devices, table, games: Vec::new(), spent: Duration::ZERO };
+        let batcher = SearchBatcher::new(evaluator, leaves, 0);
+        let player = SelfPlayWorker {
+            worker,
+            settings,
+            devices,
+            batcher,
+            games: Vec::new(),
+            spent: Duration::ZERO,
+        };
         if evaluates { player.evaluate() } else { player.run() }
     })
 }
 
-impl Player {
+impl SelfPlayWorker {
     fn run(mut self) -> Result<()> {
         let mut playing = None;
         loop {
             self.worker.report(&self.devices);
             self.worker.beat();
-            let wait = if playing.is_some() { Duration::ZERO } else { IDLE_WAIT };
-            for (order, seed) in self.worker.orders::<(Order, u64)>(wait)? {
-                self.table.random = Random::new(seed);
+            let wait = if playing.is_some() { Duration::ZERO } else { IDLE_POLL };
+            for SeededOrder { order, seed } in self.worker.orders(wait)? {
+                self.batcher.random = Random::new(seed);
                 match order {
-                    Order::Play(None) => playing = Some(self.newest()?),
-                    Order::Play(Some(version)) => {
+                    WorkerOrder::Play(None) => playing = Some(self.newest()?),
+                    WorkerOrder::Play(Some(version)) => {
                         playing =
                             Some(Playing { version, prepared: self.load(version)?, taken: None });
                     }
-                    Order::Match { candidate, reference } => {
+                    WorkerOrder::Match { candidate, reference } => {
                         let networks = [self.load(candidate)?, self.load(reference)?];
-                        let effort = (self.table.evaluations, self.table.found.device_time);
+                        let effort = (self.batcher.evaluations, self.batcher.found.device_time);
                         let beat = || self.worker.beat();
                         let points =
-                            rating_match::play(&mut self.table, &self.settings, &networks, beat)?;
-                        (self.table.evaluations, self.table.found.device_time) = effort;
+                            rating_match::play(&mut self.batcher, &self.settings, &networks, beat)?;
+                        (self.batcher.evaluations, self.batcher.found.device_time) = effort;
                         self.worker.send(&Report::Match { candidate, points }.encode(&[]))?;
                     }
                 }
@@ -101,25 +105,24 @@ impl Player {
         loop {
             self.worker.report(&self.devices);
             self.worker.beat();
-            for order in self.worker.orders_with(IDLE_WAIT, |order| Some(order.to_vec()))? {
+            for order in self.worker.orders_with(IDLE_POLL, |order| Some(order.to_vec()))? {
                 let (number, question) = order.split_at(order.len().min(8));
-                let answer = self.table.evaluator.answer(&prepared, question, &mut found)?;
+                let answer = self.batcher.evaluator.answer(&prepared, question, &mut found)?;
                 self.worker.send(&[number, answer].concat())?;
             }
         }
     }
 
     fn newest(&mut self) -> Result<Playing> {
-        let (version, weights) = self
-            .worker
-            .weights(&self.devices, &Transit::in_float32(&self.settings.network.parameters()))?;
-        let prepared = self.table.evaluator.prepare(weights)?;
-        Ok(Playing { version: *version, prepared, taken: Some(Instant::now()) })
+        let transit = Transit::in_float32(&self.settings.network.parameters());
+        let published = self.worker.weights(&self.devices, &transit)?;
+        let prepared = self.batcher.evaluator.prepare(&published.weights)?;
+        Ok(Playing { version: published.number, prepared, taken: Some(Instant::now()) })
     }
 
     fn load(&self, step: u64) -> Result<Prepared> {
         let network = Network::read(archive::network_path(&self.settings.run_dir, step))?;
-        self.table.evaluator.prepare(&network.upload(&self.devices)?)
+        self.batcher.evaluator.prepare(&network.upload(&self.devices)?)
     }
 
     fn play_round(&mut self, playing: &Playing) -> Result<()> {
@@ -128,10 +131,10 @@ impl Player {
             self.games.push(SelfPlay::new(
                 settings,
                 playing.version,
-                self.table.random.next_u64(),
+                self.batcher.random.next_u64(),
             )?);
         }
-        self.table
+        self.batcher
             .round(&playing.prepared, self.games.iter_mut().map(|it| &mut it.search).collect())?;
         let mut finished = Vec::new();
         for at in (0..self.games.len()).rev() {
@@ -144,9 +147,9 @@ impl Player {
         self.spent += started.elapsed();
         for (played, examples) in finished {
             let effort = Effort {
-                evaluations: take(&mut self.table.evaluations),
+                evaluations: take(&mut self.batcher.evaluations),
                 seconds: take(&mut self.spent).as_secs_f64(),
-                device_seconds: take(&mut self.table.found.device_time).as_secs_f64(),
+                device_seconds: take(&mut self.batcher.found.device_time).as_secs_f64(),
             };
             self.worker.send(&Report::Game(played, effort).encode(&examples))?;
         }

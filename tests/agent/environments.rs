@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use keepfed::agent::environment::{Environment, Problem, Reply, Turn};
+use keepfed::agent::environment::{Environment, Reply, Turn};
 use serde_json::{Value, json};
 
 use crate::support::{assert_fails, json_lines, parent, parse_lines, wait_for};
@@ -135,23 +135,18 @@ fn long_a_program_that_cannot_work_ends_the_run_with_its_cause() {
 /// Pays for the answer, on the second turn.
 #[derive(Default)]
 struct Patient {
-    turns: std::collections::HashMap<u64, (String, bool)>,
+    has_spoken: std::collections::HashSet<u64>,
     replies: VecDeque<(u64, Reply)>,
 }
 
 impl Environment for Patient {
-    fn reset(&mut self, episode: u64, problem: Problem<'_>) {
-        self.turns.insert(episode, (problem.answer.into(), false));
-        self.replies.push_back((episode, Reply::new()));
-    }
-
-    fn step(&mut self, episode: u64, turn: Turn<'_>) {
-        let (answer, has_spoken) = self.turns.get_mut(&episode).unwrap();
-        let reply = match std::mem::replace(has_spoken, true) {
-            false => Reply::new().observation("?"),
-            true => Reply::new().reward("right", (turn.text == answer).into()).done(),
-        };
+    fn step(&mut self, episode: u64, turn: Turn<'_>) -> Option<Reply> {
+        if self.has_spoken.insert(episode) {
+            return Some(Reply::new().observation("?"));
+        }
+        let reply = Reply::new().reward("right", (turn.text == turn.problem.answer).into()).done();
         self.replies.push_back((episode, reply));
+        None
     }
 
     fn poll(&mut self) -> keepfed::Result<Option<(u64, Reply)>> {
@@ -163,8 +158,7 @@ impl Environment for Patient {
 fn an_environment_in_rust_is_learnt() {
     // This very test is the actor too.
     if std::env::var_os("KEEPFED_TEST_ACTOR").is_some() {
-        return keepfed::agent::act_in(Patient::default(), || signal_hook::low_level::exit(0))
-            .unwrap();
+        return keepfed::agent::Actor::attach().unwrap().play(&mut Patient::default()).unwrap();
     }
     let (project, program) = (Project::new(), std::env::current_exe().unwrap());
     let actor = format!("actors.command={},an_environment_in_rust_is_learnt", program.display());
@@ -172,4 +166,17 @@ fn an_environment_in_rust_is_learnt() {
         project.command("task=environment batch.buckets=24 stop.steps=400 stop.reward=0.8");
     let summary = json_lines(command.args(["--set", &actor]).env("KEEPFED_TEST_ACTOR", "1"));
     assert_eq!(summary.unwrap()[0]["stop"], "reward");
+}
+
+#[test]
+fn the_corridor_example_learns_in_under_80_lines() {
+    assert!(include_str!("../../examples/corridor.rs").lines().count() < 80);
+    let program =
+        std::path::Path::new(env!("CARGO_BIN_EXE_keepfed")).with_file_name("examples/corridor");
+    let output = std::process::Command::new(program).output().unwrap();
+    let printed = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let reward = |line: &str| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
+    let rewards = Vec::from_iter(printed.lines().map(reward));
+    assert!(rewards[0] < 0.6 && rewards[rewards.len() - 1] > 0.8, "{printed}");
 }

@@ -14,6 +14,7 @@ mod guarding;
 mod hosts;
 mod lasting;
 mod learning;
+mod limits;
 mod namespaces;
 mod remembering;
 mod reports;

@@ -25,7 +25,7 @@ fn group(prompt: u64, length: usize, versions: &[u64]) -> Vec<Trajectory> {
     versions.iter().map(|&it| episode(&vec![prompt as u32; length], &mask, 1.0, it)).collect()
 }
 
-fn prompt_of(group: &Scored) -> u64 {
+fn prompt_of(group: &ScoredGroup) -> u64 {
     group.episodes[0].tokens[0].into()
 }
 
@@ -215,9 +215,9 @@ fn dynamic_sampling_drops_groups_of_equal_reward_and_refills_the_batch() {
     assert_eq!(admit_all(&mut admission, 0), [2]);
     admission.settle(2, mixed(2));
     assert!(admission.take_batch().unwrap().iter().map(prompt_of).eq([1, 2]));
-    let (verdicts, rewards) = admission.take_news();
+    let Interval { prompts: verdicts, rewards, .. } = admission.take_interval();
     assert_eq!(verdicts, [("trained".into(), vec![1, 2]), ("uniform".into(), vec![0])].into());
-    assert_eq!(rewards.total, (2.0, 2));
+    assert_eq!((rewards.total.sum, rewards.total.count), (2.0, 2));
 }
 
 #[test]

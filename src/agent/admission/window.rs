@@ -7,7 +7,7 @@
 /// The spare groups are watched for at least this many steps before any is given up.
 const LEAST_WATCH: usize = 8;
 
-pub(super) struct Window {
+pub(super) struct AdmissionWindow {
     groups: usize,
     groups_per_step: usize,
     /// The steps since the last change, and the fewest spare groups at the end of any.
@@ -15,7 +15,7 @@ pub(super) struct Window {
     least_spare: usize,
 }
 
-impl Window {
+impl AdmissionWindow {
     /// Nothing is known of the times at first, so it starts with all that the actors can take.
     pub(super) fn new(groups_per_step: usize, actors_capacity: usize) -> Self {
         Self {

@@ -47,17 +47,6 @@ fn a_group_whose_actor_falls_silent_is_settled_by_its_deadline() {
 }
 
 #[test]
-fn a_pause_of_the_whole_job_does_not_count_against_a_group_or_its_actor() {
-    let (mut assembly, start) = (Assembly::new(TIMEOUT), Instant::now());
-    assembly.open(Purpose::Train(0), 0, 2, start);
-    assembly.add(member(0, 0), start).unwrap();
-    assembly.excuse(5 * TIMEOUT);
-    assert!(assembly.overdue(start + 5 * TIMEOUT).is_none());
-    let (_, is_silent) = assembly.overdue(start + 6 * TIMEOUT).unwrap();
-    assert!(!is_silent);
-}
-
-#[test]
 fn a_death_settles_only_that_actors_groups() {
     let (mut assembly, now) = (Assembly::new(TIMEOUT), Instant::now());
     for (prompt, actor) in [(0, 0), (1, 1), (2, 0)] {

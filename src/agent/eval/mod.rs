@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 pub use self::score::{Attempt, PromptScore, Score};
-use super::held_out::{self, Evaluation};
+use super::held_out::{self, HeldOutGroup, HeldOutRound};
 use super::material::Material;
-use super::order::{Example, Order};
+use super::order::{GroupOrder, PreparedPrompt};
 use super::player::Player;
 use super::text::{self, Dialogue};
 use super::trajectory::{Finish, Trajectory};
@@ -32,43 +32,46 @@ pub fn evaluate(
     let model = Source::open(&given.model, |_| Ok(()), |it| observe(Event::Download(it)))?;
     let architecture = model.architecture();
     let folder = Some(model.text_folder());
-    let Material { mut settings, examples: [_, examples], .. } =
+    let Material { mut settings, prompts, .. } =
         Material::read(&given, architecture, folder, None, |text| observe(Event::Note(text)))?;
+    let examples = prompts.held_out;
     let samples = settings.held_out.samples;
     let sampler = &mut settings.actors.sampler;
     sampler.slots = sampler.slots.min(examples.len() * samples);
 
     let devices = planning::open_actor(&settings, architecture).at("actors.device")?;
-    let counterpart = text::open(&settings, architecture, folder, None)?;
+    let mut environment = text::open(&settings)?.expect("the settings name one");
+    let environment = &mut *environment;
     let dialogue = Dialogue::open(&settings, architecture, folder)?;
     let weights = model.load_as(settings.actors.sampler.precision, &devices)?;
-    let mut player = Player::new(&devices, architecture, &settings, counterpart, 0)?;
+    let mut player = Player::new(&devices, architecture, folder, &settings, 0)?;
 
-    let mut groups = Evaluation::new(0, examples.len(), samples, settings.batch.group_size);
+    let mut groups = HeldOutRound::new(0, examples.len(), samples, settings.batch.group_size);
     let mut prompt_of_group = Vec::new();
     let mut played = BTreeMap::<usize, Vec<Trajectory>>::new();
     let mut scores = Vec::new();
     let mut first_failure = None;
     while scores.len() < examples.len() {
-        while let Some((prompt, size, number)) = groups.next_group()
-            && player.has_room(size)
+        while let Some(HeldOutGroup { prompt, size, number }) = groups.next_group()
+            && player.has_room(size, environment)
         {
-            player.start(Order {
+            let order = GroupOrder {
                 group: prompt_of_group.len() as u64,
                 size,
                 seed: held_out::seed(settings.seed, number),
                 is_held_out: true,
-                example: examples[prompt].clone(),
+                prompt: examples[prompt].clone(),
                 received: Instant::now(),
-            })?;
+            };
+            player.start(order, environment);
             prompt_of_group.push(prompt);
             groups.ordered();
         }
         match player.can_step() {
-            true => player.step(0, &weights)?,
-            false => std::thread::sleep(player.spare_time().unwrap_or(IDLE_POLL)),
+            true => player.step(0, &weights, environment)?,
+            false => std::thread::sleep(player.spare_time(environment).unwrap_or(IDLE_POLL)),
         }
-        while let Some(episode) = player.finished()? {
+        while let Some(episode) = player.finished(environment)? {
             if let (Some(failure), None) = (&episode.notes.failure, &first_failure) {
                 let text = format!("warning: the environment lost an episode: {}", failure.cause);
                 observe(Event::Note(first_failure.insert(text)));
@@ -112,7 +115,7 @@ fn without_training(settings: &Settings) -> Result<Settings> {
 
 fn score_prompt(
     dialogue: &Dialogue,
-    example: &Example,
+    example: &PreparedPrompt,
     mut episodes: Vec<Trajectory>,
 ) -> Result<PromptScore> {
     episodes.sort_by_key(|episode| (episode.group, episode.member));

@@ -1,6 +1,6 @@
 //! Each episode's advantage and weight, worked out over the whole step.
 
-use crate::agent::admission::Scored;
+use crate::agent::admission::ScoredGroup;
 use crate::agent::trajectory::Trajectory;
 use crate::agent::{Advantage, Average};
 
@@ -25,7 +25,7 @@ pub(super) fn advantages(kind: Advantage, rewards: &[f32]) -> Vec<f32> {
 pub(super) fn weigher(
     average: Average,
     fixed_length: usize,
-    groups: &[Scored],
+    groups: &[ScoredGroup],
 ) -> impl Fn(&Trajectory) -> f32 + use<> {
     let all = || groups.iter().flat_map(|group| &group.episodes);
     let (count, tokens) = (all().count(), all().map(Trajectory::sampled_tokens).sum::<usize>());

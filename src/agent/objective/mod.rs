@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub(super) use self::program::program;
 pub(super) use self::terms::Statistics;
-use super::admission::Scored;
+use super::admission::ScoredGroup;
 use super::settings::Method;
 use super::trajectory::Trajectory;
 use super::{Advantage, Settings};
@@ -32,7 +32,7 @@ pub(super) enum Goal {
 }
 
 /// A step's input.
-pub(super) struct Batch {
+pub(super) struct PackedStep {
     pub(super) feed: Feed,
     pub(super) tokens: u64,
     /// The share of the computed positions that hold a token.
@@ -41,7 +41,6 @@ pub(super) struct Batch {
 
 /// Packs groups into steps. It compiles one program for each bucket when it is made.
 pub(super) struct Objective {
-    devices: Devices,
     settings: Settings,
     goal: Goal,
     packer: Packer,
@@ -77,7 +76,6 @@ impl Objective {
             );
         }
         Ok(Self {
-            devices: devices.clone(),
             settings: settings.clone(),
             goal,
             packer: Packer::new(options)?,
@@ -87,24 +85,19 @@ impl Objective {
         })
     }
 
-    /// How many programs the learner's devices have compiled.
-    pub(super) fn compiles(&self) -> u64 {
-        self.devices.client().compiles()
-    }
-
     pub(super) fn programs(&self) -> Vec<Arc<StepProgram>> {
         self.programs.values().map(|it| Arc::clone(&it.1)).collect()
     }
 
     /// Whether a step on `groups` would move weights that no step has moved yet.
-    pub(super) fn has_gradient(&self, groups: &[Scored]) -> bool {
+    pub(super) fn has_gradient(&self, groups: &[ScoredGroup]) -> bool {
         let advantage = self.settings.loss.method().advantage;
         self.settings.loss.entropy_bonus != 0.0
             || groups.iter().any(|group| has_signal(advantage, &group.episodes))
     }
 
     /// Packs the step that starts from `version`.
-    pub(super) fn pack(&mut self, groups: &[Scored], version: u64) -> Result<Batch> {
+    pub(super) fn pack(&mut self, groups: &[ScoredGroup], version: u64) -> Result<PackedStep> {
         let credited = self.credit(groups);
         let method = self.settings.loss.method();
         self.packer.plan(credited.iter().map(|it| it.episode.tokens.len()), &mut self.plan)?;
@@ -140,11 +133,15 @@ impl Objective {
         let tokens = self.plan.summary().tokens;
         let fill = tokens as f64 / rows.elements().max(1) as f64;
         let schedule = self.settings.optimizer().schedule(version, method.updates);
-        Ok(Batch { feed: program.feed(&schedule, self.layout.shape()[0], columns), tokens, fill })
+        Ok(PackedStep {
+            feed: program.feed(&schedule, self.layout.shape()[0], columns),
+            tokens,
+            fill,
+        })
     }
 
     /// The episodes that have a gradient.
-    fn credit<'e>(&self, groups: &'e [Scored]) -> Vec<Credited<'e>> {
+    fn credit<'e>(&self, groups: &'e [ScoredGroup]) -> Vec<Credited<'e>> {
         let Settings { loss, sampling, .. } = &self.settings;
         let longest_turn = sampling.max_new_tokens.min(self.settings.max_tokens());
         let length = Some(loss.fixed_length).filter(|&it| it > 0).unwrap_or(longest_turn);

@@ -13,6 +13,8 @@ const MOST_PULL: f64 = 0.5;
 
 /// What a step measured, over the tokens that it trained on.
 pub(in crate::agent) struct Statistics {
+    /// The run reports it by itself.
+    #[cfg_attr(not(test), expect(dead_code))]
     pub(in crate::agent) loss: f32,
     pub(in crate::agent) entropy: f32,
     pub(in crate::agent) mismatch: f32,

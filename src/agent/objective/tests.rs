@@ -43,7 +43,7 @@ impl Trainee {
     }
 
     /// The gradient's norm, and the step's statistics.
-    fn step(&mut self, groups: &[Scored]) -> (f32, Statistics) {
+    fn step(&mut self, groups: &[ScoredGroup]) -> (f32, Statistics) {
         let batch = self.objective.pack(groups, self.state.version).unwrap();
         let sums =
             self.state.advance(&batch.feed.upload().unwrap()).unwrap().sums.to_vec().unwrap();
@@ -59,8 +59,8 @@ fn download(arrays: &[Array]) -> Vec<Vec<f32>> {
     arrays.iter().map(|array| array.to_vec().unwrap()).collect()
 }
 
-fn scored(episodes: Vec<Trajectory>) -> Scored {
-    Scored { staleness: 0, episodes }
+fn scored(episodes: Vec<Trajectory>) -> ScoredGroup {
+    ScoredGroup { staleness: 0, episodes }
 }
 
 fn small_batches(buckets: &[usize]) -> Settings {
@@ -211,7 +211,7 @@ fn episodes_without_advantage_still_count_in_the_average() {
 fn a_stale_group_of_equal_rewards_is_still_held_near_its_sampler() {
     let tiny = Tiny::open("untied", "");
     let member = || sampled_by(&tiny, episode(&[1, 2], &[0, 1], 1.0, 0), |_| -2.0);
-    let stale = Scored { staleness: 1, episodes: vec![member(), member()] };
+    let stale = ScoredGroup { staleness: 1, episodes: vec![member(), member()] };
     let (norm, statistics) = Trainee::frozen(&tiny, &small_batches(&[8])).step(&[stale]);
     assert_close(&[statistics.loss], &[0.3 * (2.0 - 0.25)], 1e-4, "loss");
     assert!(norm > 0.0);
@@ -232,5 +232,5 @@ fn long_each_bucket_compiles_once_whatever_the_batches() {
         used.push(trainee.objective.plan.row_length());
     }
     assert_eq!(used, [128, 256, 512, 512, 128]);
-    assert_eq!(trainee.objective.compiles(), 3);
+    assert_eq!(tiny.devices.client().compiles(), 3);
 }

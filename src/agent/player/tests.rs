@@ -1,67 +1,59 @@
-use std::collections::VecDeque;
-
 use super::*;
+use crate::agent::Task;
+use crate::agent::order::PreparedPrompt;
 use crate::agent::testing::{Tiny, assert_close};
 use crate::model::Scorer;
 
 const PROMPT: [u32; 3] = [1, 28, 19];
 const REPLY: [u32; 2] = [30, 7];
 
-/// Two turns of two tokens, with a tool's reply between them. It never answers `stuck`.
+/// Two turns, with a tool's reply between them. It never answers the episode `stuck`.
 #[derive(Default)]
 struct TwoTurns {
-    stuck: Option<usize>,
-    replies: VecDeque<(usize, Reply)>,
+    stuck: Option<u64>,
 }
 
-impl Counterpart for TwoTurns {
-    fn ends_turn(&self, turn: &[u32]) -> bool {
-        turn.len() == 2
-    }
-
-    fn submit(&mut self, turn: Turn<'_>) {
+impl Environment for TwoTurns {
+    fn step(&mut self, episode: u64, turn: Turn<'_>) -> Option<Reply> {
         let is_first = turn.start == PROMPT.len();
-        let reply =
-            if is_first { Reply::Observation(REPLY.into()) } else { Reply::done(Some(1.0)) };
-        self.replies.extend((self.stuck != Some(turn.episode)).then_some((turn.episode, reply)));
-    }
-
-    fn poll(&mut self) -> Result<Option<(usize, Reply)>> {
-        Ok(self.replies.pop_front())
-    }
-
-    fn next_reply(&self) -> Option<Instant> {
-        self.replies.front().map(|_| Instant::now())
+        let reply = if is_first { Reply::new().tokens(REPLY) } else { Reply::scored(1.0) };
+        (self.stuck != Some(episode)).then_some(reply)
     }
 }
 
-/// Plays `groups` of four in eight slots, with a new version for each call of the model.
-fn play(tiny: &Tiny, environment: TwoTurns, max_tokens: usize, groups: u64) -> Vec<Trajectory> {
-    let mut settings = Settings::default();
-    (settings.actors.sampler.slots, settings.sampling.max_tokens) = (8, max_tokens);
-    settings.sampling.max_new_tokens = 64;
-    let mut player =
-        Player::new(&tiny.devices, &tiny.architecture, &settings, Box::new(environment), 0)
-            .unwrap();
-    let example = Example { tokens: PROMPT.into(), ..Example::default() };
-    let order = |group| Order {
+/// Plays `groups` of four in eight slots, with turns of two tokens, and a new version for each call
+/// of the model.
+fn play(
+    tiny: &Tiny,
+    mut environment: impl Environment,
+    max_tokens: usize,
+    groups: u64,
+) -> Vec<Trajectory> {
+    let environment = &mut environment;
+    let mut settings = Settings { task: Task::Own, ..Settings::default() };
+    settings.actors.sampler.slots = 8;
+    settings.sampling.max_tokens = max_tokens;
+    settings.sampling.max_new_tokens = 2;
+    let mut player = Player::new(&tiny.devices, &tiny.architecture, None, &settings, 0).unwrap();
+    let order = |group| GroupOrder {
         group,
         size: 4,
         seed: group,
         is_held_out: false,
-        example: example.clone(),
+        prompt: PreparedPrompt { tokens: PROMPT.into(), ..PreparedPrompt::default() },
         received: Instant::now(),
     };
-    let (mut orders, mut played) = (VecDeque::from_iter((0..groups).map(order)), Vec::new());
+    let mut orders = VecDeque::from_iter((0..groups).map(order));
+    let mut played = Vec::new();
     for version in 0.. {
-        played.extend(std::iter::from_fn(|| player.finished().unwrap()));
-        while let Some(order) = orders.pop_front_if(|order| player.has_room(order.size)) {
-            player.start(order).unwrap();
-        }
-        if player.spare_time().is_none() {
+        played.extend(std::iter::from_fn(|| player.finished(environment).unwrap()));
+        if let Some(order) = orders.pop_front_if(|order| player.has_room(order.size, environment)) {
+            player.start(order, environment);
+        } else if player.can_step() {
+            player.step(version, &tiny.weights, environment).unwrap();
+        } else {
             break;
         }
-        player.step(version, &tiny.weights).unwrap();
     }
     played
 }
@@ -90,7 +82,7 @@ fn the_next_turn_and_the_record_keep_the_tokens_as_they_were_sampled() {
 
 #[test]
 fn a_tool_that_never_answers_holds_up_only_its_own_episode() {
-    let environment = TwoTurns { stuck: Some(0), ..TwoTurns::default() };
+    let environment = TwoTurns { stuck: Some(0) };
     assert_eq!(play(&Tiny::open("untied", ""), environment, 16, 10).len(), 39);
 }
 
@@ -98,10 +90,45 @@ fn a_tool_that_never_answers_holds_up_only_its_own_episode() {
 fn an_episode_that_reaches_the_limit_says_so() {
     let tiny = Tiny::open("untied", "");
     // At 8 the second turn is cut and scored; at 7 the tool's reply leaves no room to answer.
-    for (limit, length, reward) in [(8, 8, Some(1.0)), (7, 5, None)] {
+    for (limit, length, reward) in [(8, 8, Some(1.0)), (7, 5, Some(0.0))] {
         let played = play(&tiny, TwoTurns::default(), limit, 1);
         let ends: Vec<_> =
             played.iter().map(|it| (it.finish, it.tokens.len(), it.reward)).collect();
         assert_eq!(ends, [(Finish::Length, length, reward); 4]);
+    }
+}
+
+/// Gives these two replies to every reset and every turn.
+struct Fixed([Reply; 2]);
+
+impl Environment for Fixed {
+    fn reset(&mut self, _: u64, _: Problem<'_>) -> Option<Reply> {
+        Some(self.0[0].clone())
+    }
+
+    fn step(&mut self, _: u64, _: Turn<'_>) -> Option<Reply> {
+        Some(self.0[1].clone())
+    }
+}
+
+#[test]
+fn a_reply_that_cannot_be_used_costs_its_episode_and_says_why() {
+    let tiny = Tiny::open("untied", "");
+    for (replies, words) in [
+        ([Reply::new().tokens([]), Reply::new()], "the prompt has 0 tokens"),
+        ([Reply::new().tokens([1; 16]), Reply::new()], "the prompt has 16 tokens"),
+        ([Reply::scored(1.0), Reply::new()], "before the model had a turn"),
+        ([Reply::new(), Reply::new().tokens([1 << 20])], "1048576"),
+        ([Reply::new(), Reply::new().observation("text")], "task = \"environment\""),
+        ([Reply::new(), Reply::new().observation("text").tokens([1])], "both text and tokens"),
+        ([Reply::new(), Reply::new()], "no observation"),
+        ([Reply::new(), Reply::scored(f64::NAN)], "the reward is NaN"),
+    ] {
+        let played = play(&tiny, Fixed(replies), 16, 3);
+        assert_eq!(played.len(), 12, "{words}");
+        for episode in played {
+            let cause = episode.notes.failure.unwrap().cause;
+            assert!(cause.contains(words) && episode.reward.is_none(), "{cause}");
+        }
     }
 }

@@ -4,7 +4,7 @@ mod data;
 mod loss;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use self::data::DataSettings;
 pub(super) use self::loss::Method;
@@ -12,8 +12,11 @@ pub use self::loss::{Advantage, Average, Importance, LossSettings, Preset, Ratio
 use crate::error::{At, Error, Result, ensure};
 use crate::model::{AdamW, Decay, Lora, Precision, SamplerSettings};
 use crate::pack::Buckets;
-use crate::run::{CheckpointSettings, PodSettings, RemoteSettings, check_ranges, choice, section};
-use crate::spmd::DeviceSettings;
+use crate::run::{
+    CheckpointSettings, Limits, LocalWorkers, PodSettings, RecipeSettings, RemoteSettings,
+    RunSettings, check_ranges, choice, section,
+};
+use crate::spmd::{DeviceSettings, Tenants};
 
 section! {
     /// All that decides a run.
@@ -76,7 +79,7 @@ choice! {
         Answers,
         /// The demo's task: call a slow tool with the prompt's key, then answer with its value.
         Lookup,
-        /// The program in `actors.command` makes the prompts and answers the turns.
+        /// An [`Actor`](super::Actor) of your own makes the prompts and answers the turns, on token ids.
         Own,
         /// The user's environment answers the turns in text. `environment.command` implies it.
         Environment,
@@ -84,12 +87,14 @@ choice! {
 }
 
 section! {
-    /// The run ends at the first of these that it meets. Zero is no limit.
+    /// The run ends at the first of these that it meets, over all its resumes. Zero is no limit.
     StopSettings {
         /// Optimiser steps.
         steps: u64 = 0,
         /// Passes over the prompts. With no limit at all, the run makes one pass.
         epochs: u64 = 0,
+        /// Minutes of training.
+        minutes: f64 = 0.0,
         /// The mean reward over the last 20 steps' episodes.
         reward: f64 = 0.0,
     }
@@ -141,10 +146,6 @@ section! {
         /// The most tokens in an episode, prompt included. Zero is the largest bucket, or without
         /// any, what the longest prompt and the replies take.
         max_tokens: usize = 0,
-        /// Must be 1: a cut distribution would bias the gradient.
-        top_p: f64 = 1.0,
-        /// Must be 0, for the same reason.
-        top_k: usize = 0,
     }
 }
 
@@ -328,18 +329,22 @@ impl Settings {
         self.batch.buckets.iter().copied().max().unwrap_or(self.max_tokens()).max(1)
     }
 
-    /// Gives each precision of `auto` its value for the learner, which publishes in the sampler's.
-    pub(super) fn settle_precisions(&mut self) {
-        let is_accelerator = self.learner.device.is_accelerator();
-        self.learner.precision = self.learner.precision.settled(is_accelerator);
-        match self.actors.count {
+    /// On the devices of the `tenants`, where each precision of `auto` has its value for the learner.
+    /// That publishes in the sampler's.
+    pub(super) fn on(&self, tenants: &Tenants) -> Self {
+        let mut own = self.clone();
+        own.learner.device = tenants.learner.clone();
+        own.actors.device = tenants.workers.clone();
+        let is_accelerator = own.learner.device.is_accelerator();
+        own.learner.precision = own.learner.precision.settled(is_accelerator);
+        match own.actors.count {
             // The actors are all elsewhere, and finer weights than the learner's own would not help them.
             0 => {
-                self.actors.sampler.precision =
-                    self.actors.sampler.precision.settled(is_accelerator)
+                own.actors.sampler.precision = own.actors.sampler.precision.settled(is_accelerator)
             }
-            _ => self.settle_sampler(),
+            _ => own.settle_sampler(),
         }
+        own
     }
 
     /// Gives a sampler's `auto` its value on this host.
@@ -390,8 +395,8 @@ impl Settings {
 
     /// The prompts that the run admits, out of so many in an epoch, if that has a limit.
     pub(super) fn prompts_in_all_epochs(&self, prompts: usize) -> Option<u64> {
-        let StopSettings { steps, epochs, reward } = self.stop;
-        let has_no_limit = steps == 0 && epochs == 0 && reward == 0.0;
+        let StopSettings { steps, epochs, minutes, reward } = self.stop;
+        let has_no_limit = steps == 0 && epochs == 0 && minutes == 0.0 && reward == 0.0;
         let epochs = if has_no_limit { 1 } else { epochs };
         (epochs > 0).then(|| epochs.saturating_mul(prompts as u64))
     }
@@ -416,15 +421,53 @@ impl Settings {
         }
         Ok(())
     }
+}
 
-    pub(super) fn check(&self) -> Result<()> {
+impl RecipeSettings for Settings {
+    const RECIPE: &str = "agent";
+
+    fn common(&self) -> RunSettings {
+        RunSettings {
+            run_dir: self.run_dir.clone(),
+            limits: Limits { steps: self.stop.steps, minutes: self.stop.minutes },
+            learner: self.learner.device.clone(),
+            workers: LocalWorkers {
+                section: "actors",
+                count: self.actors.count,
+                restarts: self.actors.restarts,
+                command: self.actors.command.clone(),
+                device: self.actors.device.clone(),
+            },
+            remote: self.remote.clone(),
+            pod: self.pod.clone(),
+            checkpoint: self.checkpoint.clone(),
+        }
+    }
+
+    fn relocate(&mut self, run_dir: &Path, map: impl Fn(&str, &Path) -> PathBuf) {
+        self.run_dir = run_dir.to_owned();
+        for (name, path) in [
+            ("data.train", &mut self.data.train),
+            ("data.held_out", &mut self.data.held_out),
+            ("warm_start.data", &mut self.warm_start.data),
+            ("environment.folder", &mut self.environment.folder),
+        ] {
+            *path = map(name, path);
+        }
+        self.model = map("model", self.model.as_ref()).to_string_lossy().into_owned();
+        // As in a shell, a bare name is looked for in PATH.
+        if let Some(program) = self.actors.command.first_mut().filter(|it| it.contains('/')) {
+            *program = map("actors.command", program.as_ref()).to_string_lossy().into_owned();
+        }
+    }
+
+    fn check_own(&self) -> Result<()> {
         let Self { sampling, batch, actors, .. } = self;
         let slots = actors.sampler.slots;
         actors.sampler.check().at("actors")?;
         self.optimizer.check()?;
         self.loss.check(batch.group_size)?;
         self.environment.check()?;
-        self.pod.check(&self.remote, &self.run_dir)?;
         ensure!(
             !self.pod.is_on() || self.warm_start.data.as_os_str().is_empty(),
             "a pod makes no warm start: make it on one host, and name its checkpoint as the model"
@@ -460,11 +503,6 @@ impl Settings {
             ("actors.group_timeout_seconds", actors.group_timeout_seconds, 1e-3, 1e8),
         ])?;
         ensure!(
-            sampling.top_p == 1.0 && sampling.top_k == 0,
-            "sampling.top_p and sampling.top_k are refused: the learner scores the whole \
-             distribution, so cutting it would bias the gradient; lower sampling.temperature instead"
-        );
-        ensure!(
             sampling.max_tokens <= largest,
             "sampling.max_tokens is {}, and the largest of batch.buckets only {largest}",
             sampling.max_tokens
@@ -473,10 +511,6 @@ impl Settings {
             batch.group_size <= slots,
             "a group of batch.group_size = {} does not fit in actors.sampler.slots = {slots}",
             batch.group_size
-        );
-        ensure!(
-            self.task != Task::Own || !actors.command.is_empty() || actors.count == 0,
-            "the task `own` needs an actor of your own: set actors.command"
         );
         ensure!(
             self.environment.command.is_empty() || self.task() == Task::Environment,

@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::{Counterpart, Reply, Turn};
-use crate::agent::order::Example;
+use crate::agent::environment::{Environment, Reply, Turn};
+use crate::agent::order::PreparedPrompt;
 use crate::agent::{LookupSettings, Settings};
 use crate::error::{Result, ensure};
 use crate::model::Architecture;
@@ -18,6 +18,7 @@ const RESULT: u32 = 1;
 const NO_SUCH_KEY: u32 = 2;
 const KEYS: std::ops::Range<u32> = 4..14;
 const VALUES: std::ops::Range<u32> = 14..24;
+const PROMPT_TOKENS: usize = 2;
 /// Ask, key, call, result, value, answer.
 const EPISODE_TOKENS: usize = 6;
 
@@ -27,7 +28,7 @@ pub(super) struct Lookup {
     /// made again.
     delays: Random,
     /// Replies, by when they arrive.
-    replies: BTreeMap<(Instant, usize), Reply>,
+    replies: BTreeMap<(Instant, u64), Reply>,
 }
 
 impl Lookup {
@@ -35,50 +36,55 @@ impl Lookup {
         Self { settings: settings.clone(), delays: Random::new(seed), replies: BTreeMap::new() }
     }
 
-    pub(super) fn examples(
+    pub(super) fn prompts(
         settings: &Settings,
         architecture: &Architecture,
-    ) -> Result<Vec<Example>> {
+    ) -> Result<Vec<PreparedPrompt>> {
         ensure!(
             settings.max_tokens() >= EPISODE_TOKENS,
             "the lookup task's episodes have {EPISODE_TOKENS} tokens"
         );
         architecture.check_tokens(&[VALUES.end - 1])?;
-        Ok(KEYS.map(|key| Example { tokens: vec![ASK, key], ..Example::default() }).collect())
+        Ok(KEYS
+            .map(|key| PreparedPrompt { tokens: vec![ASK, key], ..PreparedPrompt::default() })
+            .collect())
     }
 }
 
-impl Counterpart for Lookup {
-    fn ends_turn(&self, _: &[u32]) -> bool {
-        true
-    }
-
-    fn submit(&mut self, Turn { episode, example, seed, tokens, start }: Turn<'_>) {
-        let value_of =
-            |key: u32| VALUES.start + Random::stream(seed, key.into()).below(VALUES.len()) as u32;
-        let (key, call) = (example.tokens[1], tokens[example.tokens.len()]);
-        let (delay_ms, reply) = if start == example.tokens.len() {
-            let LookupSettings { median_ms, sigma } = self.settings;
-            let found = if KEYS.contains(&call) { value_of(call) } else { NO_SUCH_KEY };
-            (
-                median_ms * (sigma * self.delays.normal()).exp(),
-                Reply::Observation(vec![RESULT, found]),
-            )
-        } else {
-            let answered = KEYS.contains(&call) && tokens[start] == value_of(call);
-            (0.0, Reply::done(Some(0.5 * f32::from(call == key) + 0.5 * f32::from(answered))))
+impl Environment for Lookup {
+    fn step(
+        &mut self,
+        episode: u64,
+        Turn { problem, tokens, start, .. }: Turn<'_>,
+    ) -> Option<Reply> {
+        let value_of = |key: u32| {
+            let mut random = Random::stream(problem.episode_seed, key.into());
+            VALUES.start + random.below(VALUES.len()) as u32
         };
+        let key = tokens[1];
+        let call = tokens[PROMPT_TOKENS];
+        if start > PROMPT_TOKENS {
+            let answered = KEYS.contains(&call) && tokens[start] == value_of(call);
+            return Some(Reply::scored(0.5 * f64::from(call == key) + 0.5 * f64::from(answered)));
+        }
+        let LookupSettings { median_ms, sigma } = self.settings;
+        let delay = Duration::from_secs_f64(median_ms * (sigma * self.delays.normal()).exp() / 1e3);
+        let found = if KEYS.contains(&call) { value_of(call) } else { NO_SUCH_KEY };
         self.replies
-            .insert((Instant::now() + Duration::from_secs_f64(delay_ms / 1e3), episode), reply);
+            .insert((Instant::now() + delay, episode), Reply::new().tokens([RESULT, found]));
+        None
     }
 
-    fn poll(&mut self) -> Result<Option<(usize, Reply)>> {
-        let first = self.replies.first_entry().filter(|first| first.key().0 <= Instant::now());
-        Ok(first.map(|first| (first.key().1, first.remove())))
+    fn poll(&mut self) -> Result<Option<(u64, Reply)>> {
+        if !self.spare_time().is_zero() {
+            return Ok(None);
+        }
+        Ok(self.replies.pop_first().map(|((_, episode), reply)| (episode, reply)))
     }
 
-    fn next_reply(&self) -> Option<Instant> {
-        self.replies.first_key_value().map(|((due, _), _)| *due)
+    fn spare_time(&self) -> Duration {
+        let first = self.replies.keys().next();
+        first.map_or(Duration::MAX, |(due, _)| due.saturating_duration_since(Instant::now()))
     }
 }
 
@@ -87,9 +93,8 @@ mod tests {
     use super::*;
 
     fn play(lookup: &mut Lookup, tokens: &[u32]) -> Reply {
-        let example = &Example { tokens: tokens[..2].to_vec(), ..Example::default() };
-        lookup.submit(Turn { episode: 0, example, seed: 5, tokens, start: tokens.len() - 1 });
-        lookup.poll().unwrap().unwrap().1
+        let turn = Turn { tokens, start: tokens.len() - 1, ..Turn::default() };
+        lookup.step(0, turn).unwrap_or_else(|| lookup.poll().unwrap().unwrap().1)
     }
 
     #[test]
@@ -98,13 +103,11 @@ mod tests {
         for (call, repeats, reward) in
             [(4, true, 1.0), (4, false, 0.5), (5, true, 0.5), (5, false, 0.0), (20, true, 0.0)]
         {
-            let Reply::Observation(seen) = play(lookup, &[ASK, 4, call]) else {
-                panic!("no reply")
-            };
+            let seen = play(lookup, &[ASK, 4, call]).tokens.unwrap();
             let answer = if repeats { seen[1] } else { ASK };
             assert_eq!(
                 play(lookup, &[ASK, 4, call, seen[0], seen[1], answer]),
-                Reply::done(Some(reward))
+                Reply::scored(reward)
             );
         }
     }
@@ -112,16 +115,10 @@ mod tests {
     #[test]
     fn delays_are_log_normal() {
         let mut lookup = Lookup::new(&LookupSettings { median_ms: 1e6, sigma: 1.0 }, 1);
-        let (example, start) =
-            (&Example { tokens: vec![ASK, 4], ..Example::default() }, Instant::now());
+        let start = Instant::now();
         for episode in 0..4000 {
-            lookup.submit(Turn {
-                episode,
-                example,
-                seed: episode as u64,
-                tokens: &[ASK, 4, 4],
-                start: 2,
-            });
+            let turn = Turn { tokens: &[ASK, 4, 4], start: 2, ..Turn::default() };
+            assert_eq!(lookup.step(episode, turn), None);
         }
         let delays: Vec<_> =
             lookup.replies.keys().map(|(due, _)| (*due - start).as_secs_f64()).collect();

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::prompter::{Prompter, Variables};
 use super::reward::{is_tag, opened_by};
-use crate::agent::order::Example;
+use crate::agent::environment::Reply;
+use crate::agent::order::PreparedPrompt;
 use crate::agent::trajectory::Trajectory;
 use crate::agent::{EnvironmentSettings, Reward, Settings, Task};
 use crate::error::{Error, Result, ensure};
@@ -58,7 +59,7 @@ impl Dialogue {
     }
 
     /// Whether the tokens that the model has drawn in this turn complete it.
-    pub(super) fn ends_turn(&self, turn: &[u32]) -> bool {
+    pub(in crate::agent) fn ends_turn(&self, turn: &[u32]) -> bool {
         // It is asked after every token, and a token has at least a byte.
         let ends_with = |stop: &String| {
             let tail = self.tokenizer().spell(&turn[turn.len().saturating_sub(stop.len() + 1)..]);
@@ -89,7 +90,7 @@ impl Dialogue {
     /// Why the built-in reward gave `episode` what it did.
     pub(in crate::agent) fn verdict(
         &self,
-        example: &Example,
+        example: &PreparedPrompt,
         episode: &Trajectory,
     ) -> Option<String> {
         let (before, turn) = episode.last_turn();
@@ -102,9 +103,31 @@ impl Dialogue {
         )
     }
 
-    /// The message that an observation stands for.
-    pub(super) fn observation(&self, text: String) -> Message {
-        Message::new(&self.settings.role, text)
+    /// The tokens that an episode of `prompt` starts with, after this `reply` to its reset.
+    pub(in crate::agent) fn opening(
+        &self,
+        prompt: &PreparedPrompt,
+        reply: Reply,
+    ) -> Result<Vec<u32>> {
+        let mut messages = reply.messages.unwrap_or_else(|| prompt.messages.clone());
+        messages.extend(reply.observation.map(|text| Message::new("user", text)));
+        self.prompt(&messages, &prompt.variables)
+    }
+
+    /// The tokens of a `reply` to a turn that ended with the token `last`, unless they cannot fit.
+    pub(in crate::agent) fn answer(
+        &self,
+        last: u32,
+        prompt: &PreparedPrompt,
+        reply: Reply,
+    ) -> Result<Option<Vec<u32>>> {
+        let mut messages = reply.messages.unwrap_or_default();
+        messages.extend(reply.observation.map(|text| Message::new(&self.settings.role, text)));
+        // No token has this many bytes, and a huge text takes long to tokenise.
+        let bytes: usize = messages.iter().map(|it| it.to_json().to_string().len()).sum();
+        (bytes <= 256 * self.max_tokens)
+            .then(|| self.after(last, &messages, &prompt.variables))
+            .transpose()
     }
 
     /// The tokens that bring `messages` to the model, after a turn that ended with the token `last`.

@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::dialogue::Dialogue;
 use super::prompter::Unseen;
-use crate::agent::order::Example;
+use crate::agent::dataset::Split;
+use crate::agent::order::PreparedPrompt;
 use crate::agent::trajectory::Trajectory;
 use crate::agent::{Settings, Task};
 use crate::error::Result;
@@ -22,41 +23,43 @@ pub(in crate::agent) fn examples(
     model: Option<&Path>,
     is_resumed: bool,
     warn: impl FnMut(&str),
-) -> Result<[Vec<Example>; 2]> {
+) -> Result<Split> {
     let data = &settings.data;
     let columns = data.columns();
     let dialogue = Dialogue::open(settings, architecture, model)?;
     let is_builtin = settings.task() == Task::Answers;
     let mut unseen = Unseen::new(warn);
-    let mut example = |mut record: JsonRecord, place: &str, is_pinned: bool| -> Result<Example> {
-        let variables = template_variables(&record)?;
-        let mut example = Example { variables, place: place.to_owned(), ..Example::default() };
-        // An environment may make the prompt itself, and need no answer.
-        if is_builtin || dialogue.prompter.has_prompt(&record) {
-            example.messages = dialogue.prompter.messages(&record)?;
-            example.tokens =
-                dialogue.prompt_of_any_length(&example.messages, &example.variables)?;
-            unseen.check(&dialogue.prompter, &example.messages, &example.variables, place);
-        }
-        if is_builtin && is_pinned {
-            return Ok(Example { answer: columns.literal_answer(&record)?, ..example });
-        } else if is_builtin {
-            example.answer = columns.answer(&record)?;
-            return data.reward.check_answer(&example.answer).map(|()| example);
-        }
-        example.answer = environments_answer(columns, &record)?;
-        // A reward function gets text for 5 and for "5" alike.
-        let single = record.fields.get_mut(columns.answer).filter(|it| !it.is_array());
-        if let Some(single) = single.filter(|_| !example.answer.is_empty()) {
-            *single = example.answer.as_str().into();
-        }
-        Ok(example.with_record(record.fields))
-    };
+    let mut example =
+        |mut record: JsonRecord, place: &str, is_pinned: bool| -> Result<PreparedPrompt> {
+            let variables = template_variables(&record)?;
+            let mut example =
+                PreparedPrompt { variables, place: place.to_owned(), ..PreparedPrompt::default() };
+            // An environment may make the prompt itself, and need no answer.
+            if is_builtin || dialogue.prompter.has_prompt(&record) {
+                example.messages = dialogue.prompter.messages(&record)?;
+                example.tokens =
+                    dialogue.prompt_of_any_length(&example.messages, &example.variables)?;
+                unseen.check(&dialogue.prompter, &example.messages, &example.variables, place);
+            }
+            if is_builtin && is_pinned {
+                return Ok(PreparedPrompt { answer: columns.literal_answer(&record)?, ..example });
+            } else if is_builtin {
+                example.answer = columns.answer(&record)?;
+                return data.reward.check_answer(&example.answer).map(|()| example);
+            }
+            example.answer = environments_answer(columns, &record)?;
+            // A reward function gets text for 5 and for "5" alike.
+            let single = record.fields.get_mut(columns.answer).filter(|it| !it.is_array());
+            if let Some(single) = single.filter(|_| !example.answer.is_empty()) {
+                *single = example.answer.as_str().into();
+            }
+            Ok(example.with_record(record.fields))
+        };
     let mut read = |path: &Path, is_pinned| match path.as_os_str().is_empty() {
         true => Ok(Vec::new()),
         false => columns.read_with_places(path, |record, place| example(record, place, is_pinned)),
     };
-    Ok([read(&data.train, is_resumed)?, read(&data.held_out, false)?])
+    Ok(Split { train: read(&data.train, is_resumed)?, held_out: read(&data.held_out, false)? })
 }
 
 /// Empty where the record has none, or has one of a shape that only the environment understands.

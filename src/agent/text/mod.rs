@@ -1,7 +1,6 @@
 //! The tasks in text: chats with an environment, and demonstrations of them.
 
 mod answers;
-mod chat;
 mod conversation;
 mod dialogue;
 mod examples;
@@ -10,39 +9,25 @@ mod prompter;
 mod protocol;
 mod reward;
 
-use std::path::Path;
-
 use self::answers::Answers;
-use self::chat::Chat;
 pub use self::conversation::{Conversation, Utterance};
 pub(super) use self::dialogue::Dialogue;
 pub(super) use self::examples::{demonstrations, examples};
-use self::program::Program;
+use self::program::EnvironmentProgram;
 pub use self::prompter::prompts;
 pub use self::reward::Verdict;
 use super::environment::Environment;
-use super::tasks::Counterpart;
 use super::{Settings, Task};
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::files::Message;
-use crate::model::Architecture;
 
-/// The counterpart of a task in text. `model` is the folder with the tokenizer.
-pub(super) fn open(
-    settings: &Settings,
-    architecture: &Architecture,
-    model: Option<&Path>,
-    given: Option<Box<dyn Environment>>,
-) -> Result<Box<dyn Counterpart>> {
-    let environment = match (settings.task(), given) {
-        (_, Some(given)) => given,
-        (Task::Answers, None) => Box::new(Answers::new(settings.data.reward)),
-        (_, None) => {
-            ensure!(!settings.environment.command.is_empty(), "set environment.command");
-            Box::new(Program::start(&settings.environment)?)
-        }
-    };
-    Ok(Box::new(Chat::new(environment, Dialogue::open(settings, architecture, model)?, settings)))
+/// The environment of a task in text, unless the actor's own program has to bring it.
+pub(super) fn open(settings: &Settings) -> Result<Option<Box<dyn Environment>>> {
+    Ok(match settings.task() {
+        Task::Answers => Some(Box::new(Answers(settings.data.reward))),
+        _ if settings.environment.command.is_empty() => None,
+        _ => Some(Box::new(EnvironmentProgram::start(&settings.environment)?)),
+    })
 }
 
 /// The user's last message.

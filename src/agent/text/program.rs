@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel, sync_channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::protocol::{self, Line};
+use super::protocol::{self, ProgramLine};
 use crate::agent::EnvironmentSettings;
 use crate::agent::environment::{Environment, Failure, Fault, Problem, Reply, Turn};
 use crate::error::{At, Error, ErrorKind, Result};
@@ -24,7 +24,7 @@ struct Process {
     family: Family,
     _echo: Echo,
     input: Sender<String>,
-    output: Receiver<Line>,
+    output: Receiver<ProgramLine>,
     /// Until it is ready: when it must be.
     deadline: Option<Instant>,
     /// Its episodes, and whether each waits for its reply.
@@ -33,19 +33,21 @@ struct Process {
     is_retired: bool,
 }
 
-pub(super) struct Program {
+#[derive(Default)]
+pub(super) struct EnvironmentProgram {
     settings: EnvironmentSettings,
     /// Only the last may not be retired.
     processes: Vec<Process>,
     restart_at: Option<Instant>,
-    /// Processes that have failed since an episode was last completed, and the latest cause.
-    failures: (u32, String),
+    /// Processes that have failed since an episode was last completed.
+    failures: u32,
+    last_cause: String,
     /// Episodes whose process failed during the model's turn.
     orphans: BTreeMap<u64, Failure>,
     replies: VecDeque<(u64, Reply)>,
 }
 
-impl Program {
+impl EnvironmentProgram {
     /// Waits until the program is ready. If it never is, a restart would not help.
     pub(super) fn start(settings: &EnvironmentSettings) -> Result<Self> {
         let (mut process, mut replies) = (Process::spawn(settings)?, VecDeque::new());
@@ -55,9 +57,12 @@ impl Program {
             }
             thread::sleep(Duration::from_millis(2));
         }
-        let (restart_at, failures, orphans) = Default::default();
-        let (settings, processes) = (settings.clone(), vec![process]);
-        Ok(Self { settings, processes, restart_at, failures, orphans, replies })
+        Ok(Self {
+            settings: settings.clone(),
+            processes: vec![process],
+            replies,
+            ..Self::default()
+        })
     }
 
     fn owner(&mut self, episode: u64) -> Option<&mut Process> {
@@ -65,15 +70,16 @@ impl Program {
     }
 
     fn plan_restart(&mut self, cause: &str) {
-        self.failures = (self.failures.0 + 1, cause.to_owned());
-        self.restart_at = Some(Instant::now() + back_off(self.failures.0));
+        self.failures += 1;
+        self.last_cause = cause.to_owned();
+        self.restart_at = Some(Instant::now() + back_off(self.failures));
     }
 
     fn look_after_processes(&mut self) -> Result<()> {
         for at in (0..self.processes.len()).rev() {
             let heard = self.processes[at].listen(&mut self.replies);
             if self.replies.iter().any(|(_, reply)| reply.is_done) {
-                self.failures.0 = 0;
+                self.failures = 0;
             }
             let Err(failure) = heard else { continue };
             let Process { episodes, is_retired, .. } = self.processes.remove(at);
@@ -91,7 +97,7 @@ impl Program {
             process.family.retire(CLOSING_TIME);
         }
         if self.restart_at.take_if(|at| *at <= Instant::now()).is_some() {
-            let (count, cause) = &self.failures;
+            let Self { failures: count, last_cause: cause, .. } = &*self;
             if *count > self.settings.restarts {
                 let message = format!(
                     "the environment failed {count} times in a row, so environment.restarts is \
@@ -110,17 +116,19 @@ impl Program {
     }
 }
 
-impl Environment for Program {
-    fn reset(&mut self, episode: u64, problem: Problem<'_>) {
+impl Environment for EnvironmentProgram {
+    fn reset(&mut self, episode: u64, problem: Problem<'_>) -> Option<Reply> {
         let process = self.processes.last_mut().expect("it is asked only while it is ready");
         process.ask(episode, protocol::reset(episode, problem));
+        None
     }
 
-    fn step(&mut self, episode: u64, turn: Turn<'_>) {
+    fn step(&mut self, episode: u64, turn: Turn<'_>) -> Option<Reply> {
         match self.owner(episode) {
             Some(process) => process.ask(episode, protocol::step(episode, turn)),
             None => self.fail(episode),
         }
+        None
     }
 
     fn poll(&mut self) -> Result<Option<(u64, Reply)>> {
@@ -137,7 +145,7 @@ impl Environment for Program {
         let _ = process.input.send(protocol::close(episode));
         // A thread of it may be stuck for good. Its other episodes may still end well.
         if !timed_out {
-            self.failures.0 = 0;
+            self.failures = 0;
         } else if !std::mem::replace(&mut process.is_retired, true) {
             self.plan_restart("it did not reply within environment.timeout_seconds");
         }
@@ -151,7 +159,8 @@ impl Environment for Program {
 impl Process {
     fn spawn(settings: &EnvironmentSettings) -> Result<Self> {
         let (program, arguments) = settings.command.split_first().expect("a command");
-        let ((stdin, mut requests), (answers, stdout)) = (io::pipe()?, io::pipe()?);
+        let (stdin, mut requests) = io::pipe()?;
+        let (answers, stdout) = io::pipe()?;
         let (_echo, printed) = Echo::start()?;
         let mut command = Command::new(program);
         command.args(arguments).stdin(stdin).stdout(stdout).stderr(printed);
@@ -161,7 +170,8 @@ impl Process {
         let family = Family::spawn_bound(&mut command).at(program).at("environment.command")?;
 
         // A thread for each direction, so that neither a full pipe nor a silent one holds up the model.
-        let ((input, unsent), (read, output)) = (channel::<String>(), sync_channel(LINES));
+        let (input, unsent) = channel::<String>();
+        let (read, output) = sync_channel(LINES);
         thread::Builder::new().name("to environment".into()).spawn(move || {
             unsent.into_iter().try_for_each(|line| requests.write_all((line + "\n").as_bytes()))
         })?;
@@ -192,20 +202,21 @@ impl Process {
         let garbled = |cause: &str| Err(Failure::new(Fault::Garbled, cause));
         for _ in 0..LINES {
             match (self.output.try_recv(), self.deadline) {
-                (Ok(Line::Ready(protocol::VERSION)), Some(_)) => self.deadline = None,
-                (Ok(Line::Ready(other)), Some(_)) => {
+                (Ok(ProgramLine::Ready(protocol::VERSION)), Some(_)) => self.deadline = None,
+                (Ok(ProgramLine::Ready(other)), Some(_)) => {
                     let own = protocol::VERSION;
                     return garbled(&format!("it speaks version {other}, and this keepfed {own}"));
                 }
                 // Libraries print banners as they load.
-                (Ok(Line::Other(text)), Some(_)) => {
+                (Ok(ProgramLine::Other(text)), Some(_)) => {
                     drop(writeln!(io::stderr(), "{}", printable(&text)))
                 }
-                (Ok(Line::Other(text)), None) => {
+                (Ok(ProgramLine::Other(text)), None) => {
                     return garbled(&format!("it printed a line that is no reply: {text}"));
                 }
-                (Ok(Line::Ready(_)), None) => return garbled("it was ready twice"),
-                (Ok(Line::Reply(episode, reply)), _) => match self.episodes.remove(&episode) {
+                (Ok(ProgramLine::Ready(_)), None) => return garbled("it was ready twice"),
+                (Ok(ProgramLine::Reply(episode, reply)), _) => match self.episodes.remove(&episode)
+                {
                     Some(true) => {
                         let goes_on = !reply.is_done && reply.failure.is_none();
                         self.episodes.extend(goes_on.then_some((episode, false)));

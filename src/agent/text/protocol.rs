@@ -12,7 +12,7 @@ pub(super) const VERSION: u64 = 1;
 pub(super) const MAX_LINE_BYTES: u64 = 16 << 20;
 
 /// A line from the program.
-pub(super) enum Line {
+pub(super) enum ProgramLine {
     /// It has started, and speaks this version.
     Ready(u64),
     Reply(u64, Reply),
@@ -22,7 +22,7 @@ pub(super) enum Line {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Fields {
+struct ReplyFields {
     #[serde(rename = "episode")]
     _episode: u64,
     observation: Option<String>,
@@ -34,14 +34,17 @@ struct Fields {
 }
 
 pub(super) fn reset(episode: u64, problem: Problem<'_>) -> String {
-    let Problem { messages, answer, data, seed, member, is_held_out } = problem;
-    let (messages, answer) = (json!(messages), json!(answer));
+    let Problem { messages, answer, data, seed, member, is_held_out, .. } = problem;
+    // Not every language's JSON keeps 64 bits.
+    let seed = seed as u32;
+    let messages = json!(messages);
+    let answer = json!(answer);
     format!(
         r#"{{"type":"reset","episode":{episode},"seed":{seed},"member":{member},"held_out":{is_held_out},"messages":{messages},"answer":{answer},"data":{data}}}"#
     )
 }
 
-pub(super) fn step(episode: u64, Turn { text, is_cut_short, is_last }: Turn<'_>) -> String {
+pub(super) fn step(episode: u64, Turn { text, is_cut_short, is_last, .. }: Turn<'_>) -> String {
     let text = json!(text);
     format!(
         r#"{{"type":"step","episode":{episode},"cut_short":{is_cut_short},"last":{is_last},"text":{text}}}"#
@@ -52,25 +55,25 @@ pub(super) fn close(episode: u64) -> String {
     format!(r#"{{"type":"close","episode":{episode}}}"#)
 }
 
-pub(super) fn parse(line: &[u8]) -> Line {
+pub(super) fn parse(line: &[u8]) -> ProgramLine {
     let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
     let value: Value = serde_json::from_slice(line).unwrap_or_default();
     match (value["ready"].as_u64(), value["episode"].as_u64()) {
-        (Some(version), None) => Line::Ready(version),
+        (Some(version), None) => ProgramLine::Ready(version),
         // It is known whose reply this is, so a mistake in it costs no other episode.
-        (_, Some(episode)) => Line::Reply(
+        (_, Some(episode)) => ProgramLine::Reply(
             episode,
             reply(&value).unwrap_or_else(|cause| Reply::error(format!("a bad reply: {cause}"))),
         ),
-        (None, None) => {
-            Line::Other(String::from_utf8_lossy(&line[..line.len().min(200)]).trim_end().into())
-        }
+        (None, None) => ProgramLine::Other(
+            String::from_utf8_lossy(&line[..line.len().min(200)]).trim_end().into(),
+        ),
     }
 }
 
 fn reply(value: &Value) -> Result<Reply, String> {
-    let Fields { observation, messages, reward, done, error, .. } =
-        Fields::deserialize(value).map_err(|error| error.to_string())?;
+    let ReplyFields { observation, messages, reward, done, error, .. } =
+        ReplyFields::deserialize(value).map_err(|error| error.to_string())?;
     if let Some(cause) = error {
         return Ok(Reply::error(cause));
     }
@@ -83,5 +86,5 @@ fn reply(value: &Value) -> Result<Reply, String> {
         let number = value.as_f64().or(value.as_bool().map(f64::from));
         rewards.insert(name, number.ok_or_else(|| format!("a reward cannot be {value}"))?);
     }
-    Ok(Reply { observation, messages, rewards, is_done: done == Some(true), failure: None })
+    Ok(Reply { observation, messages, rewards, is_done: done == Some(true), ..Reply::new() })
 }

@@ -117,7 +117,8 @@ fn a_sampler_in_bfloat16_is_sent_half_the_bytes_rounded_as_its_device_would() {
     model.step(&mut learner, 1.0).unwrap();
     await_publication(&mut learner, 1);
     let mut published = vec![0; total_bytes(&layouts)];
-    assert_eq!(learner.read_published(&mut published).unwrap(), 1);
+    let version = learner.slots().read_newer(None, &mut published, Duration::ZERO).unwrap();
+    assert_eq!(version.unwrap().number, 1);
 
     let alone = DeviceSettings::default().open().unwrap();
     let mut expected = Vec::new();

@@ -19,6 +19,7 @@ use super::server::{RETRY, Server, command};
 use super::{RemoteSettings, exchange, unique};
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::ring::WeightSlots;
+use crate::run::Team;
 
 const LEASE_TIME: Duration = Duration::from_secs(10);
 /// How long hosts that were cut off can still learn that the run has ended.
@@ -79,10 +80,11 @@ impl Depot {
     pub(super) fn open(
         server: &Server,
         offer: Offer,
-        (role, record_bytes): (&str, usize),
-        slots: WeightSlots,
+        &Team { role, record_bytes, ref weights, .. }: &Team<'_>,
     ) -> Result<Self> {
-        let (mut server, settings) = (server.clone(), offer.settings.clone());
+        let mut server = server.clone();
+        let settings = offer.settings.clone();
+        let slots = weights.clone();
         let weights_bytes = slots.slot_bytes();
         for (_, path) in &offer.files {
             Parcel::new(path.metadata().at(path.display())?.len() as usize, &settings)

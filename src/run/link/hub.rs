@@ -9,10 +9,10 @@ use super::exchange::{Exchange, Side};
 use super::messages::{self, Down, Status, Up};
 use super::server::Server;
 use crate::error::{At, Error, ErrorKind, Result};
-use crate::ring::{WeightSlots, Writer};
-use crate::run::Timeline;
+use crate::ring::Writer;
 use crate::run::supervisor::{Death, News};
 use crate::run::timeline::Meter;
+use crate::run::{Journal, Team};
 
 /// A host that has been silent for this long gets no orders.
 const DOUBT: Duration = Duration::from_secs(1);
@@ -38,7 +38,7 @@ pub(crate) struct Hub {
     workers: BTreeMap<usize, (u64, u64)>,
     next_worker: usize,
     timeout: Duration,
-    timeline: Timeline,
+    journal: Journal,
     reviewed: Instant,
     is_cut_off: bool,
     /// Whether nothing plays without one.
@@ -54,18 +54,12 @@ impl Hub {
     /// What the link adds to a record in the lane.
     pub(crate) const ENVELOPE_BYTES: usize = 64;
 
-    /// All that the hosts send goes into `lane`. Their workers are numbered from `first_worker`.
-    pub(crate) fn open(
-        offer: Offer,
-        role: (&str, usize),
-        slots: WeightSlots,
-        mut lane: Writer,
-        first_worker: usize,
-        timeline: Timeline,
-    ) -> Result<Self> {
+    /// All that the hosts send goes into `lane`. Their workers are numbered after the `team`'s own.
+    pub(crate) fn open(offer: Offer, team: &Team<'_>, mut lane: Writer) -> Result<Self> {
+        let first_worker = team.jobs.len();
         let server = Server::new(&offer.settings.url).at("remote.url")?;
         let timeout = Duration::from_secs_f64(offer.settings.timeout_seconds);
-        let depot = Depot::open(&server, offer, role, slots)?;
+        let depot = Depot::open(&server, offer, team)?;
         let exchange = Exchange::start(&server, Side::Learner, move |host, number, message| {
             let message = message
                 .filter(|it| 16 + it.len() <= lane.ring().max_record_bytes())
@@ -84,7 +78,7 @@ impl Hub {
             workers: BTreeMap::new(),
             next_worker: first_worker,
             timeout,
-            timeline,
+            journal: team.journal.clone(),
             reviewed: Instant::now(),
             is_cut_off: false,
             is_waiting: false,
@@ -235,7 +229,7 @@ impl Hub {
         if let Some(stretch) =
             meter.advance((now - std::mem::replace(last, now)).mul_f32(idle), now)
         {
-            self.timeline.add(format!("host {}", status.name), stretch);
+            self.journal.add_stretch(format!("host {}", status.name), stretch);
         }
         member.status = status;
     }

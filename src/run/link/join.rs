@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
@@ -15,7 +14,7 @@ use super::server::{RETRY, Server};
 use super::spool::Spool;
 use super::{ServerUrl, relay, unique};
 use crate::error::{At, ErrorKind, Result};
-use crate::run::{Assignment, check_ranges, section};
+use crate::run::{Role, check_ranges, section};
 use crate::spmd::DeviceSettings;
 
 /// How long a host that leaves goes on sending what it has.
@@ -46,14 +45,6 @@ section! {
         /// Where this host sees the learner's `remote.shared_folder`, if not at the same path.
         shared_folder: PathBuf = PathBuf::new(),
     }
-}
-
-/// A kind of worker that this program can be.
-pub struct Role<'a> {
-    pub(crate) name: &'static str,
-    pub(crate) command: Box<dyn Fn() -> Command + 'a>,
-    /// Each worker's job, from the learner's, this host's settings, and the folder with the run's files.
-    pub(crate) jobs: fn(serde_json::Value, &JoinSettings, &Path) -> Result<Vec<Assignment>>,
 }
 
 /// What [`join`] needs from the program that it is in.
@@ -110,15 +101,6 @@ impl<'a> JoinHost<'a> {
 }
 
 impl JoinSettings {
-    pub(crate) fn read_job<T: serde::de::DeserializeOwned>(job: serde_json::Value) -> Result<T> {
-        let own = env!("CARGO_PKG_VERSION");
-        serde_json::from_value(job).map_err(|error| {
-            crate::Error::invalid(format!(
-                "keepfed {own} cannot read the run's settings; use the learner's release: {error}"
-            ))
-        })
-    }
-
     /// The devices of one `worker`, given those that the learner's own have.
     pub(crate) fn device_of(
         &self,

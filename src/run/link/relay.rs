@@ -12,10 +12,10 @@ use super::server::RETRY;
 use super::unique;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ring::WeightSlots;
-use crate::run::{Supervisor, Team, Timeline, shared};
+use crate::run::{Journal, Supervisor, Team, shared};
 
 /// Orders and results come on different channels, so neither is waited for longer than this.
-const GLANCE: Duration = Duration::from_millis(1);
+const BUSY_POLL: Duration = Duration::from_millis(1);
 /// The status is repeated, for a learner that had given up on this host.
 const REPEAT: Duration = Duration::from_millis(250);
 /// An order whose files have not come after this long is reported as damaged.
@@ -74,13 +74,14 @@ pub(super) fn serve(
     let supervisor = Supervisor::start(Team {
         role: role.name,
         restarts: settings.restarts,
+        start_seconds: None,
         silence_seconds: invitation.silence_seconds,
         command: Box::new(command),
         jobs,
         weights: slots.clone(),
         folder: guest.folder.clone(),
         record_bytes,
-        timeline: Timeline::default(),
+        journal: Journal::default(),
         offer: None,
     })?;
     (host.note)(&format!(
@@ -176,9 +177,9 @@ impl Relay<'_, '_, '_> {
         self.tell_status()?;
         while self.pass_order()? {}
         if self.guest.spool.is_full() {
-            std::thread::sleep(10 * GLANCE);
+            std::thread::sleep(10 * BUSY_POLL);
         } else {
-            self.send_results(GLANCE)?;
+            self.send_results(BUSY_POLL)?;
         }
         Ok(true)
     }
@@ -251,7 +252,7 @@ impl Relay<'_, '_, '_> {
         }
         for name in files {
             if !fetch(self.guest, &name, &mut self.said, self.note)? {
-                std::thread::sleep(10 * GLANCE);
+                std::thread::sleep(10 * BUSY_POLL);
                 return Ok(false);
             }
             self.fetched.retain(|it| *it != name);

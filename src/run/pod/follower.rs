@@ -5,20 +5,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::{Order, PULSE, Pod, PodSettings};
+use super::{Order, PULSE, Pod};
 use crate::error::{Error, Result, ensure};
 use crate::model::feed::StepProgram;
 use crate::model::step::State;
 use crate::run::checkpoint::{self, Checkpoint};
 use crate::run::link::decode;
-use crate::run::{DOZE, Learner, RemoteSettings};
+use crate::run::{IDLE_POLL, Learner, RunSettings};
 use crate::shard::Parameter;
 use crate::spmd::Layout;
 
 impl Pod {
     /// Waits for process 0, and returns the checkpoint that this goes on from.
     pub(crate) fn join(
-        (settings, remote, folder): (&PodSettings, &RemoteSettings, &Path),
+        RunSettings { pod: settings, remote, run_dir: folder, .. }: &RunSettings,
         mut note: impl FnMut(&str),
     ) -> Result<(Self, Option<Checkpoint>)> {
         ensure!(settings.process > 0, "pod.process = 0 leads, and does not follow");
@@ -84,7 +84,7 @@ impl Pod {
                 let name = self.name(round, self.0.settings.process);
                 // A step that fails must end this process, though the leader then sends no more.
                 while !learner.is_idle()
-                    && self.0.store.get(&name, DOZE)?.is_none()
+                    && self.0.store.get(&name, IDLE_POLL)?.is_none()
                     && self.is_alive(0)?
                 {
                     collect(&mut learner, &mut snapshot, 0)?;
@@ -134,7 +134,7 @@ impl Pod {
 fn collect(learner: &mut Learner, snapshot: &mut Option<State>, version: u64) -> Result<()> {
     loop {
         let waits = learner.completed() < version;
-        match learner.finished(if waits { DOZE } else { Duration::ZERO })? {
+        match learner.finished(if waits { IDLE_POLL } else { Duration::ZERO })? {
             Some(step) => *snapshot = step.snapshot.or(snapshot.take()),
             None if waits => {}
             None => return Ok(()),

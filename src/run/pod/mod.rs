@@ -20,6 +20,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::link::{Server, Store, decode, encode, unique};
+use super::settings::RunSettings;
 use super::{Checkpoint, RemoteSettings, check_ranges, section};
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::model::feed::Feed;
@@ -122,7 +123,7 @@ impl PodSettings {
 impl Pod {
     /// As process 0, waits for the others. `None` if there are none.
     pub(crate) fn lead(
-        (settings, remote, folder): (&PodSettings, &RemoteSettings, &Path),
+        RunSettings { pod: settings, remote, run_dir: folder, .. }: &RunSettings,
         checkpoint: Option<&Checkpoint>,
         mut note: impl FnMut(&str),
     ) -> Result<Option<Self>> {

@@ -83,13 +83,15 @@ fn load(devices: &Devices) -> (State, Vec<crate::shard::Parameter>) {
 }
 
 fn host(process: usize, url: &str, folder: &Path, slice: fn() -> Vec<Device>) {
-    let (settings, remote) = (
-        PodSettings { processes: 4, process, timeout_seconds: 20.0 },
-        RemoteSettings { url: url.into(), ..Default::default() },
-    );
+    let settings = RunSettings {
+        pod: PodSettings { processes: 4, process, timeout_seconds: 20.0 },
+        remote: RemoteSettings { url: url.into(), ..Default::default() },
+        run_dir: folder.into(),
+        ..RunSettings::default()
+    };
     let pod = match process {
-        0 => Pod::lead((&settings, &remote, folder), None, |_| {}).unwrap().unwrap(),
-        _ => Pod::join((&settings, &remote, folder), |_| {}).unwrap().0,
+        0 => Pod::lead(&settings, None, |_| {}).unwrap().unwrap(),
+        _ => Pod::join(&settings, |_| {}).unwrap().0,
     };
     let (own, next) = (format!("topology/{process}"), (process + 1) % 4);
     let found = pod.key_values().rehearse(

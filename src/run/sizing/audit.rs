@@ -5,7 +5,9 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::{EpisodeTiming, FILE, FORMAT, LEAST_USEFUL_SHARE, Line, Pool, StepTiming, Timings};
+use super::{
+    EpisodeTiming, FILE, FORMAT, LEAST_USEFUL_SHARE, Pool, StepTiming, TimingLine, Timings,
+};
 use crate::error::{Error, Result, ensure};
 use crate::run::folder::read_lines;
 
@@ -74,10 +76,10 @@ impl Audit {
         let (shown, mut next, mut start, mut steps) =
             (run.as_ref().display(), None, None, VecDeque::new());
         read_lines(&run.as_ref().join(FILE), |line| match line {
-            Line::Start { format, pool, group_size, weights_bytes } => {
+            TimingLine::Start { format, pool, group_size, weights_bytes } => {
                 next = Some((format, pool, group_size, weights_bytes))
             }
-            Line::Step(step) => {
+            TimingLine::Step(step) => {
                 if next.is_some() {
                     (start, steps) = (next.take(), VecDeque::new());
                 }

@@ -80,7 +80,7 @@ section! {
 /// A line of `timings.jsonl`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Line {
+pub(crate) enum TimingLine {
     /// The steps after it are those of one start of the run.
     Start {
         format: u32,
@@ -128,7 +128,7 @@ pub(crate) struct EpisodeTiming {
     pub(crate) waiting: f32,
 }
 
-impl Line {
+impl TimingLine {
     pub(crate) fn start(pool: Pool, group_size: usize, weights_bytes: usize) -> Self {
         Self::Start { format: FORMAT, pool, group_size, weights_bytes: weights_bytes as u64 }
     }

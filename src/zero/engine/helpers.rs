@@ -12,15 +12,15 @@ use std::time::{Duration, Instant};
 use super::EngineSettings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Network;
-use crate::run::{self, DOZE, RemoteSettings, Supervisor, Team, Timeline};
+use crate::run::{self, IDLE_POLL, Job, Journal, RemoteSettings, Supervisor, Team};
 use crate::zero::Settings;
-use crate::zero::job::{self, Job};
+use crate::zero::job::WorkerJob;
 
 /// The batches that each has at once, so that it computes while the next one travels.
 const IN_FLIGHT: usize = 3;
 const MOST_THREADS: usize = 256;
 /// Questions and answers come on different channels, so neither is waited for longer than this.
-const GLANCE: Duration = Duration::from_micros(300);
+const BUSY_POLL: Duration = Duration::from_micros(300);
 /// A batch is given up after so many times the usual wait, and within these bounds.
 const PATIENCE: u32 = 8;
 const WAITS: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(10)];
@@ -54,18 +54,19 @@ impl Helpers {
         };
         (settings.precision, settings.workers.games, settings.workers.leaves) =
             (engine.precision, engine.batch, 1);
-        let (offer, folder) =
-            (Job::new(&settings, true).offer(&settings, None)?, std::env::temp_dir());
+        let record_bytes = 256 + 4 * engine.batch * (network.shape().points() + 3);
+        let offer = WorkerJob::work(&settings, true, record_bytes)?.offer(remote, None)?;
+        let folder = std::env::temp_dir();
         let weights = run::slots(&folder, network.bytes().len())?;
         weights.publisher()?.publish(0, network.bytes())?;
-        let record_bytes = 256 + 4 * engine.batch * (network.shape().points() + 3);
         let ((questions, asked), (opened, opening)) = (channel(), channel());
         let gauges = Arc::<Gauges>::default();
         let shown = Arc::clone(&gauges);
         let thread = std::thread::Builder::new().name("helpers".into()).spawn(move || {
             let team = Team {
-                role: job::ROLE,
+                role: WorkerJob::ROLE,
                 restarts: 0,
+                start_seconds: None,
                 silence_seconds: None,
                 // With no jobs, nothing is started here.
                 command: Box::new(|| Command::new("")),
@@ -73,7 +74,7 @@ impl Helpers {
                 weights,
                 folder,
                 record_bytes,
-                timeline: Timeline::default(),
+                journal: Journal::default(),
                 offer: Some(offer),
             };
             let started = Supervisor::start(team);
@@ -130,11 +131,12 @@ fn dispatch(
     let (mut open, mut numbers) =
         (BTreeMap::<u64, (usize, Instant, Sender<Vec<u8>>)>::new(), run::unique() >> 1..);
     loop {
-        let first = match asked.recv_timeout(if open.is_empty() { DOZE } else { Duration::ZERO }) {
-            // The hosts stay, for the engine's next start.
-            Err(RecvTimeoutError::Disconnected) => return Ok(()),
-            first => first.ok(),
-        };
+        let first =
+            match asked.recv_timeout(if open.is_empty() { IDLE_POLL } else { Duration::ZERO }) {
+                // The hosts stay, for the engine's next start.
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                first => first.ok(),
+            };
         for ((question, sender), number) in
             first.into_iter().chain(asked.try_iter()).zip(&mut numbers)
         {
@@ -153,7 +155,7 @@ fn dispatch(
         let read = |record: &[u8]| {
             record.split_first_chunk().map(|it| (u64::from_le_bytes(*it.0), it.1.to_vec()))
         };
-        for (number, answer) in supervisor.receive(GLANCE, read)?.into_iter().flatten() {
+        for (number, answer) in supervisor.receive(BUSY_POLL, read)?.into_iter().flatten() {
             if let Some((_, asked, sender)) = open.remove(&number) {
                 let took = asked.elapsed().as_micros() as u64;
                 gauges.usual.update(Relaxed, Relaxed, |usual| (7 * usual + took) / 8);

@@ -11,8 +11,8 @@ use crate::error::{At, Error, Result};
 use crate::files;
 use crate::go::sgf::{self, Record};
 use crate::run::Checkpoint;
-use crate::zero::setup;
-use crate::zero::window::Window;
+use crate::zero::progress::SelfPlayProgress;
+use crate::zero::window::ExampleWindow;
 
 /// Where examples come from.
 #[derive(Clone, Debug)]
@@ -82,9 +82,11 @@ impl Source {
             Reader { size: *size, komi: *komi, tally: Tally::default(), take, observe };
         let skipped = |error| _ = reader.sound::<()>("damaged checkpoints", Err(error));
         if let Some(checkpoint) = Checkpoint::find(path, skipped).transpose()? {
-            let window =
-                Window::saved(&checkpoint.path, setup::Progress::of(&checkpoint)?.network.size)?;
-            window.0.records().try_for_each(|bytes| reader.add(Example::decode(bytes)?))?;
+            let window = ExampleWindow::saved(
+                &checkpoint.path,
+                SelfPlayProgress::of(&checkpoint)?.network.size,
+            )?;
+            window.replay.records().try_for_each(|bytes| reader.add(Example::decode(bytes)?))?;
         } else if fs::metadata(path).at(path.display())?.is_dir() {
             reader.folder(path)?;
         } else {

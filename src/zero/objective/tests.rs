@@ -44,7 +44,7 @@ fn check_against_pytorch(kind: &str, mesh: &str, kernels: Option<BoardKernels>) 
         parameters.iter().flat_map(|it| tensor(&format!("{when}.{}", it.name))).collect()
     };
 
-    let mut batch = Batch::default();
+    let mut batch = ExampleBatch::default();
     for (at, planes) in tensor("planes").chunks(PLANES * 16).enumerate() {
         let mover = if planes[16 * 16] == 1.0 { Color::Black } else { Color::White };
         let owners = tensor("owners")[16 * at..][..16].iter().map(|&it| it as i8).collect();
@@ -62,7 +62,7 @@ fn check_against_pytorch(kind: &str, mesh: &str, kernels: Option<BoardKernels>) 
     let devices = DeviceSettings { mesh: mesh.into(), ..Default::default() }.open().unwrap();
     let kernels =
         kernels.unwrap_or_else(|| board_kernels(&devices, &settings.network, settings.precision));
-    let objective = Objective::new(&devices, &settings, kernels).unwrap();
+    let objective = Objective::with(&devices, &settings, kernels).unwrap();
     let first = Network::filled(&settings.network, |bytes| {
         bytes.copy_from_slice(as_bytes(&weights("before")));
         Ok(())
@@ -104,7 +104,7 @@ fn a_symmetry_moves_stones_policy_and_ownership_together() {
         "J8 J7 J6",
     ];
     for (symmetry, image) in Symmetry::all().into_iter().zip(images) {
-        let mut batch = Batch::default();
+        let mut batch = ExampleBatch::default();
         batch.push(&example, symmetry, 0.25);
         let stone = batch.points.iter().position(|word| word & 0xffff == 2);
         let [favourite, owned] =

@@ -36,13 +36,15 @@ impl Run {
         run
     }
 
-    fn groups(&self) -> Vec<Scored> {
+    fn groups(&self) -> Vec<ScoredGroup> {
         let member = |it: &Episode| Trajectory {
             log_probabilities: it.sampled.clone(),
             ..episode(&it.tokens, &it.mask, it.reward, 0)
         };
-        let stale =
-            |group: &Vec<_>| Scored { staleness: 1, episodes: group.iter().map(member).collect() };
+        let stale = |group: &Vec<_>| ScoredGroup {
+            staleness: 1,
+            episodes: group.iter().map(member).collect(),
+        };
         self.groups.iter().map(stale).collect()
     }
 

@@ -9,14 +9,14 @@ use crate::model::tower::{Evaluations, Evaluator, Prepared};
 use crate::random::Random;
 
 /// A search for one move after another.
-pub(super) struct Search {
+pub(super) struct GameSearch {
     pub(super) tree: Tree<Scored>,
     /// The simulations at which it has searched enough for this move.
     pub(super) target: u32,
     batch: Batch<Scored>,
 }
 
-impl Search {
+impl GameSearch {
     pub(super) fn new(
         game: Game,
         settings: &Settings,
@@ -52,7 +52,7 @@ impl Search {
     }
 }
 
-pub(super) struct Table {
+pub(super) struct SearchBatcher {
     pub(super) evaluator: Evaluator,
     pub(super) found: Evaluations,
     pub(super) random: Random,
@@ -61,7 +61,7 @@ pub(super) struct Table {
     pub(super) evaluations: u64,
 }
 
-impl Table {
+impl SearchBatcher {
     pub(super) fn new(evaluator: Evaluator, leaves: usize, seed: u64) -> Self {
         let (found, random) = (Evaluations::default(), Random::new(seed));
         Self { evaluator, found, random, leaves, evaluations: 0 }
@@ -71,9 +71,9 @@ impl Table {
     pub(super) fn round(
         &mut self,
         prepared: &Prepared,
-        mut searches: Vec<&mut Search>,
+        mut searches: Vec<&mut GameSearch>,
     ) -> Result<()> {
-        for Search { tree, batch, target } in &mut searches {
+        for GameSearch { tree, batch, target } in &mut searches {
             tree.select(batch, self.leaves, *target);
         }
         let leaves = searches.iter().flat_map(|search| search.batch.leaves());
@@ -89,7 +89,7 @@ impl Table {
         )?;
         self.evaluations += self.found.values.len() as u64;
         let (actions, mut start) = (self.evaluator.shape().points() + 1, 0);
-        for Search { tree, batch, .. } in searches {
+        for GameSearch { tree, batch, .. } in searches {
             let end = start + batch.leaves().len();
             let logits = &self.found.logits[start * actions..end * actions];
             tree.complete(batch, logits, &self.found.values[start..end])?;

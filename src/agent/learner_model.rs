@@ -1,0 +1,140 @@
+//! The model on the learner's devices, and the state that training starts from.
+
+use super::event::Run;
+use super::objective::{Goal, Objective};
+use super::trajectory::Trajectory;
+use super::warm_start::WarmStart;
+use super::{Settings, memory, planning};
+use crate::error::{At, Result, ensure};
+use crate::model::pretrained::Source;
+use crate::model::step::State;
+use crate::model::{Architecture, Precision, Weights};
+use crate::run::{Checkpoint, Loaded, Pinned, Pod};
+use crate::shard::TransformerShape;
+use crate::spmd::Devices;
+
+/// What every process of a learner knows of its model.
+pub(super) struct LearnerModel {
+    /// Loading adds what a plan has changed.
+    pub(super) settings: Settings,
+    source: Option<Source>,
+    pub(super) architecture: Architecture,
+    pinned: Pinned,
+    demonstrations: Vec<Trajectory>,
+    /// What `loss.kl` measures the distance from, once that is loaded.
+    reference: Option<Weights>,
+}
+
+impl LearnerModel {
+    pub(super) fn new(
+        settings: Settings,
+        source: Option<Source>,
+        architecture: Architecture,
+        pinned: Pinned,
+        demonstrations: Vec<Trajectory>,
+    ) -> Self {
+        Self { settings, source, architecture, pinned, demonstrations, reference: None }
+    }
+
+    /// Opens the devices, and puts there the state to train from.
+    pub(super) fn load(&mut self, pod: Option<&Pod>, run: &mut Run<'_>) -> Result<Loaded> {
+        let devices = self.open_devices(pod, run).at("learner.device")?;
+        let Self { settings, architecture, .. } = self;
+        let all = architecture.parameters(devices.mesh()).at("learner.device.mesh")?;
+        memory::check(settings, architecture, &devices)?;
+        planning::check_mosaic(&devices, architecture, settings, |text| run.host.note(text));
+        let companions = match run.path() {
+            Some(_) => Source::companions(self.source.as_ref(), architecture, "float32")?,
+            None => Vec::new(),
+        };
+
+        let Self { settings, architecture, pinned, demonstrations, .. } = &*self;
+        let parameters = &all.trained;
+        let needs_reference = settings.loss.kl > 0.0;
+        let needs_start = run.checkpoint.is_none() || needs_reference;
+        let mut first = match needs_start || architecture.lora.is_some() {
+            true => self.first_weights(&devices)?,
+            false => Weights::new(Vec::new()),
+        };
+        if needs_start && !demonstrations.is_empty() {
+            let warm_start = WarmStart {
+                settings,
+                architecture,
+                devices: &devices,
+                parameters,
+                companions: &companions,
+                pinned,
+                demonstrations,
+            };
+            first = warm_start.run(first, run)?;
+        }
+        let published = settings.actors.sampler.precision.layouts(parameters);
+        if needs_reference {
+            self.reference = Some(first.converted(settings.learner.precision, &devices, &all)?);
+        }
+        let state = match &run.checkpoint {
+            Some(checkpoint) => checkpoint.load_over(first, &devices, parameters)?,
+            None => State::new(&devices, parameters, first)?,
+        };
+        Ok(Loaded { devices, state, parameters: all.trained, published, companions })
+    }
+
+    /// Compiles the step for each bucket.
+    pub(super) fn compile(&mut self, devices: &Devices) -> Result<Objective> {
+        Objective::new(
+            devices,
+            &self.architecture,
+            &self.settings,
+            Goal::Reward,
+            self.reference.take(),
+        )
+    }
+
+    fn open_devices(&mut self, pod: Option<&Pod>, run: &mut Run<'_>) -> Result<Devices> {
+        let Self { settings, architecture, pinned, .. } = self;
+        let Some(pod) = pod else {
+            return planning::open_learner(settings, architecture, |text| run.host.note(text));
+        };
+        // Every process of a pod runs Mosaic's check, so all must run the same programs.
+        let checked = (settings.learner.mosaic)
+            .then_some((&settings.batch.buckets, settings.learner.precision));
+        let terms = (settings.seed, pinned, checked, settings.actors.sampler.precision);
+        pod.open(&settings.learner.device, &terms)
+    }
+
+    fn first_weights(&self, devices: &Devices) -> Result<Weights> {
+        let Self { architecture, settings, .. } = self;
+        let Some(model) = self.source.as_ref().filter(|_| !settings.from_scratch) else {
+            let random = Weights::random(devices, architecture, settings.seed)?;
+            return random.extended(devices, architecture, None, settings.seed);
+        };
+        // A checkpoint that serves as the model may bring a value head.
+        let is_new = architecture.lora.is_some() && model.adapter.is_none();
+        let stored = (!is_new).then(|| model.adapter.as_deref().unwrap_or(&model.base));
+        let is_frozen = architecture.lora.is_some();
+        let precision = if is_frozen { settings.learner.precision } else { Precision::Float32 };
+        let base = Weights::load_as(precision, devices, architecture, &model.base)?;
+        base.extended(devices, architecture, stored, settings.seed)
+    }
+}
+
+pub(super) fn architecture(
+    settings: &Settings,
+    model: Option<&Source>,
+    checkpoint: Option<&Checkpoint>,
+) -> Result<Architecture> {
+    let saved = checkpoint.map(|it| it.path.join("config.json")).filter(|path| path.exists());
+    // The checkpoint says what its weights compute. An adapter is kept, for the resume to refuse.
+    let is_adapter = model.is_some_and(|it| it.adapter.is_some());
+    let plain = match (saved.filter(|_| !is_adapter), model) {
+        (Some(config), _) => Architecture::read(&config)?,
+        (None, Some(model)) => model.architecture().clone(),
+        (None, None) => Architecture::new(&TransformerShape::default())?,
+    };
+    let architecture = planning::extended(plain, settings)?;
+    ensure!(
+        architecture.lora.is_none() || model.is_some() && !settings.from_scratch,
+        "lora adapts a trained model: set model, and not from_scratch"
+    );
+    Ok(architecture)
+}

@@ -1,0 +1,42 @@
+//! One episode while it is played.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Instant;
+
+use crate::agent::order::GroupOrder;
+use crate::agent::trajectory::Trajectory;
+use crate::model::Slot;
+use crate::run::sizing::EpisodeTiming;
+
+pub(super) struct Episode {
+    /// What the environment calls it.
+    pub(super) number: u64,
+    pub(super) order: Rc<GroupOrder>,
+    /// Its sequence in the sampler. It has none until its whole group has prompts.
+    pub(super) sequence: Option<Slot>,
+    pub(super) sampler_seed: u64,
+    pub(super) environment_seed: u64,
+    pub(super) trajectory: Trajectory,
+    /// The model's turns that have ended,
+    pub(super) turns: usize,
+    /// and where its newest begins.
+    pub(super) turn_start: usize,
+    pub(super) rewards: BTreeMap<String, f64>,
+    pub(super) timing: EpisodeTiming,
+    /// When it last passed between the model and the environment.
+    pub(super) passed: Instant,
+}
+
+impl Episode {
+    /// The tokens of the model's newest turn.
+    pub(super) fn drawn(&self) -> &[u32] {
+        &self.trajectory.tokens[self.turn_start..]
+    }
+
+    /// The seconds since the last call.
+    pub(super) fn pass(&mut self) -> f32 {
+        let now = Instant::now();
+        (now - std::mem::replace(&mut self.passed, now)).as_secs_f32()
+    }
+}
