@@ -1,6 +1,6 @@
 //! Checksums of whole files.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -15,34 +15,20 @@ pub(crate) fn checksum(path: &Path) -> Result<u32> {
 /// The CRC32C of a user's file, or of all the files below a folder in the order of their names.
 /// What is absent, unreadable or a pipe has none: whoever needs its content reports that.
 pub(crate) fn input_checksum(path: &Path) -> Option<u32> {
-    if !path.is_dir() {
-        return path.is_file().then(|| checksum(path).ok())?;
-    }
-    let mut files = Vec::new();
-    let mut folders = vec![path.to_owned()];
-    while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(folder).ok()?.flatten() {
-            // A link to a folder is not followed, since it may lead in a circle.
-            if entry.file_type().ok()?.is_dir() {
-                folders.push(entry.path());
-            } else if entry.path().is_file() {
-                files.push(entry.path());
-            }
-        }
-    }
-    files.sort();
+    let is_left_out = |it: &Path| !it.is_file() && (it.is_symlink() || !it.is_dir());
+    let files = super::walk(path, is_left_out).into_iter().collect::<Result<Vec<_>>>().ok()?;
     of_all(&files)
 }
 
 /// As [`input_checksum`], of the files that a data set's `path` stands for.
 pub(crate) fn data_checksum(path: &Path) -> Option<u32> {
-    let files = super::data_set::shards(path).ok()?;
-    files.iter().all(|file| file.is_file()).then(|| of_all(&files))?
+    of_all(&super::data_set::shards(path).ok()?)
 }
 
 fn of_all(files: &[PathBuf]) -> Option<u32> {
     let mut buffer = vec![0; 1 << 20];
-    files.iter().try_fold(0, |crc, file| extend(crc, file, &mut buffer)).ok()
+    let add = |crc, file: &PathBuf| file.is_file().then(|| extend(crc, file, &mut buffer).ok())?;
+    files.iter().try_fold(0, add)
 }
 
 fn extend(mut crc: u32, path: &Path, buffer: &mut [u8]) -> Result<u32> {

@@ -8,14 +8,19 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::text::{Line, Lines, place, read_text};
+use super::text::{Line, Lines, line_at, place, read_text};
 use crate::{Error, Result};
 
 /// Reads a file that holds one JSON value.
+///
+/// ```no_run
+/// let config: serde_json::Value = keepfed::files::read_json("model/config.json")?;
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 pub fn read_json<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T> {
     let path = path.as_ref();
     serde_json::from_str(&read_text(path)?)
-        .map_err(|error| json_error(&error, path.display(), (1, 0)))
+        .map_err(|error| explain(&error, 0).at(place(path.display(), error.line().max(1))))
 }
 
 /// An object of a JSON file.
@@ -91,6 +96,16 @@ pub(super) fn wrong_type(expected: &str, found: &Value) -> Error {
 ///
 /// JSON Lines is read as it arrives. An array, or a run of indented objects, is read whole and
 /// holds at most 256 MiB. Values nest at most 127 deep. Nothing follows an error.
+///
+/// ```
+/// use keepfed::files::{JsonRecords, Lines};
+///
+/// let text = r#"{"answers": {"text": ["Lima"]}}"#;
+/// for record in JsonRecords::new(Lines::new(text.as_bytes(), "capitals")?) {
+///     assert_eq!(*record?.get("answers.text.0").unwrap(), "Lima");
+/// }
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 pub struct JsonRecords {
     lines: Lines,
     ready: VecDeque<Result<JsonRecord>>,
@@ -119,27 +134,60 @@ impl JsonRecords {
         self.lines.place(line)
     }
 
+    /// Queues the objects on a line, or in the whole file if that is laid out over several.
+    ///
+    /// serde_json parses each object. It would refuse the commas and brackets that people leave
+    /// between them, and cannot tell an item's line.
     fn take(&mut self, Line { number, mut text }: Line) -> Result<()> {
         let is_first = !std::mem::replace(&mut self.started, true);
-        if is_first && (text.trim_start().starts_with('[') || text.trim() == "{") {
+        let is_array = is_first && text.trim_start().starts_with('[');
+        if is_array || is_first && text.trim() == "{" {
             text.push('\n');
             self.lines.append_rest(&mut text)?;
         }
-        let mut scanner = Scanner { rest: &text, line: number, column: 0, file: self.lines.name() };
-        let in_array = is_first && scanner.skip('[');
-        while !(in_array && scanner.skip(']')) {
-            if scanner.at_end() {
-                let cut = "the array has no closing `]`; is the file cut short?";
-                return if in_array { Err(scanner.error(cut)) } else { Ok(()) };
+        let text = text.trim_end();
+        let mut rest = text.trim_start()[usize::from(is_array)..].trim_start();
+        let mut line = number;
+        let mut counted = 0;
+        loop {
+            let start = text.len() - rest.len();
+            line += line_at(&text[counted..], start - counted) - 1;
+            counted = start;
+            let refuse = |message: &str| Err(Error::invalid(message).at(self.place(line)));
+            match rest.chars().next() {
+                Some('{') => {}
+                Some(']') if is_array && rest == "]" => return Ok(()),
+                Some(']') if is_array => {
+                    let line = number + line_at(text, text.len() - rest[1..].trim().len()) - 1;
+                    let error = Error::invalid("text after the end of the array");
+                    return Err(error.at(self.place(line)));
+                }
+                Some(_) => {
+                    let found = rest.lines().next().unwrap_or_default();
+                    return refuse(&format!(
+                        "expected a JSON object, {{...}}, and found `{found:.40}`"
+                    ));
+                }
+                None if is_array => {
+                    return refuse("the array has no closing `]`; is the file cut short?");
+                }
+                None => return Ok(()),
             }
-            self.ready.push_back(Ok(scanner.record()?));
-            // A comma between objects can mean only one thing, whether it is there or not.
-            scanner.skip(',');
-        }
-        if scanner.at_end() {
-            Ok(())
-        } else {
-            Err(scanner.error("text after the end of the array"))
+            let mut objects = serde_json::Deserializer::from_str(rest).into_iter();
+            let fields = objects.next().expect("an opening brace").map_err(|error| {
+                let indent = text[..start].rsplit('\n').next().map_or(0, str::len);
+                let broken = rest.lines().nth(error.line() - 1).unwrap_or_default();
+                let broken = broken.get(error.column().saturating_sub(1)..).unwrap_or_default();
+                let place = self.place(line + error.line() - 1);
+                // Python's `json` writes a missing number so.
+                match broken.starts_with("NaN") {
+                    true => Error::invalid("JSON has no NaN: write a value, or null").at(place),
+                    false => explain(&error, indent).at(place),
+                }
+            })?;
+            self.ready.push_back(Ok(JsonRecord { line, fields }));
+            rest = rest[objects.byte_offset()..].trim_start();
+            rest = rest.strip_prefix(',').unwrap_or(rest).trim_start();
         }
     }
 }
@@ -158,73 +206,12 @@ impl Iterator for JsonRecords {
     }
 }
 
-/// Walks from one object to the next, and keeps count of lines.
-struct Scanner<'a> {
-    rest: &'a str,
-    line: usize,
-    /// The bytes of this line that come before `rest`.
-    column: usize,
-    file: &'a str,
-}
-
-impl Scanner<'_> {
-    fn advance(&mut self, bytes: usize) {
-        let (passed, rest) = self.rest.split_at(bytes);
-        self.line += passed.matches('\n').count();
-        self.column = passed.rfind('\n').map_or(self.column + bytes, |end| bytes - end - 1);
-        self.rest = rest;
-    }
-
-    fn at_end(&mut self) -> bool {
-        let next = self.rest.trim_start();
-        if !next.is_empty() {
-            self.advance(self.rest.len() - next.len());
-        }
-        next.is_empty()
-    }
-
-    fn skip(&mut self, sign: char) -> bool {
-        let found = !self.at_end() && self.rest.starts_with(sign);
-        self.advance(usize::from(found));
-        found
-    }
-
-    fn record(&mut self) -> Result<JsonRecord> {
-        if !self.rest.starts_with('{') {
-            let start: String = self.rest.chars().take_while(|&c| c != '\n').take(40).collect();
-            return Err(self.error(format!("expected a JSON object, {{...}}, and found `{start}`")));
-        }
-        let line = self.line;
-        let mut objects = serde_json::Deserializer::from_str(self.rest).into_iter();
-        let fields = objects.next().expect("the text is not blank").map_err(|error| {
-            // Python's `json` writes a missing number so.
-            let fault = self.rest.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
-            let fault = fault.get(error.column().saturating_sub(1)..).unwrap_or_default();
-            let error = json_error(&error, self.file, (line, self.column));
-            match fault.starts_with("NaN") {
-                true => Error::invalid(format!("{error}; JSON has no NaN: write a value, or null")),
-                false => error,
-            }
-        })?;
-        self.advance(objects.byte_offset());
-        Ok(JsonRecord { line, fields })
-    }
-
-    fn error(&self, message: impl Into<String>) -> Error {
-        Error::invalid(message).at(place(self.file, self.line))
-    }
-}
-
-/// `error`, from text that starts at `line` of `file`, after `column` other bytes.
-fn json_error(
-    error: &serde_json::Error,
-    file: impl Display,
-    (line, column): (usize, usize),
-) -> Error {
+/// `error` in plain words. The parser began after `indent` bytes of its first line.
+fn explain(error: &serde_json::Error, indent: usize) -> Error {
     let text = error.to_string();
     let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
-    let column = error.column() + if error.line() == 1 { column } else { 0 };
-    let message = if error.is_data() {
+    let column = error.column() + if error.line() == 1 { indent } else { 0 };
+    Error::invalid(if error.is_data() {
         cause.to_owned()
     } else if error.is_eof() {
         "broken JSON: it ends before its last `}`; is it cut short?".to_owned()
@@ -232,6 +219,5 @@ fn json_error(
         "the JSON nests deeper than the limit of 127".to_owned()
     } else {
         format!("broken JSON at column {column}: {cause}")
-    };
-    Error::invalid(message).at(place(file, line + error.line().saturating_sub(1)))
+    })
 }

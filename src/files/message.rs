@@ -10,6 +10,11 @@ use crate::{Error, Result};
 ///
 /// One that was read from JSON keeps its other keys, such as `tool_calls`, and a chat template
 /// sees it as it was written.
+///
+/// ```
+/// let result = keepfed::files::Message::new("tool", "5").with("tool_call_id", "c1");
+/// assert_eq!(result.to_json()["tool_call_id"], "c1");
+/// ```
 #[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "Value")]
 #[non_exhaustive]

@@ -10,6 +10,8 @@ mod checksum;
 mod data_set;
 #[cfg(feature = "download")]
 pub(crate) mod download;
+#[cfg(feature = "encodings")]
+mod encoding;
 #[cfg(feature = "pjrt")]
 mod gzip;
 #[cfg(feature = "pjrt")]
@@ -32,36 +34,34 @@ mod settings;
 #[cfg(feature = "text")]
 mod table;
 mod text;
+#[cfg(feature = "pjrt")]
+mod walk;
 
+pub use self::paths::{cache_dir, expand_home};
+#[cfg(feature = "toml")]
+pub use self::settings::{read_settings, read_settings_over};
+pub use self::text::{Line, Lines, read_text};
 #[cfg(feature = "pjrt")]
-pub(crate) use checksum::{checksum, data_checksum, input_checksum};
-#[cfg(feature = "pjrt")]
-pub(crate) use gzip::unpacked;
-#[cfg(feature = "pjrt")]
-pub use json::{JsonRecord, JsonRecords, read_json};
-#[cfg(feature = "pjrt")]
-pub use message::Message;
-#[cfg(feature = "pjrt")]
-pub(crate) use paths::path_variable;
+pub use self::{
+    json::{JsonRecord, JsonRecords, read_json},
+    message::Message,
+    progress::Progress,
+    prompts::{Prompt, read_prompts},
+};
+
 #[cfg(feature = "download")]
-pub(crate) use paths::user_cache;
-pub use paths::{cache_dir, expand_home};
-#[cfg(feature = "pjrt")]
-pub use progress::Progress;
-#[cfg(feature = "text")]
-pub(crate) use prompt_template::PromptTemplate;
-#[cfg(feature = "text")]
-pub(crate) use prompts::template_variables;
-#[cfg(feature = "pjrt")]
-pub(crate) use prompts::{Columns, DAY_VARIABLE, today};
-#[cfg(feature = "pjrt")]
-pub use prompts::{Prompt, read_prompts};
-#[cfg(feature = "pjrt")]
-pub(crate) use replace::{create, is_taken, link, publish, replace, set_aside};
+pub(crate) use self::paths::user_cache;
 #[cfg(feature = "toml")]
-pub(crate) use settings::Layers;
-#[cfg(feature = "toml")]
-pub use settings::{read_settings, read_settings_over};
+pub(crate) use self::settings::Layers;
 #[cfg(feature = "pjrt")]
-pub(crate) use text::place;
-pub use text::{Line, Lines, read_text};
+pub(crate) use self::{
+    checksum::{checksum, data_checksum, input_checksum},
+    gzip::unpacked,
+    paths::path_variable,
+    prompts::{Columns, DAY_VARIABLE, today},
+    replace::{create, is_taken, link, publish, replace, set_aside},
+    text::place,
+    walk::walk,
+};
+#[cfg(feature = "text")]
+pub(crate) use self::{prompt_template::PromptTemplate, prompts::template_variables};

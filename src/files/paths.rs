@@ -7,6 +7,11 @@ use crate::{Error, Result};
 
 /// The folder that holds plugins and models: `KEEPFED_CACHE`, or else `keepfed` in
 /// `XDG_CACHE_HOME` or in `~/.cache`. It may not exist yet.
+///
+/// ```no_run
+/// println!("{}", keepfed::files::cache_dir()?.join("models").display());
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 pub fn cache_dir() -> Result<PathBuf> {
     path_variable("KEEPFED_CACHE").or_else(|| Some(user_cache()?.join("keepfed"))).ok_or_else(
         || Error::invalid("HOME is not set; set KEEPFED_CACHE to a folder for plugins and models"),
@@ -14,6 +19,7 @@ pub fn cache_dir() -> Result<PathBuf> {
 }
 
 /// Replaces a leading `~` with the home folder, as no shell does for a path in a settings file.
+#[doc(hidden)]
 pub fn expand_home(path: impl AsRef<Path>) -> PathBuf {
     let path = path.as_ref();
     match (path.strip_prefix("~"), path_variable("HOME")) {

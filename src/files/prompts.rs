@@ -41,6 +41,13 @@ pub struct Prompt {
 /// Each record has `prompt` (text, or chat messages), `messages`, `question` or `problem`; and
 /// `answer` (text, a number, or a list of them), `reward_model.ground_truth`, `ground_truth`,
 /// `solution` or `target`.
+///
+/// ```
+/// for prompt in keepfed::files::read_prompts("examples/sums/train.jsonl")? {
+///     println!("{} {}", prompt.messages[0].content, prompt.answer);
+/// }
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 pub fn read_prompts(path: impl AsRef<Path>) -> Result<Vec<Prompt>> {
     let columns = Columns { prompt: "prompt", answer: "answer" };
     columns.read(path.as_ref(), |record| {

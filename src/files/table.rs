@@ -2,86 +2,82 @@
 
 use std::path::Path;
 
+use csv::StringRecord;
 use serde_json::{Map, Value};
 
-use super::{JsonRecord, place, read_text};
+use super::JsonRecord;
+use super::text::{line_at, place, read_text};
 use crate::error::{At, ensure};
 use crate::{Error, Result};
-
-/// A last row of our own. A quote that is never closed swallows it.
-const END: &str = "\u{1}end";
 
 /// Each row as a record of texts; an empty cell is null. A column whose name is among `known`,
 /// in any letter case, gets that spelling.
 pub(super) fn read(path: &Path, known: &[&str]) -> Result<Vec<JsonRecord>> {
     let mut text = read_text(path)?;
+    let at_line = |line| place(path.display(), line);
     let header = text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
     let unquoted: String = header.split('"').step_by(2).collect();
-    let count = |&sign: &u8| unquoted.bytes().filter(|&byte| byte == sign).count();
-    let delimiter = [b'\t', b';', b','].into_iter().max_by_key(count).expect("three signs");
+    let delimiter = ['\t', ';', ','].into_iter().max_by_key(|&sign| unquoted.matches(sign).count());
+    let delimiter = delimiter.expect("three signs");
     if header.trim().len() == 5 && header.starts_with("sep=") {
         // Excel's hint.
         text = text.replacen(header, "", 1);
     }
-    if let Some(opening) = quote_within_a_cell(&text, char::from(delimiter)) {
-        let message = "a quote opens here, and text follows the one that closes it: put the whole \
-                       cell in quotes, and double those within it";
-        let line = 1 + text[..opening].matches('\n').count();
-        return Err(Error::invalid(message).at(place(path.display(), line)));
+    if let Some((offset, problem)) = stray_quote(&text, delimiter) {
+        return Err(Error::invalid(problem).at(at_line(line_at(&text, offset))));
     }
-    text.push_str(&format!("\n{END}"));
 
     let mut builder = csv::ReaderBuilder::new();
-    builder.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);
-    let (mut names, mut records, mut line) = (Vec::new(), Vec::new(), 1);
+    builder.delimiter(delimiter as u8).has_headers(false).flexible(true).trim(csv::Trim::All);
+    let mut names = Vec::new();
+    let mut records = Vec::new();
     for row in builder.from_reader(text.as_bytes()).into_records() {
         let row = row.map_err(|error| Error::invalid(error.to_string())).at(path.display())?;
         let position = row.position().expect("a row that was read");
         let blanks = text[position.byte() as usize..].bytes().take_while(|&byte| byte == b'\n');
-        line = position.line() as usize + blanks.count();
-        let spelt = || row.iter().map(|cell| spelling(cell, known));
-        if row.get(0) == Some(END) {
-            let last = records.last().filter(|last| is_total(last, &names));
-            return match last {
-                None => Ok(records),
-                Some(last) => {
-                    let message = "this last row looks like a spreadsheet's total: remove it, or \
-                                   move it up if it is a prompt";
-                    Err(Error::invalid(message).at(place(path.display(), last.line)))
-                }
-            };
-        } else if row.iter().any(|cell| cell.ends_with(END)) {
-            break;
-        } else if names.is_empty() && row.iter().any(|cell| !cell.is_empty()) {
-            names.extend(spelt().map(String::from));
-            check_names(&names).at(place(path.display(), line))?;
-        } else if row.iter().any(|cell| !cell.is_empty()) && !spelt().eq(&names) {
-            let raw =
-                text[position.byte() as usize..].trim_start().lines().next().unwrap_or_default();
-            let fields = check_quotes(&row, raw, delimiter)
-                .and_then(|()| fields(&names, &row, delimiter, known));
-            let fields = fields.at(place(path.display(), line))?;
+        let line = position.line() as usize + blanks.count();
+        let as_names = row.iter().map(|cell| spelling(cell, known));
+        // Files joined with `cat` repeat their header.
+        if row.iter().all(str::is_empty) || as_names.clone().eq(&names) {
+            continue;
+        } else if names.is_empty() {
+            names.extend(as_names.map(String::from));
+            check_names(&names).at(at_line(line))?;
+        } else {
+            let fields = fields(&names, &row, delimiter, known).at(at_line(line))?;
             records.push(JsonRecord { line, fields });
         }
     }
-    Err(Error::invalid("a quote opens here and is never closed").at(place(path.display(), line)))
+    if let Some(last) = records.last().filter(|last| is_total(last, &names)) {
+        let message = "this last row looks like a spreadsheet's total: remove it, or move it up if \
+                       it is a prompt";
+        return Err(Error::invalid(message).at(at_line(last.line)));
+    }
+    Ok(records)
 }
 
-/// Where the first cell such as `"Hello" she said` starts. The parser would drop its quotes, and
-/// join all rows up to the second.
-fn quote_within_a_cell(text: &str, delimiter: char) -> Option<usize> {
-    let ends = [delimiter, '\n', '\r'];
+/// Where the first cell with a misplaced quote starts, and what is wrong. The `csv` crate refuses
+/// nothing: it would drop such quotes, or join all rows up to the next one.
+fn stray_quote(text: &str, delimiter: char) -> Option<(usize, &'static str)> {
+    let ends = [delimiter, '\n'];
     let mut rest = text;
     loop {
         let start = text.len() - rest.len();
-        if rest.starts_with('"') {
-            // A doubled quote closes, and opens again.
-            while let Some(quoted) = rest.strip_prefix('"') {
-                rest = quoted.split_once('"')?.1;
-            }
-            if !rest.split(ends).next()?.trim().is_empty() {
-                return Some(start);
-            }
+        let is_quoted = rest.starts_with('"');
+        if text[..start].ends_with(delimiter) && rest.starts_with(" \"") {
+            return Some((start, "a space stands before a cell's opening quote: remove it"));
+        }
+        // A doubled quote closes, and opens again.
+        while let Some(quoted) = rest.strip_prefix('"') {
+            let Some((_, after)) = quoted.split_once('"') else {
+                return Some((start, "a quote opens here and is never closed"));
+            };
+            rest = after;
+        }
+        if is_quoted && !rest.split(ends).next()?.trim().is_empty() {
+            let problem = "a quote opens here, and text follows the one that closes it: put the \
+                           whole cell in quotes, and double those within it";
+            return Some((start, problem));
         }
         rest = rest.split_once(ends)?.1;
     }
@@ -104,63 +100,53 @@ fn check_names(names: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// A quote opens a cell only as its first sign, so after a space it would stay in the text.
-fn check_quotes(row: &csv::StringRecord, raw: &str, delimiter: u8) -> Result<()> {
-    let follows_space = |cell: &str| raw.contains(&format!("{} {cell}", char::from(delimiter)));
-    ensure!(
-        !row.iter().any(|cell| cell.starts_with('"') && follows_space(cell)),
-        "a space stands before a cell's opening quote: remove it"
-    );
-    Ok(())
-}
-
 fn fields(
     names: &[String],
-    row: &csv::StringRecord,
-    delimiter: u8,
+    row: &StringRecord,
+    delimiter: char,
     known: &[&str],
 ) -> Result<Map<String, Value>> {
     ensure!(
         row.iter().skip(names.len()).all(str::is_empty),
         "it has {} cells under {} names ({:.200}); the first row must name the columns, and a cell \
-         with {:?} in it needs quotes",
+         with {delimiter:?} in it needs quotes",
         row.len(),
         names.len(),
-        names.join(", "),
-        char::from(delimiter)
+        names.join(", ")
     );
     let mut fields = Map::new();
     for (at, name) in names.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
-        let (cell, is_known) = (row.get(at).unwrap_or_default(), known.contains(&&**name));
-        let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_digit());
-        let halves = cell.trim_start_matches('-').split_once(',');
-        ensure!(
-            !(is_known
-                && delimiter == b';'
-                && halves.is_some_and(|it| is_digits(it.0) && is_digits(it.1))),
-            "`{name}` is {cell}, whose comma may be a decimal one: write a point, or no comma"
-        );
-        // pandas writes 5 as 5.0 in a column that has one fraction.
-        let is_whole = |(whole, zeros): &(&str, &str)| {
-            is_known && is_digits(whole.trim_start_matches('-')) && *zeros == "0"
-        };
-        let cell = cell.split_once('.').filter(is_whole).map_or(cell, |it| it.0);
-        ensure!(
-            !(is_known && cell.starts_with("['") && cell.ends_with("']")),
-            "`{name}` is a list as Python prints it: write it as JSON, such as [\"4\", \"four\"], or \
-             save the table as JSON Lines or Parquet"
-        );
-        let is_chat = is_known && cell.starts_with('[') && cell[1..].trim_start().starts_with('{');
-        let value = match serde_json::from_str(if is_chat { cell } else { "" }) {
-            Ok(chat) => chat,
-            Err(error) if is_chat && cell.contains("role") => {
-                return Err(Error::invalid(format!(
-                    "`{name}` holds messages that are not JSON: {error}"
-                )));
-            }
-            Err(_) => (!cell.is_empty()).then_some(cell).into(),
+        let cell = row.get(at).unwrap_or_default();
+        let value = match cell {
+            "" => Value::Null,
+            _ if known.contains(&name.as_str()) => known_value(name, cell, delimiter)?,
+            _ => cell.into(),
         };
         fields.insert(name.clone(), value);
     }
     Ok(fields)
+}
+
+/// The value of a cell in a column that keepfed itself reads.
+fn known_value(name: &str, cell: &str, delimiter: char) -> Result<Value> {
+    let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_digit());
+    let is_whole = |part: &str| is_digits(part.trim_start_matches('-'));
+    let is_decimal = cell.split_once(',').is_some_and(|(a, b)| is_whole(a) && is_digits(b));
+    ensure!(
+        !(is_decimal && delimiter == ';'),
+        "`{name}` is {cell}, whose comma may be a decimal one: write a point, or no comma"
+    );
+    ensure!(
+        !(cell.starts_with("['") && cell.ends_with("']")),
+        "`{name}` is a list as Python prints it: write it as JSON, such as [\"4\", \"four\"], or \
+         save the table as JSON Lines or Parquet"
+    );
+    if cell.strip_prefix('[').is_some_and(|items| items.trim_start().starts_with('{')) {
+        return serde_json::from_str(cell).or_else(|error| {
+            ensure!(!cell.contains("role"), "`{name}` holds messages that are not JSON: {error}");
+            Ok(cell.into())
+        });
+    }
+    // pandas writes 5 as 5.0 in a column that has one fraction.
+    Ok(cell.strip_suffix(".0").filter(|whole| is_whole(whole)).unwrap_or(cell).into())
 }

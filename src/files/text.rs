@@ -1,7 +1,7 @@
-//! Text in UTF-8 or UTF-16, with the line ends of any system.
+//! Text files, with the line ends of any system.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use crate::error::{At, ensure};
@@ -23,6 +23,11 @@ const NOT_TEXT: [(&[u8], &str); 6] = [
 /// Reads a whole text file of at most 256 MiB, in any form that [`Lines`] takes.
 ///
 /// Blank lines stay, and every line end becomes `\n`.
+///
+/// ```
+/// assert!(keepfed::files::read_text("Cargo.toml")?.starts_with("[package]\n"));
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
     let mut lines = Lines::open(path)?;
     let mut text = String::new();
@@ -42,8 +47,15 @@ pub struct Line {
 
 /// The lines of a text file that are not blank, each as soon as it has arrived.
 ///
-/// The file is UTF-8, or UTF-16 with a byte order mark. Lines end in LF, CRLF or CR, and hold at
-/// most 256 MiB. Nothing follows an error.
+/// The file is UTF-8 or, with the feature `encodings`, UTF-16 with a byte order mark. Lines end in
+/// LF, CRLF or CR, and hold at most 256 MiB. Nothing follows an error.
+///
+/// ```
+/// let mut lines = keepfed::files::Lines::new(&b"\r\n512\r\n"[..], "lengths")?;
+/// let line = lines.next().expect("one line")?;
+/// assert_eq!((lines.place(line.number), line.text), ("lengths, line 2".into(), "512".into()));
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 pub struct Lines {
     reader: Box<dyn BufRead + Send>,
     name: String,
@@ -66,7 +78,16 @@ impl Lines {
     /// Reads from `source`, which errors call `name`.
     pub fn new(source: impl Read + Send + 'static, name: impl Into<String>) -> Result<Self> {
         let name = name.into();
-        let reader = as_utf8(BufReader::with_capacity(1 << 16, source)).at(&name)?;
+        let mut reader = BufReader::with_capacity(1 << 16, source);
+        let start = fill(&mut reader).at(&name)?;
+        if let Some((_, advice)) = NOT_TEXT.iter().find(|(magic, _)| start.starts_with(magic)) {
+            return Err(Error::invalid(format!("not a text file: {advice}")).at(name));
+        }
+        let is_empty = start.is_empty();
+        #[cfg(feature = "encodings")]
+        let reader = super::encoding::as_utf8(reader);
+        let reader: Box<dyn BufRead + Send> =
+            if is_empty { Box::new(io::empty()) } else { Box::new(reader) };
         Ok(Self { reader, name, number: 0, line_end: None, failed: false })
     }
 
@@ -128,8 +149,12 @@ impl Lines {
             self.reader.consume(length + usize::from(end.is_some()));
             ensure!(
                 self.line_end != Some(0),
-                "a zero byte: this is not text, or is UTF-16 without a byte order mark; \
-                 save it as UTF-8"
+                "a zero byte: this is not text, or is UTF-16 without {}; save it as UTF-8",
+                if cfg!(feature = "encodings") {
+                    "a byte order mark"
+                } else {
+                    "the feature `encodings`"
+                }
             );
             if end.is_some() {
                 return Ok(Some(line));
@@ -156,6 +181,12 @@ pub(crate) fn place(file: impl std::fmt::Display, line: usize) -> String {
     format!("{file}, line {line}")
 }
 
+/// The number of the line, from 1, that has the byte at `offset`.
+#[cfg(feature = "pjrt")]
+pub(super) fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+}
+
 fn decode(bytes: Vec<u8>) -> Result<String> {
     let mut text = String::from_utf8(bytes).map_err(|error| {
         let byte = error.utf8_error().valid_up_to() + 1;
@@ -169,7 +200,7 @@ fn decode(bytes: Vec<u8>) -> Result<String> {
 }
 
 /// `fill_buf`, tried again after a signal.
-fn fill(reader: &mut impl BufRead) -> io::Result<&[u8]> {
+pub(super) fn fill(reader: &mut impl BufRead) -> io::Result<&[u8]> {
     loop {
         match reader.fill_buf() {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -177,59 +208,6 @@ fn fill(reader: &mut impl BufRead) -> io::Result<&[u8]> {
             // A terminal reports the end of input only once.
             Ok([]) => return Ok(&[]),
             Ok(_) => return reader.fill_buf(),
-        }
-    }
-}
-
-fn as_utf8(mut reader: impl BufRead + Send + 'static) -> Result<Box<dyn BufRead + Send>> {
-    let start = fill(&mut reader)?;
-    if let Some((_, advice)) = NOT_TEXT.iter().find(|(magic, _)| start.starts_with(magic)) {
-        return Err(Error::invalid(format!("not a text file: {advice}")));
-    }
-    match start.first() {
-        None => return Ok(Box::new(io::empty())),
-        Some(0xfe | 0xff) => {}
-        Some(_) => return Ok(Box::new(reader)),
-    }
-    let mut mark = Vec::new();
-    reader.by_ref().take(2).read_to_end(&mut mark)?;
-    let unit_from = match mark[..] {
-        [0xff, 0xfe] => u16::from_le_bytes,
-        [0xfe, 0xff] => u16::from_be_bytes,
-        _ => return Ok(Box::new(Cursor::new(mark).chain(reader))),
-    };
-    Ok(Box::new(BufReader::with_capacity(4, Utf16 { reader, unit_from })))
-}
-
-/// UTF-16 as UTF-8, one character a read. What is broken becomes a byte that UTF-8 never has.
-struct Utf16<R> {
-    reader: R,
-    unit_from: fn([u8; 2]) -> u16,
-}
-
-impl<R: BufRead> Utf16<R> {
-    fn unit(&mut self) -> io::Result<u16> {
-        let mut bytes = [0; 2];
-        self.reader.read_exact(&mut bytes)?;
-        Ok((self.unit_from)(bytes))
-    }
-
-    fn character(&mut self) -> io::Result<Option<char>> {
-        let first = self.unit()?;
-        let second = if (0xd800..0xdc00).contains(&first) { self.unit()? } else { 0 };
-        Ok(char::decode_utf16([first, second]).next().and_then(Result::ok))
-    }
-}
-
-impl<R: BufRead> Read for Utf16<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if fill(&mut self.reader)?.is_empty() {
-            return Ok(0);
-        }
-        match self.character() {
-            Ok(Some(character)) => Ok(character.encode_utf8(buffer).len()),
-            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
-            _ => [0xff].as_slice().read(buffer),
         }
     }
 }

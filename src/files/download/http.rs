@@ -29,27 +29,27 @@ pub(crate) type Report<'a> = &'a mut dyn FnMut(Progress<'_>);
 /// Why a request failed.
 pub(crate) enum Failure {
     /// Asking again may work. If the attempt `advanced`, it is not counted against the limit.
-    Passing { error: Error, advanced: bool },
+    Transient { error: Error, advanced: bool },
     /// The server is busy, and has said when to ask again.
     Postponed { error: Error, pause: Duration },
     /// The server said no, with this status.
     Refused { error: Error, status: u16 },
     /// Asking again would change nothing.
-    Lasting(Error),
+    Permanent(Error),
 }
 
 impl Failure {
-    pub(super) fn passing(error: Error) -> Self {
-        Self::Passing { error, advanced: false }
+    pub(super) fn transient(error: Error) -> Self {
+        Self::Transient { error, advanced: false }
     }
 }
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        let (Failure::Passing { error, .. }
+        let (Failure::Transient { error, .. }
         | Failure::Postponed { error, .. }
         | Failure::Refused { error, .. }
-        | Failure::Lasting(error)) = failure;
+        | Failure::Permanent(error)) = failure;
         error
     }
 }
@@ -62,7 +62,7 @@ pub(crate) fn with_retries<T>(
     let mut failures = 0;
     loop {
         let (error, advanced, asked) = match attempt(report) {
-            Err(Failure::Passing { error, advanced }) => (error, advanced, Duration::ZERO),
+            Err(Failure::Transient { error, advanced }) => (error, advanced, Duration::ZERO),
             Err(Failure::Postponed { error, pause }) if pause <= MAX_PAUSE => (error, false, pause),
             outcome => return outcome,
         };
@@ -72,7 +72,7 @@ pub(crate) fn with_retries<T>(
                 "{error}; gave up after {MAX_ATTEMPTS} tries. Check the network and HTTPS_PROXY, \
                  then run this again: it carries on where it stopped"
             );
-            return Err(Failure::Lasting(Error::new(error.kind(), message)));
+            return Err(Failure::Permanent(Error::new(error.kind(), message)));
         }
         report(Progress::Retrying(&error));
         thread::sleep(asked.max(FIRST_PAUSE * (1 << (failures - 1))));
@@ -89,7 +89,12 @@ pub(super) struct Body {
 /// Trusts the system's certificates, or those in `SSL_CERT_FILE`, and obeys the proxy variables.
 pub(crate) struct Client {
     agent: ureq::Agent,
-    authorization: Option<(Url, HeaderValue)>,
+    token: Option<Token>,
+}
+
+struct Token {
+    owner: Url,
+    header: HeaderValue,
 }
 
 impl Client {
@@ -110,21 +115,21 @@ impl Client {
             .max_redirects(0)
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_per_read(Some(SILENCE_TIMEOUT));
-        Self { agent: config.build().new_agent(), authorization: None }
+        Self { agent: config.build().new_agent(), token: None }
     }
 
     /// Sends `token` with requests to the host of `owner`, and to no other.
     pub(crate) fn authorize(&mut self, owner: &Url, token: &str) -> Result<()> {
-        let mut value = HeaderValue::from_str(&format!("Bearer {token}"))
+        let mut header = HeaderValue::from_str(&format!("Bearer {token}"))
             .map_err(|_| Error::invalid("the token holds a character that no token has"))?;
-        value.set_sensitive(true);
-        self.authorization = Some((owner.clone(), value));
+        header.set_sensitive(true);
+        self.token = Some(Token { owner: owner.clone(), header });
         Ok(())
     }
 
     /// The last word of `url`'s own host on it, which may be a redirect to another host.
     pub(crate) fn head(&self, url: &Url) -> Result<Response<ureq::Body>, Failure> {
-        Ok(self.request(Method::HEAD, url, 0)?.1)
+        self.request(Method::HEAD, url, 0).map(|(_, response)| response)
     }
 
     /// A web page, and the address that its links start from.
@@ -144,7 +149,7 @@ impl Client {
                 let reader = Box::new(std::io::empty());
                 return Ok(Body { reader, start_bytes, total_bytes: Some(start_bytes) });
             }
-            outcome => outcome?.1,
+            outcome => outcome.map(|(_, response)| response)?,
         };
         let start_bytes = if response.status() == PARTIAL_CONTENT { start_bytes } else { 0 };
         let total_bytes = response.body().content_length().map(|n| n.saturating_add(start_bytes));
@@ -157,7 +162,7 @@ impl Client {
         first: &Url,
         start_bytes: u64,
     ) -> Result<(Url, Response<ureq::Body>), Failure> {
-        let lasting = |message| Failure::Lasting(Error::new(ErrorKind::Io, message).at(first));
+        let permanent = |message| Failure::Permanent(Error::new(ErrorKind::Io, message).at(first));
         let mut url = first.clone();
         for _ in 0..MAX_REDIRECTS {
             let response = self.send(&method, &url, start_bytes)?;
@@ -165,16 +170,16 @@ impl Client {
             let Some(link) = location.filter(|_| response.status().is_redirection()) else {
                 return Ok((url, response));
             };
-            let next = url.follow(link).map_err(|_| lasting("a redirect to no address"))?;
+            let next = url.follow(link).map_err(|_| permanent("a redirect to no address"))?;
             if method == Method::HEAD && !next.same_origin(first) {
                 return Ok((url, response));
             }
-            if url.is_secure() && !next.is_secure() {
-                return Err(lasting("a redirect from https to plain http"));
+            if url.0.scheme() == "https" && next.0.scheme() != "https" {
+                return Err(permanent("a redirect from https to plain http"));
             }
             url = next;
         }
-        Err(lasting("too many redirects"))
+        Err(permanent("too many redirects"))
     }
 
     fn send(
@@ -183,14 +188,14 @@ impl Client {
         url: &Url,
         start_bytes: u64,
     ) -> Result<Response<ureq::Body>, Failure> {
-        let mut request = Request::builder().method(method).uri(&url.0);
+        let mut request = Request::builder().method(method).uri(url.0.as_str());
         if start_bytes > 0 {
             request = request.header("range", format!("bytes={start_bytes}-"));
         }
-        if let Some((owner, value)) = &self.authorization
-            && owner.same_origin(url)
-        {
-            request = request.header("authorization", value);
+        if let Some(token) = self.token.as_ref().filter(|token| token.owner.same_origin(url)) {
+            request = request.header("authorization", &token.header);
+        } else if let Some(login) = url.login() {
+            request = request.header("authorization", login);
         }
         let response = request
             .body(())
@@ -206,7 +211,7 @@ impl Client {
                         format!("{}, and asks for a pause of {} s", error(), pause.as_secs());
                     Failure::Postponed { error: Error::new(ErrorKind::Io, message), pause }
                 }
-                None => Failure::passing(error()),
+                None => Failure::transient(error()),
             }),
             status @ 400.. => Err(Failure::Refused { error: error(), status }),
             _ => Ok(response),
@@ -244,11 +249,11 @@ fn transport_failure(error: ureq::Error, url: &Url) -> Failure {
             "{url}: the server's certificate is not trusted ({cause}); install ca-certificates, \
              or set SSL_CERT_FILE to your organisation's certificates"
         );
-        return Failure::Lasting(Error::new(ErrorKind::Io, message));
+        return Failure::Permanent(Error::new(ErrorKind::Io, message));
     }
     let cause = match error {
         ureq::Error::Io(error) => error.to_string(),
         error => error.to_string(),
     };
-    Failure::passing(Error::new(ErrorKind::Io, cause).at(url))
+    Failure::transient(Error::new(ErrorKind::Io, cause).at(url))
 }

@@ -50,14 +50,15 @@ pub(crate) fn fetch(
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     // With the checksum in its name, a part is only ever continued with the same content.
     let part = path.with_file_name(format!("{checksum}.part"));
-    let local = |error| Failure::Lasting(Error::from(error).at(part.display()));
+    let local = |error| Failure::Permanent(Error::from(error).at(part.display()));
     let file = with_retries(report, |report| {
         let mut file = File::options().create(true).append(true).open(&part).map_err(local)?;
         let held_bytes = file.metadata().map_err(local)?.len();
         let mut body = client.get(url, held_bytes)?;
         file.set_len(body.start_bytes).map_err(local)?;
 
-        let (mut done_bytes, total_bytes) = (body.start_bytes, body.total_bytes);
+        let mut done_bytes = body.start_bytes;
+        let total_bytes = body.total_bytes;
         let mut buffer = vec![0; 1 << 17];
         loop {
             report(Progress::Receiving { file: &name, done_bytes, total_bytes });
@@ -66,7 +67,7 @@ pub(crate) fn fetch(
                 Ok(count) => count,
                 Err(error) => {
                     let error = Error::from(error).at(url);
-                    return Err(Failure::Passing { error, advanced: done_bytes > held_bytes });
+                    return Err(Failure::Transient { error, advanced: done_bytes > held_bytes });
                 }
             };
             file.write_all(&buffer[..count]).map_err(local)?;
@@ -86,7 +87,7 @@ pub(crate) fn fetch(
         let error = Error::new(ErrorKind::Corrupt, message);
         // The fault may lie in the bytes that an earlier run left.
         let resumed = body.start_bytes > 0;
-        Err(if resumed { Failure::passing(error) } else { Failure::Lasting(error) })
+        Err(if resumed { Failure::transient(error) } else { Failure::Permanent(error) })
     })?;
     publish(&file, &part, path).at(path.display())
 }

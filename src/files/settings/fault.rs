@@ -1,99 +1,119 @@
 //! What is wrong with a setting, in the user's words.
 
-use std::fmt;
-
-use serde::de::{Expected, Unexpected};
 use serde_json::Value;
+use serde_path_to_error::Segment;
 
-use super::node::{Content, Node, excerpt, join};
+use super::layer::Layer;
+use super::{excerpt, full_name, pointer_to};
 use crate::Error;
 
-#[derive(Debug)]
+#[derive(Default)]
 pub(super) struct Fault {
-    cause: Cause,
-    setting: Option<Box<Setting>>,
-}
-
-#[derive(Debug)]
-enum Cause {
-    UnknownName { key: String, siblings: &'static [&'static str] },
-    UnknownChoice { given: String, choices: &'static [&'static str] },
-    WrongType { wanted: String },
-    NotASection,
-    Other(String),
-}
-
-#[derive(Debug, Default)]
-struct Setting {
+    pub(super) pointer: String,
+    /// The setting's full name, such as `optimizer.learning_rate`.
     name: String,
-    place: String,
-    found: String,
+    /// In serde's words, such as "invalid type: integer `5`, expected a string".
+    message: String,
+}
+
+impl From<serde_path_to_error::Error<serde_json::Error>> for Fault {
+    fn from(error: serde_path_to_error::Error<serde_json::Error>) -> Self {
+        let mut fault = Self { message: error.inner().to_string(), ..Self::default() };
+        for segment in error.path() {
+            match segment {
+                Segment::Seq { index } => fault.pointer = pointer_to(&fault.pointer, index),
+                Segment::Map { key } | Segment::Enum { variant: key } => {
+                    fault.pointer = pointer_to(&fault.pointer, key);
+                    fault.name = full_name(&fault.name, key);
+                }
+                Segment::Unknown => {}
+            }
+        }
+        fault
+    }
 }
 
 impl Fault {
-    pub(super) fn not_a_section() -> Self {
-        Cause::NotASection.into()
+    /// serde would fill a section from a list, field by field.
+    pub(super) fn of_list_for_section(values: &Value, defaults: &Value) -> Option<Self> {
+        names_in("", defaults).into_iter().find_map(|name| {
+            let pointer = format!("/{}", name.replace('.', "/"));
+            let is_section = !defaults.pointer(&pointer)?.as_object()?.is_empty();
+            let message = "invalid type: sequence, expected struct".into();
+            (is_section && values.pointer(&pointer)?.is_array()).then_some(Self {
+                pointer,
+                name,
+                message,
+            })
+        })
     }
 
-    /// Lays the fault on `node`, unless a setting inside it has taken it already.
-    pub(super) fn about(mut self, node: &Node) -> Self {
-        self.setting.get_or_insert_with(|| {
-            let found = match node.content {
-                Content::Section(_) => "a section".to_owned(),
-                _ if node.written.is_empty() => "empty".to_owned(),
-                _ => excerpt(&node.written),
-            };
-            Box::new(Setting { name: node.name.clone(), place: node.place.clone(), found })
-        });
-        self
+    /// What the setting takes, if the fault is that its value is something else.
+    pub(super) fn expected_type(&self) -> Option<&str> {
+        let (cause, expected) = self.message.rsplit_once(", expected ")?;
+        ["invalid type", "invalid value"].iter().any(|it| cause.starts_with(it)).then_some(expected)
     }
 
-    /// The message. `defaults` shows which settings there are.
-    pub(super) fn explain(self, defaults: &Value) -> Error {
-        let Setting { name, place, found } = *self.setting.unwrap_or_default();
-        let message = match self.cause {
-            Cause::UnknownName { key, siblings } => unknown_name(&name, &key, siblings, defaults),
-            Cause::UnknownChoice { given, choices } => {
-                let nearest = best(choices.iter().map(|choice| (likeness(&given, choice), choice)));
-                format!(
-                    "`{name}` cannot be `{}`; did you mean `{}`? The choices are {}",
-                    excerpt(&given),
-                    nearest.unwrap_or(&""),
-                    choices.join(", ")
-                )
-            }
-            Cause::WrongType { wanted } => format!("`{name}` must be {wanted}, not {found}"),
-            Cause::NotASection => {
+    /// The message for a fault in `source`. `defaults` shows which settings there are.
+    pub(super) fn explain(&self, source: &Layer, defaults: &Value) -> Error {
+        let Self { pointer, name, message } = self;
+        let found = match excerpt(&source.spelling(pointer)) {
+            _ if source.values.pointer(pointer).is_some_and(Value::is_object) => "a section".into(),
+            spelling if spelling.is_empty() => "empty".into(),
+            spelling => spelling,
+        };
+        let (cause, listed) = message.rsplit_once("`, expected ").unwrap_or_default();
+        let listed: Vec<_> = listed.split('`').skip(1).step_by(2).collect();
+        let message = match self.expected_type() {
+            Some(expected) if expected.starts_with("struct") => {
                 let section = name.split('.').fold(defaults, |section, key| &section[key]);
                 let keys = section.as_object().into_iter().flat_map(|section| section.keys());
-                let mut names: Vec<_> = keys.map(|key| join(&name, key)).collect();
+                let mut names: Vec<_> = keys.map(|key| full_name(name, key)).collect();
                 names.sort();
                 format!("`{name}` is a section and cannot be {found}; set {}", names.join(", "))
             }
-            Cause::Other(message) if name.is_empty() => message,
-            Cause::Other(message) => format!("`{name}`: {message}"),
+            Some("f32" | "f64") if found.parse::<f64>().is_ok() => {
+                format!("`{name}`: {found} is not a number that it can take; write a finite one")
+            }
+            Some(expected) => format!("`{name}` must be {}, not {found}", plain_words(expected)),
+            None if let Some(key) = cause.strip_prefix("unknown field `") => {
+                unknown_name(name, key, &listed, defaults)
+            }
+            None if let Some(given) = cause.strip_prefix("unknown variant `") => format!(
+                "`{name}` cannot be `{}`; did you mean `{}`? The choices are {}",
+                excerpt(given),
+                best(listed.iter().map(|choice| (likeness(given, choice), *choice))).unwrap_or(""),
+                listed.join(", ")
+            ),
+            None if name.is_empty() => message.clone(),
+            None => format!("`{name}`: {message}"),
         };
-        Error::invalid(message).at(place)
+        Error::invalid(message).at(source.place(pointer))
     }
+}
+
+/// The full names of all settings and sections in `values`.
+fn names_in(section: &str, values: &Value) -> Vec<String> {
+    let mut names = Vec::new();
+    for (key, value) in values.as_object().into_iter().flatten() {
+        let name = full_name(section, key);
+        names.extend(names_in(&name, value));
+        names.push(name);
+    }
+    names
 }
 
 fn unknown_name(name: &str, key: &str, siblings: &[&str], defaults: &Value) -> String {
     /// Enough to settle a tie, and too little to beat the right name in another section.
     const SAME_SECTION_BONUS: f64 = 0.05;
     let section = name.strip_suffix(key).unwrap_or_default().trim_end_matches('.');
-    let key = excerpt(key);
-    let mut candidates: Vec<_> = (siblings.iter())
-        .map(|sibling| (likeness(&key, sibling) + SAME_SECTION_BONUS, join(section, sibling)))
-        .collect();
-    let mut sections = vec![(String::new(), defaults)];
-    while let Some((section, value)) = sections.pop() {
-        for (other, value) in value.as_object().into_iter().flatten() {
-            let full = join(&section, other);
-            candidates.push((likeness(&key, other).max(likeness(&key, &full)), full.clone()));
-            sections.push((full, value));
-        }
-    }
-    let nearest = best(candidates).unwrap_or_default();
+    let near = (siblings.iter())
+        .map(|sibling| (likeness(key, sibling) + SAME_SECTION_BONUS, full_name(section, sibling)));
+    let elsewhere = names_in("", defaults).into_iter().map(|full| {
+        let last_part = full.rsplit('.').next().unwrap_or_default();
+        (likeness(key, last_part).max(likeness(key, &full)), full)
+    });
+    let nearest = best(near.chain(elsewhere)).unwrap_or_default();
     let section = if section.is_empty() { "The top level".into() } else { format!("[{section}]") };
     format!(
         "there is no setting `{}`; did you mean `{nearest}`? {section} has {}",
@@ -131,39 +151,3 @@ fn plain_words(expected: &str) -> &str {
         other => other,
     }
 }
-
-impl From<Cause> for Fault {
-    fn from(cause: Cause) -> Self {
-        Self { cause, setting: None }
-    }
-}
-
-impl serde::de::Error for Fault {
-    fn custom<T: fmt::Display>(message: T) -> Self {
-        Cause::Other(message.to_string()).into()
-    }
-
-    fn invalid_type(_: Unexpected, expected: &dyn Expected) -> Self {
-        Cause::WrongType { wanted: plain_words(&expected.to_string()).to_owned() }.into()
-    }
-
-    fn invalid_value(unexpected: Unexpected, expected: &dyn Expected) -> Self {
-        Self::invalid_type(unexpected, expected)
-    }
-
-    fn unknown_variant(given: &str, choices: &'static [&'static str]) -> Self {
-        Cause::UnknownChoice { given: given.to_owned(), choices }.into()
-    }
-
-    fn unknown_field(key: &str, siblings: &'static [&'static str]) -> Self {
-        Cause::UnknownName { key: key.to_owned(), siblings }.into()
-    }
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{:?}", self.cause)
-    }
-}
-
-impl std::error::Error for Fault {}

@@ -4,7 +4,6 @@ mod record;
 mod syntax;
 mod write;
 
-use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -19,7 +18,8 @@ pub(crate) const MAX_BYTES: usize = 256 << 20;
 
 /// [`parse`] for the file at `path`, which every error names.
 pub fn read(path: impl AsRef<Path>) -> Result<Vec<Result<Record>>> {
-    let (name, mut bytes) = (path.as_ref().display(), Vec::new());
+    let name = path.as_ref().display();
+    let mut bytes = Vec::new();
     let file = File::open(&path).at(&name)?;
     ensure!(file.metadata()?.len() <= MAX_BYTES as u64, "{name}: it is larger than 256 MiB");
     file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).at(&name)?;
@@ -28,10 +28,29 @@ pub fn read(path: impl AsRef<Path>) -> Result<Vec<Result<Record>>> {
 
 /// The main line of each game in `bytes`. A broken game is an error with its line, and the games
 /// after it are still read. The whole fails only if there is no game at all, or past 256 MiB.
+///
+/// UTF-16 needs the feature `encodings`.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Result<Record>>> {
     ensure!(bytes.len() <= MAX_BYTES, "it is larger than 256 MiB");
     ensure!(!bytes.starts_with(b"\x1f\x8b"), "it is compressed with gzip; unpack it first");
-    let bytes = &*without_utf16(bytes);
+    // SGF begins in ASCII, so UTF-16 shows by its zero bytes even without a byte order mark.
+    let is_big_endian = matches!(bytes, [0xfe, 0xff, ..] | [0, 1..=255, ..]);
+    if is_big_endian || matches!(bytes, [0xff, 0xfe, ..] | [1..=255, 0, ..]) {
+        #[cfg(feature = "encodings")]
+        {
+            let encoding =
+                if is_big_endian { encoding_rs::UTF_16BE } else { encoding_rs::UTF_16LE };
+            return games(encoding.decode_with_bom_removal(bytes).0.as_bytes());
+        }
+        #[cfg(not(feature = "encodings"))]
+        return Err(crate::Error::invalid(
+            "UTF-16 needs the feature `encodings`; save it as UTF-8",
+        ));
+    }
+    games(bytes)
+}
+
+fn games(bytes: &[u8]) -> Result<Vec<Result<Record>>> {
     // In some encodings the second byte of a character can be `]` or `\`, and CA is often absent
     // or wrong. A wrong reading breaks the syntax or swallows properties, so take the one that
     // does neither.
@@ -39,21 +58,9 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Result<Record>>> {
         Ok(_) => &[Wide::Never],
         Err(_) => &[Wide::ShiftJis, Wide::Chinese, Wide::Never],
     };
-    let soundest =
-        readings.iter().map(|&wide| syntax::games(bytes, wide, Record::from_nodes)).max_by_key(
-            |(games, properties)| (games.iter().filter(|game| game.is_ok()).count(), *properties),
-        );
-    let games = soundest.expect("a reading").0;
+    let scans = readings.iter().map(|&wide| syntax::scan(bytes, wide));
+    let soundest = scans.max_by_key(|scan| (scan.games.iter().flatten().count(), scan.values));
+    let games = soundest.expect("a reading").games;
     ensure!(!games.is_empty(), "it holds no game: SGF begins with `(;`");
     Ok(games)
-}
-
-fn without_utf16(bytes: &[u8]) -> Cow<'_, [u8]> {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
-        _ => return bytes.into(),
-    };
-    let units: Vec<_> = bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-    String::from_utf16_lossy(&units).into_bytes().into()
 }

@@ -1,5 +1,6 @@
 //! From bytes to the properties of each game's main line. It needs no stack, however deep a tree.
 
+use super::Record;
 use crate::error::{Error, Result};
 
 /// Some servers nest each move in the one before.
@@ -33,21 +34,24 @@ struct Scanner<'a> {
     values: usize,
 }
 
-/// What `read` makes of each game, and how many values there were in all.
-pub(super) fn games<T>(
-    bytes: &[u8],
-    wide: Wide,
-    read: fn(&[Value<'_>]) -> Result<T>,
-) -> (Vec<Result<T>>, usize) {
-    let (mut scanner, mut games) = (Scanner { rest: bytes, wide, line: 1, values: 0 }, Vec::new());
+/// One reading of a file.
+pub(super) struct Scan {
+    pub(super) games: Vec<Result<Record>>,
+    /// The values in all games, variations included.
+    pub(super) values: usize,
+}
+
+pub(super) fn scan(bytes: &[u8], wide: Wide) -> Scan {
+    let mut scanner = Scanner { rest: bytes, wide, line: 1, values: 0 };
+    let mut games = Vec::new();
     while scanner.find_game() {
         if games.len() == MAX_GAMES {
             games.push(Err(scanner.error("a file holds at most 1,000,000 games")));
             break;
         }
-        games.push(scanner.main_line().and_then(|values| read(&values)));
+        games.push(scanner.main_line().and_then(|values| Record::from_nodes(&values)));
     }
-    (games, scanner.values)
+    Scan { games, values: scanner.values }
 }
 
 impl<'a> Scanner<'a> {
@@ -78,9 +82,13 @@ impl<'a> Scanner<'a> {
 
     /// Reads on to the end of the game even after a fault, so that the next one can be found.
     fn main_line(&mut self) -> Result<Vec<Value<'a>>> {
-        let (mut values, mut fault) = (Vec::new(), None);
-        let (mut depth, mut is_main, mut node) = (1, true, 0);
-        let (mut name, mut has_value) = (None::<[u8; 3]>, false);
+        let mut values = Vec::new();
+        let mut fault = None;
+        let mut depth = 1;
+        let mut is_main = true;
+        let mut node = 0;
+        let mut name = None::<[u8; 3]>;
+        let mut has_value = false;
         while depth > 0 {
             let Some(byte) = self.next() else {
                 return Err(fault.unwrap_or_else(|| self.error("the file ends inside a game")));
@@ -111,13 +119,15 @@ impl<'a> Scanner<'a> {
                     }
                 }
                 b'[' => {
-                    let (line, text) = (self.line, self.value()?);
+                    let line = self.line;
+                    let text = self.value()?;
                     match name {
                         Some(name) if is_main => values.push(Value { name, text, line, node }),
                         Some(_) => {}
                         None => problem = Some("a value has no property"),
                     }
-                    (has_value, self.values) = (true, self.values + 1);
+                    has_value = true;
+                    self.values += 1;
                 }
                 _ if byte.is_ascii_whitespace() => {}
                 _ => {
@@ -137,7 +147,8 @@ impl<'a> Scanner<'a> {
 
     /// The bytes up to the closing `]`.
     fn value(&mut self) -> Result<&'a [u8]> {
-        let (start, line, mut is_escaped) = (self.rest, self.line, false);
+        let Self { rest: start, line, .. } = *self;
+        let mut is_escaped = false;
         while let Some(byte) = self.next() {
             if byte == b']' && !is_escaped {
                 return Ok(&start[..start.len() - self.rest.len() - 1]);

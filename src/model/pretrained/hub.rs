@@ -106,7 +106,7 @@ impl<'a> Hub<'a> {
         }
         Ok(Self {
             client,
-            base: endpoint.child(&name.repository)?.child(&["resolve"])?,
+            base: endpoint.child(name.repository.iter().copied()).child(["resolve"]),
             revision: name.revision.to_owned(),
             python_cache: name.python_cache(),
             has_token: token.is_some(),
@@ -176,7 +176,7 @@ impl<'a> Hub<'a> {
     }
 
     fn list(&mut self, file: &str) -> Result<Option<Listing>> {
-        let url = self.base.child(&[&self.revision])?.child(&Vec::from_iter(file.split('/')))?;
+        let url = self.base.child([self.revision.as_str()]).child(file.split('/'));
         let response = match with_retries(self.report, |_| self.client.head(&url)) {
             Err(Failure::Refused { status: 404, .. }) => return Ok(None),
             // The hub answers the same for a private model and for one that does not exist.

@@ -67,7 +67,7 @@ fn find(client: &Client, project: &str, file: &str, report: Report) -> Result<Ur
         Error::new(ErrorKind::Io, message)
     };
     let index = Url::from_variable("PIP_INDEX_URL", "https://pypi.org/simple")?;
-    let url = index.child(&[project, ""])?;
+    let url = index.child([project, ""]);
     let (url, page) = match with_retries(report, |_| client.page(&url)) {
         Err(Failure::Refused { error, .. }) => return Err(advice(error)),
         outcome => outcome?,

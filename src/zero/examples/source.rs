@@ -1,6 +1,6 @@
 //! Finding and reading examples, wherever users keep them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::{self, File};
 use std::io::{BufReader, Read};
@@ -31,7 +31,7 @@ pub struct Source {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Progress<'a> {
-    /// So many examples have been read.
+    /// The number of examples that have been read.
     Read(u64),
     /// Something is broken at the place that this names, and is skipped.
     Skipped(&'a Error),
@@ -77,10 +77,11 @@ impl Source {
         mut observe: impl FnMut(Progress<'_>),
     ) -> Result<Tally> {
         let Self { path, size, komi } = self;
-        let (take, observe) = (&mut take, &mut observe);
+        let take = &mut take;
+        let observe = &mut observe;
         let mut reader =
             Reader { size: *size, komi: *komi, tally: Tally::default(), take, observe };
-        let skipped = |error| _ = reader.sound::<()>("damaged checkpoints", Err(error));
+        let skipped = |error| _ = reader.unless_broken::<()>("damaged checkpoints", Err(error));
         if let Some(checkpoint) = Checkpoint::find(path, skipped).transpose()? {
             let window = ExampleWindow::saved(
                 &checkpoint.path,
@@ -107,7 +108,7 @@ impl Reader<'_> {
     }
 
     /// The value, unless it is broken.
-    fn sound<T>(&mut self, kind: &'static str, result: Result<T>) -> Option<T> {
+    fn unless_broken<T>(&mut self, kind: &'static str, result: Result<T>) -> Option<T> {
         let error = match result {
             Ok(value) => return Some(value),
             Err(error) => error,
@@ -132,26 +133,14 @@ impl Reader<'_> {
     }
 
     fn folder(&mut self, top: &Path) -> Result<()> {
-        // Links may lead in a circle.
-        let (mut open, mut seen) = (vec![top.to_owned()], BTreeSet::new());
-        while let Some(path) = open.pop() {
-            if !path.is_dir() {
-                if has_ending(&path, ".sgf") || has_ending(&path, ".pb") {
-                    self.file(&path)?;
-                }
-            } else if seen.insert(fs::canonicalize(&path).at(path.display())?) {
-                let entries = self.sound("broken files", fs::read_dir(&path).at(path.display()));
-                // Such as the `._` files that macOS leaves in archives.
-                let is_hidden =
-                    |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
-                let paths: BTreeSet<_> = entries
-                    .into_iter()
-                    .flatten()
-                    .flatten()
-                    .filter(|it| !is_hidden(it))
-                    .map(|it| it.path())
-                    .collect();
-                open.extend(paths.into_iter().rev());
+        // Such as the `._` files that macOS leaves in archives.
+        let is_hidden = |path: &Path| {
+            path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."))
+        };
+        for found in files::walk(top, is_hidden) {
+            let Some(path) = self.unless_broken("broken files", found) else { continue };
+            if has_ending(&path, ".sgf") || has_ending(&path, ".pb") {
+                self.file(&path)?;
             }
         }
         Ok(())
@@ -160,13 +149,15 @@ impl Reader<'_> {
     fn file(&mut self, path: &Path) -> Result<()> {
         let name = path.display();
         let opened = File::open(path).map_err(Error::from).and_then(files::unpacked).at(&name);
-        let Some(input) = self.sound("broken files", opened) else { return Ok(()) };
+        let Some(input) = self.unless_broken("broken files", opened) else { return Ok(()) };
         if has_ending(path, ".sgf") {
             let mut bytes = Vec::new();
             let read = input.take(sgf::MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
             let games = read.map_err(Error::from).and_then(|_| sgf::parse(&bytes)).at(&name);
-            for game in self.sound("broken files", games).unwrap_or_default() {
-                self.sound("broken games", game.at(&name)).map(|it| self.game(&it)).transpose()?;
+            for game in self.unless_broken("broken files", games).unwrap_or_default() {
+                self.unless_broken("broken games", game.at(&name))
+                    .map(|it| self.game(&it))
+                    .transpose()?;
             }
             return Ok(());
         }
@@ -174,11 +165,13 @@ impl Reader<'_> {
         for number in 1.. {
             let place = fmt::from_fn(|formatter| write!(formatter, "{name}: example {number}"));
             let message = protobuf::next_message(&mut input).at(&place);
-            let Some(Some(message)) = self.sound("broken files", message) else { break };
+            let Some(Some(message)) = self.unless_broken("broken files", message) else { break };
             let example = protobuf::parse(&message, self.komi).at(&place);
             // A file that begins wrongly is of another kind, and would fail a million times.
-            match self.sound(if number == 1 { "broken files" } else { "broken examples" }, example)
-            {
+            match self.unless_broken(
+                if number == 1 { "broken files" } else { "broken examples" },
+                example,
+            ) {
                 Some(example) => self.add(example)?,
                 None if number == 1 => break,
                 None => {}
