@@ -79,7 +79,7 @@ fn stray_quote(text: &str, delimiter: char) -> Option<(usize, &'static str)> {
                            whole cell in quotes, and double those within it";
             return Some((start, problem));
         }
-        rest = rest.split_once(ends)?.1;
+        (_, rest) = rest.split_once(ends)?;
     }
 }
 

@@ -33,7 +33,8 @@ impl Histogram {
         mut lines: Lines,
         mut check: impl FnMut(usize) -> Result<()>,
     ) -> Result<Self> {
-        let (mut histogram, mut table) = (Self::default(), Table::default());
+        let mut histogram = Self::default();
+        let mut table = LengthsTable::default();
         while let Some(line) = lines.next().transpose()? {
             let added = table.entry(&line.text).and_then(|entry| match entry {
                 Some((length, count @ 1..)) => {
@@ -49,13 +50,13 @@ impl Histogram {
 }
 
 #[derive(Default)]
-struct Table {
+struct LengthsTable {
     /// The lines above the first number. The last may name the columns.
     headings: Vec<String>,
-    columns: Option<Columns>,
+    columns: Option<LengthColumns>,
 }
 
-impl Table {
+impl LengthsTable {
     /// The length and the count on `line`, if it has them.
     fn entry(&mut self, line: &str) -> Result<Option<(usize, u64)>> {
         ensure!(line.len() <= MAX_LINE_BYTES, "the line is longer than 1 MiB; {FORMAT}");
@@ -69,7 +70,7 @@ impl Table {
             // Among words, a number belongs to a title.
             let deciding = if separator == Some(' ') { &cells[..1] } else { &cells };
             if !is_comment && deciding.iter().any(|cell| looks_numeric(cell)) {
-                self.columns = Some(Columns::new(&self.headings, &cells, separator)?);
+                self.columns = Some(LengthColumns::new(&self.headings, &cells, separator)?);
                 return self.entry(line);
             }
             // NumPy writes its header as a comment.
@@ -93,7 +94,7 @@ fn is_markdown(line: &str) -> bool {
     line.starts_with("```") || (line.contains("---") && !line.contains(char::is_alphanumeric))
 }
 
-struct Columns {
+struct LengthColumns {
     length: usize,
     count: Option<usize>,
     width: usize,
@@ -101,7 +102,7 @@ struct Columns {
     named: bool,
 }
 
-impl Columns {
+impl LengthColumns {
     fn new(headings: &[String], first: &[&str], separator: Option<char>) -> Result<Self> {
         let mut upwards = headings.iter().rev().map(|line| line.trim_start_matches('#'));
         let header = upwards.next().unwrap_or("");
@@ -121,8 +122,8 @@ impl Columns {
             "`{}`, between the header and this line, is not a length; correct it, or remove it",
             shortened(header)
         );
-        let (length, width) =
-            (first.iter().take_while(|cell| cell.is_empty()).count(), first.len());
+        let length = first.iter().take_while(|cell| cell.is_empty()).count();
+        let width = first.len();
         ensure!(
             width - length <= 2,
             "there are {width} columns; {FORMAT}, or name them `length` and `count` in a header"

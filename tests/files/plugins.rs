@@ -117,6 +117,20 @@ fn a_missing_or_unclear_plugin_says_what_to_do() {
 }
 
 #[test]
+fn a_password_reaches_the_index_without_its_escapes() {
+    // The Base64 of `me:a=b/c`.
+    let server = Server::start(|request| match &*request.headers["authorization"] {
+        "Basic bWU6YT1iL2M=" => Reply::status(404),
+        _ => Reply::status(401),
+    });
+    let index = server.url.replace("//", "//me:a=b%2Fc@");
+    assert_fails(
+        plugin(&Scratch::new(), "install cpu", &[("PIP_INDEX_URL", &index)]),
+        &["404 Not"],
+    );
+}
+
+#[test]
 fn a_wheel_with_the_wrong_hash_is_not_installed() {
     let wheel = format!("{}.whl", cpu_release());
     let page = format!(r#"<a href="old.whl">old</a><a href="../../f/{wheel}#sha256=0">new</a>"#);

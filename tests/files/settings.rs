@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use keepfed::files::read_settings;
@@ -14,6 +15,7 @@ struct Settings {
     seed: u64,
     optimizer: Optimizer,
     batch: Batch,
+    variables: BTreeMap<String, serde_json::Value>,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -79,6 +81,16 @@ fn an_override_is_read_as_its_setting_needs() {
 }
 
 #[test]
+fn the_users_own_keys_keep_their_values_and_order() {
+    let file = "[variables]\n'a/b~' = 1e3\ntool = { z = 1, a = 2 }";
+    let settings = read(file, &["variables.empty=", "variables.tool.z=3"]).unwrap();
+    assert_eq!(
+        serde_json::to_string(&settings.variables).unwrap(),
+        r#"{"a/b~":1000.0,"empty":"","tool":{"z":3,"a":2}}"#
+    );
+}
+
+#[test]
 fn an_unknown_setting_names_the_nearest() {
     for (file, line, nearest) in [
         ("\n[optimizer]\nlearning_rte = 1", "line 3", "`optimizer.learning_rate`"),
@@ -118,6 +130,10 @@ fn a_wrong_value_names_its_setting_and_place() {
     }
     assert_fails(read("steps = 1", &["steps=many"]), &["--set steps=many: `steps` must be"]);
     assert_fails(read("", &["name.first=x"]), &["`name` must be text, not a section"]);
+    assert_fails(read("", &["optimizer=1,2"]), &["`optimizer` is a section and cannot be 1,2"]);
+    assert_fails(read("", &["optimizer.clip=inf"]), &["inf is not a number"]);
+    assert_fails(read("", &["steps="]), &["`steps` must be", "not empty"]);
+    assert_fails(read("batch.stale = [1]", &[]), &["cannot be `[1]`", "drop, wait"]);
     for malformed in ["steps", "=3", "batch..packed=true"] {
         assert_fails(read("", &[malformed]), &[malformed, "NAME=VALUE"]);
     }

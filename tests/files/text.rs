@@ -27,7 +27,8 @@ fn every_encoding_and_line_end_reads_alike() {
         let marked = format!("\u{feff}{plain}");
         let little = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let big = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
-        for bytes in [plain.into_bytes(), marked.into_bytes(), little, big] {
+        let utf16 = [little, big].into_iter().filter(|_| cfg!(feature = "encodings"));
+        for bytes in [plain.into_bytes(), marked.into_bytes()].into_iter().chain(utf16) {
             assert_eq!(read_text(scratch.write("notes.txt", &bytes)).unwrap(), CLEAN);
             assert_eq!(numbered(Trickle(io::Cursor::new(bytes))).unwrap(), expected);
         }
@@ -47,12 +48,29 @@ fn a_line_arrives_before_the_next_is_written() {
 #[test]
 fn what_is_not_text_is_refused_with_its_place() {
     assert_fails(numbered(&b"fine\ncaf\xe9\n"[..]), &["notes.txt, line 2", "byte 4", "UTF-8"]);
-    assert_fails(numbered(&b"a\0b\0"[..]), &["line 1", "UTF-16 without a byte order mark"]);
-    assert_fails(numbered(&b"\xff\xfea\0\n\0\x00\xd8a\0"[..]), &["line 2", "not valid text"]);
-    assert_fails(numbered(&b"\xff\xfea\0b"[..]), &["line 1", "not valid text"]);
     assert_fails(numbered(&b"\x1f\x8b\x08"[..]), &["notes.txt", "gzip"]);
     assert_fails(read_text("no/such.txt"), &["no/such.txt", "No such file"]);
     assert_fails(read_text("src"), &["src", "directory"]);
+}
+
+#[test]
+#[cfg(feature = "encodings")]
+fn broken_utf16_is_refused_and_a_replacement_character_is_not() {
+    assert_fails(numbered(&b"a\0b\0"[..]), &["line 1", "UTF-16 without a byte order mark"]);
+    assert_fails(numbered(&b"\xff\xfea\0\n\0\x00\xd8a\0"[..]), &["line 2", "not valid text"]);
+    assert_fails(numbered(&b"\xff\xfea\0b"[..]), &["line 1", "not valid text"]);
+    assert_eq!(numbered(&b"\xff\xfe\xfd\xff"[..]).unwrap(), [(1, "\u{fffd}".into())]);
+    // Wherever in the decoder's buffer the fault falls.
+    for length in 8180..8200 {
+        let bytes = [&b"\xff\xfe"[..], &b"a\0".repeat(length), b"\x00\xdc"].concat();
+        assert_fails(numbered(io::Cursor::new(bytes)), &[&format!("byte {} is", length + 1)]);
+    }
+}
+
+#[test]
+#[cfg(not(feature = "encodings"))]
+fn utf16_names_its_feature() {
+    assert_fails(numbered(&b"\xff\xfea\0"[..]), &["line 1", "`encodings`", "save it as UTF-8"]);
 }
 
 #[test]

@@ -24,11 +24,16 @@ fn a_game_reads_the_same_however_it_was_saved() {
         b"(;SZ[9]CA[UTF-8]AB[]BL[3]WHO[aa];B[cg]C[caf\xe9];W[gc];B[])",
         b"(;SZ[9];B[cg]C[\x95\x5c];W[gc]C[\x83\x5d];B[])",
         b"(;SZ[9]CA[Big5];B[cg]C[\xb3\x5c];W[gc];B[])",
-        &utf16(u16::to_le_bytes, "\u{feff}"),
-        &utf16(u16::to_be_bytes, "\u{feff}"),
-        &utf16(u16::to_le_bytes, ""),
     ] {
         assert_eq!(only(bytes).unwrap(), expected, "{}", bytes.escape_ascii());
+    }
+    for mark in ["\u{feff}", ""] {
+        for bytes in [utf16(u16::to_le_bytes, mark), utf16(u16::to_be_bytes, mark)] {
+            match cfg!(feature = "encodings") {
+                true => assert_eq!(only(bytes).unwrap(), expected),
+                false => assert_fails(only(bytes), &["`encodings`"]),
+            }
+        }
     }
 }
 

@@ -48,13 +48,15 @@ pub fn run(Arguments { model, file, packed, mesh, plugin }: Arguments) -> Result
     let mut device = DeviceSettings::default();
     (device.mesh, device.plugin) = (mesh, plugin);
     device.apply_environment()?;
-    let (mesh, mut records) = (device.model_mesh()?, JsonRecords::open(file)?);
+    let mesh = device.model_mesh()?;
+    let mut records = JsonRecords::open(file)?;
     let check = |architecture: &Architecture| architecture.shape().parameters(&mesh).map(drop);
     let model = Source::open(&model, check, download_bar())?;
     let architecture = model.architecture();
 
     // Every line is checked before the slow part begins. Token ids need no tokenizer.
-    let (mut sequences, mut tokenizer) = (Vec::new(), None);
+    let mut sequences = Vec::new();
+    let mut tokenizer = None;
     while let Some(record) = records.next().transpose()? {
         let tokens = tokens(&record, model.text_folder(), &mut tokenizer)
             .and_then(|tokens| Scorer::check(architecture, &tokens).map(|()| tokens));
@@ -63,7 +65,8 @@ pub fn run(Arguments { model, file, packed, mesh, plugin }: Arguments) -> Result
 
     let devices = device.open()?;
     let mut scorer = Scorer::new(&devices, architecture, model.load(&devices)?);
-    let (mut status, mut done) = (Status::new(), 0);
+    let mut status = Status::new();
+    let mut done = 0;
     for chunk in sequences.chunks(if packed { PACKED_LINES } else { mesh.devices() }) {
         status.show(|| format!("{done} of {} lines", sequences.len()));
         let chunk: Vec<_> = chunk.iter().map(Vec::as_slice).collect();

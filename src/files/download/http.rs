@@ -89,10 +89,10 @@ pub(super) struct Body {
 /// Trusts the system's certificates, or those in `SSL_CERT_FILE`, and obeys the proxy variables.
 pub(crate) struct Client {
     agent: ureq::Agent,
-    token: Option<Token>,
+    token: Option<BearerToken>,
 }
 
-struct Token {
+struct BearerToken {
     owner: Url,
     header: HeaderValue,
 }
@@ -123,7 +123,7 @@ impl Client {
         let mut header = HeaderValue::from_str(&format!("Bearer {token}"))
             .map_err(|_| Error::invalid("the token holds a character that no token has"))?;
         header.set_sensitive(true);
-        self.token = Some(Token { owner: owner.clone(), header });
+        self.token = Some(BearerToken { owner: owner.clone(), header });
         Ok(())
     }
 

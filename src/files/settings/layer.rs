@@ -20,27 +20,27 @@ pub(super) struct Layer {
     pub(super) values: Value,
     /// What messages call the file, the override or the record.
     name: String,
-    source: Source,
-    /// By each value's JSON pointer.
-    written: HashMap<String, Written>,
+    kind: LayerKind,
+    /// How each value was written, by its JSON pointer.
+    literals: HashMap<String, Literal>,
 }
 
 #[derive(Clone)]
-enum Source {
+enum LayerKind {
     File { text: String },
     Override,
     Program,
 }
 
 #[derive(Clone)]
-struct Written {
+struct Literal {
     spelling: String,
     offset: usize,
 }
 
 impl Layer {
     pub(super) fn of_values(values: Value, name: impl ToString) -> Self {
-        Self { values, name: name.to_string(), source: Source::Program, written: HashMap::new() }
+        Self { values, name: name.to_string(), kind: LayerKind::Program, literals: HashMap::new() }
     }
 
     pub(super) fn of_file(path: &Path) -> Result<Self> {
@@ -58,7 +58,7 @@ impl Layer {
         let root = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
         let mut layer = Self::of_values(Value::Null, file);
         let values = layer.take_toml("", &root, &text);
-        Ok(Self { values, source: Source::File { text: text.clone() }, ..layer })
+        Ok(Self { values, kind: LayerKind::File { text: text.clone() }, ..layer })
     }
 
     /// The one setting of `a.b=VALUE`.
@@ -74,7 +74,7 @@ impl Layer {
         let pointer = keys.iter().fold(String::new(), |pointer, key| pointer_to(&pointer, key));
         let value = layer.take_word(&pointer, word);
         let values = keys.iter().rfold(value, |value, &key| json!({ key: value }));
-        Ok(Self { values, source: Source::Override, ..layer })
+        Ok(Self { values, kind: LayerKind::Override, ..layer })
     }
 
     /// A value from the command line: TOML if it is that, or else what it looks like.
@@ -84,15 +84,15 @@ impl Layer {
             Ok(value) => self.take_toml(pointer, &value, word),
             Err(_) => word.to_lowercase().parse().map_or_else(|_| number(word, word), Value::Bool),
         };
-        self.written.insert(pointer.into(), Written { spelling: word.into(), offset: 0 });
+        self.literals.insert(pointer.into(), Literal { spelling: word.into(), offset: 0 });
         value
     }
 
     /// `value`, which was parsed from `text`, as JSON.
     fn take_toml(&mut self, pointer: &str, value: &Spanned<DeValue>, text: &str) -> Value {
         let spelling = text.get(value.span()).unwrap_or_default();
-        let written = Written { spelling: spelling.into(), offset: value.span().start };
-        self.written.insert(pointer.into(), written);
+        let literal = Literal { spelling: spelling.into(), offset: value.span().start };
+        self.literals.insert(pointer.into(), literal);
         let mut take = |key: &str, value| self.take_toml(&pointer_to(pointer, key), value, text);
         match value.get_ref() {
             DeValue::Boolean(switch) => json!(switch),
@@ -111,12 +111,12 @@ impl Layer {
     }
 
     pub(super) fn is_override(&self) -> bool {
-        matches!(self.source, Source::Override)
+        matches!(self.kind, LayerKind::Override)
     }
 
     /// Makes `NAME=` null. In a map whose keys the user chooses, it stays empty text.
     pub(super) fn clear_empty_settings(&mut self, defaults: &Value) {
-        for (pointer, _) in self.written.iter().filter(|(_, it)| it.spelling.is_empty()) {
+        for (pointer, _) in self.literals.iter().filter(|(_, it)| it.spelling.is_empty()) {
             let mut sections = pointer.match_indices('/').map(|(end, _)| &pointer[..end]);
             if !sections.any(|section| defaults.pointer(section) == Some(&json!({}))) {
                 self.values.pointer_mut(pointer).filter(|value| **value == "").map(Value::take);
@@ -130,7 +130,7 @@ impl Layer {
         let Some(value) = self.values.pointer(pointer) else { return false };
         let is_single = !value.is_array() && !value.is_object();
         let is_choice = matches!(expected, "string or map" | "map with a single key");
-        let is_one_word = self.is_override() && self.written.contains_key(pointer);
+        let is_one_word = self.is_override() && self.literals.contains_key(pointer);
         let reading = match value.as_f64().filter(|_| value.is_f64()) {
             _ if is_single && is_one_word && expected == "a sequence" => {
                 let words = spelling.trim_matches(['[', ']']).split_terminator(',').enumerate();
@@ -148,14 +148,14 @@ impl Layer {
     /// The value at `pointer` as the user wrote it.
     pub(super) fn spelling(&self, pointer: &str) -> String {
         let serialised = || self.values.pointer(pointer).unwrap_or_default().to_string();
-        self.written.get(pointer).map_or_else(serialised, |written| written.spelling.clone())
+        self.literals.get(pointer).map_or_else(serialised, |literal| literal.spelling.clone())
     }
 
     /// The file and line, or the `--set`, of the value at `pointer`.
     pub(super) fn place(&self, pointer: &str) -> String {
-        match (&self.source, self.written.get(pointer)) {
-            (Source::File { text }, Some(written)) => {
-                place(&self.name, line_at(text, written.offset))
+        match (&self.kind, self.literals.get(pointer)) {
+            (LayerKind::File { text }, Some(literal)) => {
+                place(&self.name, line_at(text, literal.offset))
             }
             _ => self.name.clone(),
         }

@@ -1,6 +1,6 @@
 //! Settings from a TOML file and from the command line.
 
-mod fault;
+mod error;
 mod layer;
 
 use std::path::Path;
@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use self::fault::Fault;
+use self::error::SettingError;
 use self::layer::Layer;
 use crate::{Error, Result};
 
@@ -96,11 +96,11 @@ impl Layers {
         // wrong type is read anew, until `T` takes it or it has no other reading.
         loop {
             let values = merged(&layers);
-            let fault = match Fault::of_list_for_section(&values, &defaults) {
+            let fault = match SettingError::of_list_for_section(&values, &defaults) {
                 Some(fault) => fault,
                 None => match serde_path_to_error::deserialize(values) {
                     Ok(settings) => return Ok(settings),
-                    Err(error) => Fault::from(error),
+                    Err(error) => SettingError::from(error),
                 },
             };
             let source = layers.iter().rposition(|it| it.values.pointer(&fault.pointer).is_some());

@@ -11,7 +11,7 @@ use std::path::Path;
 pub use record::Record;
 pub use write::Outcome;
 
-use self::syntax::Wide;
+use self::syntax::LeadBytes;
 use crate::error::{At, Result, ensure};
 
 pub(crate) const MAX_BYTES: usize = 256 << 20;
@@ -54,11 +54,11 @@ fn games(bytes: &[u8]) -> Result<Vec<Result<Record>>> {
     // In some encodings the second byte of a character can be `]` or `\`, and CA is often absent
     // or wrong. A wrong reading breaks the syntax or swallows properties, so take the one that
     // does neither.
-    let readings: &[Wide] = match str::from_utf8(bytes) {
-        Ok(_) => &[Wide::Never],
-        Err(_) => &[Wide::ShiftJis, Wide::Chinese, Wide::Never],
+    let readings: &[LeadBytes] = match str::from_utf8(bytes) {
+        Ok(_) => &[LeadBytes::Never],
+        Err(_) => &[LeadBytes::ShiftJis, LeadBytes::Chinese, LeadBytes::Never],
     };
-    let scans = readings.iter().map(|&wide| syntax::scan(bytes, wide));
+    let scans = readings.iter().map(|&lead_bytes| syntax::scan(bytes, lead_bytes));
     let soundest = scans.max_by_key(|scan| (scan.games.iter().flatten().count(), scan.values));
     let games = soundest.expect("a reading").games;
     ensure!(!games.is_empty(), "it holds no game: SGF begins with `(;`");

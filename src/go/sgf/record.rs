@@ -1,7 +1,7 @@
 //! What a main line's properties mean.
 
 use super::Outcome;
-use super::syntax::Value;
+use super::syntax::Property;
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::go::points::Points;
 use crate::go::{Color, Game, Position};
@@ -31,17 +31,15 @@ pub struct Record {
 impl Record {
     /// The record of `moves` from the first position of `game`, in which they have been played.
     pub fn new(game: &Game, moves: Vec<(Color, usize)>) -> Self {
-        let (start, first) = (game.plies[0].position, game.to_move());
-        let (outcome, players, edits) = Default::default();
         Self {
-            start,
+            start: game.plies[0].position,
             moves,
             end: *game.position(),
             komi: Some(game.komi()),
-            outcome,
-            players,
-            edits,
-            first,
+            outcome: None,
+            players: Default::default(),
+            edits: Vec::new(),
+            first: game.to_move(),
         }
     }
 
@@ -73,7 +71,7 @@ impl Record {
         Ok(game)
     }
 
-    pub(super) fn from_nodes(values: &[Value<'_>]) -> Result<Self> {
+    pub(super) fn from_nodes(values: &[Property<'_>]) -> Result<Self> {
         let first = |name: &[u8; 3]| {
             values.iter().find(|it| it.name == *name && !it.text.trim_ascii().is_empty())
         };
@@ -82,7 +80,7 @@ impl Record {
             return Err(Error::new(ErrorKind::Unsupported, message).at(kind.place()));
         }
         let empty = first(b"SZ\0").map_or(Position::new(19), |it| it.board().at(it.place()))?;
-        let text = |name| first(name).map(Value::unescaped).unwrap_or_default();
+        let text = |name| first(name).map(Property::unescaped).unwrap_or_default();
         let has_handicap = text(b"HA\0").parse().is_ok_and(|stones: u32| stones >= 2);
         let white_begins = match text(b"PL\0").to_ascii_uppercase().as_str() {
             "" => has_handicap,
@@ -106,7 +104,7 @@ impl Record {
         Ok(record)
     }
 
-    fn set_up(&mut self, value: &Value<'_>) -> Result<()> {
+    fn set_up(&mut self, value: &Property<'_>) -> Result<()> {
         let color = match &value.name {
             _ if value.text.trim_ascii().is_empty() => return Ok(()),
             b"AB\0" => Some(Color::Black),
@@ -115,7 +113,8 @@ impl Record {
             _ => return Ok(()),
         };
         // `aa:cc` is a rectangle.
-        let (size, mut corners) = (self.end.size(), value.text.splitn(2, |&byte| byte == b':'));
+        let size = self.end.size();
+        let mut corners = value.text.splitn(2, |&byte| byte == b':');
         let first = value.point(corners.next().unwrap_or_default(), size)?;
         let last = corners.next().map_or(Ok(first), |corner| value.point(corner, size))?;
         let between = |one: usize, other: usize| one.min(other)..=one.max(other);
@@ -133,13 +132,14 @@ impl Record {
         Ok(())
     }
 
-    fn play(&mut self, value: &Value<'_>) -> Result<()> {
+    fn play(&mut self, value: &Property<'_>) -> Result<()> {
         let color = match &value.name {
             b"B\0\0" => Color::Black,
             b"W\0\0" => Color::White,
             _ => return Ok(()),
         };
-        let (size, mut action) = (self.end.size(), self.end.pass());
+        let size = self.end.size();
+        let mut action = self.end.pass();
         if !matches!(value.text.trim_ascii(), b"" | b"tt" | b"pass") {
             action = value.point(value.text, size)?;
             let number = self.moves.len() + 1;
@@ -160,7 +160,8 @@ impl Record {
 /// taken for none.
 fn komi(text: &str, application: &str, points: usize) -> Option<f32> {
     let komi: f32 = text.replace(',', ".").parse().ok()?;
-    let (is_fox, limit) = (application.starts_with("fox") && komi >= 25.0, points.max(20) as f32);
+    let is_fox = application.starts_with("fox") && komi >= 25.0;
+    let limit = points.max(20) as f32;
     let komi = match komi {
         275.0 | 325.0 | 375.0 => komi / 50.0,
         _ if is_fox || komi > limit && komi % 50.0 == 0.0 => komi / 100.0,
@@ -169,9 +170,10 @@ fn komi(text: &str, application: &str, points: usize) -> Option<f32> {
     (komi.abs() <= limit).then_some(komi)
 }
 
-impl Value<'_> {
+impl Property<'_> {
     fn unescaped(&self) -> String {
-        let (text, mut is_escaped) = (String::from_utf8_lossy(self.text), false);
+        let text = String::from_utf8_lossy(self.text);
+        let mut is_escaped = false;
         let is_text = |&letter: &char| {
             is_escaped = letter == '\\' && !is_escaped;
             !is_escaped

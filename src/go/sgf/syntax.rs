@@ -8,9 +8,9 @@ const MAX_DEPTH: usize = 100_000;
 const MAX_MAIN_LINE_VALUES: usize = 1_000_000;
 const MAX_GAMES: usize = 1_000_000;
 
-/// Which bytes begin a character of two.
+/// Which bytes begin a character of two. Only the markup matters, so nothing is decoded.
 #[derive(Clone, Copy)]
-pub(super) enum Wide {
+pub(super) enum LeadBytes {
     Never,
     ShiftJis,
     /// GBK, Big5, and the Korean and EUC encodings.
@@ -18,7 +18,7 @@ pub(super) enum Wide {
 }
 
 /// One value of a property.
-pub(super) struct Value<'a> {
+pub(super) struct Property<'a> {
     /// The property's capital letters, since old files spell `B` as `Black`. A third spoils it.
     pub(super) name: [u8; 3],
     pub(super) text: &'a [u8],
@@ -29,20 +29,20 @@ pub(super) struct Value<'a> {
 
 struct Scanner<'a> {
     rest: &'a [u8],
-    wide: Wide,
+    lead_bytes: LeadBytes,
     line: usize,
     values: usize,
 }
 
 /// One reading of a file.
-pub(super) struct Scan {
+pub(super) struct Reading {
     pub(super) games: Vec<Result<Record>>,
     /// The values in all games, variations included.
     pub(super) values: usize,
 }
 
-pub(super) fn scan(bytes: &[u8], wide: Wide) -> Scan {
-    let mut scanner = Scanner { rest: bytes, wide, line: 1, values: 0 };
+pub(super) fn scan(bytes: &[u8], lead_bytes: LeadBytes) -> Reading {
+    let mut scanner = Scanner { rest: bytes, lead_bytes, line: 1, values: 0 };
     let mut games = Vec::new();
     while scanner.find_game() {
         if games.len() == MAX_GAMES {
@@ -51,7 +51,7 @@ pub(super) fn scan(bytes: &[u8], wide: Wide) -> Scan {
         }
         games.push(scanner.main_line().and_then(|values| Record::from_nodes(&values)));
     }
-    Scan { games, values: scanner.values }
+    Reading { games, values: scanner.values }
 }
 
 impl<'a> Scanner<'a> {
@@ -81,7 +81,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Reads on to the end of the game even after a fault, so that the next one can be found.
-    fn main_line(&mut self) -> Result<Vec<Value<'a>>> {
+    fn main_line(&mut self) -> Result<Vec<Property<'a>>> {
         let mut values = Vec::new();
         let mut fault = None;
         let mut depth = 1;
@@ -122,7 +122,7 @@ impl<'a> Scanner<'a> {
                     let line = self.line;
                     let text = self.value()?;
                     match name {
-                        Some(name) if is_main => values.push(Value { name, text, line, node }),
+                        Some(name) if is_main => values.push(Property { name, text, line, node }),
                         Some(_) => {}
                         None => problem = Some("a value has no property"),
                     }
@@ -154,8 +154,8 @@ impl<'a> Scanner<'a> {
                 return Ok(&start[..start.len() - self.rest.len() - 1]);
             }
             is_escaped = byte == b'\\' && !is_escaped;
-            if let (Wide::ShiftJis, 0x81..=0x9f | 0xe0..=0xfc) | (Wide::Chinese, 0x81..=0xfe) =
-                (self.wide, byte)
+            if let (LeadBytes::ShiftJis, 0x81..=0x9f | 0xe0..=0xfc)
+            | (LeadBytes::Chinese, 0x81..=0xfe) = (self.lead_bytes, byte)
             {
                 self.next();
             }

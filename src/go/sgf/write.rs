@@ -70,8 +70,8 @@ impl fmt::Display for Record {
         write!(formatter, "(;GM[1]FF[4]CA[UTF-8]SZ[{size}]")?;
         let [black, white] =
             self.players.each_ref().map(|name| Some(name.clone()).filter(|it| !it.is_empty()));
-        let (komi, outcome) =
-            (self.komi.map(|it| it.to_string()), self.outcome.map(|it| it.to_string()));
+        let komi = self.komi.map(|it| it.to_string());
+        let outcome = self.outcome.map(|it| it.to_string());
         let first = (self.moves.is_empty() && self.first == Color::White).then(|| "W".to_owned());
         for (name, text) in
             [("KM", komi), ("PB", black), ("PW", white), ("RE", outcome), ("PL", first)]

@@ -28,8 +28,14 @@ pub(crate) struct TensorFiles {
     /// What an error about a missing tensor names.
     origin: PathBuf,
     files: Vec<(PathBuf, File)>,
-    /// For each name: its file, where that file's data starts, and its entry.
-    tensors: HashMap<String, (usize, u64, TensorInfo)>,
+    tensors: HashMap<String, StoredTensor>,
+}
+
+struct StoredTensor {
+    /// Its place in `files`.
+    file: usize,
+    start_bytes: u64,
+    info: TensorInfo,
 }
 
 impl TensorFiles {
@@ -55,7 +61,10 @@ impl TensorFiles {
             let file = File::open(&path).at(path.display())?;
             let (start, metadata) = read_header(&file).at(path.display())?;
             for (name, info) in metadata.tensors() {
-                all.tensors.insert(name, (all.files.len(), start, info.clone()));
+                let start_bytes = start + info.data_offsets.0 as u64;
+                let tensor =
+                    StoredTensor { file: all.files.len(), start_bytes, info: info.clone() };
+                all.tensors.insert(name, tensor);
             }
             all.files.push((path, file));
         }
@@ -165,12 +174,12 @@ impl TensorFiles {
         Ok(true)
     }
 
-    fn find(&self, name: &str, dims: &[usize]) -> Result<&(usize, u64, TensorInfo)> {
+    fn find(&self, name: &str, dims: &[usize]) -> Result<&StoredTensor> {
         let origin = self.origin.display();
         let found = self.tensors.get(name);
         let found =
             found.ok_or_else(|| Error::invalid(format!("{origin} has no tensor {name}")))?;
-        let TensorInfo { shape, dtype, .. } = &found.2;
+        let TensorInfo { shape, dtype, .. } = &found.info;
         ensure!(shape == dims, "{origin}: {name} is {shape:?}, and its config makes it {dims:?}");
         if !matches!(dtype, Dtype::F32 | Dtype::BF16 | Dtype::F16) {
             let message =
@@ -189,8 +198,9 @@ impl TensorFiles {
         region: &[Range<usize>],
         part: &mut [u8],
     ) -> Result<()> {
-        let (file, start, info) = self.find(name, dims)?;
-        let ((path, file), size) = (&self.files[*file], info.dtype.bitsize() / 8);
+        let StoredTensor { file, start_bytes, info } = self.find(name, dims)?;
+        let (path, file) = &self.files[*file];
+        let size = info.dtype.bitsize() / 8;
         let rows = match dims {
             [_, middle @ .., _] => {
                 let each = middle.iter().product::<usize>();
@@ -198,13 +208,14 @@ impl TensorFiles {
             }
             _ => 0..1,
         };
-        let (columns, width) = (&region[dims.len() - 1], dims[dims.len() - 1]);
+        let columns = &region[dims.len() - 1];
+        let width = dims[dims.len() - 1];
         let mut stored = vec![0; columns.len() * size];
         let row_bytes = part.len() / rows.len();
         let mut wide = vec![0; columns.len() * 4];
         for (row, part) in rows.zip(part.chunks_mut(row_bytes)) {
-            let offset = info.data_offsets.0 + (row * width + columns.start) * size;
-            file.read_exact_at(&mut stored, start + offset as u64).at(path.display())?;
+            let offset = (row * width + columns.start) * size;
+            file.read_exact_at(&mut stored, start_bytes + offset as u64).at(path.display())?;
             match (info.dtype, part.len() == wide.len()) {
                 (Dtype::F32, true) | (Dtype::BF16, false) => part.copy_from_slice(&stored),
                 (Dtype::F32, false) => round_bytes(&stored, part),
@@ -225,7 +236,8 @@ fn read_header(file: &File) -> Result<(u64, Metadata)> {
     let corrupt = |cause: String| {
         Error::new(ErrorKind::Corrupt, format!("not a whole safetensors file: {cause}"))
     };
-    let (size, mut length) = (file.metadata()?.len(), [0; 8]);
+    let size = file.metadata()?.len();
+    let mut length = [0; 8];
     file.read_exact_at(&mut length, 0).map_err(|_| corrupt(format!("it has {size} bytes")))?;
     if &length == b"version " {
         return Err(corrupt("it is a Git LFS pointer; run `git lfs pull`".into()));
@@ -251,8 +263,10 @@ fn widen_halves(stored: &[u8], part: &mut [u8]) {
     }
 }
 
+/// The static library reads float16 too, and its dependencies have no type for that.
 fn from_half(bits: u16) -> f32 {
-    let (exponent, fraction) = (i32::from(bits >> 10 & 0x1f), f32::from(bits & 0x3ff));
+    let exponent = i32::from(bits >> 10 & 0x1f);
+    let fraction = f32::from(bits & 0x3ff);
     let magnitude = match exponent {
         0 => fraction * 2f32.powi(-24),
         0x1f if fraction == 0.0 => f32::INFINITY,

@@ -38,7 +38,8 @@ fn install_with(release: &Release, libraries: &[Wheel], report: Report) -> Resul
 }
 
 fn install_wheel(release: &Release, wheel: &Wheel, report: Report) -> Result<()> {
-    let (folder, main) = (release.folder()?, release.path_of(wheel.main)?);
+    let folder = release.folder()?;
+    let main = release.path_of(wheel.main)?;
     if main.is_file() {
         return Ok(());
     }

@@ -31,12 +31,9 @@ impl ServerUrl {
              underscores; in a password, write `#` as %23"
         );
         // Some clients take a lone name before the `@` for the password, and it would be printed.
+        let login = server.rsplit_once('@').and_then(|(start, _)| start.rsplit("://").next());
         ensure!(
-            server.rsplit_once('@').is_none_or(|it| it
-                .0
-                .rsplit("://")
-                .next()
-                .is_some_and(|who| who.contains(':')))
+            login.is_none_or(|login| login.contains(':'))
                 || server.contains("unix:")
                 || std::env::var_os(PASSWORD_VARIABLE).is_some(),
             "the URL has a user and no password: put a colon before the password, or set {PASSWORD_VARIABLE}"
@@ -77,6 +74,7 @@ pub fn hide_passwords(text: &str) -> String {
     text.split_inclusive(char::is_whitespace).map(hide).collect()
 }
 
+/// A URL parser would refuse or misread the very URLs that a message quotes, and show their password.
 fn without_password(url: &str) -> String {
     let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
     // The last `@`, since people leave the ones in a password as they are.

@@ -37,9 +37,11 @@ pub(super) fn draw(run: &Path) -> Result<String> {
             *sums = [sums[0] + share, sums[1] + share * f64::from(*busy)];
         }
     }
-    let (mut body, bottom) = (String::new(), ROW * lanes.len().min(MAX_LANES));
+    let mut body = String::new();
+    let bottom = ROW * lanes.len().min(MAX_LANES);
     for (row, (&(.., name), columns)) in lanes.iter().take(MAX_LANES).enumerate() {
-        let (base, colour) = (ROW * row + ROW - 4, if name == "saving" { 2 } else { row.min(1) });
+        let base = ROW * row + ROW - 4;
+        let colour = if name == "saving" { 2 } else { row.min(1) };
         body +=
             &format!("<text class='end' x='{}' y='{}'>{}</text>", LEFT - 8, base - 7, Text(name));
         for (kind, opacity) in [0.2, 1.0].into_iter().enumerate() {
@@ -87,7 +89,8 @@ pub(super) fn draw(run: &Path) -> Result<String> {
 /// all, and where the pauses were.
 fn close_pauses(entries: &mut [Entry]) -> (f64, Vec<f64>) {
     let mut skipped = entries.first().map_or(0.0, |first| first.stretch.start);
-    let (mut end, mut pauses) = (0.0, Vec::new());
+    let mut end = 0.0;
+    let mut pauses = Vec::new();
     for Entry { stretch, .. } in entries {
         if stretch.start - skipped > end + PAUSE_SECONDS {
             skipped = stretch.start - end;

@@ -58,12 +58,14 @@ fn episode(Sample { step, reward, rewards, parts, .. }: &Sample) -> String {
 }
 
 fn board(Record { end, moves, outcome, players, .. }: &Record) -> String {
-    let (size, mut body) = (end.size(), String::new());
+    let size = end.size();
+    let mut body = String::new();
     for line in 1..=size {
         body += &format!("<path d='M1 {line}H{size}M{line} 1V{size}'/>");
     }
     for (point, color) in (0..end.pass()).filter_map(|point| Some((point, end.stone(point)?))) {
-        let (x, y) = (point % size + 1, size - point / size);
+        let x = point % size + 1;
+        let y = size - point / size;
         let fill = if color == Color::Black { "#111" } else { "#fff" };
         body += &format!("<circle cx='{x}' cy='{y}' r='.46' fill='{fill}'/>");
     }

@@ -5,15 +5,15 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::chart::Curve;
+use super::chart::{Curve, Point};
 use crate::error::Result;
 use crate::run::events::for_each_number;
 use crate::run::folder::{METRICS, read_lines, series_of, series_section};
 
 #[derive(Default)]
 pub(super) struct History {
-    /// Steps and values, by TensorBoard's tag.
-    pub(super) curves: BTreeMap<String, Vec<(u32, f32)>>,
+    /// By TensorBoard's tag.
+    pub(super) curves: BTreeMap<String, Vec<Point>>,
     pub(super) step: u32,
     pub(super) restart: u64,
     pub(super) unreadable: usize,
@@ -44,7 +44,9 @@ impl History {
             for_each_number(kind.as_deref().unwrap_or(section), &line, &mut |tag, value| {
                 let points = history.curves.entry(tag).or_default();
                 cut(points, step);
-                points.extend((value as f32).is_finite().then_some((step, value as f32)));
+                points.extend(
+                    Some(Point { step, value: value as f32 }).filter(|it| it.value.is_finite()),
+                );
             });
         })?;
         Ok(history)
@@ -69,7 +71,7 @@ impl History {
                 found.push(match series {
                     "" => (None, Curve { name, points }),
                     _ => (
-                        Some(points[0].0),
+                        Some(points[0].step),
                         Curve { name: format!("{name}, series {series}"), points },
                     ),
                 });
@@ -81,6 +83,6 @@ impl History {
     }
 }
 
-fn cut(points: &mut Vec<(u32, f32)>, from: u32) {
-    while points.pop_if(|point| point.0 >= from).is_some() {}
+fn cut(points: &mut Vec<Point>, from: u32) {
+    while points.pop_if(|point| point.step >= from).is_some() {}
 }

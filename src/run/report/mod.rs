@@ -72,10 +72,13 @@ pub fn report(run: &Path, page: &Path) -> Result<()> {
         ("Sample episodes", "episodes", examples::episodes(run)?),
         ("Sample games", "games", examples::games(run)),
     ];
-    let sections = sections.iter().filter(|it| !it.2.is_empty()).map(|(title, class, body)| {
-        format!("<h2>{title}</h2>\n<section class='{class}'>{body}</section>\n")
-    });
-    let (sections, name, tiles) = (sections.collect::<String>(), Text(&name), tiles(&history));
+    let sections =
+        sections.iter().filter(|(.., body)| !body.is_empty()).map(|(title, class, body)| {
+            format!("<h2>{title}</h2>\n<section class='{class}'>{body}</section>\n")
+        });
+    let sections = sections.collect::<String>();
+    let name = Text(&name);
+    let tiles = tiles(&history);
     let unread = match history.unreadable {
         0 => String::new(),
         count => format!("<p>Lines of metrics.jsonl that could not be read: {count}</p>"),
@@ -102,16 +105,16 @@ fn is_replaceable(path: &Path) -> bool {
 
 fn tiles(history: &History) -> String {
     let curve = |tag| history.curves.get(tag).filter(|points| !points.is_empty());
-    let last = |tag| curve(tag).map(|points| f64::from(points[points.len() - 1].1));
+    let last = |tag| curve(tag).map(|points| f64::from(points[points.len() - 1].value));
     let progress = |series: &chart::Curve<'_>| {
         let ends = series.points.iter().take(1).chain(series.points[1..].last());
-        ends.map(|point| figure(point.1.into())).collect::<Vec<_>>().join(" → ")
+        ends.map(|point| figure(point.value.into())).collect::<Vec<_>>().join(" → ")
     };
     let held_out = history.select(&["held_out/held_out_reward"]);
     let held_out = held_out.iter().map(progress).reduce(|all, next| format!("{all}; {next}"));
     let total = |tag| {
         let counts = history.select(&[tag]).into_iter().filter_map(|curve| curve.points.last());
-        counts.map(|point| point.1).reduce(|sum, count| sum + count).map(|sum| sum.to_string())
+        counts.map(|point| point.value).reduce(|sum, count| sum + count).map(|sum| sum.to_string())
     };
     let tiles = [
         ("steps", Some(history.step.to_string())),

@@ -13,7 +13,8 @@ pub(super) fn export(
     out: &mut dyn Write,
     observe: impl FnMut(Progress<'_>),
 ) -> Result<Tally> {
-    let (mut packed, mut draws) = (BufWriter::new(GzEncoder::new(out, Compression::default())), 0);
+    let mut packed = BufWriter::new(GzEncoder::new(out, Compression::default()));
+    let mut draws = 0;
     let write_one = |example: Example| {
         let size = example.view.size;
         ensure!(

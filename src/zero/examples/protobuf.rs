@@ -55,7 +55,8 @@ pub(super) fn next_message(input: &mut impl BufRead) -> Result<Option<Vec<u8>>> 
 pub(super) fn parse(bytes: &[u8], komi: f32) -> Result<Example> {
     let TrainingExample { board_planes, mcts_policy, game_result } = Message::decode(bytes)
         .map_err(|_| Error::invalid("it is no TrainingExample after its length as a varint"))?;
-    let (points, moves) = (board_planes.len() / PLANES, mcts_policy.len());
+    let points = board_planes.len() / PLANES;
+    let moves = mcts_policy.len();
     let size = points.isqrt();
     ensure!(
         (2..=19).contains(&size)

@@ -56,7 +56,7 @@ impl fmt::Display for Tally {
     }
 }
 
-struct Reader<'a> {
+struct ExampleReader<'a> {
     size: Option<usize>,
     komi: f32,
     tally: Tally,
@@ -80,7 +80,7 @@ impl Source {
         let take = &mut take;
         let observe = &mut observe;
         let mut reader =
-            Reader { size: *size, komi: *komi, tally: Tally::default(), take, observe };
+            ExampleReader { size: *size, komi: *komi, tally: Tally::default(), take, observe };
         let skipped = |error| _ = reader.unless_broken::<()>("damaged checkpoints", Err(error));
         if let Some(checkpoint) = Checkpoint::find(path, skipped).transpose()? {
             let window = ExampleWindow::saved(
@@ -102,7 +102,7 @@ fn has_ending(path: &Path, ending: &str) -> bool {
     name.strip_suffix(".gz").unwrap_or(&name).ends_with(ending)
 }
 
-impl Reader<'_> {
+impl ExampleReader<'_> {
     fn leave_out(&mut self, kind: &'static str) {
         *self.tally.left_out.entry(kind).or_default() += 1;
     }

@@ -1,13 +1,13 @@
 //! A file's answer, as the value that a reply must give.
 
 use super::expression::{self, Expression};
+use super::extraction::{Extraction, Scope};
 use super::label::{self, Label};
 use super::marks::{Mark, Style, marks};
-use super::numeric::{self, Value};
+use super::numeric::{self, ExpectedNumber};
 use super::plain::plain;
 use super::quantity::Quantity;
-use super::reading::{Reading, Scope};
-use super::thinking::spoken;
+use super::thinking::without_thinking;
 use super::tokens::{Token, tokens};
 
 /// Each answer that is accepted: those of a JSON list of strings, or else `answer` itself.
@@ -18,7 +18,7 @@ pub(super) fn accepted(answer: &str) -> Vec<String> {
 
 /// The final answer of a worked solution, or all of one that marks none.
 pub(super) fn final_answer(solution: &str) -> String {
-    let text = spoken("", solution);
+    let text = without_thinking("", solution);
     let marks = marks(&text);
     let Some(last) =
         marks.iter().rposition(|it| it.style.is_enclosing()).or(marks.len().checked_sub(1))
@@ -29,7 +29,7 @@ pub(super) fn final_answer(solution: &str) -> String {
     let is_joined = |pair: &&[Mark]| {
         pair.iter().all(|it| it.style == Style::Boxed)
             && text[pair[0].body.clone()] != text[pair[1].body.clone()]
-            && super::auto::is_joint(&text[pair[0].span.end..pair[1].span.start])
+            && super::auto::is_list_separator(&text[pair[0].span.end..pair[1].span.start])
     };
     let joined = marks[..=last].windows(2).rev().take_while(is_joined).count();
     let bodies: Vec<_> =
@@ -39,7 +39,7 @@ pub(super) fn final_answer(solution: &str) -> String {
 
 #[derive(Debug)]
 pub(super) enum Expected {
-    Quantity(Value),
+    Quantity(ExpectedNumber),
     Label(Label),
     Expression(Expression),
 }
@@ -57,13 +57,13 @@ impl Expected {
         let has_capital = |it: &Token<'_>| it.text.len() > 2 && it.is_capitalised();
         let is_name = |it: &Quantity| it.unit.has_nouns() && value.iter().any(has_capital);
         match Quantity::whole(value).filter(|it| !is_name(it)) {
-            Some(quantity) => Self::Quantity(Value { quantity, name }),
+            Some(quantity) => Self::Quantity(ExpectedNumber { quantity, name }),
             None => Self::Expression(Expression::new(tokens)),
         }
     }
 
     /// What `passage` gives as an answer of this kind.
-    pub(super) fn read(&self, passage: &str, scope: Scope, question: &str) -> Reading {
+    pub(super) fn read(&self, passage: &str, scope: Scope, question: &str) -> Extraction {
         let plain = plain(passage);
         let tokens = tokens(&plain);
         match self {

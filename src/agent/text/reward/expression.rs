@@ -2,17 +2,17 @@
 
 use std::collections::HashSet;
 
+use super::extraction::{Extracted, Extraction, NoAnswer, Scope};
 use super::number::Number;
 use super::plain::plain;
 use super::quantity::Quantity;
-use super::reading::{Found, Miss, Reading, Scope};
-use super::tokens::{self, Kind, Token, is_at, spelling};
+use super::tokens::{self, Token, TokenKind, Tokens, before_first, has_any, is_at, spelling};
 use super::units::Unit;
 use super::words::{self, ALTERNATIVES, COPULAS, GRAMMAR, NEGATIONS};
 
-/// They part the entries of a list, a tuple, an interval or a matrix.
+/// Signs that part the entries of a list, a tuple, an interval or a matrix.
 const STRUCTURE: &str = ", ; & ( ) [ ] { } ∪ =";
-const COMMA: Token<'static> = Token { kind: Kind::Sign, text: ",", is_glued: true };
+const COMMA: Token<'static> = Token { kind: TokenKind::Sign, text: ",", is_glued: true };
 /// Each letter, and then its forms with an accent.
 const ACCENTS: &str = "aàáâãäåā cçćč eèéêëēě iìíîïī nñń oòóôõöøō sśšş uùúûüū yýÿ zźżž";
 /// The one spelling of each symbol that has several.
@@ -28,11 +28,11 @@ pub(super) struct Expression {
     name: Option<String>,
     atoms: Vec<Atom>,
     unit: Unit,
-    /// It starts with a word, as "Apollo 11" does.
+    /// The expression starts with a word, as "Apollo 11" does.
     is_prose: bool,
     /// The letters of its variables and symbols, in their own case.
     symbols: String,
-    /// It has both `R` and `r`, or a prefix as in `mW`.
+    /// The expression has both `R` and `r`, or a prefix as in `mW`.
     has_telling_case: bool,
 }
 
@@ -43,7 +43,7 @@ enum Atom {
 }
 
 impl Expression {
-    pub(super) fn new(tokens: &[Token<'_>]) -> Self {
+    pub(super) fn new(tokens: Tokens<'_>) -> Self {
         let tokens = with_one_name(trimmed(tokens));
         let (name, tokens) = split_name(&tokens);
         let is_prose = !tokens.is_empty() && is_english(tokens, 0);
@@ -70,7 +70,7 @@ impl Expression {
         self.atoms.is_empty()
     }
 
-    /// Whether it has a number or a sign in it, unlike a name.
+    /// Whether the expression has a number or a sign in it, unlike a name.
     fn is_formula(&self) -> bool {
         !self.is_prose
             && self.atoms.iter().any(|atom| match atom {
@@ -110,17 +110,17 @@ impl Expression {
 
 pub(super) fn read(
     expected: &Expression,
-    tokens: &[Token<'_>],
+    tokens: Tokens<'_>,
     scope: Scope,
     question: &str,
-) -> Reading {
-    let found = |tokens: &[Token<'_>]| Found {
+) -> Extraction {
+    let found = |tokens: Tokens<'_>| Extracted {
         text: spelling(trimmed(tokens)),
         is_right: Expression::new(tokens).matches(expected),
     };
     let tokens = trimmed(tokens);
     if tokens.is_empty() {
-        return Err(Miss::Nothing);
+        return Err(NoAnswer::Absent);
     }
     let whole = found(tokens);
     if whole.is_right {
@@ -131,27 +131,27 @@ pub(super) fn read(
         Scope::End => conclusion(tokens, question)?,
         Scope::Whole | Scope::Start => tokens,
     };
-    if point.iter().any(|it| it.is(ALTERNATIVES)) {
-        return Err(Miss::Guesses);
+    if has_any(point, ALTERNATIVES) {
+        return Err(NoAnswer::Several);
     }
     let bare = found(without_aside(point, question));
     if bare.is_right && !expected.is_formula() {
         return Ok(bare);
     }
     // `2√3 ≈ 3.46` gives its answer first, and `√12 = 2√3` last.
-    let exact = point.split(|it| it.is("≈")).next().unwrap_or(point);
-    let is_list = exact.iter().any(|it| it.is(", ; and"));
+    let exact = before_first(point, "≈");
+    let is_list = has_any(exact, ", ; and");
     let result = exact.rsplit(|it| it.is("=")).next().filter(|_| !is_list && is_calculation(exact));
     Ok(found(result.unwrap_or(exact)))
 }
 
-fn is_english(tokens: &[Token<'_>], at: usize) -> bool {
+fn is_english(tokens: Tokens<'_>, at: usize) -> bool {
     tokens[at].is_word() && !words::is_symbol(&tokens[at]) && !words::is_variable(tokens, at)
 }
 
 /// The `Lima` of "Lima, not Cusco", of "Lima (1535)", and of "Lima, Peru" where the question names
 /// Peru. Other brackets may hold a second guess.
-fn without_aside<'a, 'b>(tokens: &'a [Token<'b>], question: &str) -> &'a [Token<'b>] {
+fn without_aside<'a>(tokens: Tokens<'a>, question: &str) -> Tokens<'a> {
     let Some(at) = tokens.iter().position(|it| it.is(", (")) else { return tokens };
     let (name, aside) = tokens.split_at(at);
     let is_aside = match aside {
@@ -164,16 +164,16 @@ fn without_aside<'a, 'b>(tokens: &'a [Token<'b>], question: &str) -> &'a [Token<
         _ => false,
     };
     // A question that names both offers them as choices.
-    let asked = Asked::new(question);
+    let asked = QuestionWords::new(question);
     let is_setting = aside.iter().all(|it| it.is(", ( )") || it.is_capitalised() && asked.has(it))
         && !name.iter().all(|it| asked.has(it));
     if is_aside || is_setting { name } else { tokens }
 }
 
 /// The words of a question, in lower case.
-struct Asked(HashSet<String>);
+struct QuestionWords(HashSet<String>);
 
-impl Asked {
+impl QuestionWords {
     fn new(question: &str) -> Self {
         Self(tokens::tokens(&plain(question)).iter().map(|it| it.text.to_lowercase()).collect())
     }
@@ -184,15 +184,14 @@ impl Asked {
 }
 
 /// Whether `tokens` work a value out, as `x = √12 = 2√3` does and the equation `x + y = 2√3` does not.
-fn is_calculation(tokens: &[Token<'_>]) -> bool {
+fn is_calculation(tokens: Tokens<'_>) -> bool {
     let is_named = is_at(tokens, 1, "=");
     let is_chain = tokens.iter().filter(|it| it.is("=")).count() > 1;
-    let left = tokens.split(|it| it.is("=")).next().unwrap_or_default();
-    if is_named { is_chain } else { !(0..left.len()).any(|at| words::is_variable(left, at)) }
+    if is_named { is_chain } else { !words::has_variable(before_first(tokens, "=")) }
 }
 
 /// The mathematics that `tokens` end with, after their last word of English.
-fn last_formula<'a, 'b>(tokens: &'a [Token<'b>]) -> Result<&'a [Token<'b>], Miss> {
+fn last_formula(tokens: Tokens<'_>) -> Result<Tokens<'_>, NoAnswer> {
     let (value, _) = split_unit(tokens);
     let is_prose = |at: &usize| {
         let token = &value[*at];
@@ -203,13 +202,13 @@ fn last_formula<'a, 'b>(tokens: &'a [Token<'b>]) -> Result<&'a [Token<'b>], Miss
     };
     let start = (0..value.len()).rfind(is_prose).map_or(0, |at| at + 1);
     if words::denies(&tokens[..start]) {
-        return Err(Miss::Denied);
+        return Err(NoAnswer::Denied);
     }
     let formula = &tokens[start + usize::from(is_at(tokens, start, ","))..];
-    if formula.is_empty() { Err(Miss::Nothing) } else { Ok(formula) }
+    if formula.is_empty() { Err(NoAnswer::Absent) } else { Ok(formula) }
 }
 
-fn last_sentence<'a, 'b>(tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
+fn last_sentence(tokens: Tokens<'_>) -> Tokens<'_> {
     let ends_sentence = |at: &usize| {
         let follows_initial = *at > 0 && tokens[at - 1].is_letter();
         let is_spaced = tokens.get(at + 1).is_some_and(|it| !it.is_glued);
@@ -219,7 +218,7 @@ fn last_sentence<'a, 'b>(tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
 }
 
 /// Without last sentences that say more about a name, such as "It was founded in 1535".
-fn without_remarks<'a, 'b>(tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
+fn without_remarks(tokens: Tokens<'_>) -> Tokens<'_> {
     let mut rest = tokens;
     loop {
         let sentence = last_sentence(rest);
@@ -247,8 +246,8 @@ fn without_remarks<'a, 'b>(tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
 }
 
 /// The `Lima` of "Lima lies on the Rímac", where all that follows it repeats the question.
-fn new_subject<'a, 'b>(sentence: &'a [Token<'b>], question: &str) -> Option<&'a [Token<'b>]> {
-    let asked = Asked::new(question);
+fn new_subject<'a>(sentence: Tokens<'a>, question: &str) -> Option<Tokens<'a>> {
+    let asked = QuestionWords::new(question);
     let is_repeat = |it: &&Token<'_>| {
         (it.is_word() || it.is_numeral())
             && (asked.has(it) || it.is(GRAMMAR))
@@ -259,12 +258,11 @@ fn new_subject<'a, 'b>(sentence: &'a [Token<'b>], question: &str) -> Option<&'a 
         sentence.split_at(sentence.len() - sentence.iter().rev().take_while(is_repeat).count());
     let is_clause = rest.iter().filter(|it| asked.has(it)).count() > 2
         && rest.first().is_some_and(|it| !it.is_capitalised());
-    (is_clause && !subject.is_empty() && !subject.iter().any(|it| it.is(COPULAS)))
-        .then_some(subject)
+    (is_clause && !subject.is_empty() && !has_any(subject, COPULAS)).then_some(subject)
 }
 
 /// The `Lima` of a last sentence such as "The capital is Lima".
-fn conclusion<'a, 'b>(tokens: &'a [Token<'b>], question: &str) -> Result<&'a [Token<'b>], Miss> {
+fn conclusion<'a>(tokens: Tokens<'a>, question: &str) -> Result<Tokens<'a>, NoAnswer> {
     let tokens = without_remarks(tokens);
     let sentence = last_sentence(tokens);
     if let Some(subject) = new_subject(sentence, question) {
@@ -272,20 +270,21 @@ fn conclusion<'a, 'b>(tokens: &'a [Token<'b>], question: &str) -> Result<&'a [To
     }
     let Some(verb) = sentence.iter().rposition(|it| it.is(COPULAS)) else {
         // A last line by itself may as well be the last of a list.
-        return if sentence.len() == tokens.len() { Ok(tokens) } else { Err(Miss::Nothing) };
+        return if sentence.len() == tokens.len() { Ok(tokens) } else { Err(NoAnswer::Absent) };
     };
-    let (subject, complement) = (&sentence[..verb], &sentence[verb + 1..]);
+    let subject = &sentence[..verb];
+    let complement = &sentence[verb + 1..];
     if words::denies(subject) || is_at(complement, 0, "not") {
-        return Err(Miss::Denied);
+        return Err(NoAnswer::Denied);
     }
-    if subject.iter().any(|it| it.is(ALTERNATIVES)) {
-        return Err(Miss::Guesses);
+    if has_any(subject, ALTERNATIVES) {
+        return Err(NoAnswer::Several);
     }
     Ok(complement)
 }
 
 /// Without the quotes, the article and the full stop around it.
-pub(super) fn trimmed<'a, 'b>(mut tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
+pub(super) fn trimmed(mut tokens: Tokens<'_>) -> Tokens<'_> {
     loop {
         tokens = match tokens {
             [first, rest @ ..] if first.is("\n \" * :") => rest,
@@ -307,11 +306,12 @@ pub(super) fn trimmed<'a, 'b>(mut tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
 }
 
 /// Parts `x = 5`, `f(x) = 2x` or `x ∈ [1, 2]` into the name and its value.
-pub(super) fn split_name<'a, 'b>(tokens: &'a [Token<'b>]) -> (Option<String>, &'a [Token<'b>]) {
-    let is_name = |it: &Token<'_>| it.is_word() || it.kind == Kind::Command;
-    let are_names = |list: &[Token<'_>]| list.iter().all(|it| is_name(it) || it.is(","));
+pub(super) fn split_name(tokens: Tokens<'_>) -> (Option<String>, Tokens<'_>) {
+    let is_name = |it: &Token<'_>| it.is_word() || it.kind == TokenKind::Command;
+    let are_names = |list: Tokens<'_>| list.iter().all(|it| is_name(it) || it.is(","));
     let Some(at) = tokens.iter().position(|it| it.is("= ∈")) else { return (None, tokens) };
-    let (name, value) = (&tokens[..at], &tokens[at + 1..]);
+    let name = &tokens[..at];
+    let value = &tokens[at + 1..];
     let is_named = match name {
         [only] => is_name(only),
         [letter, bar, _] if bar.is("_") => is_name(letter),
@@ -321,7 +321,7 @@ pub(super) fn split_name<'a, 'b>(tokens: &'a [Token<'b>]) -> (Option<String>, &'
         }
         _ => false,
     };
-    if is_named && !value.iter().any(|it| it.is("=")) {
+    if is_named && !has_any(value, "=") {
         (Some(name.iter().map(|it| it.text.to_lowercase()).collect()), value)
     } else {
         (None, tokens)
@@ -343,7 +343,7 @@ fn with_one_name<'a>(tokens: &[Token<'a>]) -> Vec<Token<'a>> {
 }
 
 /// Parts `2√3 cm` into the value and a known unit.
-fn split_unit<'a, 'b>(tokens: &'a [Token<'b>]) -> (&'a [Token<'b>], Unit) {
+fn split_unit(tokens: Tokens<'_>) -> (Tokens<'_>, Unit) {
     const MAX_UNIT_TOKENS: usize = 8;
     let starts = tokens.len().saturating_sub(MAX_UNIT_TOKENS).max(1)..tokens.len();
     let follows_value = |&at: &usize| tokens[at - 1].is_numeral() || tokens[at - 1].is(") π");
@@ -355,7 +355,7 @@ fn split_unit<'a, 'b>(tokens: &'a [Token<'b>]) -> (&'a [Token<'b>], Unit) {
 }
 
 /// An entry that is a number counts by its value, so that `(1/2, 3)` is `(0.5, 3)`.
-fn push_entries(atoms: &mut Vec<Atom>, tokens: &[Token<'_>]) {
+fn push_entries(atoms: &mut Vec<Atom>, tokens: Tokens<'_>) {
     let tokens = with_factors_on_top(&without_decoration(tokens));
     for run in tokens.split_inclusive(|it| it.is(STRUCTURE)) {
         let (entry, end) = run.split_at(run.len() - usize::from(run[run.len() - 1].is(STRUCTURE)));
@@ -433,7 +433,7 @@ fn push_token(atoms: &mut Vec<Atom>, token: &Token<'_>) {
     }
     let text = token.text.trim_start_matches('\\');
     let mut names = SYMBOLS.split(' ').filter_map(|it| it.split_once('='));
-    let text = names.find(|(name, _)| name.eq_ignore_ascii_case(text)).map_or(text, |it| it.1);
+    let (_, text) = names.find(|(name, _)| name.eq_ignore_ascii_case(text)).unwrap_or(("", text));
     atoms.extend(text.chars().flat_map(char::to_lowercase).map(without_accent).map(Atom::Letter));
 }
 

@@ -1,7 +1,7 @@
 //! Answers from a closed set: the letter of a choice, or yes and no.
 
-use super::reading::{Found, Miss, Reading, Scope};
-use super::tokens::{Token, is_at};
+use super::extraction::{Extracted, Extraction, NoAnswer, Scope};
+use super::tokens::{Token, Tokens, is_at};
 use super::words::{self, ALTERNATIVES, COPULAS};
 
 const INTRODUCTIONS: &str = "option choice letter choose pick select 选";
@@ -15,7 +15,7 @@ pub(super) enum Label {
 
 impl Label {
     /// The label that a file's answer is: `B`, `(B)`, `B) Rome` or `yes`.
-    pub(super) fn of_answer(tokens: &[Token<'_>]) -> Option<Self> {
+    pub(super) fn of_answer(tokens: Tokens<'_>) -> Option<Self> {
         match tokens {
             // By themselves, `e` and `i` are numbers.
             [only] => {
@@ -44,34 +44,34 @@ impl Label {
     }
 }
 
-pub(super) fn read(expected: Label, tokens: &[Token<'_>], scope: Scope) -> Reading {
+pub(super) fn read(expected: Label, tokens: Tokens<'_>, scope: Scope) -> Extraction {
     let label_at = |at: usize| Label::of(&tokens[at]).filter(|it| it.is_like(expected));
-    let mut miss = Miss::Nothing;
+    let mut cause = NoAnswer::Absent;
     let mut chosen: Option<(usize, Label)> = None;
     for at in 0..tokens.len() {
         let Some(label) = label_at(at).filter(|_| stands_alone(tokens, at, scope)) else {
             continue;
         };
         if words::denies(&tokens[..at]) || words::retracts(&tokens[at + 1..]) {
-            miss = Miss::Denied;
+            cause = NoAnswer::Denied;
             continue;
         }
         let is_listed = follows_label(tokens, at, expected);
         let is_stated = is_stated(tokens, at);
         match chosen {
             Some((_, first)) if first != label && (is_stated || is_listed) => {
-                return Err(Miss::Guesses);
+                return Err(NoAnswer::Several);
             }
             None if is_stated => chosen = Some((at, label)),
             _ => {}
         }
     }
-    let (at, label) = chosen.ok_or(miss)?;
-    Ok(Found { text: tokens[at].text.into(), is_right: label == expected })
+    let (at, label) = chosen.ok_or(cause)?;
+    Ok(Extracted { text: tokens[at].text.into(), is_right: label == expected })
 }
 
 /// Whether the token at `at` is a label, unlike those in "A dog", "no idea" and `a + b`.
-fn stands_alone(tokens: &[Token<'_>], at: usize, scope: Scope) -> bool {
+fn stands_alone(tokens: Tokens<'_>, at: usize, scope: Scope) -> bool {
     let Some(next) = tokens.get(at + 1) else { return true };
     let touches_beyond = tokens.get(at + 2).is_some_and(|it| it.is_glued && it.is_word());
     match next.text {
@@ -91,21 +91,19 @@ fn stands_alone(tokens: &[Token<'_>], at: usize, scope: Scope) -> bool {
 }
 
 /// The token before `at`, but for brackets and quotes.
-fn leader<'a, 'b>(tokens: &'a [Token<'b>], at: usize) -> Option<(usize, &'a Token<'b>)> {
+fn leader(tokens: Tokens<'_>, at: usize) -> Option<(usize, &Token<'_>)> {
     tokens[..at].iter().enumerate().rfind(|(_, it)| !it.is("( [ \" ' *"))
 }
 
 /// Whether a clause starts with the label at `at`, or names it as its point.
-fn is_stated(tokens: &[Token<'_>], at: usize) -> bool {
+fn is_stated(tokens: Tokens<'_>, at: usize) -> bool {
     let Some((place, leader)) = leader(tokens, at) else { return true };
     let is_bracketed =
         tokens[at - 1].is("(") && !tokens[at - 1].is_glued && is_at(tokens, at + 1, ")");
     let concludes = leader.is(",") && place > 0 && tokens[place - 1].is("so therefore thus hence");
     let starts_sentence = leader.is("\n ! ? :") || leader.is(".") && !tokens[place + 1].is_glued;
-    let is_endorsed = ["is", "the", "correct right best", "answer option choice"]
-        .iter()
-        .zip(at + 1..)
-        .all(|(list, at)| is_at(tokens, at, list));
+    let endorsement = ["is", "the", "correct right best", "answer option choice"];
+    let is_endorsed = endorsement.iter().zip(at + 1..).all(|(list, at)| is_at(tokens, at, list));
     is_bracketed
         || is_endorsed
         || leader.is("with") && place > 0 && tokens[place - 1].is("go going")
@@ -118,7 +116,7 @@ fn is_stated(tokens: &[Token<'_>], at: usize) -> bool {
 }
 
 /// Whether the label at `at` goes on with a list, as in "A, B" and "A) Oslo B) Rome".
-fn follows_label(tokens: &[Token<'_>], at: usize, like: Label) -> bool {
+fn follows_label(tokens: Tokens<'_>, at: usize, like: Label) -> bool {
     let Some((_, leader)) = leader(tokens, at) else { return false };
     let is_capital = !tokens[at].is_letter() || tokens[at].text.as_bytes()[0].is_ascii_uppercase();
     let is_neighbour = Label::of(leader).is_some_and(|it| it.is_like(like));

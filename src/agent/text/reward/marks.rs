@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::words::GIVEN;
+use super::words::{GIVEN, is_among};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Style {
@@ -32,9 +32,9 @@ impl Style {
 #[derive(Clone, Debug)]
 pub(super) struct Mark {
     pub(super) style: Style,
-    /// All of it, in bytes.
+    /// The whole mark, in bytes.
     pub(super) span: Range<usize>,
-    /// The answer within it.
+    /// The answer within the mark.
     pub(super) body: Range<usize>,
     /// No text that followed could have made the answer longer.
     pub(super) is_complete: bool,
@@ -46,7 +46,7 @@ const KEYS: [&str; 2] = ["\"answer\":", "\"final_answer\":"];
 const NOUNS: [&str; 3] = ["answer", "option", "choice"];
 const QUALIFIERS: [&str; 7] = ["the", "my", "our", "final", "correct", "right", "best"];
 const VERBS: [&str; 7] = ["is", "are", "was", "would be", "should be", "must be", "will be"];
-/// After "the answer is", they are remarks on an answer.
+/// After "the answer is", these words are a remark and no answer.
 const REMARKS: [&str; 13] = [
     "correct",
     "right",
@@ -62,17 +62,17 @@ const REMARKS: [&str; 13] = [
     "based",
     "rounded to",
 ];
-/// Before "answer", they speak of one that the text does not give.
+/// Before "answer", these words speak of one that the text does not give.
 const DISOWNING: [&str; 7] =
     ["wrong ", "incorrect ", "first ", "earlier ", "previous ", "initial ", "original "];
-/// They end an answer and start its explanation.
+/// Words that end an answer and start its explanation.
 const EXPLANATIONS: [&str; 9] =
     [" because", " since ", ", which", ", as ", ", so ", ", the ", ", not ", " (not ", " and not "];
 const ABBREVIATIONS: [&str; 8] = ["St", "Mt", "Mr", "Mrs", "Dr", "Jr", "approx", "sq"];
 
 /// Every mark in `text` but bold type, in order. None overlaps the next.
 pub(super) fn marks(text: &str) -> Vec<Mark> {
-    // It has the same offsets as `text`.
+    // ASCII lower case keeps the same offsets as `text`.
     let lower = text.to_ascii_lowercase();
     let mut marks = Vec::new();
     let mut next = opening(&lower, 0);
@@ -116,11 +116,8 @@ pub(super) fn bold(text: &str) -> Option<Mark> {
     let is_operand = text[..start].trim_end_matches(' ').ends_with(['+', '/', '^', '×'])
         || text[..start].ends_with(|it: char| it.is_alphanumeric() || "-−–".contains(it));
     // As in "**60** cups for the **3** days".
-    let is_given = body.starts_with(|it: char| it.is_ascii_digit())
-        && text[..start]
-            .split_whitespace()
-            .next_back()
-            .is_some_and(|word| GIVEN.split(' ').any(|it| it == word));
+    let last_word = text[..start].split_whitespace().next_back().unwrap_or_default();
+    let is_given = body.starts_with(|it: char| it.is_ascii_digit()) && is_among(last_word, GIVEN);
     (!is_title && !goes_on && !is_operand && !is_given && !body.contains('\n')).then_some(Mark {
         style: Style::Bold,
         span: start..end + 2,
@@ -155,23 +152,18 @@ fn opening(lower: &str, from: usize) -> Option<Mark> {
     lower[from..].char_indices().find_map(|(offset, letter)| {
         let at = from + offset;
         let rest = &lower[at..];
+        let opened_by = |openings: &[&str], style| {
+            let opening = openings.iter().find(|&opening| rest.starts_with(opening))?;
+            Some(opened(style, at..at + opening.len()))
+        };
         match letter {
             '\\' => boxed(lower, at),
-            '<' => TAGS
-                .iter()
-                .find(|&tag| rest.starts_with(tag))
-                .map(|tag| opened(Style::Tag, at..at + tag.len())),
-            '"' => KEYS
-                .iter()
-                .find(|&key| rest.starts_with(key))
-                .map(|key| opened(Style::Field, at..at + key.len())),
+            '<' => opened_by(&TAGS, Style::Tag),
+            '"' => opened_by(&KEYS, Style::Field),
             '#' if rest.starts_with("####") => {
                 Some(opened(Style::Hashes, at..lower.len() - rest.trim_start_matches('#').len()))
             }
-            '答' => ["答案是", "答案为", "答案：", "答案:"]
-                .iter()
-                .find(|&phrase| rest.starts_with(phrase))
-                .map(|phrase| opened(Style::Phrase, at..at + phrase.len())),
+            '答' => opened_by(&["答案是", "答案为", "答案：", "答案:"], Style::Phrase),
             _ => phrase(lower, from, at),
         }
     })

@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use super::quantity::Quantity;
-use super::tokens::{Kind, Token, is_at};
+use super::tokens::{Token, TokenKind, Tokens, count_leading, count_trailing, is_at};
 use super::words::{self, OPERATOR_WORDS};
 
-/// How tightly a number is bound to its neighbours.
+/// What a number is within the text around it, from the least bound to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Bond {
-    Free,
+pub(super) enum Role {
+    Alone,
     /// A number in its own right, within an expression: the 4 of `3 + 4`.
     Operand,
     /// Not a number in its own right: the 2 of `H2O` or `x^2`, the 30 of `4:30`.
@@ -18,13 +18,19 @@ pub(super) enum Bond {
 
 pub(super) struct Mention {
     pub(super) quantity: Quantity,
-    /// Its tokens, with the sign and the unit.
+    /// The number's tokens, with the sign and the unit.
     pub(super) span: Range<usize>,
-    pub(super) bond: Bond,
+    pub(super) role: Role,
+}
+
+impl Mention {
+    pub(super) fn is_among(&self, others: &[Self]) -> bool {
+        others.iter().any(|other| other.quantity.has_value_of(&self.quantity))
+    }
 }
 
 /// With `is_prose`, a dash that starts the text can be a bullet.
-pub(super) fn mentions(tokens: &[Token<'_>], is_prose: bool) -> Vec<Mention> {
+pub(super) fn mentions(tokens: Tokens<'_>, is_prose: bool) -> Vec<Mention> {
     let mut mentions: Vec<Mention> = Vec::new();
     let mut at = 0;
     while at < tokens.len() {
@@ -33,11 +39,11 @@ pub(super) fn mentions(tokens: &[Token<'_>], is_prose: bool) -> Vec<Mention> {
             at += 1;
             continue;
         };
-        let bond = left_bond(tokens, at).max(right_bond(tokens, end));
-        let mut mention = Mention { quantity, span: at..end, bond };
+        let role = role_from_left(tokens, at).max(role_from_right(tokens, end));
+        let mut mention = Mention { quantity, span: at..end, role };
         if let Some(last) = mentions.last_mut().filter(|it| is_one_value(tokens, it, &mention)) {
-            last.bond = last.bond.max(Bond::Operand);
-            mention.bond = bond.max(Bond::Operand);
+            last.role = last.role.max(Role::Operand);
+            mention.role = role.max(Role::Operand);
         }
         mentions.push(mention);
         at = end;
@@ -46,7 +52,7 @@ pub(super) fn mentions(tokens: &[Token<'_>], is_prose: bool) -> Vec<Mention> {
 }
 
 /// Whether two neighbours give one value in words: "5 feet 3 inches", "1 in 6", "2 more than 10".
-fn is_one_value(tokens: &[Token<'_>], first: &Mention, second: &Mention) -> bool {
+fn is_one_value(tokens: Tokens<'_>, first: &Mention, second: &Mention) -> bool {
     let ends_with = |list| tokens[first.span.end - 1].is(list);
     // "5 out of 8 pupils" counts pupils.
     let is_bare = second.span.len() == 1;
@@ -60,7 +66,7 @@ fn is_one_value(tokens: &[Token<'_>], first: &Mention, second: &Mention) -> bool
 }
 
 /// Whether the plus or minus at `at` belongs to what follows it.
-fn is_sign(tokens: &[Token<'_>], at: usize, is_prose: bool) -> bool {
+fn is_sign(tokens: Tokens<'_>, at: usize, is_prose: bool) -> bool {
     let touches_next = tokens.get(at + 1).is_some_and(|next| next.is_glued);
     let Some(before) = at.checked_sub(1) else { return touches_next || !is_prose };
     if tokens[before].is("\n") {
@@ -72,18 +78,18 @@ fn is_sign(tokens: &[Token<'_>], at: usize, is_prose: bool) -> bool {
     }
 }
 
-fn ends_operand(tokens: &[Token<'_>], at: usize) -> bool {
+fn ends_operand(tokens: Tokens<'_>, at: usize) -> bool {
     words::is_term(tokens, at) || is_at(tokens, at, ") ] %")
 }
 
-fn starts_operand(tokens: &[Token<'_>], at: usize) -> bool {
+fn starts_operand(tokens: Tokens<'_>, at: usize) -> bool {
     words::is_term(tokens, at) || is_at(tokens, at, "( [ - $ € £")
 }
 
 /// What ties the number that starts at `start` to the text before it.
-fn left_bond(tokens: &[Token<'_>], start: usize) -> Bond {
-    let brackets = tokens[..start].iter().rev().take_while(|it| it.is("( [")).count();
-    let Some(at) = (start - brackets).checked_sub(1) else { return Bond::Free };
+fn role_from_left(tokens: Tokens<'_>, start: usize) -> Role {
+    let brackets = count_trailing(&tokens[..start], "( [");
+    let Some(at) = (start - brackets).checked_sub(1) else { return Role::Alone };
     let neighbour = &tokens[at];
     let touches = tokens[at + 1].is_glued;
     let beyond = at.checked_sub(1).map(|beyond| &tokens[beyond]);
@@ -99,7 +105,7 @@ fn left_bond(tokens: &[Token<'_>], start: usize) -> Bond {
         "-" => neighbour.is_glued && touches && !follows_operand,
         // As in US$5.
         _ if tokens[start].is("$") => false,
-        _ => touches && (neighbour.is_word() || neighbour.kind == Kind::Command),
+        _ => touches && (neighbour.is_word() || neighbour.kind == TokenKind::Command),
     };
     let is_operand = match neighbour.text {
         "+" | "-" => beyond.is_some_and(|it| !it.is("\n")),
@@ -121,25 +127,23 @@ fn left_bond(tokens: &[Token<'_>], start: usize) -> Bond {
             words::is_symbol(neighbour) || (touches || is_signed) && ends_operand(tokens, at)
         }
     };
-    bond(is_fragment, is_operand)
+    role(is_fragment, is_operand)
 }
 
 /// What ties the number that ends at `end` to the text after it.
-fn right_bond(tokens: &[Token<'_>], end: usize) -> Bond {
-    let at = end + tokens[end..].iter().take_while(|it| it.is(") ]")).count();
-    let Some(neighbour) = tokens.get(at) else { return Bond::Free };
+fn role_from_right(tokens: Tokens<'_>, end: usize) -> Role {
+    let at = end + count_leading(&tokens[end..], ") ]");
+    let Some(neighbour) = tokens.get(at) else { return Role::Alone };
     let beyond = tokens.get(at + 1);
     let precedes_numeral = beyond.is_some_and(Token::is_numeral);
+    let precedes_command = beyond.is_some_and(|it| it.kind == TokenKind::Command);
     let touches_beyond = beyond.is_some_and(|it| it.is_glued);
     let precedes_operand = starts_operand(tokens, at + 1);
 
     let is_fragment = match neighbour.text {
         "^" | "/" => true,
-        "_" => touches_beyond && beyond.is_some_and(|it| it.kind != Kind::Sign || it.is("(")),
-        "." => {
-            let goes_on = precedes_numeral || beyond.is_some_and(|it| it.kind == Kind::Command);
-            neighbour.is_glued && touches_beyond && goes_on
-        }
+        "_" => touches_beyond && beyond.is_some_and(|it| it.kind != TokenKind::Sign || it.is("(")),
+        "." => neighbour.is_glued && touches_beyond && (precedes_numeral || precedes_command),
         ":" => precedes_numeral && neighbour.is_glued == touches_beyond,
         _ => neighbour.is_glued && (neighbour.is_word() || words::is_symbol(neighbour)),
     };
@@ -148,19 +152,15 @@ fn right_bond(tokens: &[Token<'_>], end: usize) -> Bond {
         "-" => precedes_operand || beyond.is_none(),
         "*" => precedes_operand,
         "(" => neighbour.is_glued,
-        "," => tokens
-            .get(at + 1 + usize::from(is_at(tokens, at + 1, "- +")))
-            .is_some_and(words::is_symbol),
+        "," if is_at(tokens, at + 1, "- +") => tokens.get(at + 2).is_some_and(words::is_symbol),
+        "," => beyond.is_some_and(words::is_symbol),
         _ if neighbour.is(OPERATOR_WORDS) => precedes_operand || is_at(tokens, at + 1, "by"),
         _ => words::is_symbol(neighbour) || words::is_variable(tokens, at),
     };
-    bond(is_fragment, is_operand)
+    role(is_fragment, is_operand)
 }
 
-fn bond(is_fragment: bool, is_operand: bool) -> Bond {
-    match (is_fragment, is_operand) {
-        (true, _) => Bond::Fragment,
-        (false, true) => Bond::Operand,
-        (false, false) => Bond::Free,
-    }
+fn role(is_fragment: bool, is_operand: bool) -> Role {
+    let unless_fragment = if is_operand { Role::Operand } else { Role::Alone };
+    if is_fragment { Role::Fragment } else { unless_fragment }
 }

@@ -7,6 +7,7 @@
 mod auto;
 mod expected;
 mod expression;
+mod extraction;
 mod label;
 mod marks;
 mod mentions;
@@ -14,7 +15,6 @@ mod number;
 mod numeric;
 mod plain;
 mod quantity;
-mod reading;
 mod record;
 mod surroundings;
 #[cfg(test)]
@@ -27,11 +27,11 @@ mod words;
 use std::fmt;
 
 use self::expected::{Expected, accepted, final_answer};
-use self::mentions::{Bond, Mention, mentions};
+use self::extraction::{Extracted, Extraction, NoAnswer};
+use self::mentions::{Role, mentions};
 use self::plain::plain;
 use self::quantity::Quantity;
-use self::reading::{Found, Miss, Reading};
-use self::thinking::spoken;
+use self::thinking::without_thinking;
 pub(super) use self::thinking::{is_tag, opened_by};
 use self::tokens::{spelling, tokens};
 use crate::agent::Reward;
@@ -77,23 +77,23 @@ impl Reward {
     /// assert_eq!(verdict.to_string(), "the reply gives `0.375`; the answer is `3/8`");
     /// ```
     pub fn judge(self, question: &str, answer: &str, reply: &str, is_cut_short: bool) -> Verdict {
-        let reply = spoken(question, reply);
+        let reply = without_thinking(question, reply);
         let answers = accepted(answer);
         let readings = answers.iter().map(|it| self.read(question, it, &reply, is_cut_short));
         // A right answer comes before a wrong one, and that before none.
         let best = readings.min_by_key(|it| it.as_ref().map_or(2, |it| u8::from(!it.is_right)));
         let expected: Vec<_> = answers.iter().map(|it| final_answer(it)).collect();
         let expected = shown(&expected.join(" | "));
-        match best.unwrap_or(Err(Miss::Nothing)) {
-            Ok(Found { text, is_right }) => {
+        match best.unwrap_or(Err(NoAnswer::Absent)) {
+            Ok(Extracted { text, is_right }) => {
                 let found = shown(&text);
                 let reason = format!("the reply gives `{found}`");
                 Verdict { reward: is_right.into(), found: Some(found), expected, reason }
             }
-            Err(miss) => {
+            Err(cause) => {
                 let is_silent = reply.trim().is_empty();
                 let reason =
-                    if is_silent { "the reply is empty, or all thinking" } else { miss.reason() };
+                    if is_silent { "the reply is empty, or all thinking" } else { cause.reason() };
                 Verdict { reward: 0.0, found: None, expected, reason: reason.into() }
             }
         }
@@ -106,7 +106,7 @@ impl Reward {
             let expected = Expected::new(&value);
             let quoted = shown(&answer);
             let is_empty = match (self, &expected) {
-                (Self::Exact, _) => spoken("", &answer).trim().is_empty(),
+                (Self::Exact, _) => without_thinking("", &answer).trim().is_empty(),
                 (_, Expected::Expression(expression)) => expression.is_empty(),
                 _ => false,
             };
@@ -123,49 +123,43 @@ impl Reward {
         Ok(())
     }
 
-    fn read(self, question: &str, answer: &str, reply: &str, is_cut_short: bool) -> Reading {
+    fn read(self, question: &str, answer: &str, reply: &str, is_cut_short: bool) -> Extraction {
         let value = final_answer(answer);
         match (self, &Expected::new(&value)) {
             (Self::Exact, _) => {
                 let said = folded(reply);
                 let is_right = said == folded(answer) || said == folded(&value);
-                let found = Found { text: reply.trim().into(), is_right };
-                if reply.trim().is_empty() { Err(Miss::Nothing) } else { Ok(found) }
+                let found = Extracted { text: reply.trim().into(), is_right };
+                if reply.trim().is_empty() { Err(NoAnswer::Absent) } else { Ok(found) }
             }
             (Self::Auto, expected) => {
-                auto::Reply { expected, question, text: reply, is_cut_short }.answer()
+                auto::AutoRule { expected, question, text: reply, is_cut_short }.answer()
             }
-            (Self::LastNumber, Expected::Quantity(value)) => {
-                last_number(&value.quantity, reply, None)
+            (Self::LastNumber | Self::OnlyNumber, Expected::Quantity(value)) => {
+                last_number(&value.quantity, reply, (self == Self::OnlyNumber).then_some(question))
             }
-            (Self::OnlyNumber, Expected::Quantity(value)) => {
-                last_number(&value.quantity, reply, Some(question))
-            }
-            (Self::LastNumber | Self::OnlyNumber, _) => Err(Miss::Nothing),
+            (Self::LastNumber | Self::OnlyNumber, _) => Err(NoAnswer::Absent),
         }
     }
 }
 
 /// With a `question`, every other number must be the last one or stand in the question.
-fn last_number(expected: &Quantity, reply: &str, question: Option<&str>) -> Reading {
+fn last_number(expected: &Quantity, reply: &str, question: Option<&str>) -> Extraction {
     let reply = plain(reply);
     let reply = tokens(&reply);
     let said = mentions(&reply, true);
-    let last = said.last().ok_or(Miss::Nothing)?;
-    if last.bond == Bond::Fragment {
-        return Err(Miss::Piece);
+    let last = said.last().ok_or(NoAnswer::Absent)?;
+    if last.role == Role::Fragment {
+        return Err(NoAnswer::Partial);
     }
     if let Some(question) = question {
         let asked = mentions(&tokens(&plain(question)), true);
-        let is_known = |it: &Mention| {
-            asked.iter().chain([last]).any(|known| known.quantity.has_value_of(&it.quantity))
-        };
-        if !said.iter().all(is_known) {
-            return Err(Miss::Guesses);
+        if !said.iter().all(|it| it.is_among(&asked) || last.quantity.has_value_of(&it.quantity)) {
+            return Err(NoAnswer::Several);
         }
     }
     let text = spelling(&reply[last.span.clone()]);
-    Ok(Found { text, is_right: last.quantity.has_value_of(expected) })
+    Ok(Extracted { text, is_right: last.quantity.has_value_of(expected) })
 }
 
 /// In lower case, without the space around it and a final full stop.

@@ -2,35 +2,34 @@
 
 use std::ops::Range;
 
-use super::mentions::{Bond, Mention, mentions};
+use super::extraction::{Extracted, Extraction, NoAnswer, Scope};
+use super::mentions::{Mention, Role, mentions};
 use super::plain::plain;
 use super::quantity::Quantity;
-use super::reading::{Found, Miss, Reading, Scope};
-use super::tokens::{self, Token, is_at, spelling};
+use super::tokens::{self, Token, Tokens, before_first, count_trailing, has_any, is_at, spelling};
 use super::units::Unit;
 use super::words::{self, ALTERNATIVES, APPROXIMATELY, COPULAS, GIVEN, MONTHS};
 
 /// What may stand between "the answer is" and the number.
 const LEAD_INS: &str = "( [ \" ' * : , = exactly just simply therefore thus then indeed actually \
     clearly still also equal to either probably not";
-/// They start a circumstance, such as "after 3 days".
+/// Words that start a circumstance, such as "after 3 days".
 const PREPOSITIONS: &str = "after at by during for from in of on over with";
-/// They start another clause.
-const JOINTS: &str = ", ; : ( and as but if that to when where which";
+const CLAUSE_OPENERS: &str = ", ; : ( and as but if that to when where which";
 
 /// A number that a reply must give, and the `x` of a file's `x = 5`.
 #[derive(Debug)]
-pub(super) struct Value {
+pub(super) struct ExpectedNumber {
     pub(super) quantity: Quantity,
     pub(super) name: Option<String>,
 }
 
 pub(super) fn read(
-    expected: &Value,
-    tokens: &[Token<'_>],
+    expected: &ExpectedNumber,
+    tokens: Tokens<'_>,
     scope: Scope,
     question: &str,
-) -> Reading {
+) -> Extraction {
     let all = without_choice(tokens);
     if let Some(digits) = in_digits(all, scope) {
         return read(expected, &tokens::tokens(&digits), Scope::Whole, question);
@@ -43,27 +42,28 @@ pub(super) fn read(
         Scope::Start => passage.first()?,
         Scope::End => passage.last(question)?,
     };
-    let Mention { quantity, span, bond } = &passage.mentions[chosen];
-    let (before, after) = (&tokens[..span.start], &tokens[span.end..]);
-    if *bond != Bond::Free || is_bound(before, quantity, after) {
-        return Err(Miss::Piece);
+    let Mention { quantity, span, role } = &passage.mentions[chosen];
+    let before = &tokens[..span.start];
+    let after = &tokens[span.end..];
+    if *role != Role::Alone || is_bound(before, quantity, after) {
+        return Err(NoAnswer::Partial);
     } else if words::denies(before) || words::retracts(after) {
-        return Err(Miss::Denied);
+        return Err(NoAnswer::Denied);
     } else if passage.is_among_guesses(chosen) {
-        return Err(Miss::Guesses);
+        return Err(NoAnswer::Several);
     }
     let text = spelling(&tokens[span.clone()]);
     Ok(match (variable(&all[..stated.start + span.start]), &expected.name) {
         // The line `y = 5` is not the line `x = 5`.
         (Some(own), Some(name)) if name.len() == 1 && !own.is(name) => {
-            Found { text: format!("{} = {text}", own.text), is_right: false }
+            Extracted { text: format!("{} = {text}", own.text), is_right: false }
         }
-        _ => Found { text, is_right: quantity.matches(&expected.quantity) },
+        _ => Extracted { text, is_right: quantity.matches(&expected.quantity) },
     })
 }
 
 /// The `x` of the `x =` that `before` ends with, unless that is only the end of an expression.
-fn variable<'a, 'b>(before: &'a [Token<'b>]) -> Option<&'a Token<'b>> {
+fn variable(before: Tokens<'_>) -> Option<&Token<'_>> {
     let [rest @ .., letter, sign] = before else { return None };
     let is_alone = rest.last().is_none_or(|it| !it.is_numeral() && !it.is("+ - * / ^ _ ="));
     (letter.is_letter() && sign.is("=") && is_alone).then_some(letter)
@@ -71,7 +71,7 @@ fn variable<'a, 'b>(before: &'a [Token<'b>]) -> Option<&'a Token<'b>> {
 
 /// Whether the words around a number make it a bound on the answer. "At least 5 buses" may be what
 /// was asked for, though.
-fn is_bound(before: &[Token<'_>], quantity: &Quantity, after: &[Token<'_>]) -> bool {
+fn is_bound(before: Tokens<'_>, quantity: &Quantity, after: Tokens<'_>) -> bool {
     let predicate = before.rsplit(|it| it.is(COPULAS)).next().unwrap_or_default();
     let is_bare = quantity.unit == Unit::default();
     match (predicate, after) {
@@ -87,7 +87,7 @@ fn is_choice(token: &Token<'_>) -> bool {
 }
 
 /// The 7 of `(C) 7`, as contests write a choice.
-fn without_choice<'a, 'b>(tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
+fn without_choice(tokens: Tokens<'_>) -> Tokens<'_> {
     let start = usize::from(is_at(tokens, 0, "("));
     match &tokens[start..] {
         [letter, close, value @ ..] if is_choice(letter) && close.is(")") => value,
@@ -96,7 +96,7 @@ fn without_choice<'a, 'b>(tokens: &'a [Token<'b>]) -> &'a [Token<'b>] {
 }
 
 /// A passage such as "three" or "There are three cats" as its value in digits, if it has no others.
-fn in_digits(tokens: &[Token<'_>], scope: Scope) -> Option<String> {
+fn in_digits(tokens: Tokens<'_>, scope: Scope) -> Option<String> {
     if tokens.iter().any(Token::is_numeral) {
         return None;
     }
@@ -105,7 +105,7 @@ fn in_digits(tokens: &[Token<'_>], scope: Scope) -> Option<String> {
     let rest = &tokens[start + 2 * usize::from(opens_with_verb)..];
     let (value, length) = words::cardinal(rest)?;
     let rest = &rest[length..];
-    let words = rest.len() - rest.iter().rev().take_while(|it| it.is(". ! \n")).count();
+    let words = rest.len() - count_trailing(rest, ". ! \n");
     if let [part] | [Token { text: "-", .. }, part] = &rest[..words]
         // "Twenty-fifth" is a place.
         && (value == 1 || part.text.ends_with('s'))
@@ -119,7 +119,7 @@ fn in_digits(tokens: &[Token<'_>], scope: Scope) -> Option<String> {
 }
 
 /// Whether the question asks for the value of `subject`, as "Find m + n." does.
-fn asks_for(question: &str, subject: &[Token<'_>]) -> bool {
+fn asks_for(question: &str, subject: Tokens<'_>) -> bool {
     let question = plain(question);
     tokens::tokens(&question).windows(subject.len() + 2).any(|window| {
         window[0].is("find compute determine evaluate calculate is of")
@@ -130,7 +130,7 @@ fn asks_for(question: &str, subject: &[Token<'_>]) -> bool {
 
 /// Where the 7 is of `x = 7`, of `3 + 4 = 7` and of `7 ≈ 6.9`. An equation such as `x + y = 7` has none,
 /// unless the question asks for `x + y`.
-fn stated_value(tokens: &[Token<'_>], question: &str) -> Result<Range<usize>, Miss> {
+fn stated_value(tokens: Tokens<'_>, question: &str) -> Result<Range<usize>, NoAnswer> {
     let exact = match tokens.iter().position(|it| it.is("≈")) {
         Some(at) if at > 0 && tokens[at - 1].is_numeral() => &tokens[..at],
         _ => tokens,
@@ -138,28 +138,24 @@ fn stated_value(tokens: &[Token<'_>], question: &str) -> Result<Range<usize>, Mi
     let Some(at) = exact.iter().rposition(|it| it.is("= ≈")) else { return Ok(0..exact.len()) };
     let left = &exact[..at];
     if left.iter().any(|it| it.is(ALTERNATIVES) || it.is(", ; and \n")) {
-        return Err(Miss::Guesses);
+        return Err(NoAnswer::Several);
     }
-    let subject = left.split(|it| it.is("=")).next().unwrap_or_default();
-    let has_variable = (0..subject.len()).any(|at| words::is_variable(subject, at));
-    let is_compound = subject.first().is_some_and(Token::is_numeral)
-        || subject.iter().any(|it| it.is("+ - * / ^"));
-    if has_variable && is_compound && !asks_for(question, subject) {
-        Err(Miss::Piece)
-    } else {
-        Ok(at + 1..exact.len())
-    }
+    let subject = before_first(left, "=");
+    let is_compound =
+        subject.first().is_some_and(Token::is_numeral) || has_any(subject, "+ - * / ^");
+    let is_equation = words::has_variable(subject) && is_compound && !asks_for(question, subject);
+    if is_equation { Err(NoAnswer::Partial) } else { Ok(at + 1..exact.len()) }
 }
 
 struct Passage<'a> {
-    tokens: &'a [Token<'a>],
+    tokens: Tokens<'a>,
     mentions: Vec<Mention>,
 }
 
 impl Passage<'_> {
     /// The first number, if the passage has no other value and no other mathematics.
-    fn only(&self) -> Result<usize, Miss> {
-        let first = self.mentions.first().ok_or(Miss::Nothing)?;
+    fn only(&self) -> Result<usize, NoAnswer> {
+        let first = self.mentions.first().ok_or(NoAnswer::Absent)?;
         let is_mathematics = |at: usize| {
             let token = &self.tokens[at];
             let is_factorial = token.is("!") && at > 0 && self.tokens[at - 1].is_numeral();
@@ -170,34 +166,34 @@ impl Passage<'_> {
         };
         let last = &self.mentions[self.mentions.len() - 1];
         let mut outside = (0..first.span.start).chain(last.span.end..self.tokens.len());
-        if outside.any(is_mathematics) || self.mentions.iter().any(|it| it.bond != Bond::Free) {
-            return Err(Miss::Piece);
+        if outside.any(is_mathematics) || self.mentions.iter().any(|it| it.role != Role::Alone) {
+            return Err(NoAnswer::Partial);
         }
-        let is_tuple = self.mentions.len() > 1 && self.tokens.iter().any(|it| it.is(","));
+        let is_tuple = self.mentions.len() > 1 && has_any(self.tokens, ",");
         let agree = self.mentions.iter().all(|it| it.quantity.has_value_of(&first.quantity));
-        if agree && !is_tuple { Ok(0) } else { Err(Miss::Guesses) }
+        if agree && !is_tuple { Ok(0) } else { Err(NoAnswer::Several) }
     }
 
     /// The first number, if the passage starts with it and does not go on to compute with it.
-    fn first(&self) -> Result<usize, Miss> {
-        let first = self.mentions.first().filter(|it| it.bond == Bond::Free);
-        let start = first.ok_or(Miss::Nothing)?.span.start;
+    fn first(&self) -> Result<usize, NoAnswer> {
+        let first = self.mentions.first().filter(|it| it.role == Role::Alone);
+        let start = first.ok_or(NoAnswer::Absent)?.span.start;
         let leads = (0..start).all(|at| {
             let is_name = self.tokens[at].is_word() && is_at(self.tokens, at + 1, "= ≈");
             is_name || self.tokens[at].is(LEAD_INS) || self.tokens[at].is(APPROXIMATELY)
         });
         // As in "3 boxes of 4 make 12".
-        let mut clause = (start..self.tokens.len()).take_while(|&at| !self.tokens[at].is(JOINTS));
-        let is_subject = clause.any(|at| {
-            self.tokens[at].is("make makes give gives equal equals")
-                && self.tokens.get(at + 1).is_some_and(|it| it.is_numeral() || it.is("$"))
-        });
-        if leads && !is_subject { Ok(0) } else { Err(Miss::Nothing) }
+        let is_subject =
+            before_first(&self.tokens[start..], CLAUSE_OPENERS).windows(2).any(|pair| {
+                pair[0].is("make makes give gives equal equals")
+                    && (pair[1].is_numeral() || pair[1].is("$"))
+            });
+        if leads && !is_subject { Ok(0) } else { Err(NoAnswer::Absent) }
     }
 
     /// The last number, or the 7 of "7, not 8" and of "7 in those 8 days".
-    fn last(&self, question: &str) -> Result<usize, Miss> {
-        let last = self.mentions.len().checked_sub(1).ok_or(Miss::Nothing)?;
+    fn last(&self, question: &str) -> Result<usize, NoAnswer> {
+        let last = self.mentions.len().checked_sub(1).ok_or(NoAnswer::Absent)?;
         if let Some(explained) = self.explained() {
             return Ok(explained);
         }
@@ -211,16 +207,15 @@ impl Passage<'_> {
         let start = self.tokens.iter().rposition(|it| {
             it.text == "since" || it.text == "because" || it.is("(") && !it.is_glued
         })?;
-        let is_silent = |it: &&Token<'_>| it.is(". ! \n");
-        let end = self.tokens.len() - self.tokens.iter().rev().take_while(is_silent).count();
+        let end = self.tokens.len() - count_trailing(self.tokens, ". ! \n");
         let reason = &self.tokens[start..end];
         let closes = reason.iter().position(|it| it.is(")"));
-        let is_last = !reason.iter().any(|it| it.is(". , ; \n = so then therefore thus"))
+        let is_last = !has_any(reason, ". , ; \n = so then therefore thus")
             && (!reason[0].is("(") || closes == Some(reason.len() - 1));
         let joint = start - usize::from(start > 0 && self.tokens[start - 1].is(","));
         self.mentions
             .iter()
-            .rposition(|it| is_last && it.span.end == joint && it.bond == Bond::Free)
+            .rposition(|it| is_last && it.span.end == joint && it.role == Role::Alone)
     }
 
     /// Whether a number only adds something known to the clause of the number before it.
@@ -230,7 +225,7 @@ impl Passage<'_> {
         let is_one_clause =
             gap.iter().all(|it| it.is_word() && !it.is(COPULAS) && !it.is("and or but so"));
         let ends_with = |list, back| gap.len().checked_sub(back).is_some_and(|at| gap[at].is(list));
-        if !is_one_clause || result.bond != Bond::Free || this.bond != Bond::Free {
+        if !is_one_clause || result.role != Role::Alone || this.role != Role::Alone {
             return false;
         }
         let is_means = ends_with("by", 2) && gap[gap.len() - 1].text.ends_with("ing");
@@ -239,13 +234,11 @@ impl Passage<'_> {
             return false;
         }
         let asked = mentions(&tokens::tokens(&plain(question)), true);
-        let is_asked =
-            |it: &Mention| asked.iter().any(|known| known.quantity.has_value_of(&it.quantity));
-        !is_asked(result) && (is_means || is_given || is_asked(this))
+        !result.is_among(&asked) && (is_means || is_given || this.is_among(&asked))
     }
 
     /// The tokens between a number and the next.
-    fn gap(&self, index: usize) -> &[Token<'_>] {
+    fn gap(&self, index: usize) -> Tokens<'_> {
         &self.tokens[self.mentions[index].span.end..self.mentions[index + 1].span.start]
     }
 
@@ -280,10 +273,10 @@ impl Passage<'_> {
         let goes_on = follower.is_some_and(|it| it.is_word() && !it.is("or and"));
         let is_alike = this.quantity.unit.counts_as(&next.quantity.unit) && !goes_on;
         let is_third = index > 0 && matches!(self.gap(index - 1), [comma] if comma.is(","));
-        this.bond == next.bond && (is_alike || is_third) && !is_date && !is_numbering
+        this.role == next.role && (is_alike || is_third) && !is_date && !is_numbering
     }
 }
 
-fn is_punctuation(gap: &[Token<'_>]) -> bool {
+fn is_punctuation(gap: Tokens<'_>) -> bool {
     gap.iter().all(|it| it.is(", ; . ? ( ) \" * - \n and"))
 }

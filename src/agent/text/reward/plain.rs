@@ -1,5 +1,7 @@
 //! LaTeX, Markdown and typeset signs as plain text: `-\dfrac{\sqrt{3}}{2}` becomes `-√3/2`.
 
+use super::words::is_among;
+
 /// Each level copies its text once, so this bounds the time as well as the stack.
 const MAX_DEPTH: usize = 24;
 
@@ -15,12 +17,12 @@ const STYLES: &str = "boxed fbox underline mathbf mathit mathsf mathtt mathbb ma
     LARGE huge Huge";
 
 pub(super) fn plain(text: &str) -> String {
-    let text = narrowed(text)
+    let text = normalized(text)
         .replace("{,}", ",")
         .replace(",\\!", ",")
         .replace("^{\\circ}", "°")
         .replace("^\\circ", "°");
-    let mut reader = Reader { rest: &text };
+    let mut reader = LatexReader { rest: &text };
     let mut plain = String::new();
     while !reader.rest.is_empty() {
         reader.group(&mut plain, 0);
@@ -29,54 +31,54 @@ pub(super) fn plain(text: &str) -> String {
 }
 
 /// With one spelling for each sign that has several.
-fn narrowed(text: &str) -> String {
-    let mut narrow = String::with_capacity(text.len());
+fn normalized(text: &str) -> String {
+    let mut normal = String::with_capacity(text.len());
     let mut previous = ' ';
     for letter in text.chars() {
         match letter {
-            _ if letter.is_ascii() => narrow.push(letter),
+            _ if letter.is_ascii() => normal.push(letter),
             // The full-width forms of East Asian keyboards.
-            '，' => narrow.push_str(", "),
-            '！'..='～' => narrow.extend(char::from_u32(letter as u32 - 0xfee0)),
-            '。' => narrow.push_str(". "),
-            '【' => narrow.push('['),
-            '】' => narrow.push_str("] "),
-            '∛' => narrow.push_str("√[3]"),
+            '，' => normal.push_str(", "),
+            '！'..='～' => normal.extend(char::from_u32(letter as u32 - 0xfee0)),
+            '。' => normal.push_str(". "),
+            '【' => normal.push('['),
+            '】' => normal.push_str("] "),
+            '∛' => normal.push_str("√[3]"),
             '—' if !previous.is_whitespace() && !previous.is_ascii_digit() => {
-                narrow.push_str("; ")
+                normal.push_str("; ")
             }
-            '−' | '‐'..='—' | '﹣' => narrow.push('-'),
-            '×' | '·' | '⋅' | '∗' => narrow.push('*'),
-            '÷' | '⁄' | '∕' => narrow.push('/'),
-            '‘' | '’' => narrow.push('\''),
-            '“' | '”' => narrow.push('"'),
+            '−' | '‐'..='—' | '﹣' => normal.push('-'),
+            '×' | '·' | '⋅' | '∗' => normal.push('*'),
+            '÷' | '⁄' | '∕' => normal.push('/'),
+            '‘' | '’' => normal.push('\''),
+            '“' | '”' => normal.push('"'),
             '\u{200b}' | '\u{feff}' => {}
-            '₀'..='₉' => narrow.extend(char::from_digit(letter as u32 - '₀' as u32, 10)),
-            _ if letter.is_whitespace() => narrow.push(' '),
+            '₀'..='₉' => normal.extend(char::from_digit(letter as u32 - '₀' as u32, 10)),
+            _ if letter.is_whitespace() => normal.push(' '),
             _ => {
                 if let Some(place) = SUPERSCRIPTS.chars().position(|it| it == letter) {
-                    narrow.extend((!SUPERSCRIPTS.contains(previous)).then_some('^'));
-                    narrow.push(char::from_digit(place as u32, 10).unwrap_or('-'));
+                    normal.extend((!SUPERSCRIPTS.contains(previous)).then_some('^'));
+                    normal.push(char::from_digit(place as u32, 10).unwrap_or('-'));
                 } else if let Some(fraction) =
                     VULGAR_FRACTIONS.split(' ').find_map(|it| it.strip_prefix(letter))
                 {
-                    narrow.extend(previous.is_ascii_digit().then_some(' '));
-                    narrow.push_str(fraction);
+                    normal.extend(previous.is_ascii_digit().then_some(' '));
+                    normal.push_str(fraction);
                 } else {
-                    narrow.push(letter);
+                    normal.push(letter);
                 }
             }
         }
         previous = letter;
     }
-    narrow
+    normal
 }
 
-struct Reader<'a> {
+struct LatexReader<'a> {
     rest: &'a str,
 }
 
-impl Reader<'_> {
+impl LatexReader<'_> {
     fn next(&mut self) -> Option<char> {
         let letter = self.rest.chars().next()?;
         self.rest = &self.rest[letter.len_utf8()..];
@@ -92,17 +94,17 @@ impl Reader<'_> {
         let start = out.len();
         while !self.rest.is_empty() && !self.skip("}") {
             let under = self.rest.strip_prefix("\\over");
-            match under.filter(|it| depth < MAX_DEPTH && !it.starts_with(char::is_alphabetic)) {
-                Some(under) => {
-                    self.rest = under;
-                    let numerator = out.split_off(start);
-                    let mut denominator = String::new();
-                    self.group(&mut denominator, depth + 1);
-                    push_numerator(out, numerator.trim());
-                    return push_operand(out, denominator.trim());
-                }
-                None => self.item(out, depth),
+            if let Some(under) =
+                under.filter(|it| depth < MAX_DEPTH && !it.starts_with(char::is_alphabetic))
+            {
+                self.rest = under;
+                let numerator = out.split_off(start);
+                let mut denominator = String::new();
+                self.group(&mut denominator, depth + 1);
+                push_numerator(out, numerator.trim());
+                return push_operand(out, denominator.trim());
             }
+            self.item(out, depth);
         }
     }
 
@@ -132,13 +134,11 @@ impl Reader<'_> {
             }
             '_' if self.skip("_") => {}
             '0'..='9' if !out.ends_with(|it: char| it.is_ascii_digit() || it == '.') => {
-                match repeating_decimal(letter, self.rest) {
-                    Some((fraction, rest)) => {
-                        out.push_str(&fraction);
-                        self.rest = rest;
-                    }
-                    None => out.push(letter),
-                }
+                let Some((fraction, rest)) = repeating_decimal(letter, self.rest) else {
+                    return out.push(letter);
+                };
+                out.push_str(&fraction);
+                self.rest = rest;
             }
             '}' | '`' => {}
             '~' => out.push(' '),
@@ -191,11 +191,6 @@ impl Reader<'_> {
         }
     }
 
-    fn fraction(&mut self, out: &mut String, depth: usize) {
-        push_numerator(out, &self.argument(depth));
-        self.operand(out, depth);
-    }
-
     fn command(&mut self, out: &mut String, depth: usize) {
         let length = self.rest.bytes().take_while(u8::is_ascii_alphabetic).count();
         let (name, rest) = self.rest.split_at(length);
@@ -208,18 +203,13 @@ impl Reader<'_> {
                 Some(escaped) => out.push(escaped),
             },
             "frac" | "dfrac" | "tfrac" | "cfrac" | "nicefrac" | "sfrac" => {
-                self.fraction(out, depth);
+                push_numerator(out, &self.argument(depth));
+                self.operand(out, depth);
             }
             "sqrt" => {
                 out.push('√');
-                if self.rest.starts_with('[') {
-                    while let Some(letter) = self.next() {
-                        out.push(letter);
-                        if letter == ']' {
-                            break;
-                        }
-                    }
-                }
+                let degree = self.rest.split_inclusive(']').next().filter(|it| it.starts_with('['));
+                out.extend(degree.filter(|degree| self.skip(degree)));
                 self.operand(out, depth);
             }
             _ if is_among(name, TEXTS) => {
@@ -255,11 +245,7 @@ impl Reader<'_> {
     }
 }
 
-fn is_among(command: &str, list: &str) -> bool {
-    list.split(' ').any(|it| it == command)
-}
-
-/// Writes it in brackets unless it is one number or one symbol.
+/// Writes `operand`, in brackets unless it is one number or one symbol.
 fn push_operand(out: &mut String, operand: &str) {
     let symbol = operand.strip_prefix('√').unwrap_or(operand);
     let is_single =
@@ -267,7 +253,7 @@ fn push_operand(out: &mut String, operand: &str) {
     out.extend(if is_single { ["", operand, ""] } else { ["(", operand, ")"] });
 }
 
-/// Writes it with the bar that follows.
+/// Writes `numerator` with the bar that follows.
 fn push_numerator(out: &mut String, numerator: &str) {
     // The space keeps the whole part of a mixed number apart.
     out.extend(out.ends_with(|it: char| it.is_ascii_digit()).then_some(' '));

@@ -1,7 +1,7 @@
 //! A number with its sign and its unit, however it is written.
 
 use super::number::Number;
-use super::tokens::{Token, is_at};
+use super::tokens::{Tokens, is_at};
 use super::units::{self, Unit};
 
 const SCALES: [(&str, i32); 5] = [
@@ -22,30 +22,30 @@ pub(super) struct Quantity {
 
 impl Quantity {
     /// The quantity that starts at `start`, and where it ends.
-    pub(super) fn read(tokens: &[Token<'_>], start: usize) -> Option<(Self, usize)> {
-        let mut cursor = Cursor { tokens, at: start };
-        let mut is_negative = cursor.sign();
-        let currency = cursor.currency();
+    pub(super) fn read(tokens: Tokens<'_>, start: usize) -> Option<(Self, usize)> {
+        let mut parser = NumberParser { tokens, at: start };
+        let mut is_negative = parser.sign();
+        let currency = parser.currency();
         if currency.is_some() && !is_negative {
-            is_negative = cursor.sign();
+            is_negative = parser.sign();
         }
-        let mut number = cursor.scientific()?;
+        let mut number = parser.scientific()?;
         if currency.is_some() {
-            number = number.shifted(cursor.short_scale());
+            number = number.shifted(parser.short_scale());
         }
-        while let Some((_, power)) = SCALES.iter().find(|(word, _)| cursor.skip(word)) {
+        while let Some((_, power)) = SCALES.iter().find(|(word, _)| parser.skip(word)) {
             number = number.shifted(*power);
         }
-        let is_percentage = cursor.skip("% percent")
-            || cursor.attempt(|it| (it.skip("per") && it.skip("cent")).then_some(())).is_some();
-        let (mut unit, end) = Unit::read(tokens, cursor.at);
+        let is_percentage = parser.skip("% percent")
+            || parser.attempt(|it| (it.skip("per") && it.skip("cent")).then_some(())).is_some();
+        let (mut unit, end) = Unit::read(tokens, parser.at);
         unit.currency = unit.currency.or(currency);
         let number = if is_negative { number.negated() } else { number };
         Some((Self { number, is_percentage, unit }, end))
     }
 
     /// The quantity that is all of `tokens`.
-    pub(super) fn whole(tokens: &[Token<'_>]) -> Option<Self> {
+    pub(super) fn whole(tokens: Tokens<'_>) -> Option<Self> {
         Self::read(tokens, 0).filter(|(_, end)| *end == tokens.len()).map(|(quantity, _)| quantity)
     }
 
@@ -71,12 +71,12 @@ impl Quantity {
 }
 
 #[derive(Clone, Copy)]
-struct Cursor<'a> {
-    tokens: &'a [Token<'a>],
+struct NumberParser<'a> {
+    tokens: Tokens<'a>,
     at: usize,
 }
 
-impl Cursor<'_> {
+impl NumberParser<'_> {
     fn skip(&mut self, list: &str) -> bool {
         let is_there = is_at(self.tokens, self.at, list);
         self.at += usize::from(is_there);
@@ -116,9 +116,9 @@ impl Cursor<'_> {
 
     fn fraction(&mut self) -> Option<Number> {
         let numerator = self.numeral()?;
-        let quotient = self.attempt(|cursor| {
-            cursor.skip("/").then_some(())?;
-            cursor.signed(|divisor, is_negative| {
+        let quotient = self.attempt(|parser| {
+            parser.skip("/").then_some(())?;
+            parser.signed(|divisor, is_negative| {
                 numerator.over(&if is_negative { divisor.negated() } else { divisor })
             })
         });

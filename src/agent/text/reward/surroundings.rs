@@ -1,11 +1,14 @@
 //! Whether what stands around a box makes it a piece of a larger expression.
+//!
+//! The rules are more lenient than those of `mentions` for a bare number, since a box says what is
+//! meant: `f(x) \ge \boxed{5}` gives 5, and `x > 5` does not.
 
 use super::plain::plain;
-use super::tokens::{Token, tokens};
+use super::tokens::{Token, Tokens, tokens};
 use super::units::Unit;
 use super::words::is_term;
 
-/// As they are written straight before an operand. With a space, a dash could be punctuation.
+/// Operators as they are written straight before an operand. With a space, a dash could be punctuation.
 const OPENINGS: [&str; 10] = ["frac{", "}{", "sqrt{", "^{", "_{", "^", "/", "+", "+ ", "-"];
 
 /// `body` is what the box or the bold type holds.
@@ -32,7 +35,7 @@ fn is_within_numeral(before: &str, body: &str, after: &str) -> bool {
         || after.strip_prefix(['.', ',', ':']).unwrap_or(after).starts_with(is_digit)
 }
 
-fn awaits_operand(before: &[Token<'_>]) -> bool {
+fn awaits_operand(before: Tokens<'_>) -> bool {
     let is_title = |it: &Token<'_>| it.is_capitalised() && !it.is_letter();
     match before {
         [.., function] if function.is(r"\log \ln \sin \cos \tan ±") => true,
@@ -43,9 +46,10 @@ fn awaits_operand(before: &[Token<'_>]) -> bool {
     }
 }
 
-fn continues_operand(after: &[Token<'_>], is_glued: bool) -> bool {
+fn continues_operand(after: Tokens<'_>, is_glued: bool) -> bool {
+    let (unit, _) = Unit::read(after, 0);
     match after {
-        [bar, ..] if bar.is("/") && Unit::read(after, 0).0.is_known() => false,
+        [bar, ..] if bar.is("/") && unit.is_known() => false,
         [symbol, ..] if symbol.is("√ π") => true,
         [variable, ..] if is_glued && variable.is("a b c n t x y z") => true,
         [sign, ..] => (sign.is("^ / + * -") || is_glued && sign.is("(")) && is_term(after, 1),
@@ -54,7 +58,7 @@ fn continues_operand(after: &[Token<'_>], is_glued: bool) -> bool {
 }
 
 /// As the 5 of `(5, 6)` is.
-fn is_in_pair(before: &[Token<'_>], after: &[Token<'_>]) -> bool {
+fn is_in_pair(before: Tokens<'_>, after: Tokens<'_>) -> bool {
     let is_pair = |[open, other, comma, close]: [&Token<'_>; 4]| {
         open.is("( [") && other.is_numeral() && comma.is(",") && close.is(") ]")
     };

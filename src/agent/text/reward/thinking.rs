@@ -18,7 +18,7 @@ pub(in crate::agent::text) fn opened_by(prompt: &str) -> Option<&'static str> {
 
 /// What `reply` says aloud. A block that never closes runs to the end, and one that never opens
 /// was opened by the prompt.
-pub(super) fn spoken(question: &str, reply: &str) -> String {
+pub(super) fn without_thinking(question: &str, reply: &str) -> String {
     let mut is_thinking = opened_by(question).is_some();
     let mut said = String::new();
     let mut rest = reply;

@@ -3,8 +3,8 @@
 use super::number::Number;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Kind {
-    /// Digits, with their separators and an exponent such as `e-5`. It has no sign.
+pub(super) enum TokenKind {
+    /// Digits, with their separators and an exponent such as `e-5`. A numeral has no sign.
     Numeral(Number),
     Word,
     /// A LaTeX command that has no plain spelling.
@@ -15,21 +15,23 @@ pub(super) enum Kind {
 
 #[derive(Clone, Debug)]
 pub(super) struct Token<'a> {
-    pub(super) kind: Kind,
+    pub(super) kind: TokenKind,
     pub(super) text: &'a str,
-    /// No space parts it from the token before.
+    /// No space parts the token from the one before.
     pub(super) is_glued: bool,
 }
 
+pub(super) type Tokens<'a> = &'a [Token<'a>];
+
 impl Token<'_> {
-    /// Whether it is one of `list`, whose entries are parted by spaces, in any letter case.
+    /// Whether the token is one of `list`, whose entries are parted by spaces, in any letter case.
     pub(super) fn is(&self, list: &str) -> bool {
         list.split(' ').any(|entry| entry.eq_ignore_ascii_case(self.text))
     }
 
     pub(super) fn number(&self) -> Option<&Number> {
         match &self.kind {
-            Kind::Numeral(number) => Some(number),
+            TokenKind::Numeral(number) => Some(number),
             _ => None,
         }
     }
@@ -39,7 +41,7 @@ impl Token<'_> {
     }
 
     pub(super) fn is_word(&self) -> bool {
-        self.kind == Kind::Word
+        self.kind == TokenKind::Word
     }
 
     pub(super) fn is_capitalised(&self) -> bool {
@@ -52,12 +54,29 @@ impl Token<'_> {
 }
 
 /// Whether there is a token at `at`, and it is one of `list`.
-pub(super) fn is_at(tokens: &[Token<'_>], at: usize, list: &str) -> bool {
+pub(super) fn is_at(tokens: Tokens<'_>, at: usize, list: &str) -> bool {
     tokens.get(at).is_some_and(|token| token.is(list))
 }
 
+pub(super) fn has_any(tokens: Tokens<'_>, list: &str) -> bool {
+    tokens.iter().any(|token| token.is(list))
+}
+
+pub(super) fn count_leading(tokens: Tokens<'_>, list: &str) -> usize {
+    tokens.iter().take_while(|token| token.is(list)).count()
+}
+
+pub(super) fn count_trailing(tokens: Tokens<'_>, list: &str) -> usize {
+    tokens.iter().rev().take_while(|token| token.is(list)).count()
+}
+
+/// The tokens before the first that is one of `list`, or all.
+pub(super) fn before_first<'a>(tokens: Tokens<'a>, list: &str) -> Tokens<'a> {
+    tokens.split(|token| token.is(list)).next().unwrap_or_default()
+}
+
 /// The tokens as text again.
-pub(super) fn spelling(tokens: &[Token<'_>]) -> String {
+pub(super) fn spelling(tokens: Tokens<'_>) -> String {
     let spaced = tokens.iter().flat_map(|it| [if it.is_glued { "" } else { " " }, it.text]);
     spaced.collect::<String>().trim().into()
 }
@@ -72,15 +91,15 @@ pub(super) fn tokens(plain: &str) -> Vec<Token<'_>> {
         // A point straight after a word or a number is a full stop.
         let starts_decimal = first == '.'
             && digits(text, 1) > 0
-            && before.is_none_or(|it| it.kind == Kind::Sign && !it.is(". )"));
+            && before.is_none_or(|it| it.kind == TokenKind::Sign && !it.is(". )"));
         let (kind, length) = if first.is_ascii_digit() || starts_decimal {
             numeral(text)
         } else if first == '\\' {
-            (Kind::Command, 1 + text[1..].bytes().take_while(u8::is_ascii_alphabetic).count())
+            (TokenKind::Command, 1 + text[1..].bytes().take_while(u8::is_ascii_alphabetic).count())
         } else if is_in_word(first) {
-            (Kind::Word, word_length(text))
+            (TokenKind::Word, word_length(text))
         } else {
-            (Kind::Sign, first.len_utf8())
+            (TokenKind::Sign, first.len_utf8())
         };
         tokens.push(Token { kind, text: &text[..length], is_glued: before.is_some() });
         rest = &text[length..];
@@ -103,7 +122,7 @@ fn digits(text: &str, from: usize) -> usize {
 }
 
 /// The numeral that `text` starts with, and its length.
-fn numeral(text: &str) -> (Kind, usize) {
+fn numeral(text: &str) -> (TokenKind, usize) {
     let digits_after = |at: usize, mark: u8| match text.as_bytes().get(at) {
         Some(&found) if found == mark => digits(text, at + 1),
         _ => 0,
@@ -120,7 +139,7 @@ fn numeral(text: &str) -> (Kind, usize) {
     end += places + usize::from(places > 0);
     let number = Number::decimal(&text[..end], -(places as i64));
     let (power, length) = exponent(&text[end..]).unwrap_or_default();
-    (Kind::Numeral(number.shifted(power)), end + length)
+    (TokenKind::Numeral(number.shifted(power)), end + length)
 }
 
 /// The power of ten that `text` starts with, such as `E+03`, and its length.

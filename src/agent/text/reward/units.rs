@@ -1,6 +1,6 @@
 //! What a number counts or measures.
 
-use super::tokens::{Token, is_at};
+use super::tokens::{Token, Tokens, is_at};
 use super::words::{self, ALTERNATIVES, GRAMMAR, OPERATOR_WORDS};
 
 /// The spellings of each unit. The first is its name.
@@ -58,7 +58,7 @@ pub(super) struct Unit {
 
 impl Unit {
     /// The unit that starts at `start`, which may be none, and where it ends.
-    pub(super) fn read(tokens: &[Token<'_>], start: usize) -> (Self, usize) {
+    pub(super) fn read(tokens: Tokens<'_>, start: usize) -> (Self, usize) {
         let mut unit = Self::default();
         let mut end = start;
         for _ in 0..MAX_WORDS {
@@ -68,7 +68,7 @@ impl Unit {
         (unit, end)
     }
 
-    fn extend(&mut self, tokens: &[Token<'_>], mut at: usize) -> Option<usize> {
+    fn extend(&mut self, tokens: Tokens<'_>, mut at: usize) -> Option<usize> {
         let is_divisor = is_at(tokens, at, "/ per");
         at += usize::from(is_divisor);
         let mut power = power_word(tokens.get(at)?, "square sq", "cubic");
@@ -102,7 +102,7 @@ impl Unit {
         Some(at + 1)
     }
 
-    /// Whether the two can describe one thing. What either leaves unsaid is no conflict.
+    /// Whether the two units can describe one thing. What either leaves unsaid is no conflict.
     pub(super) fn agrees_with(&self, other: &Self) -> bool {
         let currencies = self.currency.zip(other.currency).is_none_or(|(ours, its)| ours == its);
         let measures = self.measures.iter().zip(&other.measures).all(|(ours, its)| ours == its);
@@ -121,7 +121,7 @@ impl Unit {
         self.nouns.clear();
     }
 
-    /// Whether it is money or a known unit.
+    /// Whether the unit is money or a known measure.
     pub(super) fn is_known(&self) -> bool {
         self.currency.is_some() || !self.measures.is_empty()
     }
@@ -152,7 +152,7 @@ fn power_word(token: &Token<'_>, second: &str, third: &str) -> Option<&'static s
 }
 
 /// The power of a unit, written `^2`, `2` or `squared` at `at`, and where it ends.
-fn power_after(tokens: &[Token<'_>], at: usize) -> Option<(&'static str, usize)> {
+fn power_after(tokens: Tokens<'_>, at: usize) -> Option<(&'static str, usize)> {
     let first = tokens.get(at)?;
     if first.is("^") {
         return Some((power_word(tokens.get(at + 1)?, "2", "3")?, at + 2));
@@ -161,7 +161,7 @@ fn power_after(tokens: &[Token<'_>], at: usize) -> Option<(&'static str, usize)>
     Some((digit.or(power_word(first, "squared", "cubed"))?, at + 1))
 }
 
-fn is_noun(tokens: &[Token<'_>], at: usize) -> bool {
+fn is_noun(tokens: Tokens<'_>, at: usize) -> bool {
     let token = &tokens[at];
     if token.is_glued && token.is("st nd rd th") {
         return true;

@@ -33,7 +33,8 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { from, to, format, size }: Arguments, json: bool) -> Result<()> {
-    let (mut source, mut status) = (Source::new(from), Status::new());
+    let mut source = Source::new(from);
+    let mut status = Status::new();
     let format = match format {
         Format::Protobuf => examples::Format::Protobuf,
         Format::Leela => examples::Format::Leela,

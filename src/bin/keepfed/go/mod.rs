@@ -72,7 +72,9 @@ pub fn run(Arguments { command }: Arguments, json: bool) -> Result<()> {
 
 fn perft(mut game: Game, depth: u32) -> Result<u64> {
     let Some(rest) = depth.checked_sub(1) else { return Ok(1) };
-    let (moves, mut status, mut count) = (game.legal_moves(), Status::new(), 0);
+    let moves = game.legal_moves();
+    let mut status = Status::new();
+    let mut count = 0;
     for (done, &action) in moves.iter().enumerate() {
         status.show(|| format!("{done} of {} first moves", moves.len()));
         game.play(action)?;
@@ -83,7 +85,8 @@ fn perft(mut game: Game, depth: u32) -> Result<u64> {
 }
 
 fn summarize(games: Vec<Result<sgf::Record>>, json: bool) -> Result<()> {
-    let (total, mut skipped) = (games.len(), 0);
+    let total = games.len();
+    let mut skipped = 0;
     let mut rows =
         vec![["game", "size", "moves", "black", "white", "area"].map(String::from).into()];
     for (number, game) in (1..).zip(games) {
@@ -94,7 +97,9 @@ fn summarize(games: Vec<Result<sgf::Record>>, json: bool) -> Result<()> {
             continue;
         };
         let [black, white] = [Color::Black, Color::White].map(|color| end.count(color));
-        let (size, moves, area) = (end.size(), moves.len(), end.area());
+        let size = end.size();
+        let moves = moves.len();
+        let area = end.area();
         if json {
             output::json(&Summary { size, moves, black, white, area })?;
         } else {

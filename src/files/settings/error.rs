@@ -8,7 +8,7 @@ use super::{excerpt, full_name, pointer_to};
 use crate::Error;
 
 #[derive(Default)]
-pub(super) struct Fault {
+pub(super) struct SettingError {
     pub(super) pointer: String,
     /// The setting's full name, such as `optimizer.learning_rate`.
     name: String,
@@ -16,7 +16,7 @@ pub(super) struct Fault {
     message: String,
 }
 
-impl From<serde_path_to_error::Error<serde_json::Error>> for Fault {
+impl From<serde_path_to_error::Error<serde_json::Error>> for SettingError {
     fn from(error: serde_path_to_error::Error<serde_json::Error>) -> Self {
         let mut fault = Self { message: error.inner().to_string(), ..Self::default() };
         for segment in error.path() {
@@ -33,7 +33,7 @@ impl From<serde_path_to_error::Error<serde_json::Error>> for Fault {
     }
 }
 
-impl Fault {
+impl SettingError {
     /// serde would fill a section from a list, field by field.
     pub(super) fn of_list_for_section(values: &Value, defaults: &Value) -> Option<Self> {
         names_in("", defaults).into_iter().find_map(|name| {
@@ -125,13 +125,14 @@ fn unknown_name(name: &str, key: &str, siblings: &[&str], defaults: &Value) -> S
 /// From 0 to 1. One measure forgives slips of the hand, the other shortened words.
 fn likeness(given: &str, known: &str) -> f64 {
     let plain = |text: &str| excerpt(text).to_lowercase().replace(['-', '.'], "_");
-    let (given, known) = (plain(given), plain(known));
+    let given = plain(given);
+    let known = plain(known);
     let slips = strsim::normalized_damerau_levenshtein(&given, &known);
     slips.midpoint(strsim::jaro_winkler(&given, &known))
 }
 
 fn best<T>(scored: impl IntoIterator<Item = (f64, T)>) -> Option<T> {
-    scored.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, item)| item)
+    scored.into_iter().max_by(|(one, _), (other, _)| one.total_cmp(other)).map(|(_, item)| item)
 }
 
 /// Says in plain words what serde calls by the names of Rust's types.

@@ -3,7 +3,7 @@
 /// How much of a passage is the answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scope {
-    /// All of it, as in a box.
+    /// The whole passage, as in a box.
     Whole,
     /// Its start, as after "the answer is".
     Start,
@@ -11,32 +11,32 @@ pub(super) enum Scope {
     End,
 }
 
-/// An answer, as it was spelt, and whether it is the right one.
-pub(super) struct Found {
+/// A reply's answer, as it was spelt, and whether it is the right one.
+pub(super) struct Extracted {
     pub(super) text: String,
     pub(super) is_right: bool,
 }
 
 /// Why a passage gives no answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Miss {
-    Nothing,
-    Piece,
-    Guesses,
+pub(super) enum NoAnswer {
+    Absent,
+    Partial,
+    Several,
     Denied,
     CutShort,
 }
 
-impl Miss {
+impl NoAnswer {
     pub(super) fn reason(self) -> &'static str {
         match self {
-            Self::Nothing => "the reply gives no answer of that kind",
-            Self::Piece => "the reply's answer is only a piece of an expression",
-            Self::Guesses => "the reply gives several answers",
+            Self::Absent => "the reply gives no answer of that kind",
+            Self::Partial => "the reply's answer is only a piece of an expression",
+            Self::Several => "the reply gives several answers",
             Self::Denied => "the reply denies its answer",
             Self::CutShort => "the reply was cut short with no complete marked answer",
         }
     }
 }
 
-pub(super) type Reading = Result<Found, Miss>;
+pub(super) type Extraction = Result<Extracted, NoAnswer>;
