@@ -19,8 +19,9 @@ use crate::{Error, Result};
 /// ```
 pub fn read_json<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T> {
     let path = path.as_ref();
-    serde_json::from_str(&read_text(path)?)
-        .map_err(|error| explain(&error, 0).at(place(path.display(), error.line().max(1))))
+    serde_json::from_str(&read_text(path)?).map_err(|error| {
+        Error::invalid(explain(&error, 0)).at(place(path.display(), error.line().max(1)))
+    })
 }
 
 /// An object of a JSON file.
@@ -178,12 +179,11 @@ impl JsonRecords {
                 let indent = text[..start].rsplit('\n').next().map_or(0, str::len);
                 let broken = rest.lines().nth(error.line() - 1).unwrap_or_default();
                 let broken = broken.get(error.column().saturating_sub(1)..).unwrap_or_default();
-                let place = self.place(line + error.line() - 1);
                 // Python's `json` writes a missing number so.
-                match broken.starts_with("NaN") {
-                    true => Error::invalid("JSON has no NaN: write a value, or null").at(place),
-                    false => explain(&error, indent).at(place),
-                }
+                let is_nan = broken.starts_with("NaN");
+                let hint = if is_nan { "; JSON has no NaN: write a value, or null" } else { "" };
+                Error::invalid(explain(&error, indent) + hint)
+                    .at(self.place(line + error.line() - 1))
             })?;
             self.ready.push_back(Ok(JsonRecord { line, fields }));
             rest = rest[objects.byte_offset()..].trim_start();
@@ -207,11 +207,11 @@ impl Iterator for JsonRecords {
 }
 
 /// `error` in plain words. The parser began after `indent` bytes of its first line.
-fn explain(error: &serde_json::Error, indent: usize) -> Error {
+fn explain(error: &serde_json::Error, indent: usize) -> String {
     let text = error.to_string();
     let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
     let column = error.column() + if error.line() == 1 { indent } else { 0 };
-    Error::invalid(if error.is_data() {
+    if error.is_data() {
         cause.to_owned()
     } else if error.is_eof() {
         "broken JSON: it ends before its last `}`; is it cut short?".to_owned()
@@ -219,5 +219,5 @@ fn explain(error: &serde_json::Error, indent: usize) -> Error {
         "the JSON nests deeper than the limit of 127".to_owned()
     } else {
         format!("broken JSON at column {column}: {cause}")
-    })
+    }
 }

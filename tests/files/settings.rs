@@ -134,6 +134,7 @@ fn a_wrong_value_names_its_setting_and_place() {
     assert_fails(read("", &["optimizer.clip=inf"]), &["inf is not a number"]);
     assert_fails(read("", &["steps="]), &["`steps` must be", "not empty"]);
     assert_fails(read("batch.stale = [1]", &[]), &["cannot be `[1]`", "drop, wait"]);
+    assert_fails(read("", &["batch.tags={a=1}"]), &["must be a list in [brackets], not a section"]);
     for malformed in ["steps", "=3", "batch..packed=true"] {
         assert_fails(read("", &[malformed]), &[malformed, "NAME=VALUE"]);
     }

@@ -138,7 +138,7 @@ impl Layer {
             }
             // 1e6 is a fair way to write a count.
             Some(real) if real.fract() == 0.0 && real.abs() < 1e15 => json!(real as i64),
-            _ if value.is_string() => return false,
+            _ if value.is_string() || expected == "a sequence" => return false,
             _ if is_one_word || is_choice || is_single && !value.is_null() => json!(spelling),
             _ => return false,
         };
