@@ -194,7 +194,8 @@ impl Admission {
     /// Takes what came back of `prompt`'s group. It returns the reason if the prompt is dropped.
     pub(super) fn settle(&mut self, prompt: u64, mut episodes: Vec<Trajectory>) -> Option<Reason> {
         self.playing.remove(&prompt).expect("a prompt that is being played");
-        let (arrived, longest) = (episodes.len(), longest(&episodes));
+        let arrived = episodes.len();
+        let longest = longest(&episodes);
         episodes.retain(|episode| episode.reward.is_some() && !episode.spans.is_empty());
         let oldest = episodes.iter().filter_map(Trajectory::oldest_version).min();
         let is_uniform = episodes.windows(2).all(|pair| pair[0].reward == pair[1].reward);

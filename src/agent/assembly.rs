@@ -95,7 +95,8 @@ impl Assembly {
         mut episode: Trajectory,
         now: Instant,
     ) -> Result<Option<Group>, Box<Trajectory>> {
-        let (number, member) = (episode.group, episode.member);
+        let number = episode.group;
+        let member = episode.member;
         let waits = |group: &&mut Group| {
             (member as usize) < group.size
                 && group.episodes.iter().all(|other| other.member != member)

@@ -17,7 +17,8 @@ pub struct StepBench {
 impl StepBench {
     /// Compiles the step that lowers the mean cross-entropy of tokens.
     pub fn new(model: &Source, settings: &Settings) -> Result<Self> {
-        let (devices, mut settings) = (settings.learner.device.open()?, settings.clone());
+        let devices = settings.learner.device.open()?;
+        let mut settings = settings.clone();
         settings.loss.average = Some(Average::Tokens);
         let architecture = model.architecture();
         let parameters = architecture.parameters(devices.mesh())?.trained;

@@ -32,11 +32,12 @@ impl Shuffle {
 
     /// The item of `number`, which counts on through the epochs.
     pub(super) fn index(&mut self, number: u64) -> usize {
-        let (count, epoch) = (self.count, number / self.count as u64);
+        let count = self.count;
+        let epoch = number / self.count as u64;
         self.shuffled.take_if(|(shuffled, _)| *shuffled != epoch);
         let (_, order) = self.shuffled.get_or_insert_with(|| {
-            let (mut order, mut random) =
-                (Vec::from_iter(0..count), Random::stream(self.seed, !epoch));
+            let mut order = Vec::from_iter(0..count);
+            let mut random = Random::stream(self.seed, !epoch);
             (1..count).rev().for_each(|last| order.swap(last, random.below(last + 1)));
             (epoch, order)
         });

@@ -95,7 +95,8 @@ fn step_memory(
     architecture: &Architecture,
     devices: &Devices,
 ) -> Result<Memory> {
-    let (mesh, row_length) = (devices.mesh(), settings.longest_row());
+    let mesh = devices.mesh();
+    let row_length = settings.longest_row();
     let rows = (settings.batch.micro_batch_tokens / row_length / mesh.size(&ROW_AXES)).max(1);
     let platform = (devices.client().platform() == "cuda").then_some(Platform::Gpu);
     let workload = planning::training(settings, architecture, row_length);

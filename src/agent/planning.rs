@@ -107,10 +107,12 @@ impl Outline {
 
     /// All programs that the learner, or an actor, runs under a `plan` for `workload`.
     pub fn programs(&self, workload: &Workload, plan: &Plan) -> Result<Vec<Program>> {
-        let (architecture, mesh) = (&self.architecture, &plan.mesh);
+        let architecture = &self.architecture;
+        let mesh = &plan.mesh;
         let precision = if workload.bfloat16 { Precision::Bfloat16 } else { Precision::Float32 };
         if let Job::Sample { prefill_rows, prefill_tokens } = workload.job {
-            let (slots, decode_rows) = (plan.rows_per_device, plan.rows_per_device);
+            let slots = plan.rows_per_device;
+            let decode_rows = plan.rows_per_device;
             let sizes =
                 SamplerSettings { slots, decode_rows, prefill_rows, prefill_tokens, precision };
             let temperature = self.settings.sampling.temperature;
@@ -237,14 +239,17 @@ pub(super) fn check_mosaic(
     if !settings.learner.mosaic {
         return;
     }
-    let (shape, tp) = (architecture.shape(), devices.mesh().size(&[TP]));
-    let (kv_heads, dtype) = (shape.kv_heads.div_ceil(tp), settings.learner.precision.dtype());
+    let shape = architecture.shape();
+    let tp = devices.mesh().size(&[TP]);
+    let kv_heads = shape.kv_heads.div_ceil(tp);
+    let dtype = settings.learner.precision.dtype();
     let checked = settings.batch.buckets.iter().try_for_each(|&tokens| {
         let dims = [2, tokens, kv_heads, shape.heads / tp / kv_heads, shape.head_size];
         Attention::Mosaic.check(devices, dtype, dims)
     });
     if let Err(error) = checked {
-        let (platform, error) = (devices.client().platform(), error.to_string());
+        let platform = devices.client().platform();
+        let error = error.to_string();
         let cause = error.lines().next().unwrap_or_default();
         note(&format!(
             "warning: learner.mosaic is ignored, and attention stays in StableHLO: \

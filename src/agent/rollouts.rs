@@ -105,7 +105,8 @@ impl Rollouts {
         position: Option<u64>,
         saved: u32,
     ) -> Result<usize> {
-        let (version, pending) = (self.admission.version(), &self.admission.ledger().pending);
+        let version = self.admission.version();
+        let pending = &self.admission.ledger().pending;
         let usable = version.saturating_sub(self.settings.staleness.bound)..=version;
         let is_wanted = |prompt, episodes: &[Trajectory]| {
             let is_usable = |it: &Trajectory| {
@@ -144,7 +145,8 @@ impl Rollouts {
 
     /// Starts an evaluation of version `step`, unless one is under way or there is nothing to do.
     pub(super) fn evaluate(&mut self, step: u64) {
-        let (prompts, samples) = (self.dataset.held_out.len(), self.settings.held_out.samples);
+        let prompts = self.dataset.held_out.len();
+        let samples = self.settings.held_out.samples;
         if prompts > 0 && self.evaluation.is_none() {
             self.evaluation =
                 Some(HeldOutRound::new(step, prompts, samples, self.settings.batch.group_size));
@@ -294,8 +296,8 @@ impl Rollouts {
     fn count_failures(&mut self, group: &Group, host: Option<&str>) -> Option<String> {
         let mut last_failure = None;
         for failure in group.episodes.iter().filter_map(|episode| episode.notes.failure.as_ref()) {
-            let (count, reason) =
-                (self.admission.count_failure(failure.reason), failure.reason.name());
+            let count = self.admission.count_failure(failure.reason);
+            let reason = failure.reason.name();
             if is_power_of_ten(count) {
                 let cause = &failure.cause;
                 let place = host.map(|name| format!(" on {name}")).unwrap_or_default();

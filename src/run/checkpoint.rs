@@ -356,7 +356,8 @@ impl Checkpoint {
             weights
                 .extend(TensorFiles::open(&self.path.join(name))?.load(devices, parameters, "")?);
         }
-        let (file, mut moments) = (TensorFiles::open(&self.path.join(MOMENTS))?, Vec::new());
+        let file = TensorFiles::open(&self.path.join(MOMENTS))?;
+        let mut moments = Vec::new();
         for prefix in MOMENT_PREFIXES {
             moments.extend(file.load(devices, parameters, prefix)?);
         }

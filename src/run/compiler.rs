@@ -43,7 +43,8 @@ impl<'a> Compiler<'a> {
     pub fn memory(&self, program: &Program, topology: &Topology) -> Result<CompiledMemory> {
         let platform = platform(topology)?;
         let room = topology.device_bytes();
-        let (topology, mesh) = (topology.to_string(), program.mesh().to_string());
+        let topology = topology.to_string();
+        let mesh = program.mesh().to_string();
         let request = Request { topology, mesh, program: program.text().to_owned() };
         let mut command = (self.command)();
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

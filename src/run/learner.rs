@@ -267,9 +267,11 @@ fn dispatch_all(
 }
 
 fn dispatch(state: &mut State, order: &Order) -> Result<Dispatched> {
-    let (version, at) = (state.version + 1, Instant::now());
+    let version = state.version + 1;
+    let at = Instant::now();
     let queued = state.advance(&order.input).at(format_args!("step {version}"))?;
-    let (weights, snapshot) = (state.weights.clone(), order.snapshot.then(|| state.clone()));
+    let weights = state.weights.clone();
+    let snapshot = order.snapshot.then(|| state.clone());
     Ok(Dispatched { queued, at, version, weights, snapshot })
 }
 

@@ -81,7 +81,8 @@ impl WorkerProcess {
         command.env_remove(super::link::PASSWORD_VARIABLE);
         let child = Family::spawn(&mut command).at(command.get_program().display())?;
         drop(command);
-        let (output, link) = (link.try_clone()?, Link(link));
+        let output = link.try_clone()?;
+        let link = Link(link);
         let (sender, notices) = channel();
         std::thread::Builder::new().name(name.clone()).spawn(move || {
             let lines = BufReader::new(output).split(b'\n').map_while(Result::ok);

@@ -130,7 +130,8 @@ impl<'a> Supervisor<'a> {
         timeout: Duration,
         decode: impl Fn(&[u8]) -> Option<T>,
     ) -> Result<Vec<Option<T>>> {
-        let (mut decoded, local) = (Vec::new(), self.team.jobs.len());
+        let mut decoded = Vec::new();
+        let local = self.team.jobs.len();
         for record in self.results.read(timeout)? {
             let (lane, bytes) =
                 record.map_or_else(|it| (it.lane, None), |it| (it.lane(), Some(it.bytes())));
@@ -277,7 +278,8 @@ impl<'a> Supervisor<'a> {
             let Some(cause) = process.death()? else { continue };
             let earlier = if process.is_proven() { 0 } else { post.deaths };
             let was_stopped = process.was_stopped();
-            (post.process, post.deaths) = (None, earlier + 1);
+            post.process = None;
+            post.deaths = earlier + 1;
             if !self.was_ready && !was_stopped {
                 return Err(Error::new(
                     ErrorKind::Training,

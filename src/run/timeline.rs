@@ -31,7 +31,8 @@ pub(super) struct Meter {
 
 impl Stretch {
     pub(super) fn new(start: Instant, end: Instant, idle: Duration) -> Self {
-        let (length, now) = (end - start, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let length = end - start;
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
             start: now.saturating_sub(start.elapsed()).as_millis() as f64 / 1e3,
             seconds: length.as_secs_f32(),
@@ -66,7 +67,8 @@ mod tests {
 
     #[test]
     fn short_spans_are_joined_and_long_ones_stand_alone() {
-        let (origin, millis) = (Instant::now(), Duration::from_millis);
+        let origin = Instant::now();
+        let millis = Duration::from_millis;
         let mut meter = Meter::new(origin);
         let found = [(100, 100), (0, 200), (100, 400), (1000, 1400), (0, 3400)]
             .map(|(idle, now)| meter.advance(millis(idle), origin + millis(now)))

@@ -220,7 +220,8 @@ impl Worker {
             check_learner(&self.orders)?;
             self.beat();
             let Some(held) = self.slots.hold(None, PATIENCE)? else { continue };
-            let (version, mut is_whole) = (held.version(), true);
+            let version = held.version();
+            let mut is_whole = true;
             let weights = Weights::scatter(devices, transit, version.len, |offset, run| {
                 is_whole = held.copy(offset, run)?;
                 ensure!(is_whole, "the learner has written over this version");

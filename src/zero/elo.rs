@@ -24,7 +24,8 @@ impl Elo {
     /// If there is no game.
     pub fn of(points: f64, games: usize) -> Self {
         assert!(games > 0, "a match has a game");
-        let (count, share) = (games as f64, points / games as f64);
+        let count = games as f64;
+        let share = points / games as f64;
         let elo = |share: f64| 400.0 * (share / (1.0 - share)).log10();
         let reach = Z * (share * (1.0 - share) / count + Z * Z / (4.0 * count * count)).sqrt();
         let end = |reach: f64| elo((share + Z * Z / (2.0 * count) + reach) / (1.0 + Z * Z / count));

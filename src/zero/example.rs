@@ -29,7 +29,8 @@ pub(super) struct Example {
 
 impl Example {
     pub(super) fn new(game: &Game, policy: Vec<f32>, result: f32) -> Self {
-        let (view, komi) = (game.view(), game.komi_for(game.to_move()));
+        let view = game.view();
+        let komi = game.komi_for(game.to_move());
         Self { view, komi, policy, result, search_value: result, ownership: None }
     }
 
@@ -39,7 +40,8 @@ impl Example {
     }
 
     pub(super) fn encode(&self, bytes: &mut Vec<u8>) {
-        let (size, end) = (self.view.size, bytes.len() + Self::bytes(self.view.size));
+        let size = self.view.size;
+        let end = bytes.len() + Self::bytes(self.view.size);
         let flags = u8::from(self.view.mover == Color::White) * WHITE_MOVES
             + u8::from(self.ownership.is_some()) * HAS_OWNERSHIP;
         bytes.extend([FORMAT, size as u8, flags, self.result as i8 as u8]);

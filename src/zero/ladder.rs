@@ -42,7 +42,8 @@ impl Ladder {
         settings: &RatingSettings,
     ) -> Option<&Rating> {
         self.candidate.take_if(|candidate| *candidate == step)?;
-        let (score, gain) = (points / settings.games as f64, Elo::of(points, settings.games));
+        let score = points / settings.games as f64;
+        let gain = Elo::of(points, settings.games);
         let base = self.ratings.iter().rfind(|rating| rating.accepted).map_or(0.0, |it| it.elo);
         let accepted = settings.gate == 0.0 || score > settings.gate;
         self.ratings.push(Rating {

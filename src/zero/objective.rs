@@ -29,7 +29,8 @@ pub(super) struct ExampleBatch {
 
 impl ExampleBatch {
     pub(super) fn push(&mut self, example: &Example, symmetry: Symmetry, search_value_share: f32) {
-        let (size, pass) = (example.view.size, example.view.size.pow(2));
+        let size = example.view.size;
+        let pass = example.view.size.pow(2);
         let starts = (self.points.len(), self.numbers.len());
         self.points.resize(starts.0 + pass, 0);
         example.view.write_words(symmetry, &mut self.points[starts.0..]);
@@ -71,7 +72,8 @@ impl Objective {
 
 /// With the rate after its drops and its decay.
 fn scheduled(settings: &OptimizerSettings, version: u64, done: f64) -> AdamW {
-    let (mut scaled, drops) = (adamw(settings), settings.drops.iter().filter(|&&at| at <= version));
+    let mut scaled = adamw(settings);
+    let drops = settings.drops.iter().filter(|&&at| at <= version);
     scaled.learning_rate *= 0.1f64.powi(drops.count() as i32);
     if settings.decay_share > 0.0 {
         let left = ((1.0 - done) / settings.decay_share).clamp(0.0, 1.0);
@@ -102,20 +104,24 @@ fn adamw(settings: &OptimizerSettings) -> AdamW {
 
 /// One micro-batch, since the normalisations look at the whole batch.
 fn layouts(settings: &Settings) -> [Layout; 2] {
-    let (batch, points) = (settings.learner.batch, settings.network.points());
+    let batch = settings.learner.batch;
+    let points = settings.network.points();
     [(DType::U32, points), (DType::F32, 2 * points + 4)]
         .map(|(dtype, width)| Layout::new(dtype, &[1, batch, width], Spec::new(&[&[], &[DATA]])))
 }
 
 /// Its sums are the loss, the means of its parts (policy, value, ownership), and the entropy.
 pub(super) fn program(mesh: &Mesh, settings: &Settings, kernels: BoardKernels) -> Result<Program> {
-    let (map, parameters) = (&ShardMap::new(mesh), settings.network.parameters());
+    let map = &ShardMap::new(mesh);
+    let parameters = settings.network.parameters();
     let OptimizerSettings { method, momentum, max_gradient_norm, .. } = settings.optimizer;
     let optimizer = match method {
         Method::Adamw => Optimizer::AdamW(adamw(&settings.optimizer)),
         Method::Sgd => Optimizer::Sgd { momentum, max_gradient_norm },
     };
-    let (loss, pass, layouts) = (&settings.loss, settings.network.points(), layouts(settings));
+    let loss = &settings.loss;
+    let pass = settings.network.points();
+    let layouts = layouts(settings);
     let all = Parameters { frozen: Vec::new(), trained: parameters.clone() };
     let step = step::Builder::new(map, &all, Precision::Float32, 1, &layouts)?;
     Ok(step.finish(&optimizer, |weights, batch| {

@@ -14,11 +14,12 @@ pub(super) fn play(
     networks: &[Prepared; 2],
     mut after_round: impl FnMut(),
 ) -> Result<f64> {
-    let (size, start) =
-        (settings.network.size, Game::new(settings.network.size, settings.komi as f32)?);
+    let size = settings.network.size;
+    let start = Game::new(settings.network.size, settings.komi as f32)?;
     // Each game's colour of the first network, and its moves so far.
     let mut waiting = (0..settings.rating.games).map(|it| [Color::Black, Color::White][it % 2]);
-    let (mut open, mut points) = (Vec::<(Game, Color, usize)>::new(), 0.0);
+    let mut open = Vec::<(Game, Color, usize)>::new();
+    let mut points = 0.0;
     for turn in [0, 1].into_iter().cycle() {
         let free = settings.workers.games - open.len();
         open.extend(waiting.by_ref().take(free).map(|color| (start.clone(), color, 0)));

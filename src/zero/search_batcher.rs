@@ -63,7 +63,8 @@ pub(super) struct SearchBatcher {
 
 impl SearchBatcher {
     pub(super) fn new(evaluator: Evaluator, leaves: usize, seed: u64) -> Self {
-        let (found, random) = (Evaluations::default(), Random::new(seed));
+        let found = Evaluations::default();
+        let random = Random::new(seed);
         Self { evaluator, found, random, leaves, evaluations: 0 }
     }
 
@@ -88,7 +89,8 @@ impl SearchBatcher {
             |found| self.evaluator.compute(prepared, found),
         )?;
         self.evaluations += self.found.values.len() as u64;
-        let (actions, mut start) = (self.evaluator.shape().points() + 1, 0);
+        let actions = self.evaluator.shape().points() + 1;
+        let mut start = 0;
         for GameSearch { tree, batch, .. } in searches {
             let end = start + batch.leaves().len();
             let logits = &self.found.logits[start * actions..end * actions];

@@ -64,7 +64,8 @@ impl SelfPlay {
         let is_thinned = self.hopeless.is_some() && search.full_share < 1.0;
         let share = search.full_share * if is_thinned { DECIDED_SHARE } else { 1.0 };
         self.is_full_search = self.random.uniform() < share;
-        let (moves, simulations) = (search.gumbel_moves, search.simulations);
+        let moves = search.gumbel_moves;
+        let simulations = search.simulations;
         let noise = Exploration::Noise {
             alpha: search.noise_alpha as f32,
             share: search.noise_share as f32,
@@ -81,7 +82,8 @@ impl SelfPlay {
 
     /// Makes the move that the search has found, and returns how the game ended if it has.
     pub(super) fn play(&mut self, settings: &Settings) -> Result<Option<Outcome>> {
-        let (tree, mover) = (&self.search.tree, self.search.game().to_move());
+        let tree = &self.search.tree;
+        let mover = self.search.game().to_move();
         let action = tree.choose().expect("a root that has been searched");
         let edges = tree.edges();
         let chosen = edges.iter().find(|edge| edge.action == action).and_then(|edge| edge.value);
@@ -110,7 +112,8 @@ impl SelfPlay {
 
     /// What to tell the learner, and the examples.
     pub(super) fn finish(self, outcome: Outcome) -> (Played, Vec<Example>) {
-        let (game, is_counted) = (self.search.game(), matches!(outcome, Outcome::Score(_)));
+        let game = self.search.game();
+        let is_counted = matches!(outcome, Outcome::Score(_));
         let mut record = Record::new(game, self.moves);
         record.outcome = Some(outcome);
         record.players = [(); 2].map(|()| format!("keepfed step {}", self.version));
@@ -138,7 +141,8 @@ pub(super) fn label(
     outcome: Outcome,
 ) -> Vec<Example> {
     let fading = (1.0 / (HORIZON * end.position().pass() as f32)).min(1.0);
-    let (mut for_black, mut examples) = (outcome.result(Color::Black), Vec::new());
+    let mut for_black = outcome.result(Color::Black);
+    let mut examples = Vec::new();
     for (ply, (value, example)) in found.into_iter().enumerate().rev() {
         let (mover, sign) = [(Color::Black, 1.0), (Color::White, -1.0)][ply % 2];
         for_black += fading * (sign * value - for_black);
@@ -160,7 +164,8 @@ mod tests {
 
     #[test]
     fn targets_are_for_the_player_to_move() {
-        let (mut game, mut found) = (Game::new(9, 7.5).unwrap(), Vec::new());
+        let mut game = Game::new(9, 7.5).unwrap();
+        let mut found = Vec::new();
         for (action, value) in [(40, 0.0), (81, -1.0), (81, 1.0)] {
             found.push((value, Some(Example::new(&game, vec![0.0; 82], 0.0))));
             game.play(action).unwrap();

@@ -354,8 +354,8 @@ impl RecipeSettings for Settings {
             "rating.gate needs rating.every_steps"
         );
         data_mesh(&workers.device).at("workers.device")?;
-        let (batch, devices) =
-            (learner.batch, data_mesh(&learner.device).at("learner.device")?.devices());
+        let batch = learner.batch;
+        let devices = data_mesh(&learner.device).at("learner.device")?.devices();
         ensure!(
             batch.is_multiple_of(devices),
             "learner.batch = {batch} does not divide over {devices} devices"

@@ -51,8 +51,10 @@ impl ExampleWindow {
         seed: u64,
         mut observe: impl FnMut(examples::Progress<'_>),
     ) -> Result<(Self, examples::Tally)> {
-        let (size, most) = (settings.network.size, settings.replay.examples);
-        let (mut kept, mut random) = (Vec::<Vec<u8>>::new(), Random::new(seed));
+        let size = settings.network.size;
+        let most = settings.replay.examples;
+        let mut kept = Vec::<Vec<u8>>::new();
+        let mut random = Random::new(seed);
         let source = examples::Source {
             path: settings.start.examples.clone(),
             size: Some(size),
@@ -96,7 +98,8 @@ impl ExampleWindow {
         if self.replay.available() < settings.learner.batch as u64 {
             return Ok(None);
         }
-        let (mut batch, share) = (ExampleBatch::default(), settings.loss.search_value_share as f32);
+        let mut batch = ExampleBatch::default();
+        let share = settings.loss.search_value_share as f32;
         for _ in 0..settings.learner.batch {
             let example =
                 Example::decode(self.replay.sample().expect("an available sample").bytes)?;

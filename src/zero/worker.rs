@@ -43,7 +43,8 @@ struct SelfPlayWorker {
 pub fn work(orphaned: fn() -> !) -> Result<()> {
     Worker::serve(Some(orphaned), |worker, WorkerJob { settings, evaluates }| {
         let devices = settings.workers.device.open().at("workers.device")?;
-        let (games, leaves) = (settings.workers.games, settings.workers.leaves);
+        let games = settings.workers.games;
+        let leaves = settings.workers.leaves;
         let evaluator = Evaluator::new(
             &devices,
             &settings.network,
@@ -101,7 +102,8 @@ impl SelfPlayWorker {
 
     /// Answers an engine's batches of leaves. Each begins with a number, which its answer repeats.
     fn evaluate(mut self) -> Result<()> {
-        let (prepared, mut found) = (self.newest()?.prepared, Evaluations::default());
+        let prepared = self.newest()?.prepared;
+        let mut found = Evaluations::default();
         loop {
             self.worker.report(&self.devices);
             self.worker.beat();
@@ -126,7 +128,8 @@ impl SelfPlayWorker {
     }
 
     fn play_round(&mut self, playing: &Playing) -> Result<()> {
-        let (settings, started) = (&self.settings, Instant::now());
+        let settings = &self.settings;
+        let started = Instant::now();
         while self.games.len() < settings.workers.games {
             self.games.push(SelfPlay::new(
                 settings,

@@ -4,7 +4,8 @@ use crate::random::Random;
 
 fn settings(groups: usize, bound: u64, late: Late) -> Settings {
     let mut settings = Settings::default();
-    (settings.batch.groups, settings.staleness.bound) = (groups, bound);
+    settings.batch.groups = groups;
+    settings.staleness.bound = bound;
     settings.staleness.late = late;
     settings.sampling.max_tokens = 512;
     settings
@@ -50,7 +51,8 @@ fn simulate_timed(
     lag: usize,
     mut ticks: impl FnMut(u64) -> u64,
 ) -> (Vec<(u64, u64)>, u64) {
-    let (mut playing, mut trained) = (Vec::new(), Vec::new());
+    let mut playing = Vec::new();
+    let mut trained = Vec::new();
     let mut versions = vec![admission.version; lag];
     for now in 0..100_000 {
         if admission.is_done() {
@@ -125,7 +127,9 @@ fn a_rare_slow_group_holds_the_learner_up_only_if_its_prompt_is_always_slow() {
 fn under_any_delays_each_prompt_is_trained_once_and_the_bound_holds() {
     for seed in 0..600 {
         let mut random = Random::new(seed);
-        let (groups, bound, prompts) = (1 + random.below(4), random.below(8), 1 + random.below(99));
+        let groups = 1 + random.below(4);
+        let bound = random.below(8);
+        let prompts = 1 + random.below(99);
         let late = if seed % 2 == 0 { Late::Wait } else { Late::Drop };
         let settings = settings(groups, bound as u64, late);
         let mut admission = Admission::new(&settings, prompts, 0, Ledger::default());

@@ -12,7 +12,8 @@ fn members(group: &Group) -> Vec<u32> {
 
 #[test]
 fn a_group_comes_out_whole_and_in_order() {
-    let (mut assembly, now) = (Assembly::new(TIMEOUT), Instant::now());
+    let mut assembly = Assembly::new(TIMEOUT);
+    let now = Instant::now();
     assembly.open(Purpose::Train(5), 0, 3, now);
     for number in [2, 0] {
         assert!(assembly.add(member(0, number), now).unwrap().is_none());
@@ -27,7 +28,8 @@ fn a_group_comes_out_whole_and_in_order() {
 
 #[test]
 fn a_group_whose_actor_falls_silent_is_settled_by_its_deadline() {
-    let (mut assembly, start) = (Assembly::new(TIMEOUT), Instant::now());
+    let mut assembly = Assembly::new(TIMEOUT);
+    let start = Instant::now();
     for actor in 0..4 {
         assembly.open(Purpose::Train(actor as u64), actor, 3, start);
     }
@@ -48,7 +50,8 @@ fn a_group_whose_actor_falls_silent_is_settled_by_its_deadline() {
 
 #[test]
 fn a_death_settles_only_that_actors_groups() {
-    let (mut assembly, now) = (Assembly::new(TIMEOUT), Instant::now());
+    let mut assembly = Assembly::new(TIMEOUT);
+    let now = Instant::now();
     for (prompt, actor) in [(0, 0), (1, 1), (2, 0)] {
         assembly.open(Purpose::Train(prompt), actor, 2, now);
     }
@@ -59,7 +62,8 @@ fn a_death_settles_only_that_actors_groups() {
 
 #[test]
 fn after_damage_only_the_group_that_stays_open_is_given_up() {
-    let (mut assembly, start) = (Assembly::new(TIMEOUT), Instant::now());
+    let mut assembly = Assembly::new(TIMEOUT);
+    let start = Instant::now();
     for (prompt, actor) in [(0, 0), (1, 0), (2, 1)] {
         assembly.open(Purpose::Train(prompt), actor, 1, start);
     }

@@ -28,7 +28,8 @@ pub(super) fn weigher(
     groups: &[ScoredGroup],
 ) -> impl Fn(&Trajectory) -> f32 + use<> {
     let all = || groups.iter().flat_map(|group| &group.episodes);
-    let (count, tokens) = (all().count(), all().map(Trajectory::sampled_tokens).sum::<usize>());
+    let count = all().count();
+    let tokens = all().map(Trajectory::sampled_tokens).sum::<usize>();
     move |episode| match average {
         Average::Sequences => 1.0 / (count * episode.sampled_tokens()) as f32,
         Average::Tokens => 1.0 / tokens as f32,

@@ -38,9 +38,12 @@ pub(in crate::agent) fn program(
     goal: Goal,
     dims: [usize; 3],
 ) -> Result<Program> {
-    let (mesh, loss, method) = (map.mesh(), &settings.loss, settings.loss.method());
+    let mesh = map.mesh();
+    let loss = &settings.loss;
+    let method = settings.loss.method();
     let columns = columns(&method, &dims);
-    let (parameters, precision) = (architecture.parameters(mesh)?, settings.learner.precision);
+    let parameters = architecture.parameters(mesh)?;
+    let precision = settings.learner.precision;
     let mut step = step::Builder::new(map, &parameters, precision, method.updates, &columns)?;
     let keep = if settings.learner.recompute { Keep::Nothing } else { Keep::Products };
     let attention = if settings.learner.mosaic { Attention::Mosaic } else { Attention::StableHlo };
@@ -117,7 +120,8 @@ fn carries_loss<'g>(columns: &[Tensor<'g>]) -> Tensor<'g> {
 /// To mean 0 and sample variance 1 over all of the step's sampled tokens.
 fn whiten<'g>(map: &ShardMap, values: Tensor<'g>, mask: Tensor<'g>) -> Tensor<'g> {
     let sum = |terms: Tensor<'g>| map.all_sum((terms * mask).total(), &ROW_AXES);
-    let (count, total) = (sum(mask), sum(values));
+    let count = sum(mask);
+    let total = sum(values);
     let centered = values - total / count;
     centered * (sum(centered * centered) / (count - 1.0 + 1e-6) + 1e-8).rsqrt()
 }

@@ -56,12 +56,14 @@ pub(super) struct Tokens<'g> {
 impl<'g> Tokens<'g> {
     /// The terms of [`SUMS`], before their weights.
     pub(super) fn terms(self, loss: &LossSettings) -> [Tensor<'g>; SUMS] {
-        let (method, zero) = (loss.method(), self.now.full_like(0.0));
+        let method = loss.method();
+        let zero = self.now.full_like(0.0);
         let ratio = self.ratio(method.ratio);
         let [low, high] = [1.0 - method.clip[0], 1.0 + method.clip[1]].map(|it| ratio.constant(it));
         let [free, clipped] =
             [ratio, ratio.minimum(high).maximum(low)].map(|it| it * self.advantage);
-        let (drift, (weight, is_within)) = (self.old - self.sampled, self.importance(loss));
+        let drift = self.old - self.sampled;
+        let (weight, is_within) = self.importance(loss);
         let mut total = -(weight * free.minimum(clipped));
 
         let kl = self.reference.map(|reference| {
@@ -122,7 +124,8 @@ impl<'g> Tokens<'g> {
         let drift = self.old - self.sampled;
         let [floor, cap] =
             [loss.importance_floor, loss.importance_cap].map(|it| drift.constant(it.ln()));
-        let (capped, is_below) = (drift.minimum(cap).exp(), drift.at_most(cap));
+        let capped = drift.minimum(cap).exp();
+        let is_below = drift.at_most(cap);
         match loss.importance {
             Importance::Truncated => (capped, is_below),
             Importance::Masked => {

@@ -37,7 +37,9 @@ impl Trainee {
 
     /// One whose [`Trainee::gradients`] can be read, since its mean is the last gradient.
     fn frozen(tiny: &Tiny, settings: &Settings) -> Self {
-        let (learning_rate, beta1, max_gradient_norm) = (0.0, 0.0, 0.0);
+        let learning_rate = 0.0;
+        let beta1 = 0.0;
+        let max_gradient_norm = 0.0;
         let optimizer = AdamW { learning_rate, beta1, max_gradient_norm, ..AdamW::default() };
         Self::new(tiny, &Settings { optimizer, ..settings.clone() })
     }
@@ -65,8 +67,10 @@ fn scored(episodes: Vec<Trajectory>) -> ScoredGroup {
 
 fn small_batches(buckets: &[usize]) -> Settings {
     let mut settings = Settings::default();
-    (settings.batch.groups, settings.batch.group_size) = (2, 4);
-    (settings.batch.buckets, settings.batch.micro_batch_tokens) = (buckets.into(), 16);
+    settings.batch.groups = 2;
+    settings.batch.group_size = 4;
+    settings.batch.buckets = buckets.into();
+    settings.batch.micro_batch_tokens = 16;
     settings
 }
 
@@ -106,7 +110,8 @@ fn each_average_weighs_tokens_as_it_says() {
     for (average, expected) in
         [(Average::Tokens, 1.75), (Average::Sequences, 2.5), (Average::Fixed, 0.4375)]
     {
-        let (weight, episodes) = (weigher(average, 8, &groups), &groups[0].episodes);
+        let weight = weigher(average, 8, &groups);
+        let episodes = &groups[0].episodes;
         // The tokens' losses are [4] and [1, 1, 1].
         assert_eq!(4.0 * weight(&episodes[0]) + 3.0 * weight(&episodes[1]), expected);
     }
@@ -114,7 +119,8 @@ fn each_average_weighs_tokens_as_it_says() {
 
 #[test]
 fn imitation_is_the_mean_cross_entropy_of_the_sampled_tokens() {
-    let (tiny, mut settings) = (Tiny::open("qwen2", ""), small_batches(&[8]));
+    let tiny = Tiny::open("qwen2", "");
+    let mut settings = small_batches(&[8]);
     settings.loss.average = Some(Average::Tokens);
     let mut objective =
         Objective::new(&tiny.devices, &tiny.architecture, &settings, Goal::Imitation, None)
@@ -159,7 +165,8 @@ fn the_samplers_distribution_takes_the_temperature() {
 #[test]
 fn a_tools_tokens_and_a_final_zero_stay_and_only_sampled_ones_carry_loss() {
     let tiny = Tiny::open("untied", "");
-    let (tokens, mask) = ([5, 10, 11, 20, 21, 22, 12, 0], [0, 1, 1, 0, 0, 0, 1, 1]);
+    let tokens = [5, 10, 11, 20, 21, 22, 12, 0];
+    let mask = [0, 1, 1, 0, 0, 0, 1, 1];
     // Each position has a drift of its own, so their mean tells which ones carried loss.
     let drift = |at: usize| -0.01 * (1 << at) as f32;
     let member = |reward| sampled_by(&tiny, episode(&tokens, &mask, reward, 0), drift);
@@ -181,8 +188,10 @@ fn no_episode_is_trained_to_predict_its_neighbour() {
     let group =
         scored(vec![member(&[1, 2, 3, 4], &[0, 0, 1, 1], 1.0), member(&[5, 6], &[0, 1], 0.0)]);
     let mut settings = small_batches(&[6]);
-    (settings.loss.average, settings.batch.micro_batch_tokens) = (Some(Average::Tokens), 6);
-    let (mut trainee, groups) = (Trainee::frozen(&tiny, &settings), [group]);
+    settings.loss.average = Some(Average::Tokens);
+    settings.batch.micro_batch_tokens = 6;
+    let mut trainee = Trainee::frozen(&tiny, &settings);
+    let groups = [group];
     assert_eq!(trainee.objective.pack(&groups, 0).unwrap().fill, 1.0, "they share a row");
     let statistics = trainee.step(&groups).1;
     // Two tokens with the advantage and one against it, all predicted as when they were alone.
@@ -223,7 +232,8 @@ fn long_each_bucket_compiles_once_whatever_the_batches() {
     let tiny = Tiny::open("untied", "");
     let mut settings = small_batches(&[128, 256, 512]);
     settings.sampling.max_tokens = 317;
-    let (mut trainee, mut used) = (Trainee::new(&tiny, &settings), Vec::new());
+    let mut trainee = Trainee::new(&tiny, &settings);
+    let mut used = Vec::new();
     for (length, groups) in [(60, 2), (250, 2), (317, 2), (317, 1), (5, 1)] {
         let mask: Vec<_> = (0..length).map(|at| u8::from(at > 0)).collect();
         let member = |reward| episode(&vec![reward as u32; length], &mask, reward, 0);

@@ -61,7 +61,8 @@ fn play(
 #[test]
 fn the_next_turn_and_the_record_keep_the_tokens_as_they_were_sampled() {
     // In the tiny tokenizer 20 is `a`, 21 is `b`, and 26 is `ab`.
-    let (tiny, a_then_b) = (Tiny::open("untied", ""), [20, 21]);
+    let tiny = Tiny::open("untied", "");
+    let a_then_b = [20, 21];
     let played = play(&tiny, TwoTurns::default(), 16, 2000);
     let kept: Vec<_> = played.iter().filter(|it| it.tokens[3..5] == a_then_b).collect();
     assert!(!kept.is_empty(), "no episode began with `a`, `b`");

@@ -50,7 +50,8 @@ pub(super) struct EnvironmentProgram {
 impl EnvironmentProgram {
     /// Waits until the program is ready. If it never is, a restart would not help.
     pub(super) fn start(settings: &EnvironmentSettings) -> Result<Self> {
-        let (mut process, mut replies) = (Process::spawn(settings)?, VecDeque::new());
+        let mut process = Process::spawn(settings)?;
+        let mut replies = VecDeque::new();
         while process.deadline.is_some() {
             if let Err(failure) = process.listen(&mut replies) {
                 return Err(Error::invalid(failure.cause).at("environment.command"));
@@ -176,7 +177,8 @@ impl Process {
             unsent.into_iter().try_for_each(|line| requests.write_all((line + "\n").as_bytes()))
         })?;
         thread::Builder::new().name("from environment".into()).spawn(move || {
-            let (mut answers, mut line) = (BufReader::new(answers), Vec::new());
+            let mut answers = BufReader::new(answers);
+            let mut line = Vec::new();
             while let Ok(1..) =
                 answers.by_ref().take(protocol::MAX_LINE_BYTES).read_until(b'\n', &mut line)
             {

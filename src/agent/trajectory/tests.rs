@@ -6,7 +6,8 @@ use crate::ErrorKind;
 const SAMPLE: &[u8] = include_bytes!("../../../tests/data/agent/v1.trajectory");
 
 fn sample() -> Trajectory {
-    let (finish, reward) = (Finish::Length, Some(0.5));
+    let finish = Finish::Length;
+    let reward = Some(0.5);
     let mut episode =
         Trajectory { restart: 2, group: 1 << 33, member: 3, finish, reward, ..Default::default() };
     episode.observe(&[5]);

@@ -67,18 +67,21 @@ pub fn run(flags: Arguments, json: bool) -> Result<()> {
             .ok_or_else(|| Error::invalid(format!("--{flag} has a quote that is not closed")))
     };
     let mut settings = JoinSettings::default();
-    (settings.url, settings.name) = (flags.join.into(), flags.name.unwrap_or_default());
-    (settings.count, settings.restarts) = (flags.count, flags.restarts);
-    (settings.environment, settings.command) =
-        (words("environment", flags.environment)?, words("command", flags.command)?);
-    (settings.folder, settings.buffer_megabytes) =
-        (flags.folder.unwrap_or_default(), flags.buffer_megabytes);
+    settings.url = flags.join.into();
+    settings.name = flags.name.unwrap_or_default();
+    settings.count = flags.count;
+    settings.restarts = flags.restarts;
+    settings.environment = words("environment", flags.environment)?;
+    settings.command = words("command", flags.command)?;
+    settings.folder = flags.folder.unwrap_or_default();
+    settings.buffer_megabytes = flags.buffer_megabytes;
     settings.shared_folder = flags.shared_folder.unwrap_or_default();
     let device = &mut settings.device;
-    (device.plugin, device.mesh) =
-        (flags.plugin.unwrap_or_default(), flags.mesh.unwrap_or_default());
-    (device.ids, device.spares, device.threads) =
-        (flags.devices, flags.spares, flags.threads.unwrap_or(0));
+    device.plugin = flags.plugin.unwrap_or_default();
+    device.mesh = flags.mesh.unwrap_or_default();
+    device.ids = flags.devices;
+    device.spares = flags.spares;
+    device.threads = flags.threads.unwrap_or(0);
 
     let roles = [
         agent::role(|| child::command("local-actor")),

@@ -27,7 +27,8 @@ pub fn run(Arguments { run }: Arguments, json: bool) -> Result<()> {
         rows.push(vec![name.into(), p50, p90, p99, format!("{:.1}%", 100.0 * mean / total)]);
     }
     output::table(&rows)?;
-    let (busy, steps) = (100.0 * audit.learner_busy, audit.steps);
+    let busy = 100.0 * audit.learner_busy;
+    let steps = audit.steps;
     output::line(format_args!(
         "\nThe learner was busy {busy:.0}% of the time, over {steps} steps."
     ))?;

@@ -22,8 +22,9 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     settings.plugin = arguments.plugin.unwrap_or_default();
     let client = settings.client(1)?;
     let (major, minor) = client.plugin().api_version();
-    let (path, api, platform) =
-        (path.to_string_lossy(), format!("{major}.{minor}"), client.platform());
+    let path = path.to_string_lossy();
+    let api = format!("{major}.{minor}");
+    let platform = client.platform();
     if json {
         let devices: Vec<_> =
             client.devices().iter().map(|it| json!({ "id": it.id(), "kind": it.kind() })).collect();

@@ -30,8 +30,10 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { run, output, merge, bfloat16, model }: Arguments, json: bool) -> Result<()> {
-    let (mut options, mut status) = (ExportOptions::default(), Status::new());
-    (options.merge, options.model) = (merge, model);
+    let mut options = ExportOptions::default();
+    let mut status = Status::new();
+    options.merge = merge;
+    options.model = model;
     options.precision = if bfloat16 { Precision::Bfloat16 } else { Precision::Float32 };
     let progress = |share: f64| status.show(|| format!("writing: {:.0}%", 100.0 * share));
     let exported = run::export(&run, &output, &options, download_bar(), progress)?;

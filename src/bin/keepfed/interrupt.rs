@@ -38,7 +38,8 @@ impl Interrupt {
 
     /// What a run asks, to learn whether it should stop.
     pub fn listen(&self) -> impl Fn() -> bool {
-        let (is_listening, announced) = (Cell::new(false), Cell::new(false));
+        let is_listening = Cell::new(false);
+        let announced = Cell::new(false);
         self.is_fatal.store(true, Ordering::Relaxed);
         self.is_warming_up.store(true, Ordering::Relaxed);
         move || {

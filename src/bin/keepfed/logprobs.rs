@@ -46,7 +46,8 @@ struct Line<'a> {
 
 pub fn run(Arguments { model, file, packed, mesh, plugin }: Arguments) -> Result<()> {
     let mut device = DeviceSettings::default();
-    (device.mesh, device.plugin) = (mesh, plugin);
+    device.mesh = mesh;
+    device.plugin = plugin;
     device.apply_environment()?;
     let mesh = device.model_mesh()?;
     let mut records = JsonRecords::open(file)?;

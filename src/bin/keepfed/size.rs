@@ -120,16 +120,19 @@ struct Answer {
 pub fn run(Arguments { run, timings, pool, prices }: Arguments, json: bool) -> Result<()> {
     let mut answer = Answer { predicted: None, needed: None, cost: None, warnings: Vec::new() };
     let given = [prices.accelerator_hour, prices.hosts_day, prices.storage_day];
-    let (has_prices, mut shown) = (given.iter().any(Option::is_some), String::new());
+    let has_prices = given.iter().any(Option::is_some);
+    let mut shown = String::new();
     if run.is_some() || timings.step_seconds.is_some() {
         let measured = run.map(Audit::of).transpose()?.map(|it| (it.timings, it.pool));
         let (base_timings, base_pool) = measured.unwrap_or_default();
-        let (timings, pool) = (timings.over(base_timings)?, pool.over(base_pool));
+        let timings = timings.over(base_timings)?;
+        let pool = pool.over(base_pool);
         let needed = timings.size(&pool)?;
         answer.warnings =
             pool.oversubscription().into_iter().chain(needed.warnings.clone()).collect();
         answer.warnings.dedup();
-        (answer.predicted, answer.needed) = (Some(timings.predict(&pool)?), Some(needed));
+        answer.predicted = Some(timings.predict(&pool)?);
+        answer.needed = Some(needed);
         let bound = pool.bound.map(|it| format!(", bound {it}")).unwrap_or_default();
         shown = format!("learner busy with {} × {} slots{bound}", pool.actors, pool.slots);
     } else if !has_prices || timings != TimingFlags::default() || pool != PoolFlags::default() {
@@ -177,14 +180,16 @@ impl PoolFlags {
         base.cores = self.cores.unwrap_or(base.cores);
         base.actor_cores = self.actor_cores.unwrap_or(base.actor_cores);
         if self.remote {
-            (base.is_remote, base.local_actors) = (true, 0);
+            base.is_remote = true;
+            base.local_actors = 0;
         }
         base
     }
 }
 
 fn table(answer: &Answer, pool: &str, days: f64) -> Result<()> {
-    let (mut rows, share) = (Vec::new(), |share: f64| format!("{:.0}%", 100.0 * share));
+    let mut rows = Vec::new();
+    let share = |share: f64| format!("{:.0}%", 100.0 * share);
     let mut row = |name: &str, value: String| rows.push(vec![name.to_owned(), value]);
     if let (Some(predicted), Some(needed)) = (&answer.predicted, &answer.needed) {
         row(pool, share(predicted.learner_busy));

@@ -13,13 +13,16 @@ use crate::{child, output};
 /// It puts `label` before each line of progress.
 pub fn host<'a>(label: &'a str, interrupt: &'a Interrupt) -> Host<'a> {
     let actor = || child::command("local-actor");
-    let (mut status, mut download) = (Status::new(), download_bar());
+    let mut status = Status::new();
+    let mut download = download_bar();
     let observe = move |event: Event<'_>| {
         let note = match event {
             Event::Download(progress) => return download(progress),
             Event::Step(step) => return status.show(|| format!("{label}{}", describe(step))),
             Event::WarmStart(it) => {
-                let (step, steps, loss) = (it.step, it.planned_steps, it.loss);
+                let step = it.step;
+                let steps = it.planned_steps;
+                let loss = it.loss;
                 return status.show(|| format!("{label}warm start {step}/{steps}  loss {loss:.3}"));
             }
             Event::Evaluating(groups) => {

@@ -38,7 +38,8 @@ pub(super) fn transfer(patient: &Patient) -> Result<String> {
     let [planes, rows, columns] = TRANSFER_DIMS;
     let origin = |at: usize| (at % (planes * rows) * columns + at / (planes * rows)) as u32;
     let mut turned = vec![0u32; sent.len()];
-    let (mut upload, mut download) = (Duration::ZERO, Duration::ZERO);
+    let mut upload = Duration::ZERO;
+    let mut download = Duration::ZERO;
     let count = patient.client.devices().len();
     for device in 0..count {
         let mut trip = || -> Result<()> {

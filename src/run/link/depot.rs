@@ -124,7 +124,8 @@ impl Depot {
             parcels,
             is_posted,
         };
-        let ((wishes, wished), (failed, failures)) = (channel(), channel());
+        let (wishes, wished) = channel();
+        let (failed, failures) = channel();
         let thread = std::thread::Builder::new().name("link-weights".into());
         let is_ousted = Arc::default();
         let flag = Arc::clone(&is_ousted);
@@ -153,7 +154,8 @@ impl Depot {
     pub(super) fn close(&mut self, has_ended: bool) {
         self.wishes = None;
         let Some(_) = self.thread.take().map(JoinHandle::join) else { return };
-        let (lease, settings) = (Lease { has_ended, ..self.lease }, &self.settings);
+        let lease = Lease { has_ended, ..self.lease };
+        let settings = &self.settings;
         let patience =
             Duration::from_secs_f64(if has_ended { settings.timeout_seconds } else { 0.0 });
         // What is left is cleared away by the next run of this name.
@@ -223,7 +225,8 @@ fn clear(server: &mut Server, settings: &RemoteSettings, hosts_too: bool) -> Res
 impl Keeper {
     fn run(mut self, wishes: &Receiver<Wish>, failures: &Sender<Error>, is_ousted: &AtomicBool) {
         let (stop, stopped) = channel::<()>();
-        let (mut server, lease) = (self.server.clone(), self.lease);
+        let mut server = self.server.clone();
+        let lease = self.lease;
         std::thread::scope(|scope| {
             // On a thread of its own, since a parcel may take longer than the lease.
             scope.spawn(move || {
@@ -234,7 +237,9 @@ impl Keeper {
                     );
                 }
             });
-            let (mut checked, mut said, _stop) = (Instant::now(), String::new(), stop);
+            let mut checked = Instant::now();
+            let mut said = String::new();
+            let _stop = stop;
             while !is_ousted.load(Relaxed) {
                 match wishes.try_recv() {
                     Ok(Wish::File(name, path)) => {
@@ -288,7 +293,9 @@ impl Keeper {
                 command!["SET", server.key("run"), self.lease.run],
                 command!["DEL", server.key(FILES)],
             ])?;
-            (self.files, self.version, self.is_posted) = (BTreeMap::new(), None, true);
+            self.files = BTreeMap::new();
+            self.version = None;
+            self.is_posted = true;
             self.sweep()?;
         }
         self.post_files()?;
@@ -296,7 +303,8 @@ impl Keeper {
     }
 
     fn post_files(&mut self) -> Result<()> {
-        let (server, wanted) = (&mut self.server, || self.offer.files.iter().chain(&self.recent));
+        let server = &mut self.server;
+        let wanted = || self.offer.files.iter().chain(&self.recent);
         let is_wanted = |name: &String| wanted().any(|it| it.0 == *name);
         for (name, _) in self.files.extract_if(.., |name, _| !is_wanted(name)) {
             server.ask(command!["HDEL", server.key(FILES), name])?;
@@ -329,18 +337,20 @@ impl Keeper {
         }
         let slots = self.slots.clone();
         let Some(held) = slots.hold(self.version.map(|it| it.0), TICK)? else { return Ok(()) };
-        let (server, version) = (&mut self.server, held.version());
+        let server = &mut self.server;
+        let version = held.version();
         let parcel = Parcel::new(version.len, &self.offer.settings)?;
         let put = parcel.put(server, |at, chunk| match held.copy(at, chunk)? {
             true => Ok(()),
             false => Err(Error::new(ErrorKind::Interrupted, "overtaken")),
         });
         if put.is_ok() {
-            let (key, id) = (server.key(POINTER), parcel.id);
+            let key = server.key(POINTER);
+            let id = parcel.id;
             let pointer = Pointer { start: self.lease.start, version: version.number, parcel };
             let entry = server.ask(command!["XADD", key, "*", "p"; sealed(&pointer)])?.text();
-            (self.version, self.parcels) =
-                (Some((version.number, Instant::now())), [id, self.parcels[0]]);
+            self.version = Some((version.number, Instant::now()));
+            self.parcels = [id, self.parcels[0]];
             server.ask(command!["XTRIM", key, "MINID", entry.unwrap_or_default()])?;
         }
         match put {

@@ -156,7 +156,8 @@ impl Exchange {
     /// Lets the sender and the server forget the messages up to `number`.
     pub(super) fn take(&self, host: u64, number: u64) {
         if let Some(route) = lock(&self.shared.state).routes.get_mut(&host) {
-            (route.own.taken, route.is_unreported) = (route.own.taken.max(number), true);
+            route.own.taken = route.own.taken.max(number);
+            route.is_unreported = true;
         }
     }
 
@@ -205,8 +206,8 @@ impl Route {
         while self.own.released < beat.taken
             && let Some(message) = self.kept.pop_front()
         {
-            (self.own.released, self.kept_bytes) =
-                (self.own.released + 1, self.kept_bytes - message.len());
+            self.own.released = self.own.released + 1;
+            self.kept_bytes = self.kept_bytes - message.len();
         }
         self.own.sent = self.own.sent.max(self.own.released);
         self.read = self.read.max(beat.released);
@@ -216,12 +217,14 @@ impl Route {
 
 impl Shared {
     fn send(&self, mut server: Server) {
-        let (mut beaten, mut state) = (Instant::now() - BEATS[0], lock(&self.state));
+        let mut beaten = Instant::now() - BEATS[0];
+        let mut state = lock(&self.state);
         loop {
             let routes = || state.routes.values();
             let is_busy = routes().any(|it| it.is_unreported || it.kept_bytes > ROUND_BYTES);
             let wait = BEATS[usize::from(is_busy)].saturating_sub(beaten.elapsed());
-            let (is_last, beats) = (state.is_closing, state.is_closing || wait.is_zero());
+            let is_last = state.is_closing;
+            let beats = state.is_closing || wait.is_zero();
             if !beats && routes().all(|it| it.own.sent == it.last()) {
                 state = self
                     .wake
@@ -272,20 +275,23 @@ impl Shared {
             commands.extend(erase(server, host));
         }
         for (host, route) in &mut state.routes {
-            let (stream, mut bytes) = (server.key(format!("{outward}:{host}")), 0);
+            let stream = server.key(format!("{outward}:{host}"));
+            let mut bytes = 0;
             if std::mem::take(&mut route.must_clear) {
                 commands.push(command!["DEL", stream]);
                 route.own.sent = route.own.released;
             }
             while route.own.sent < route.last() && bytes < ROUND_BYTES {
                 let message = &route.kept[(route.own.sent - route.own.released) as usize];
-                (route.own.sent, bytes) = (route.own.sent + 1, bytes + message.len());
+                route.own.sent = route.own.sent + 1;
+                bytes = bytes + message.len();
                 commands.push(
                     command!["XADD", stream, format!("{}-0", route.own.sent), "m"; &message[..]],
                 );
             }
             if beats {
-                (route.own.pulse, route.is_unreported) = (route.own.pulse + 1, false);
+                route.own.pulse = route.own.pulse + 1;
+                route.is_unreported = false;
                 commands.push(command![
                     "HSET",
                     server.key(outward),
@@ -357,7 +363,8 @@ impl Shared {
                 std::thread::sleep(if cursors.is_empty() { BEATS[1] } else { RETRY });
                 continue;
             };
-            let (mut found, mut is_stuck) = (found.streams().collect::<BTreeMap<_, _>>(), true);
+            let mut found = found.streams().collect::<BTreeMap<_, _>>();
+            let mut is_stuck = true;
             let has_waited = found.is_empty();
             for (key, (host, first, sent)) in cursors {
                 let mut read = first;
@@ -371,7 +378,8 @@ impl Shared {
                             return;
                         }
                     }
-                    (read, is_stuck) = (read + 1, false);
+                    read = read + 1;
+                    is_stuck = false;
                 }
                 lock(&self.state).note_read(host, read, read == first && sent > read);
             }
@@ -392,7 +400,8 @@ impl State {
             && read >= route.read
             && route.repaired.is_none_or(|at| at.elapsed() > REPAIR_WAIT)
         {
-            (route.own.repairs, route.repaired) = (route.own.repairs + 1, Some(Instant::now()));
+            route.own.repairs = route.own.repairs + 1;
+            route.repaired = Some(Instant::now());
             route.is_unreported = true;
         }
         route.read = route.read.max(read);

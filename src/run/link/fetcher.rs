@@ -81,7 +81,8 @@ impl Fetcher {
     }
 
     pub(super) fn follow(mut self, lease: Lease, mut publisher: Publisher) -> Result<Follower> {
-        let ((seen, sightings), (stop, stopped)) = (channel(), channel::<()>());
+        let (seen, sightings) = channel();
+        let (stop, stopped) = channel::<()>();
         let thread = std::thread::Builder::new().name("link-weights".into()).spawn(move || {
             let mut last = None;
             while stopped.try_recv() == Err(TryRecvError::Empty) {
@@ -104,7 +105,8 @@ impl Fetcher {
         publisher: &mut Publisher,
         last: &mut Option<String>,
     ) -> Result<Option<Lease>> {
-        let (key, after) = (self.server.key(POINTER), last.take().unwrap_or("0-0".into()));
+        let key = self.server.key(POINTER);
+        let after = last.take().unwrap_or("0-0".into());
         let found = self.server.ask(command!["XREAD", "BLOCK", WAIT_MS, "STREAMS", key, after])?;
         let Some((id, value)) = found.streams().flat_map(|it| it.1.entries()).last() else {
             // With `last` gone, the next look also finds a stream whose ids have begun anew.
@@ -118,10 +120,8 @@ impl Fetcher {
             }
             Some(Pointer { version, parcel, .. }) if Some(version) > newest => {
                 self.parcel = parcel.id;
-                let (mut draft, reader) = (
-                    publisher.reserve(version, parcel.bytes)?,
-                    (self.host, self.shared_folder.as_deref()),
-                );
+                let mut draft = publisher.reserve(version, parcel.bytes)?;
+                let reader = (self.host, self.shared_folder.as_deref());
                 let is_whole = parcel.get(&mut self.server, reader, |at, chunk| {
                     draft[at..at + chunk.len()].copy_from_slice(chunk);
                     Ok(())

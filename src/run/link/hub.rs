@@ -181,10 +181,8 @@ impl Hub {
             Some((Up::Status(_), _)) => {}
             Some((Up::Died { worker, cause }, _)) => {
                 let member = self.members.get_mut(&host)?;
-                let (worker, cause) = (
-                    member.workers.remove(&worker)?,
-                    format!("on {}: {}", member.status.name, plain(&cause)),
-                );
+                let worker = member.workers.remove(&worker)?;
+                let cause = format!("on {}: {}", member.status.name, plain(&cause));
                 self.workers.remove(&worker);
                 news.deaths.push(Death { worker, cause: Some(cause) });
             }

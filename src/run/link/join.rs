@@ -129,7 +129,8 @@ pub fn join(settings: &JoinSettings, mut host: JoinHost<'_>) -> Result<Contribut
     ])?;
     settings.device.check_chips_for(settings.count, "--devices")?;
     let mut guest = Guest::new(settings)?;
-    let (mut run, mut said) = (None::<Lease>, String::new());
+    let mut run = None::<Lease>;
+    let mut said = String::new();
     let outcome = loop {
         let (lease, invitation) = match guest.look() {
             _ if (host.interrupted)() => break Ok(true),
@@ -151,7 +152,8 @@ pub fn join(settings: &JoinSettings, mut host: JoinHost<'_>) -> Result<Contribut
                 continue;
             }
         };
-        (run, said) = (Some(lease), String::new());
+        run = Some(lease);
+        said = String::new();
         if let Err(error) = relay::serve(&mut guest, &mut host, lease, invitation) {
             break Err(error);
         }
@@ -171,7 +173,8 @@ fn is_over(served: Lease, now: Lease) -> bool {
 
 impl<'g> Guest<'g> {
     fn new(settings: &'g JoinSettings) -> Result<Self> {
-        let (server, host) = (Server::new(&settings.url)?, unique());
+        let server = Server::new(&settings.url)?;
+        let host = unique();
         let given = |path: &PathBuf| Some(path.clone()).filter(|it| !it.as_os_str().is_empty());
         let parent = given(&settings.folder)
             .map_or_else(|| crate::files::cache_dir().map(|it| it.join("hosts")), Ok)?;
@@ -204,7 +207,8 @@ impl<'g> Guest<'g> {
 
     /// With a `farewell`, the learner is told, and has a moment to take what is left.
     fn leave(mut self, farewell: Option<Up>, host: &mut JoinHost<'_>) -> Contribution {
-        let (started, mut is_through) = (Instant::now(), true);
+        let started = Instant::now();
+        let mut is_through = true;
         if let Some(farewell) = farewell {
             let _ = self.spool.send(&farewell, &[]);
             while !self.spool.is_through()

@@ -145,7 +145,8 @@ impl Parcel {
     ) -> Result<()> {
         let lists = [ALL, READING].map(|name| command!["HVALS", server.key(name)]);
         let mut lists = server.ask_all(&lists)?.into_iter().map(|it| it.items());
-        let (all, read) = (lists.next().unwrap_or_default(), lists.next().unwrap_or_default());
+        let all = lists.next().unwrap_or_default();
+        let read = lists.next().unwrap_or_default();
         let read: Vec<u64> = read.filter(|_| spares_read).filter_map(|it| it.json()).collect();
         let mut commands = Vec::new();
         for parcel in all.filter_map(|it| it.json::<Self>()) {

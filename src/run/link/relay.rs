@@ -46,7 +46,8 @@ pub(super) fn serve(
     invitation: Invitation,
 ) -> Result<()> {
     let Invitation { release, role, job, record_bytes, weights_bytes, .. } = invitation;
-    let (settings, files) = (guest.settings, guest.folder.join("files"));
+    let settings = guest.settings;
+    let files = guest.folder.join("files");
     let unknown =
         || Error::invalid(format!("this program cannot be a {role} for keepfed {release}"));
     let role = host.roles.iter().find(|it| it.name == role).ok_or_else(unknown)?;
@@ -167,10 +168,8 @@ impl Relay<'_, '_, '_> {
         while !news.deaths.is_empty() && self.send_results(Duration::ZERO)? {}
         news.notes.iter().for_each(|text| (self.note)(text));
         for death in news.deaths {
-            let (worker, cause) = (
-                std::mem::replace(&mut self.numbers[death.worker], unique()),
-                death.cause.unwrap_or_default(),
-            );
+            let worker = std::mem::replace(&mut self.numbers[death.worker], unique());
+            let cause = death.cause.unwrap_or_default();
             self.guest.contribution.deaths += 1;
             self.guest.spool.send(&Up::Died { worker, cause }, &[])?;
         }
@@ -210,7 +209,9 @@ impl Relay<'_, '_, '_> {
             || self.told.elapsed() > 40 * REPEAT && !self.guest.spool.is_full()
         {
             let busy = self.supervisor.busy();
-            (self.status.workers, self.status.version, self.status.busy) = (workers, version, busy);
+            self.status.workers = workers;
+            self.status.version = version;
+            self.status.busy = busy;
             self.guest.spool.send(&Up::Status(self.status.clone()), &[])?;
             self.told = Instant::now();
         }

@@ -42,7 +42,8 @@ pub(crate) struct Server {
 impl Server {
     pub(crate) fn new(url: &ServerUrl) -> Result<Self> {
         let (address, name) = url.parts()?;
-        let (client, prefix) = (Client::new(address)?, format!("keepfed:{name}:"));
+        let client = Client::new(address)?;
+        let prefix = format!("keepfed:{name}:");
         Ok(Self { client, connection: None, prefix, url: url.clone() })
     }
 
@@ -103,7 +104,8 @@ impl Server {
 
 impl Clone for Server {
     fn clone(&self) -> Self {
-        let (prefix, url) = (self.prefix.clone(), self.url.clone());
+        let prefix = self.prefix.clone();
+        let url = self.url.clone();
         Self { prefix, url, connection: None, client: self.client.clone() }
     }
 }

@@ -69,7 +69,8 @@ impl Spool {
                 Err(ring::Error::Full) => break,
                 written => written.at("the buffer")?,
             }
-            (_, self.on_disk) = (self.overflow.pop_front(), true);
+            _ = self.overflow.pop_front();
+            self.on_disk = true;
         }
         Ok(())
     }

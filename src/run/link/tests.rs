@@ -38,10 +38,12 @@ fn learner(real: &server::Server) -> (Exchange, Receiver<(u64, u64)>) {
 #[test]
 #[ignore = "needs a server"]
 fn outside_records_wait_within_their_bounds_and_then_arrive_once_in_order() {
-    let (mut real, folder) = (server::Server::start(""), tempfile::tempdir().unwrap());
+    let mut real = server::Server::start("");
+    let folder = tempfile::tempdir().unwrap();
     let exchange = Exchange::start(&connect(&real), Side::Host(HOST), |_, _, _| true).unwrap();
     wait_for("the server", || exchange.has_room(HOST).then_some(()));
-    let (mut spool, mut sent) = (Spool::new(exchange, HOST, folder.path(), 4 << 20).unwrap(), 0u64);
+    let mut spool = Spool::new(exchange, HOST, folder.path(), 4 << 20).unwrap();
+    let mut sent = 0u64;
     while !spool.is_full() {
         spool.send(&Up::Record, &sent.to_le_bytes().repeat(RECORD_BYTES / 8)).unwrap();
         sent += 1;
@@ -71,7 +73,8 @@ fn outside_records_wait_within_their_bounds_and_then_arrive_once_in_order() {
     drop(first);
     wait_until_gone(10);
     real.restart();
-    let ((second, records), mut expected) = (learner(&real), 10..sent);
+    let (second, records) = learner(&real);
+    let mut expected = 10..sent;
     let mut faults = vec![
         (200, "FLUSHALL"),
         (180, "XDEL keepfed:default:up:7 195-0"),
@@ -92,9 +95,10 @@ fn outside_records_wait_within_their_bounds_and_then_arrive_once_in_order() {
 #[test]
 #[ignore = "needs a server"]
 fn outside_a_parcel_is_whole_or_refused_and_stays_while_it_is_read() {
-    let (real, folder) = (server::Server::start(""), tempfile::tempdir().unwrap());
-    let (mut server, bytes) =
-        (connect(&real), Vec::from_iter((0..9_500_000u32).map(|it| (it % 251) as u8)));
+    let real = server::Server::start("");
+    let folder = tempfile::tempdir().unwrap();
+    let mut server = connect(&real);
+    let bytes = Vec::from_iter((0..9_500_000u32).map(|it| (it % 251) as u8));
     for inline_megabytes in [10, 9] {
         let settings = RemoteSettings {
             inline_megabytes,

@@ -22,7 +22,8 @@ impl Pod {
         mut note: impl FnMut(&str),
     ) -> Result<(Self, Option<Checkpoint>)> {
         ensure!(settings.process > 0, "pod.process = 0 leads, and does not follow");
-        let (store, mut joined) = (settings.store(remote)?, None::<Self>);
+        let store = settings.store(remote)?;
+        let mut joined = None::<Self>;
         note("waiting for process 0 of the pod");
         loop {
             // A leader that was killed while it waited leaves its number behind for a while.
@@ -75,7 +76,8 @@ impl Pod {
             return Err(Error::invalid("process 0 of the pod runs another release"));
         };
         self.contribute(round, learner.newest().claim(version), published)?;
-        let (programs, mut snapshot) = (compile()?, None::<State>);
+        let programs = compile()?;
+        let mut snapshot = None::<State>;
         let draft = &self.0.folder.join(checkpoint::FOLDER).join(checkpoint::UNFINISHED);
         std::thread::scope(|scope| {
             loop {
@@ -92,10 +94,8 @@ impl Pod {
                 collect(&mut learner, &mut snapshot, 0)?;
                 match self.next_order()? {
                     (Order::Step { version, program, snapshot }, rows) => {
-                        let (own, program) = (
-                            learner.submitted(),
-                            programs.iter().find(|it| it.fingerprint == program),
-                        );
+                        let own = learner.submitted();
+                        let program = programs.iter().find(|it| it.fingerprint == program);
                         ensure!(
                             own == version,
                             "process 0 of the pod is at version {version}, and this one at {own}"

@@ -158,8 +158,9 @@ impl Pod {
     }
 
     fn new(store: Arc<Store>, start: u64, settings: &PodSettings, folder: &Path) -> Result<Self> {
-        let (beating, name, (stop, stopped)) =
-            (Arc::clone(&store), format!("{start}:alive:{}", settings.process), channel());
+        let beating = Arc::clone(&store);
+        let name = format!("{start}:alive:{}", settings.process);
+        let (stop, stopped) = channel();
         store.show(&name, 1)?;
         let formed = format!("{start}:formed:0");
         let thread = std::thread::Builder::new().name("pod".into()).spawn(move || {
@@ -192,7 +193,8 @@ impl Pod {
 
     /// Waits for the value `name`, which `author` writes, for as long as that lives.
     fn take<T: DeserializeOwned>(&self, name: &str, author: usize) -> Result<(T, Vec<u8>)> {
-        let (store, mut is_alive) = (&self.0.store, true);
+        let store = &self.0.store;
+        let mut is_alive = true;
         loop {
             if let Some(message) = store.get(name, PULSE)? {
                 store.delete(name)?;
@@ -242,8 +244,8 @@ impl Pod {
     }
 
     fn key_values(&self) -> KeyValues {
-        let (start, [putting, getting]) =
-            (self.0.start, [(); 2].map(|()| Arc::clone(&self.0.store)));
+        let start = self.0.start;
+        let [putting, getting] = [(); 2].map(|()| Arc::clone(&self.0.store));
         let living =
             Vec::from_iter((0..self.0.settings.processes).map(|it| self.name("alive", it)));
         // The GPU compiler waits for a day for its peers' share of the tuning.
@@ -276,10 +278,8 @@ impl Pod {
     }
 
     fn introduce(&self, devices: &Devices, terms: &impl Serialize) -> Result<()> {
-        let (part, terms) = (
-            &devices.part,
-            crate::host_kernels::crc32c(&encode(&(terms, self.0.settings.processes), &[])),
-        );
+        let part = &devices.part;
+        let terms = crate::host_kernels::crc32c(&encode(&(terms, self.0.settings.processes), &[]));
         if self.0.settings.process > 0 {
             return self.reply(
                 "share",
@@ -291,7 +291,8 @@ impl Pod {
                 },
             );
         }
-        let (shares, mut written) = (self.replies::<Share>("share")?, part.written.clone());
+        let shares = self.replies::<Share>("share")?;
+        let mut written = part.written.clone();
         for (process, share) in self.followers().zip(&shares) {
             ensure!(
                 share.terms == terms && share.ids == part.ids,

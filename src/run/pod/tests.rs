@@ -52,7 +52,8 @@ fn check_hosts(test: &str, slice: fn() -> Vec<Device>) {
         let (process, url, folder): (usize, String, PathBuf) = serde_json::from_str(&role).unwrap();
         return host(process, &url, &folder, slice);
     }
-    let (server, folder) = (server::Server::start(""), tempfile::tempdir().unwrap());
+    let server = server::Server::start("");
+    let folder = tempfile::tempdir().unwrap();
     let hosts = [3, 0, 2, 1].map(|process| {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args(["--ignored", test]).envs(crate::pjrt::compiler_variables());
@@ -93,7 +94,8 @@ fn host(process: usize, url: &str, folder: &Path, slice: fn() -> Vec<Device>) {
         0 => Pod::lead(&settings, None, |_| {}).unwrap().unwrap(),
         _ => Pod::join(&settings, |_| {}).unwrap().0,
     };
-    let (own, next) = (format!("topology/{process}"), (process + 1) % 4);
+    let own = format!("topology/{process}");
+    let next = (process + 1) % 4;
     let found = pod.key_values().rehearse(
         (&own, &[0, process as u8, 0]),
         &format!("topology/{next}"),
@@ -114,7 +116,8 @@ fn host(process: usize, url: &str, folder: &Path, slice: fn() -> Vec<Device>) {
 
     // Two buckets. Their programs are only told apart here, since none could run on a part.
     let programs = [8, 16].map(|length| {
-        let (map, column) = (ShardMap::new(&mesh), packed::column(DType::U32, &[1, 8, length]));
+        let map = ShardMap::new(&mesh);
+        let column = packed::column(DType::U32, &[1, 8, length]);
         map.output(map.input(&column).unwrap().total(), Spec::default());
         StepProgram::new(&devices, &map.program(), (1, &[column]), None).unwrap()
     });

@@ -31,7 +31,8 @@ pub(super) fn draw(run: &Path) -> Result<String> {
     for Entry { lane, stretch: Stretch { start, seconds, busy } } in &entries {
         let order = (lane != "learner", lane != "saving", lane.len(), lane);
         let columns = lanes.entry(order).or_insert_with(|| vec![[0.0; 2]; COLUMNS]);
-        let (from, to) = (start * scale, (start + f64::from(*seconds)) * scale);
+        let from = start * scale;
+        let to = (start + f64::from(*seconds)) * scale;
         for (at, sums) in columns.iter_mut().enumerate().take(to as usize + 1).skip(from as usize) {
             let share = to.min(at as f64 + 1.0) - from.max(at as f64);
             *sums = [sums[0] + share, sums[1] + share * f64::from(*busy)];

@@ -102,7 +102,8 @@ impl Timings {
 fn least(mut low: u64, most: u64, holds: impl Fn(u64) -> bool) -> u64 {
     let mut high = low;
     while high < most && !holds(high) {
-        (low, high) = (high + 1, (2 * high + 1).min(most));
+        low = high + 1;
+        high = (2 * high + 1).min(most);
     }
     while low < high {
         let middle = low.midpoint(high);
@@ -117,7 +118,9 @@ mod tests {
 
     #[test]
     fn a_slow_tool_needs_slots_and_a_bound_to_cover_it() {
-        let (step_seconds, environment_seconds, weights_bytes) = (2.0, vec![6.0], 1000);
+        let step_seconds = 2.0;
+        let environment_seconds = vec![6.0];
+        let weights_bytes = 1000;
         let timings = Timings {
             step_seconds,
             environment_seconds,

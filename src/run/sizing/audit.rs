@@ -73,15 +73,18 @@ impl Phase {
 impl Audit {
     /// Reads the folder of a run of either recipe, which may still be under way.
     pub fn of(run: impl AsRef<Path>) -> Result<Self> {
-        let (shown, mut next, mut start, mut steps) =
-            (run.as_ref().display(), None, None, VecDeque::new());
+        let shown = run.as_ref().display();
+        let mut next = None;
+        let mut start = None;
+        let mut steps = VecDeque::new();
         read_lines(&run.as_ref().join(FILE), |line| match line {
             TimingLine::Start { format, pool, group_size, weights_bytes } => {
                 next = Some((format, pool, group_size, weights_bytes))
             }
             TimingLine::Step(step) => {
                 if next.is_some() {
-                    (start, steps) = (next.take(), VecDeque::new());
+                    start = next.take();
+                    steps = VecDeque::new();
                 }
                 steps.push_back(step);
                 steps.drain(..steps.len().saturating_sub(MOST_STEPS));

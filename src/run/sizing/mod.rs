@@ -141,8 +141,8 @@ impl Timings {
             (0.0..=p99).contains(&median) && p99 < 1e6 && (median > 0.0 || p99 == 0.0),
             "the environment's median must be above 0 and at most its 99th percentile"
         );
-        let (spread, mut random) =
-            (if p99 > median { (p99 / median).ln() / 2.326 } else { 0.0 }, Random::new(1));
+        let spread = if p99 > median { (p99 / median).ln() / 2.326 } else { 0.0 };
+        let mut random = Random::new(1);
         self.environment_seconds =
             (0..10_000).map(|_| median * (spread * random.normal()).exp()).collect();
         Ok(())

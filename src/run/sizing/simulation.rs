@@ -113,7 +113,8 @@ impl Groups {
 
     fn remove(&mut self, version: u64) {
         let count = self.0.get_mut(&version).expect("a group of this version");
-        (*count, self.1) = (*count - 1, self.1 - 1);
+        *count = *count - 1;
+        self.1 = self.1 - 1;
         if *count == 0 {
             self.0.remove(&version);
         }
@@ -184,7 +185,8 @@ impl World<'_> {
             self.free_slots -= group_size;
             let work = group_size as f64 * actor_seconds / self.actors;
             self.free_at[0] = self.free_at[0].max(self.now) + work;
-            let (sampled, mut last) = (self.free_at[0].max(self.now + sampling_seconds), 0f64);
+            let sampled = self.free_at[0].max(self.now + sampling_seconds);
+            let mut last = 0f64;
             for _ in 0..group_size {
                 let delays = &self.timings.environment_seconds;
                 let end = sampled + delays.get(self.random.below(delays.len())).unwrap_or(&0.0);
@@ -228,7 +230,8 @@ mod tests {
 
     #[test]
     fn each_limit_gives_the_share_that_arithmetic_does() {
-        let (step_seconds, environment_seconds) = (1.0, vec![3.0]);
+        let step_seconds = 1.0;
+        let environment_seconds = vec![3.0];
         let slow_tool = Timings { step_seconds, environment_seconds, ..Timings::default() };
         let pool = |actors, slots, bound| Pool { actors, slots, bound, ..Pool::default() };
         for (timings, pool, expected) in [

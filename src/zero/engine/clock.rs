@@ -51,7 +51,8 @@ impl Clock {
     /// What `time_left` says.
     pub(in crate::zero) fn set(&mut self, seconds: f64, count: u32) {
         let stones = if self.control.counts_periods { count.min(1) } else { count };
-        (self.seconds, self.stones) = (seconds, stones);
+        self.seconds = seconds;
+        self.stones = stones;
         self.spend(0.0, 0);
     }
 
@@ -63,11 +64,13 @@ impl Clock {
             if self.seconds > 0.0 || period_seconds == 0.0 {
                 return;
             }
-            (self.seconds, self.stones) = (self.seconds + period_seconds, period_stones);
+            self.seconds = self.seconds + period_seconds;
+            self.stones = period_stones;
         }
         self.stones -= stones;
         if self.stones == 0 {
-            (self.seconds, self.stones) = (period_seconds, period_stones);
+            self.seconds = period_seconds;
+            self.stones = period_stones;
         }
     }
 

@@ -52,14 +52,16 @@ impl Helpers {
             remote: remote.clone(),
             ..Settings::default()
         };
-        (settings.precision, settings.workers.games, settings.workers.leaves) =
-            (engine.precision, engine.batch, 1);
+        settings.precision = engine.precision;
+        settings.workers.games = engine.batch;
+        settings.workers.leaves = 1;
         let record_bytes = 256 + 4 * engine.batch * (network.shape().points() + 3);
         let offer = WorkerJob::work(&settings, true, record_bytes)?.offer(remote, None)?;
         let folder = std::env::temp_dir();
         let weights = run::slots(&folder, network.bytes().len())?;
         weights.publisher()?.publish(0, network.bytes())?;
-        let ((questions, asked), (opened, opening)) = (channel(), channel());
+        let (questions, asked) = channel();
+        let (opened, opening) = channel();
         let gauges = Arc::<Gauges>::default();
         let shown = Arc::clone(&gauges);
         let thread = std::thread::Builder::new().name("helpers".into()).spawn(move || {
@@ -97,7 +99,8 @@ impl Helpers {
 
     /// Fails if none is free, if no answer comes in time, or as soon as `stop` is set.
     pub(super) fn ask(&self, question: Vec<u8>, stop: &AtomicBool) -> Result<Vec<u8>> {
-        let ((sender, answer), asked) = (channel(), Instant::now());
+        let (sender, answer) = channel();
+        let asked = Instant::now();
         self.running.as_ref().map(|it| it.0.send((question, sender)));
         let usual = Duration::from_micros(self.gauges.usual.load(Relaxed));
         while asked.elapsed() < (PATIENCE * usual).clamp(WAITS[0], WAITS[1]) && !stop.load(Relaxed)
@@ -128,8 +131,8 @@ fn dispatch(
     note: &mut impl FnMut(&str),
 ) -> Result<()> {
     // A worker that has fallen silent keeps its open batches, and so gets no more.
-    let (mut open, mut numbers) =
-        (BTreeMap::<u64, (usize, Instant, Sender<Vec<u8>>)>::new(), run::unique() >> 1..);
+    let mut open = BTreeMap::<u64, (usize, Instant, Sender<Vec<u8>>)>::new();
+    let mut numbers = run::unique() >> 1..;
     loop {
         let first =
             match asked.recv_timeout(if open.is_empty() { IDLE_POLL } else { Duration::ZERO }) {

@@ -162,7 +162,8 @@ impl Engine {
     /// What the network says of `game`, with no search and no symmetry.
     pub fn evaluate(&self, game: &Game) -> Result<Evaluation> {
         self.check_size(game)?;
-        let ((evaluator, prepared), mut found) = (&self.devices[0], Evaluations::default());
+        let (evaluator, prepared) = &self.devices[0];
+        let mut found = Evaluations::default();
         found.evaluate(self.shape(), [(game, Symmetry::default())], |it| {
             evaluator.compute(prepared, it)
         })?;
@@ -200,10 +201,12 @@ impl Engine {
         };
         self.tree.take_if(|tree| !affords(tree));
         let inherited = self.follow(game)?.simulations();
-        let (started, is_only_move) = (Instant::now(), game.legal_moves().len() == 1);
+        let started = Instant::now();
+        let is_only_move = game.legal_moves().len() == 1;
         self.search(limit, |engine, tree| {
             watch(tree);
-            let (edges, done) = (tree.edges(), tree.simulations());
+            let edges = tree.edges();
+            let done = tree.simulations();
             let Some(budget) = &budget else { return !is_only_move };
             let rate = f64::from(done - inherited) / started.elapsed().as_secs_f64();
             // Batches in flight must still come back, and the next may be slower.
@@ -234,12 +237,14 @@ impl Engine {
 
     /// Starts afresh, with other symmetries.
     pub(super) fn reseed(&mut self, seed: u64) {
-        (self.settings.seed, self.tree) = (self.settings.seed ^ seed, None);
+        self.settings.seed = self.settings.seed ^ seed;
+        self.tree = None;
         self.cache = Arc::new(Cache::new(CACHE_ENTRIES));
     }
 
     fn check_size(&self, game: &Game) -> Result<()> {
-        let (own, size) = (self.shape().size, game.position().size());
+        let own = self.shape().size;
+        let size = game.position().size();
         ensure!(own == size, "the network plays {own}x{own}, not {size}x{size}");
         Ok(())
     }

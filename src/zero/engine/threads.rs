@@ -27,7 +27,8 @@ impl Engine {
         limit: u32,
         mut goes_on: impl FnMut(&Self, &Tree<Scored>) -> bool,
     ) -> Result<()> {
-        let (tree, stop) = (self.tree.as_ref().expect("a tree"), &AtomicBool::new(false));
+        let tree = self.tree.as_ref().expect("a tree");
+        let stop = &AtomicBool::new(false);
         // However little time there is, the root is evaluated.
         self.search_on(0, tree, 1, stop)?;
         if !goes_on(self, tree) {
@@ -91,8 +92,8 @@ impl Engine {
         slowest: Option<&AtomicU64>,
         compute: impl Fn(&mut Evaluations) -> Result<()>,
     ) -> Result<()> {
-        let (mut batch, mut found) =
-            (Batch::with_cache(Arc::clone(&self.cache)), Evaluations::default());
+        let mut batch = Batch::with_cache(Arc::clone(&self.cache));
+        let mut found = Evaluations::default();
         while tree.simulations() < limit && !stop.load(Relaxed) && !tree.is_full() {
             let started = Instant::now();
             // A young tree has few leaves that are worth a look.

@@ -22,7 +22,9 @@ pub(super) struct Analysis {
 impl Analysis {
     /// A colour, an interval in centiseconds, and `minmoves`, each if at all.
     pub(super) fn parse(words: &[&str], to_move: Color) -> Result<Self> {
-        let (mut player, mut centiseconds, mut least_moves) = (to_move, 100u32, 0);
+        let mut player = to_move;
+        let mut centiseconds = 100u32;
+        let mut least_moves = 0;
         let mut words = words.iter().map(|word| word.to_ascii_lowercase());
         while let Some(word) = words.next() {
             let mut value = || words.next().ok_or_else(syntax_error);
@@ -57,7 +59,8 @@ impl Analysis {
 
     /// Whether the output is still open.
     pub(super) fn report(&mut self, tree: &Tree<Scored>, output: &mut impl Write) -> bool {
-        let (position, mut edges) = (tree.game().game.position(), tree.edges());
+        let position = tree.game().game.position();
+        let mut edges = tree.edges();
         // The search may never try it, and it is what would be played.
         let winning = tree.game().winning_action();
         if let Some(at) = edges.iter().position(|edge| Some(edge.action) == winning) {
@@ -88,7 +91,8 @@ impl Analysis {
         if line.is_empty() {
             return true;
         }
-        (self.reported, self.has_reported) = (Instant::now(), true);
+        self.reported = Instant::now();
+        self.has_reported = true;
         writeln!(output, "{line}").and_then(|()| output.flush()).is_ok()
     }
 }

@@ -40,7 +40,8 @@ impl Board {
 
     /// After an error nothing has changed.
     pub(super) fn execute(&mut self, name: &str, arguments: &[&str]) -> Result<String> {
-        let (position, komi) = (*self.game.position(), self.game.komi());
+        let position = *self.game.position();
+        let komi = self.game.komi();
         let size = position.size();
         match (name, arguments) {
             ("boardsize", [wanted]) => {
@@ -56,7 +57,8 @@ impl Board {
                 color(player).map(drop)?
             }
             ("play", [player, action]) => {
-                let (player, action) = (color(player)?, vertex(action, &position, "illegal move")?);
+                let player = color(player)?;
+                let action = vertex(action, &position, "illegal move")?;
                 self.game.play_as(player, action).map_err(|_| Error::invalid("illegal move"))?;
             }
             ("undo", []) => {
@@ -107,8 +109,9 @@ impl Board {
                 }
             }
             ("time_left", [player, left, count]) => {
-                let (player, left, count) =
-                    (color(player)?, seconds(left.trim_start_matches('-'))?, number(count)?);
+                let player = color(player)?;
+                let left = seconds(left.trim_start_matches('-'))?;
+                let count = number(count)?;
                 if self.is_free {
                     return Ok(String::new());
                 }
@@ -129,7 +132,8 @@ impl Board {
     }
 
     fn begin(&mut self, game: Game) {
-        (self.game, self.clocks) = (game, [self.control.map(Clock::new); 2]);
+        self.game = game;
+        self.clocks = [self.control.map(Clock::new); 2];
     }
 
     fn ensure_empty(&self) -> Result<()> {
@@ -144,8 +148,9 @@ impl Board {
         count: &str,
         counts_periods: bool,
     ) -> Result<()> {
-        let (main_seconds, period, count) =
-            (seconds(main)?, seconds(period)?, number::<u32>(count)?);
+        let main_seconds = seconds(main)?;
+        let period = seconds(period)?;
+        let count = number::<u32>(count)?;
         let (period_seconds, stones) = match count {
             0 => (0.0, 0),
             _ if period == 0.0 => (0.0, 0),
@@ -182,7 +187,8 @@ fn spread(size: usize, komi: f32, count: usize) -> Result<Game> {
     let mut points: Vec<_> = (0..size * size).filter(is_fixed).collect();
     while points.len() < count {
         let room = |&point: &usize| {
-            let (row, column) = (point / size, point % size);
+            let row = point / size;
+            let column = point % size;
             let edge = 1 + row.min(column).min(size - 1 - row.max(column));
             let squared = |other: &usize| {
                 row.abs_diff(other / size).pow(2) + column.abs_diff(other % size).pow(2)

@@ -67,14 +67,16 @@ impl Engine {
                 && sender.send((request, Instant::now())).is_ok()
             {}
         })?;
-        let (board, inbox) = (Board::new(self.shape().size)?, Inbox { lines, next: None });
+        let board = Board::new(self.shape().size)?;
+        let inbox = Inbox { lines, next: None };
         Session { engine: self, board, inbox, output }.run()
     }
 }
 
 impl<W: Write> Session<'_, W> {
     fn run(&mut self) -> Result<()> {
-        let (mut has_moved, mut answered) = (false, Instant::now());
+        let mut has_moved = false;
+        let mut answered = Instant::now();
         while let Some((request, arrived)) = self.inbox.wait() {
             if !request.is_blank() {
                 let Request { id, name, arguments } = &request;
@@ -155,8 +157,8 @@ impl<W: Write> Session<'_, W> {
         started: Instant,
         mut analysis: Option<&mut Analysis>,
     ) -> Result<String> {
-        let (game, clock) =
-            (with_turn(&self.board.game, color), &mut self.board.clocks[color as usize]);
+        let game = with_turn(&self.board.game, color);
+        let clock = &mut self.board.clocks[color as usize];
         let budget = clock
             .map(|clock| clock.budget(game.position(), started, self.engine.settings.lag_seconds));
         let decision = self.engine.think(&game, budget, |tree| {
@@ -174,8 +176,8 @@ impl<W: Write> Session<'_, W> {
 
     /// It goes on until another line comes.
     fn analyze(&mut self, analysis: &mut Analysis) -> Result<()> {
-        let (game, Self { engine, inbox, output, .. }) =
-            (with_turn(&self.board.game, analysis.color), &mut *self);
+        let game = with_turn(&self.board.game, analysis.color);
+        let Self { engine, inbox, output, .. } = &mut *self;
         let tree = engine
             .ponder(&game, |tree| analysis.report_if_due(tree, output) && inbox.is_quiet())?;
         // With a full tree, or at once, there is a last report.

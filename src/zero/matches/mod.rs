@@ -55,7 +55,9 @@ impl Match {
     /// passes or twice as many moves as there are points. `observe` gets each move's number.
     pub fn play(&mut self, mut observe: impl FnMut(usize)) -> Result<Record> {
         let Self { engine, opponent, start, score } = self;
-        let (mut game, mut moves, size) = (start.clone(), Vec::new(), start.position().size());
+        let mut game = start.clone();
+        let mut moves = Vec::new();
+        let size = start.position().size();
         for command in
             [format!("boardsize {size}"), "clear_board".into(), format!("komi {}", game.komi())]
         {

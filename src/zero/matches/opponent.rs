@@ -87,7 +87,8 @@ impl Opponent {
                 program.insist(&format!("genmove {}", letter(game.to_move())))
             }
             Kind::Random(random) => {
-                let (position, mut moves) = (game.position(), game.legal_moves());
+                let position = game.position();
+                let mut moves = game.legal_moves();
                 moves.retain(|&it| it < position.pass() && !position.is_eye(it, game.to_move()));
                 Ok(position.move_name(
                     moves.get(random.below(moves.len())).map_or(position.pass(), |&it| it),
@@ -112,9 +113,11 @@ impl Program {
     fn ask(&mut self, command: &str) -> Result<Result<String, String>> {
         // One that is dead shows up below.
         let _ = writeln!(self.child.stdin.as_mut().expect("a piped input"), "{command}");
-        let (started, mut answer) = (Instant::now(), None);
+        let started = Instant::now();
+        let mut answer = None;
         loop {
-            let (name, left) = (&self.name, self.patience.saturating_sub(started.elapsed()));
+            let name = &self.name;
+            let left = self.patience.saturating_sub(started.elapsed());
             let line = self.lines.recv_timeout(left);
             ensure!(
                 !left.is_zero() && line != Err(RecvTimeoutError::Timeout),

@@ -22,7 +22,8 @@ fn check_against_pytorch(kind: &str, mesh: &str, kernels: Option<BoardKernels>) 
             .map(|&it| f32::from_le_bytes(it))
             .collect()
     };
-    let (mut settings, pooling) = (Settings::default(), kind == "pooled");
+    let mut settings = Settings::default();
+    let pooling = kind == "pooled";
     settings.network = TowerShape {
         size: 4,
         blocks: 2,
@@ -31,7 +32,8 @@ fn check_against_pytorch(kind: &str, mesh: &str, kernels: Option<BoardKernels>) 
         ownership: pooling,
         ..Default::default()
     };
-    (settings.learner.batch, settings.loss.l2) = (6, 1e-3);
+    settings.learner.batch = 6;
+    settings.loss.l2 = 1e-3;
     settings.optimizer = OptimizerSettings {
         method: Method::Sgd,
         learning_rate: 0.05,
@@ -97,7 +99,9 @@ fn a_symmetry_moves_stones_policy_and_ownership_together() {
     let point = |name| Game::new(9, 7.5).unwrap().position().parse_move(name).unwrap();
     game.play(point("B1")).unwrap();
     let mut example = Example::new(&game, vec![0.0; 82], -1.0);
-    (example.policy[point("C1")], example.policy[81], example.search_value) = (0.7, 0.3, 0.0);
+    example.policy[point("C1")] = 0.7;
+    example.policy[81] = 0.3;
+    example.search_value = 0.0;
     example.ownership = Some((0..81).map(|at| i8::from(at == point("D1"))).collect());
     let images = [
         "B1 C1 D1", "H1 G1 F1", "B9 C9 D9", "H9 G9 F9", "A2 A3 A4", "A8 A7 A6", "J2 J3 J4",

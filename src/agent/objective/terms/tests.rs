@@ -132,11 +132,12 @@ fn the_anchor_lets_go_of_a_failure_as_far_as_it_has_fallen() {
 #[test]
 fn gspo_takes_one_ratio_for_each_episode_and_never_for_a_row() {
     let now = [0.2, 3.0, -0.1, 0.2, -0.3, 0.0, 0.0].map(|log_ratio: f64| 0.01 * log_ratio.exp());
-    let (mask, segments) =
-        (&[1.0, 0.0, 1.0, 1.0, 1.0, 0.0, 0.0], &[1.0, 1.0, 1.0, 1.0, 2.0, 2.0, 0.0]);
+    let mask = &[1.0, 0.0, 1.0, 1.0, 1.0, 0.0, 0.0];
+    let segments = &[1.0, 1.0, 1.0, 1.0, 2.0, 2.0, 0.0];
     let row = Row { mask, segments, ..Row::on_policy(&now, &[0.01; 7]) };
     let found = row.terms(&LossSettings { clip_high: Some(1.0), ..preset(Preset::Gspo) });
-    let (first, second) = (-1.105171, -0.740818);
+    let first = -1.105171;
+    let second = -0.740818;
     for terms in [&found[0], &found[GRADIENT]] {
         assert_close(terms, &[first, 0.0, first, first, second, 0.0, 0.0], 1e-6, "GSPO");
     }

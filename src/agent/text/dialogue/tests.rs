@@ -82,7 +82,8 @@ fn a_tool_cannot_write_a_special_token() {
 
 #[test]
 fn a_template_that_would_lose_the_observation_is_an_error() {
-    let (folder, mut dialogue) = (tempfile::tempdir().unwrap(), dialogue(|_| {}));
+    let folder = tempfile::tempdir().unwrap();
+    let mut dialogue = dialogue(|_| {});
     std::fs::copy(Path::new(TINY).join("tokenizer.json"), folder.path().join("tokenizer.json"))
         .unwrap();
     let template = "{% for it in messages if it.role != 'tool' %}{{ it.content }}.{% endfor %}";

@@ -65,8 +65,10 @@ impl SearchFlags {
     pub fn settings(&self) -> EngineSettings {
         let mut settings = self.network.settings();
         settings.simulations = self.sims.unwrap_or(0);
-        (settings.devices, settings.batch) = (self.devices.unwrap_or(0), self.batch.unwrap_or(0));
-        (settings.resign_threshold, settings.seed) = (self.resign, self.seed);
+        settings.devices = self.devices.unwrap_or(0);
+        settings.batch = self.batch.unwrap_or(0);
+        settings.resign_threshold = self.resign;
+        settings.seed = self.seed;
         settings.memory_bytes = self.memory_mib << 20;
         settings
     }
@@ -105,8 +107,10 @@ pub struct Eval {
 
 pub fn gtp(Gtp { search, ponder, lag_seconds, remote: url }: Gtp) -> Result<()> {
     let mut settings = search.settings();
-    (settings.ponders, settings.lag_seconds) = (ponder, lag_seconds);
-    let (network, mut remote) = (search.network.read()?, RemoteSettings::default());
+    settings.ponders = ponder;
+    settings.lag_seconds = lag_seconds;
+    let network = search.network.read()?;
+    let mut remote = RemoteSettings::default();
     remote.url = url.unwrap_or_default().into();
     let mut engine = match remote.url.is_empty() {
         true => Engine::new(&network, &settings)?,
@@ -116,13 +120,15 @@ pub fn gtp(Gtp { search, ponder, lag_seconds, remote: url }: Gtp) -> Result<()> 
 }
 
 pub fn eval(Eval { network: flags, moves, komi }: Eval, json: bool) -> Result<()> {
-    let (network, mut settings) = (flags.read()?, flags.settings());
+    let network = flags.read()?;
+    let mut settings = flags.settings();
     let mut game = Game::new(network.shape().size, komi)?;
     for (number, word) in (1..).zip(moves.replace(',', " ").split_whitespace()) {
         let played = game.position().parse_move(word).and_then(|action| game.play(action));
         played.map_err(|error| error.at(format_args!("move {number}")))?;
     }
-    (settings.devices, settings.batch) = (1, 1);
+    settings.devices = 1;
+    settings.batch = 1;
     let found = Engine::new(&network, &settings)?.evaluate(&game)?;
     if json {
         return output::json(&found);

@@ -73,7 +73,8 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
         file.add(record)?;
     }
     drop(status);
-    let (score, sgf) = (contest.score(), file.path().display().to_string());
+    let score = contest.score();
+    let sgf = file.path().display().to_string();
     if score.forfeits > 0 {
         output::note(format_args!(
             "warning: {} wins came from illegal moves; the opponent needs positional superko",

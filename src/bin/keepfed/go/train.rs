@@ -28,8 +28,9 @@ pub struct Arguments {
 
 pub fn run(Arguments { config, overrides, resume }: Arguments, json: bool) -> Result<()> {
     let (settings, written) = Settings::read(config.as_deref(), &overrides, resume)?;
-    let (interrupt, mut status, mut stepped) =
-        (Interrupt::install()?, Status::new(), Instant::now());
+    let interrupt = Interrupt::install()?;
+    let mut status = Status::new();
+    let mut stepped = Instant::now();
     let observe = move |event: Event<'_>| {
         let note = match event {
             Event::Step(step) => {

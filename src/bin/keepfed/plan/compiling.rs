@@ -34,7 +34,8 @@ pub fn compile(programs: &[Program], topology: &Topology) -> Result<Vec<Compiled
                 Ok(memory) => compiled.push(memory?),
                 Err(RecvTimeoutError::Disconnected) => return Ok(compiled),
                 Err(RecvTimeoutError::Timeout) => status.show(|| {
-                    let (number, count) = (compiled.len() + 1, programs.len());
+                    let number = compiled.len() + 1;
+                    let count = programs.len();
                     let seconds = started.elapsed().as_secs();
                     format!("compiling program {number} of {count} for {topology}: {seconds} s")
                 }),

@@ -61,7 +61,8 @@ impl Report {
     }
 
     pub fn print(&self) -> Result<()> {
-        let (topology, chip) = (&self.topology, self.topology.chip());
+        let topology = &self.topology;
+        let chip = self.topology.chip();
         let links = match chip.network_bandwidth {
             Some(network) => format!("in its host, with {} GB/s to others", network / 1e9),
             None => "a link".into(),
@@ -81,7 +82,8 @@ impl Report {
         ))?;
         output::table(&self.columns())?;
         if let (Some(largest), Some(platform)) = (self.largest(), chip.platform()) {
-            let (compiled, predicted) = (largest.peak_bytes, self.plans[0].memory.peak());
+            let compiled = largest.peak_bytes;
+            let predicted = self.plans[0].memory.peak();
             output::line(format_args!(
                 "\nThe {platform} compiler's peak for plan 1 is {}; predicted {} ({:+.1}%).",
                 size(compiled),
@@ -150,7 +152,8 @@ impl Report {
 
     fn settings(&self) -> String {
         let Plan { mesh, rows_per_device: rows, recompute, .. } = &self.plans[0];
-        let (length, hosts) = (self.workload.row_length, self.topology.hosts());
+        let length = self.workload.row_length;
+        let hosts = self.topology.hosts();
         let precision = if self.workload.bfloat16 { "bfloat16" } else { "float32" };
         let side = if self.workload.job == Job::Train { "learner" } else { "actors" };
         let plugin = self.topology.chip().platform().map(Platform::plugin);

@@ -28,7 +28,8 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let ring = super::open(&arguments.path)?;
     let mut writer = arguments.lane.map_or_else(|| ring.writer(), |lane| ring.writer_on(lane))?;
-    let (lane, limit) = (writer.lane(), ring.max_record_bytes());
+    let lane = writer.lane();
+    let limit = ring.max_record_bytes();
     let timeout = arguments.timeout.unwrap_or(Duration::MAX);
     let mut input = io::stdin().lock();
     let mut line = Vec::new();

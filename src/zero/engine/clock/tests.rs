@@ -7,7 +7,8 @@ fn control(main_seconds: f64, period_seconds: f64, stones: u32) -> TimeControl {
 }
 
 fn after(moves: usize) -> Position {
-    let (mut game, mut random) = (Game::new(19, 7.5).unwrap(), Random::new(1));
+    let mut game = Game::new(19, 7.5).unwrap();
+    let mut random = Random::new(1);
     for _ in 0..moves {
         let legal = game.legal_moves();
         game.play(legal[random.below(legal.len() - 1)]).unwrap();
@@ -68,18 +69,22 @@ fn a_player_that_takes_all_it_may_never_runs_out() {
         control(0.0, 1.0, 1),
     ] {
         // The referee's own account.
-        let (mut main, mut period, mut stones) = (control.main_seconds, control.period_seconds, 0);
+        let mut main = control.main_seconds;
+        let mut period = control.period_seconds;
+        let mut stones = 0;
         let mut clock = Clock::new(control);
         for turn in 0..361 {
             let seconds =
                 clock.budget(&boards[turn / 19], Instant::now(), 0.1).most_seconds + 0.005;
             clock.spend(seconds, 1);
             let over = (seconds - main).max(0.0);
-            (main, period) = ((main - seconds).max(0.0), period - over);
+            main = (main - seconds).max(0.0);
+            period = period - over;
             assert!(over == 0.0 || period > 0.0, "{control:?} at turn {turn}");
             stones += u32::from(over > 0.0);
             if stones == control.stones {
-                (period, stones) = (control.period_seconds, 0);
+                period = control.period_seconds;
+                stones = 0;
             }
         }
     }
