@@ -1,6 +1,8 @@
 # Every target installs what it needs, except libtpu. `make` alone lists them.
 
 CLI := --locked --features cli
+# One set of features for all tests, so that the crate compiles once for them.
+TESTED := --locked --features cli,capi
 TARGET = $(shell cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
 IGNORED := --tests --no-fail-fast -- --ignored
 # A filter matches anywhere in a name: `long_` would also pick a `tpu_` test of long rows.
@@ -30,13 +32,13 @@ demo: setup ## train a small agent, first synchronously and then decoupled
 
 # The command is built with the tests, so its dependencies compile only once.
 test-build: setup
-	cargo test $(CLI) --no-run
+	cargo test $(TESTED) --no-run
 	@scripts/setup.sh c
 	@scripts/setup.sh python
 	@"$(TARGET)/debug/keepfed" plugin install cpu >/dev/null
 
 test: test-build ## run the tests
-	XLA_FLAGS="$$(cat tests/support/quick_compile.txt)" cargo test $(CLI)
+	XLA_FLAGS="$$(cat tests/support/quick_compile.txt)" cargo test $(TESTED)
 
 test-all: test ## also those that need a model, outside programs or the GPU compiler, and loom
 	@"$(TARGET)/debug/keepfed" plugin install cuda >/dev/null
@@ -44,26 +46,26 @@ test-all: test ## also those that need a model, outside programs or the GPU comp
 	@scripts/setup.sh server
 	RUSTFLAGS="--cfg loom" cargo test --locked --no-default-features \
 		--target-dir "$(TARGET)/loom" --test ring loom
-	cargo test $(CLI) $(IGNORED) $(WITHOUT_TPU) outside_ $(if $(KEEPFED_SHARED_DIR),shared_)
+	cargo test $(TESTED) $(IGNORED) $(WITHOUT_TPU) outside_ $(if $(KEEPFED_SHARED_DIR),shared_)
 
 test-long: test-build ## run the heavy tests, which use PyTorch, a browser and the GPU compiler
 	@"$(TARGET)/debug/keepfed" plugin install cuda >/dev/null
 	@scripts/setup.sh browser
 	@scripts/setup.sh server
 	KEEPFED_PYTHON="$${KEEPFED_PYTHON:-$$(scripts/python.sh torch)}" && export KEEPFED_PYTHON && \
-		cargo test $(CLI) $(IGNORED) $(WITHOUT_TPU) long_
-	cargo test $(CLI) --lib --test device
+		cargo test $(TESTED) $(IGNORED) $(WITHOUT_TPU) long_
+	cargo test $(TESTED) --lib --test device
 
 test-tpu: test-build ## run the tests of the TPU compiler, after `keepfed plugin install tpu`
 	@"$(TARGET)/debug/keepfed" plugin path tpu >/dev/null
 	@scripts/setup.sh server
-	cargo test $(CLI) $(IGNORED) tpu_
+	cargo test $(TESTED) $(IGNORED) tpu_
 
 drill: setup ## inject the four faults into a run across hosts, into target/drill.json
 	@scripts/setup.sh server
-	cargo test $(CLI) --test drill --no-run
+	cargo test $(TESTED) --test drill --no-run
 	@"$(TARGET)/debug/keepfed" plugin install cpu >/dev/null
-	cargo test $(CLI) --test drill -- --ignored --nocapture
+	cargo test $(TESTED) --test drill -- --ignored --nocapture
 
 lint: setup ## check format, lints, docs and the dependency budget
 	@scripts/lint.sh

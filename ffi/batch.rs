@@ -2,22 +2,22 @@ use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::boundary::{free, guard, kf_status};
-use super::game::State;
+use super::game::AnyGame;
 use super::pointers::{give, list, set};
 use super::tree::kf_tree;
-use crate::error::ensure;
+use crate::ensure;
 use crate::mcts::{Batch, Game, Tree};
 
 /// Leaves of one tree on their way to an evaluation. A tree can have many in flight, and one
 /// evaluation can serve the batches of many trees.
 pub struct kf_batch {
     tree: kf_tree,
-    batch: Batch<State>,
+    batch: Batch<AnyGame>,
 }
 
 impl kf_batch {
     /// Lets `change` select or settle leaves, and keeps the tree's count of the batches with any.
-    fn change<T>(&mut self, change: impl FnOnce(&Tree<State>, &mut Batch<State>) -> T) -> T {
+    fn change<T>(&mut self, change: impl FnOnce(&Tree<AnyGame>, &mut Batch<AnyGame>) -> T) -> T {
         let was_busy = !self.batch.leaves().is_empty();
         let result = change(&self.tree.read(), &mut self.batch);
         self.tree.busy_batches.fetch_add(usize::from(!self.batch.leaves().is_empty()), Relaxed);
@@ -76,7 +76,7 @@ pub unsafe extern "C" fn kf_batch_select(
             tree.select(batch, capacity, simulations);
             tree.game().check().inspect_err(|_| tree.cancel(batch))
         })?;
-        set(count, list(states, batch.batch.leaves().iter().map(State::address))?)
+        set(count, list(states, batch.batch.leaves().iter().map(AnyGame::address))?)
     })
 }
 
@@ -91,7 +91,8 @@ pub unsafe extern "C" fn kf_batch_complete(
 ) -> kf_status {
     guard(|| {
         need!(batch);
-        let (actions, leaves) = (batch.tree.read().game().actions(), batch.batch.leaves().len());
+        let actions = batch.tree.read().game().actions();
+        let leaves = batch.batch.leaves().len();
         ensure!(count == leaves, "the batch holds {leaves} leaves, not {count}");
         let logits = arg!(array(logits, count * actions));
         let values = arg!(array(values, count));

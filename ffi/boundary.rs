@@ -54,19 +54,21 @@ pub enum kf_status {
     KF_STATUS_LIMIT = 2147483647,
 }
 
-/// Those that a hot loop meets allocate nothing.
-pub(super) struct Failure(pub(super) kf_status, pub(super) Cow<'static, str>);
+pub(super) struct Failure {
+    status: kf_status,
+    /// A failure that a hot loop meets allocates nothing.
+    message: Cow<'static, str>,
+}
 
 pub(super) type Result<T> = std::result::Result<T, Failure>;
 
 pub(super) fn empty(message: &'static str) -> Failure {
-    Failure(KF_EMPTY, message.into())
+    Failure { status: KF_EMPTY, message: message.into() }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match error.kind() {
-            ErrorKind::Invalid => KF_INVALID,
             ErrorKind::Unsupported => KF_UNSUPPORTED,
             ErrorKind::Io => KF_IO,
             ErrorKind::Corrupt => KF_CORRUPT,
@@ -74,31 +76,38 @@ impl From<Error> for Failure {
             ErrorKind::Training => KF_TRAINING,
             ErrorKind::NotFinite => KF_NOT_FINITE,
             ErrorKind::Interrupted => KF_STOPPED,
+            _ => KF_INVALID,
         };
-        Self(status, error.to_string().into())
+        Self { status, message: error.to_string().into() }
     }
 }
 
 impl From<ring::Error> for Failure {
     fn from(error: ring::Error) -> Self {
-        match error {
-            ring::Error::Full => Self(KF_FULL, "there is no room".into()),
-            ring::Error::Taken { .. } => Self(KF_TAKEN, error.to_string().into()),
-            ring::Error::TooLarge { .. } => Self(KF_TOO_LARGE, error.to_string().into()),
-            _ => Error::from(error).into(),
-        }
+        let status = match error {
+            ring::Error::Full => {
+                return Self { status: KF_FULL, message: "there is no room".into() };
+            }
+            ring::Error::Taken { .. } => KF_TAKEN,
+            ring::Error::TooLarge { .. } => KF_TOO_LARGE,
+            _ => return Error::from(error).into(),
+        };
+        Self { status, message: error.to_string().into() }
     }
 }
 
 /// Takes one message, which is valid during the call.
 pub type kf_log_fn = Option<unsafe extern "C" fn(context: *mut c_void, message: *const c_char)>;
 
-struct Log(kf_log_fn, *mut c_void);
+struct Logger {
+    callback: kf_log_fn,
+    context: *mut c_void,
+}
 
 // SAFETY: the header says that the callback gets its context on any thread.
-unsafe impl Send for Log {}
+unsafe impl Send for Logger {}
 
-static LOG: Mutex<Log> = Mutex::new(Log(None, std::ptr::null_mut()));
+static LOG: Mutex<Logger> = Mutex::new(Logger { callback: None, context: std::ptr::null_mut() });
 
 thread_local! {
     static MESSAGE: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
@@ -106,7 +115,7 @@ thread_local! {
 
 pub(super) fn log(message: &str) {
     let log = LOG.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Log(Some(callback), context) = *log {
+    if let Logger { callback: Some(callback), context } = *log {
         // SAFETY: the lock keeps `kf_set_log` from returning while the old context is in use.
         unsafe { callback(context, c_string(message).as_ptr()) };
     }
@@ -122,7 +131,7 @@ pub(super) fn guard(call: impl FnOnce() -> Result<()>) -> kf_status {
     }
     match catch_unwind(AssertUnwindSafe(call)) {
         Ok(Ok(())) => KF_OK,
-        Ok(Err(Failure(status, message))) => fail(status, &message),
+        Ok(Err(Failure { status, message })) => fail(status, &message),
         Err(panic) => {
             let text = panic.downcast_ref::<String>().map(String::as_str);
             let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
@@ -170,7 +179,7 @@ pub extern "C" fn kf_error_message() -> *const c_char {
 /// Ownership: borrows `context` until the next kf_set_log returns. Threads: any.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kf_set_log(callback: kf_log_fn, context: *mut c_void) {
-    *LOG.lock().unwrap_or_else(PoisonError::into_inner) = Log(callback, context);
+    *LOG.lock().unwrap_or_else(PoisonError::into_inner) = Logger { callback, context };
 }
 
 #[cfg(test)]

@@ -4,9 +4,8 @@ use std::ffi::c_void;
 use super::boundary::{free, guard, kf_status};
 use super::client::kf_client;
 use super::pointers::give;
-use crate::error::ensure;
 use crate::pjrt::Buffer;
-use crate::{DType, Error, Shape};
+use crate::{DType, Error, Shape, ensure};
 
 /// The types of elements. A KF_BOOL has one byte.
 pub const KF_BOOL: u32 = 1;
@@ -60,10 +59,11 @@ pub unsafe extern "C" fn kf_buffer_upload(
     guard(|| {
         need!(client);
         outputs!(buffer);
-        let dtype = TYPES.into_iter().find(|it| it.0 == element_type);
-        let (_, dtype) =
-            dtype.ok_or_else(|| Error::invalid(format!("{element_type} is no element type")))?;
-        let (dims, data) = (arg!(array(dims, rank)), data.cast());
+        let Some((_, dtype)) = TYPES.into_iter().find(|&(number, _)| number == element_type) else {
+            return Err(Error::invalid(format!("{element_type} is no element type")).into());
+        };
+        let dims = arg!(array(dims, rank));
+        let data = data.cast();
         ensure!(dims.iter().all(|&size| size >= 0), "dims {dims:?} are negative");
         let shape = Shape::new(dtype, &Vec::from_iter(dims.iter().map(|&size| size as usize)));
         give(buffer, kf_buffer(client.client.upload(device, &shape, arg!(array(data, length)))?))
@@ -84,10 +84,12 @@ pub unsafe extern "C" fn kf_buffer_get_info(
 ) -> kf_status {
     guard(|| {
         need!(buffer);
-        let (dtype, dims) = (buffer.0.dtype()?, buffer.0.dims()?);
+        let dtype = buffer.0.dtype()?;
+        let known = TYPES.into_iter().find(|&(_, known)| Some(known) == dtype);
+        let dims = buffer.0.dims()?;
         arg!(report(info)).fill(kf_buffer_info {
             size: 0,
-            element_type: TYPES.iter().find(|it| Some(it.1) == dtype).map_or(0, |it| it.0),
+            element_type: known.map_or(0, |(number, _)| number),
             dims: dims.as_ptr(),
             rank: dims.len() as u32,
             bytes: buffer.0.bytes()?,

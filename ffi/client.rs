@@ -1,7 +1,7 @@
 use std::ffi::{CString, c_char};
 
 use super::boundary::{Result, free, guard, kf_status};
-use super::pointers::{c_string, give};
+use super::pointers::{c_string, give, given};
 use crate::Error;
 use crate::pjrt::Client;
 use crate::spmd::DeviceSettings;
@@ -36,16 +36,14 @@ pub struct kf_client_info {
 
 pub(super) unsafe fn device_settings(config: *const kf_device_config) -> Result<DeviceSettings> {
     let config = arg!(settings(config));
-    let options = match arg!(text_or_empty(config.options)) {
-        "" => Ok(Default::default()),
-        options => serde_json::from_str(options),
-    };
-    Ok(DeviceSettings {
-        plugin: arg!(text_or_empty(config.plugin)).to_owned(),
-        mesh: arg!(text_or_empty(config.mesh)).to_owned(),
-        options: options.map_err(|error| Error::invalid(format!("options: {error}")))?,
-        ..DeviceSettings::default()
-    })
+    let mut settings = DeviceSettings::default();
+    settings.plugin = arg!(text_or_empty(config.plugin)).to_owned();
+    settings.mesh = arg!(text_or_empty(config.mesh)).to_owned();
+    if let Some(options) = given(arg!(text_or_empty(config.options))) {
+        let options = serde_json::from_str(options);
+        settings.options = options.map_err(|error| Error::invalid(format!("options: {error}")))?;
+    }
+    Ok(settings)
 }
 
 /// If the process has one thread and no TF_CPP_MIN_LOG_LEVEL, it sets that to quieten the plugin.

@@ -43,23 +43,21 @@ pub unsafe extern "C" fn kf_engine_new(
 ) -> kf_status {
     guard(|| {
         outputs!(engine);
-        let (config, default) = (arg!(settings(config)), EngineSettings::default());
+        let config = arg!(settings(config));
         let network = match config.network.is_null() {
             true => Network::shipped(),
             false => Network::read(arg!(path(config.network)))?,
         };
-        let settings = EngineSettings {
-            plugin: arg!(text_or_empty(config.plugin)).to_owned(),
-            devices: config.devices,
-            batch: config.batch,
-            simulations: config.simulations,
-            precision: precision(config.bfloat16)?,
-            resign_threshold: given(config.resign_threshold as f32)
-                .unwrap_or(default.resign_threshold),
-            memory_bytes: given(config.memory_bytes).unwrap_or(default.memory_bytes),
-            seed: config.seed,
-            ..default
-        };
+        let mut settings = EngineSettings::default();
+        settings.plugin = arg!(text_or_empty(config.plugin)).to_owned();
+        settings.devices = config.devices;
+        settings.batch = config.batch;
+        settings.simulations = config.simulations;
+        settings.precision = precision(config.bfloat16)?;
+        let threshold = given(config.resign_threshold as f32);
+        settings.resign_threshold = threshold.unwrap_or(settings.resign_threshold);
+        settings.memory_bytes = given(config.memory_bytes).unwrap_or(settings.memory_bytes);
+        settings.seed = config.seed;
         give(engine, kf_engine(Engine::new(&network, &settings)?))
     })
 }
@@ -83,7 +81,7 @@ pub unsafe extern "C" fn kf_engine_decide(
         outputs!(action);
         match engine.0.decide(&go.0)? {
             Decision::Play(chosen) => set(action, chosen as u32),
-            Decision::Resign => set(action, KF_RESIGN),
+            _ => set(action, KF_RESIGN),
         }
     })
 }

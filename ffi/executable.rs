@@ -3,8 +3,8 @@ use std::ffi::c_char;
 use super::boundary::{free, guard, kf_status};
 use super::buffer::kf_buffer;
 use super::client::kf_client;
-use super::pointers::{give, list};
-use crate::error::ensure;
+use super::pointers::give;
+use crate::ensure;
 use crate::pjrt::Executable;
 
 /// A compiled program, loaded on its devices.
@@ -52,7 +52,7 @@ pub unsafe extern "C" fn kf_executable_get_info(
 ) -> kf_status {
     guard(|| {
         need!(executable);
-        let (devices, outputs) = executable.0.size();
+        let (devices, outputs) = (executable.0.devices(), executable.0.outputs());
         arg!(report(info)).fill(kf_executable_info { size: 0, devices, outputs })
     })
 }
@@ -74,22 +74,18 @@ pub unsafe extern "C" fn kf_executable_execute(
 ) -> kf_status {
     guard(|| {
         need!(executable);
-        let (devices, each) = executable.0.size();
-        ensure!(
-            output_count == devices * each,
-            "there are {} outputs, not {output_count}",
-            devices * each
-        );
-        let arguments = Vec::from_iter(arg!(handles(arguments, argument_count)).chunks(devices));
-        let (donated, outputs) =
-            (arg!(array(donated, donated_count)), arg!(array_mut(outputs, output_count)));
-        ensure!(
-            donated.iter().all(|&it| it < arguments.len()),
-            "donated {donated:?} are not all arguments"
-        );
-        let (made, _) =
-            executable.0.launch(arguments.iter().copied(), |index| donated.contains(&index))?;
-        let made = Vec::from_iter(made.into_iter().flatten()).into_iter();
-        list(outputs, made.map(|buffer| Box::into_raw(Box::new(kf_buffer(buffer))))).map(drop)
+        let kf_executable(executable) = executable;
+        let expected = executable.devices() * executable.outputs();
+        ensure!(output_count == expected, "there are {expected} outputs, not {output_count}");
+        let arguments = arg!(handles(arguments, argument_count)).chunks(executable.devices());
+        let donated = arg!(array(donated, donated_count));
+        let outputs = arg!(array_mut(outputs, output_count));
+        let are_arguments = donated.iter().all(|&index| index < arguments.len());
+        ensure!(are_arguments, "donated {donated:?} are not all arguments");
+        let (buffers, _) = executable.execute_borrowed(arguments, |it| donated.contains(&it))?;
+        for (output, buffer) in outputs.iter_mut().zip(buffers.into_iter().flatten()) {
+            *output = Box::into_raw(Box::new(kf_buffer(buffer)));
+        }
+        Ok(())
     })
 }

@@ -6,8 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::boundary::Result;
 use super::go::kf_go;
-use crate::error::ensure;
-use crate::{Error, mcts};
+use crate::{Error, ensure, mcts};
 
 const MAX_STATE_BYTES: usize = 1 << 24;
 
@@ -61,12 +60,13 @@ unsafe impl Send for Rules {}
 // SAFETY: as above.
 unsafe impl Sync for Rules {}
 
-pub(super) struct Own {
+/// A state of the game that the caller's callbacks define.
+pub(super) struct Custom {
     rules: Arc<Rules>,
     state: Box<[u128]>,
 }
 
-impl Own {
+impl Custom {
     pub(super) unsafe fn new(game: kf_game, state: *const c_void) -> Result<Self> {
         let kf_game { legal_actions, play, outcome, state_bytes, .. } = game;
         ensure!(
@@ -93,7 +93,8 @@ impl Own {
 
     /// The memory holds no state.
     unsafe fn fill(&mut self, from: *const c_void) {
-        let (game, to) = (&self.rules.game, self.state.as_mut_ptr().cast::<c_void>());
+        let game = &self.rules.game;
+        let to = self.state.as_mut_ptr().cast::<c_void>();
         match game.copy {
             Some(copy) => copy(game.context, to, from),
             None => to.copy_from_nonoverlapping(from, game.state_bytes),
@@ -116,12 +117,12 @@ impl Own {
         self.rules.fault.get().is_none().then_some(&self.rules.game)
     }
 
-    fn note<T>(&self, fault: String) -> Option<T> {
+    fn record_fault<T>(&self, fault: String) -> Option<T> {
         let _ = self.rules.fault.set(fault);
         None
     }
 
-    fn list(&self, actions: &mut Vec<usize>) -> Option<()> {
+    fn checked_actions(&self, actions: &mut Vec<usize>) -> Option<()> {
         let game = self.game()?;
         // The actions, and then a mark for each that has been seen.
         let mut room = vec![0; 2 * game.actions];
@@ -130,14 +131,15 @@ impl Own {
         let count =
             unsafe { game.legal_actions?(game.context, self.address(), legal.as_mut_ptr()) };
         if !(1..=game.actions).contains(&count) {
-            return self
-                .note(format!("legal_actions gave {count} actions in a game that is not over"));
+            return self.record_fault(format!(
+                "legal_actions gave {count} actions in a game that is not over"
+            ));
         }
         for &action in &legal[..count] {
             if seen.get_mut(action as usize).is_none_or(|seen| std::mem::replace(seen, 1) == 1) {
-                return self.note(format!(
-                    "legal_actions gave {action} twice, or it is not below `actions`"
-                ));
+                let fault =
+                    format!("legal_actions gave {action} twice, or it is not below `actions`");
+                return self.record_fault(fault);
             }
         }
         actions.extend(legal[..count].iter().map(|&action| action as usize));
@@ -145,7 +147,7 @@ impl Own {
     }
 }
 
-impl Clone for Own {
+impl Clone for Custom {
     fn clone(&self) -> Self {
         // SAFETY: this is a state of those rules.
         unsafe { Self::copy_of(Arc::clone(&self.rules), self.address()) }
@@ -161,20 +163,20 @@ impl Clone for Own {
     }
 }
 
-impl Drop for Own {
+impl Drop for Custom {
     fn drop(&mut self) {
         // SAFETY: nothing uses the state again.
         unsafe { self.destroy() }
     }
 }
 
-impl mcts::Game for Own {
+impl mcts::Game for Custom {
     fn actions(&self) -> usize {
         self.rules.game.actions
     }
 
     fn legal_actions(&self, actions: &mut Vec<usize>) {
-        self.list(actions).unwrap_or_else(|| actions.push(0));
+        self.checked_actions(actions).unwrap_or_else(|| actions.push(0));
     }
 
     fn play(&mut self, action: usize) {
@@ -185,20 +187,18 @@ impl mcts::Game for Own {
     }
 
     fn outcome(&self) -> Option<f32> {
-        let (Some(game), mut value) = (self.game(), f32::NAN) else { return Some(0.0) };
+        let Some(game) = self.game() else { return Some(0.0) };
+        let mut value = f32::NAN;
         // SAFETY: the state is alive.
-        if unsafe { game.outcome?(game.context, self.address(), &mut value) } == 0 {
-            return None;
+        match unsafe { game.outcome?(game.context, self.address(), &mut value) } {
+            0 => None,
+            _ if (-1.0..=1.0).contains(&value) => Some(value),
+            _ => self.record_fault(format!("outcome gave {value}")).or(Some(0.0)),
         }
-        let is_sound = (-1.0..=1.0).contains(&value);
-        is_sound
-            .then_some(value)
-            .or_else(|| self.note(format!("outcome gave {value}")))
-            .or(Some(0.0))
     }
 
     fn winning_action(&self) -> Option<usize> {
-        let (game, mut candidates) = (self.game()?, Vec::new());
+        let game = self.game()?;
         let mut named = u32::MAX;
         // SAFETY: the state is alive.
         let claim =
@@ -206,7 +206,8 @@ impl mcts::Game for Own {
         if claim == Some(0) {
             return None;
         }
-        self.list(&mut candidates)?;
+        let mut candidates = Vec::new();
+        self.checked_actions(&mut candidates)?;
         candidates.retain(|&action| claim.is_none() || action == named as usize);
         let mut next = self.clone();
         let found = candidates.into_iter().find(|&action| {
@@ -214,10 +215,10 @@ impl mcts::Game for Own {
             next.play(action);
             next.outcome() == Some(-1.0)
         });
-        found.or_else(|| {
-            claim
-                .and_then(|_| self.note(format!("winning_action gave {named}, which does not win")))
-        })
+        if found.is_none() && claim.is_some() {
+            return self.record_fault(format!("winning_action gave {named}, which does not win"));
+        }
+        found
     }
 
     fn key(&self) -> Option<u64> {
@@ -229,27 +230,25 @@ impl mcts::Game for Own {
 
 /// A state of any game that C can search.
 #[derive(Clone)]
-pub(super) enum State {
-    Own(Own),
+pub(super) enum AnyGame {
+    Custom(Custom),
     Go(kf_go),
 }
 
-impl State {
+impl AnyGame {
     /// What C knows it by.
     pub(super) fn address(&self) -> *const c_void {
         match self {
-            Self::Own(own) => own.address(),
+            Self::Custom(custom) => custom.address(),
             Self::Go(go) => std::ptr::from_ref(go).cast(),
         }
     }
 
     /// Fails once the game has broken a rule, in this state or any other of its tree.
     pub(super) fn check(&self) -> crate::Result<()> {
-        let Self::Own(own) = self else { return Ok(()) };
-        own.rules
-            .fault
-            .get()
-            .map_or(Ok(()), |fault| Err(Error::invalid(fault).at("the game is broken")))
+        let Self::Custom(custom) = self else { return Ok(()) };
+        let Some(fault) = custom.rules.fault.get() else { return Ok(()) };
+        Err(Error::invalid(fault).at("the game is broken"))
     }
 }
 
@@ -257,13 +256,13 @@ impl State {
 macro_rules! either {
     ($state:expr, $method:ident($($argument:expr)?)) => {
         match $state {
-            State::Own(own) => mcts::Game::$method(own $(, $argument)?),
-            State::Go(kf_go(go)) => mcts::Game::$method(go $(, $argument)?),
+            AnyGame::Custom(custom) => mcts::Game::$method(custom $(, $argument)?),
+            AnyGame::Go(kf_go(go)) => mcts::Game::$method(go $(, $argument)?),
         }
     };
 }
 
-impl mcts::Game for State {
+impl mcts::Game for AnyGame {
     fn actions(&self) -> usize {
         either!(self, actions())
     }
@@ -290,7 +289,7 @@ impl mcts::Game for State {
 
     fn rewind(&mut self, earlier: &Self) {
         match (self, earlier) {
-            (Self::Own(own), Self::Own(earlier)) => own.rewind(earlier),
+            (Self::Custom(custom), Self::Custom(earlier)) => custom.rewind(earlier),
             (Self::Go(go), Self::Go(earlier)) => go.0.rewind(&earlier.0),
             _ => unreachable!("a tree has one game"),
         }

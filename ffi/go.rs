@@ -1,8 +1,7 @@
 use super::boundary::{empty, free, guard, kf_status};
 use super::pointers::{give, list, set};
-use crate::Error;
-use crate::error::ensure;
 use crate::go::{Color, Game, PLANES, Symmetry};
+use crate::{Error, ensure};
 
 /// The input planes of AlphaGo Zero.
 pub const KF_GO_PLANES: usize = 17;
@@ -142,7 +141,8 @@ pub unsafe extern "C" fn kf_go_write_planes(
     const { assert!(KF_GO_PLANES == PLANES) };
     guard(|| {
         let games = games.cast::<*const kf_go>();
-        let (games, symmetry) = (arg!(handles(games, count)), self::symmetry(symmetry)?);
+        let games = arg!(handles(games, count));
+        let symmetry = self::symmetry(symmetry)?;
         let each = PLANES * games.first().map_or(1, |go| go.0.position().pass());
         ensure!(
             games.iter().all(|go| PLANES * go.0.position().pass() == each),
@@ -168,7 +168,8 @@ pub unsafe extern "C" fn kf_go_get_symmetry(
 ) -> kf_status {
     guard(|| {
         need!(go);
-        let (symmetry, size) = (self::symmetry(symmetry)?, go.0.position().size());
+        let symmetry = self::symmetry(symmetry)?;
+        let size = go.0.position().size();
         let moved = (0..size * size + 1).map(|action| symmetry.apply(action, size) as u32);
         list(arg!(array_mut(places, capacity)), moved).map(drop)
     })

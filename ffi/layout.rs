@@ -2,7 +2,7 @@ use std::slice;
 
 use super::boundary::{Result, free, guard, kf_status};
 use super::pointers::{give, list, set};
-use crate::error::ensure;
+use crate::ensure;
 use crate::pack::{Layout, Rows, Values};
 
 /// Packed rows as an array [micro_batches, micro_batch_rows, row_length]. Device d of n has the
@@ -39,24 +39,15 @@ pub struct kf_floats {
     pub length: usize,
 }
 
-fn rows(layout: Option<&kf_layout>, first: usize, count: usize) -> Result<Rows<'_>> {
-    need!(layout);
-    let [all, _] = layout.0.rows().shape();
-    ensure!(
-        first <= all && count <= all - first,
-        "{count} rows from row {first} on pass the {all} that there are"
-    );
-    Ok(layout.0.view(first..first + count))
-}
-
 /// The rows that fill `length` elements.
 fn filling(layout: Option<&kf_layout>, first: usize, length: usize) -> Result<Rows<'_>> {
-    let [_, row_length] = rows(layout, 0, 0)?.shape();
+    need!(layout);
+    let [_, _, row_length] = layout.0.shape();
     ensure!(
         length.is_multiple_of(row_length),
         "{length} elements are not whole rows of {row_length}"
     );
-    rows(layout, first, length / row_length.max(1))
+    Ok(layout.0.rows_from(first, length / row_length.max(1))?)
 }
 
 /// Checks every episode of `rows` before anything is written, and then finds each by its number.
@@ -66,23 +57,23 @@ unsafe fn lookup<'a, Episode, T: 'a>(
     parts: impl Fn(&Episode) -> (*const T, usize),
 ) -> Result<impl Fn(usize) -> &'a [T]> {
     for segment in rows.iter().flatten() {
-        let (number, packed) = (segment.episode(), segment.length());
-        ensure!(
-            number < episodes.len(),
-            "episode {number} is not among the {} given",
-            episodes.len()
-        );
-        let (data, length) = parts(&episodes[number]);
+        let number = segment.episode();
+        let packed = segment.length();
+        let (data, length) = parts(episode(episodes, number)?);
         ensure!(length == packed, "episode {number} has {length} values, and {packed} were packed");
-        ensure!(
-            !data.is_null() && data.is_aligned(),
-            "episode {number} has NULL or unaligned data"
-        );
+        let is_usable = !data.is_null() && data.is_aligned();
+        ensure!(is_usable, "episode {number} has NULL or unaligned data");
     }
     Ok(move |number: usize| {
         let (data, length) = parts(&episodes[number]);
         slice::from_raw_parts(data, length)
     })
+}
+
+#[inline]
+fn episode<T>(episodes: &[T], number: usize) -> Result<&T> {
+    ensure!(number < episodes.len(), "episode {number} is not among the {} given", episodes.len());
+    Ok(&episodes[number])
 }
 
 /// An empty layout, for kf_packer_arrange or kf_stream_pop to fill.
@@ -140,8 +131,9 @@ pub unsafe extern "C" fn kf_layout_get_row(
     count: *mut usize,
 ) -> kf_status {
     guard(|| {
+        need!(layout);
         outputs!(count);
-        let row = rows(layout, row, 1)?.iter().next().unwrap_or_default().iter();
+        let row = layout.0.rows_from(row, 1)?.iter().next().unwrap_or_default().iter();
         let row =
             row.map(|it| kf_segment { episode: it.episode() as u32, length: it.length() as u32 });
         set(count, list(arg!(array_mut(segments, capacity)), row)?)
@@ -217,10 +209,9 @@ pub unsafe extern "C" fn kf_layout_write_constants(
     length: usize,
 ) -> kf_status {
     guard(|| {
-        let (rows, values) = (filling(layout, first_row, length)?, arg!(array(episodes, count)));
-        for number in rows.iter().flatten().map(|segment| segment.episode()) {
-            ensure!(number < count, "episode {number} is not among the {count} given");
-        }
+        let rows = filling(layout, first_row, length)?;
+        let values = arg!(array(episodes, count));
+        rows.iter().flatten().try_for_each(|it| episode(values, it.episode()).map(drop))?;
         Ok(rows.write_column(arg!(array_mut(out, length)), |it| Values::Constant(values[it]))?)
     })
 }
@@ -262,8 +253,9 @@ pub unsafe extern "C" fn kf_layout_get_offsets(
     count: *mut usize,
 ) -> kf_status {
     guard(|| {
+        need!(layout);
         outputs!(count);
-        let rows = rows(layout, first_row, row_count)?;
+        let rows = layout.0.rows_from(first_row, row_count)?;
         set(count, rows.write_cumulative_lengths(arg!(array_mut(offsets, capacity)))?)
     })
 }

@@ -78,7 +78,7 @@ pub unsafe extern "C" fn kf_learner_run(config: *const kf_learner_config) -> kf_
                 tell(KF_EVENT_HELD_OUT, json(it).as_ref(), it.step, reward);
             }
             Event::Saved(path) => tell(KF_EVENT_SAVED, path.as_ref(), 0, f64::NAN),
-            Event::Download(_) | Event::Evaluating(_) | Event::WarmStart(_) => {}
+            _ => {}
         };
         let has_stopped = std::cell::Cell::new(false);
         let interrupted = || {

@@ -1,7 +1,9 @@
 //! The C API, a file for each object. `scripts/header.sh` makes `include/keepfed.h` of it, so the
 //! doc comments here are for C programmers. `conventions.txt` is the safety contract of all.
+//! It uses only what a Rust user can: `tests/layers.rs` compiles it outside the crate.
 #![allow(non_camel_case_types, reason = "these are the names that C sees")]
 #![allow(unsafe_op_in_unsafe_fn, reason = "every function has the same contract for its pointers")]
+#![allow(clippy::field_reassign_with_default, reason = "a user has no other way to make settings")]
 
 // The header has them in this order.
 #[macro_use]

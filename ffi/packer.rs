@@ -1,7 +1,7 @@
 use super::boundary::{Result, free, guard, kf_status};
 use super::layout::kf_layout;
 use super::pointers::{flag, give, given, list, set};
-use crate::error::ensure;
+use crate::ensure;
 use crate::pack::{Buckets, MicroBatch, Options, Overlong, Packer, Plan, Summary};
 
 /// The row of an episode that was dropped or is empty.
@@ -54,17 +54,15 @@ pub struct kf_pack_summary {
 
 impl From<Summary> for kf_pack_summary {
     fn from(summary: Summary) -> Self {
-        let Summary { episodes, tokens, rows, capacity, .. } = summary;
-        let Summary { dropped_episodes, dropped_tokens, empty_episodes, .. } = summary;
         Self {
             size: 0,
-            episodes,
-            tokens,
-            rows,
-            capacity,
-            dropped_episodes,
-            dropped_tokens,
-            empty_episodes,
+            episodes: summary.episodes,
+            tokens: summary.tokens,
+            rows: summary.rows,
+            capacity: summary.capacity,
+            dropped_episodes: summary.dropped_episodes,
+            dropped_tokens: summary.dropped_tokens,
+            empty_episodes: summary.empty_episodes,
         }
     }
 }

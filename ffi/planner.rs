@@ -2,9 +2,8 @@ use std::ffi::{CString, c_char};
 
 use super::boundary::{Result, free, guard, kf_status};
 use super::pointers::{c_string, flag, give, given, list, set};
-use crate::Error;
-use crate::error::{At, ensure};
 use crate::shard::{DATA, FSDP, Job, Mesh, Plan, Spec, TP, Topology, TransformerShape, Workload};
+use crate::{Error, ensure};
 
 /// The values of a workload's `recompute`. Zero leaves it to the planner.
 pub const KF_RECOMPUTE_NEVER: u64 = 1;
@@ -13,7 +12,14 @@ pub const KF_RECOMPUTE_ALWAYS: u64 = 2;
 /// The ways to shard a workload that fit in memory, fastest first.
 pub struct kf_plans {
     topology: Topology,
-    plans: Vec<(Plan, CString, Vec<Tensor>)>,
+    plans: Vec<Described>,
+}
+
+/// A plan, with the texts that C borrows.
+struct Described {
+    plan: Plan,
+    mesh: CString,
+    tensors: Vec<Tensor>,
 }
 
 struct Tensor {
@@ -182,11 +188,13 @@ pub unsafe extern "C" fn kf_plans_new(
     guard(|| {
         outputs!(plans);
         let config = arg!(settings(workload));
-        let topology = match (arg!(text_or_empty(config.chip)), arg!(text(config.topology))) {
-            ("", topology) => topology.parse(),
-            (chip, topology) => Topology::of_chip(chip.parse().at("chip")?, topology),
+        let name = arg!(text(config.topology));
+        let topology = match arg!(text_or_empty(config.chip)) {
+            "" => name.parse(),
+            chip => Topology::of_chip(chip.parse().map_err(|it: Error| it.at("chip"))?, name),
         };
-        let (topology, workload) = (topology.at("topology")?, self::workload(&config)?);
+        let topology = topology.map_err(|error| error.at("topology"))?;
+        let workload = self::workload(&config)?;
         let describe = |plan: Plan| {
             let tensors = workload.shape.parameters(&plan.mesh)?.into_iter().map(|it| Tensor {
                 name: c_string(it.name),
@@ -194,7 +202,7 @@ pub unsafe extern "C" fn kf_plans_new(
                 dims: it.dims,
             });
             let mesh = c_string(plan.mesh.to_string());
-            Ok((plan, mesh, tensors.collect()))
+            Ok(Described { plan, mesh, tensors: tensors.collect() })
         };
         let found = workload.plan(&topology)?.into_iter().map(describe).collect::<Result<_>>()?;
         give(plans, kf_plans { topology, plans: found })
@@ -229,7 +237,7 @@ pub unsafe extern "C" fn kf_plans_get(
 ) -> kf_status {
     guard(|| {
         need!(plans);
-        let (found, mesh, tensors) = nth(&plans.plans, index, "plan")?;
+        let Described { plan: found, mesh, tensors } = nth(&plans.plans, index, "plan")?;
         let [data, fsdp, tp] = [DATA, FSDP, TP].map(|axis| found.mesh.size(&[axis]));
         arg!(report(plan)).fill(kf_plan {
             size: 0,
@@ -261,7 +269,7 @@ pub unsafe extern "C" fn kf_plans_get_parameter(
     guard(|| {
         need!(plans);
         let Tensor { name, spec, dims } =
-            nth(&nth(&plans.plans, index, "plan")?.2, number, "parameter")?;
+            nth(&nth(&plans.plans, index, "plan")?.tensors, number, "parameter")?;
         let (name, spec, rank) = (name.as_ptr(), spec.as_ptr(), dims.len());
         arg!(report(parameter)).fill(kf_parameter {
             size: 0,
@@ -284,7 +292,7 @@ pub unsafe extern "C" fn kf_plans_get_devices(
 ) -> kf_status {
     guard(|| {
         need!(plans);
-        let order = plans.topology.place(&nth(&plans.plans, index, "plan")?.0.mesh)?;
+        let order = plans.topology.place(&nth(&plans.plans, index, "plan")?.plan.mesh)?;
         list(arg!(array_mut(devices, capacity)), order.into_iter()).map(drop)
     })
 }

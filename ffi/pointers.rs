@@ -7,11 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::boundary::Result;
-use crate::Error;
-use crate::error::ensure;
-
-/// No struct comes near this, so a larger `size` was never set.
-const MAX_STRUCT_BYTES: usize = 4096;
+use crate::{Error, ensure};
 
 /// Unwraps handles and callbacks.
 macro_rules! need {
@@ -109,48 +105,37 @@ pub(super) unsafe fn text_or_empty<'a>(start: *const c_char, name: &str) -> Resu
     if start.is_null() { Ok("") } else { text(start, name) }
 }
 
-/// The `size` that a struct begins with. It is at least that of the struct's first release, so that
-/// a pointer's size is refused. No struct has grown yet; one that does must keep that least size.
-unsafe fn stated_size<T>(start: *const T, name: &str) -> Result<usize> {
+/// Refuses a struct whose first field, `size`, shows that the caller has another layout in mind.
+unsafe fn check_size<T>(start: *const T, name: &str) -> Result<()> {
     check(start, 1, name)?;
-    let size = start.cast::<usize>().read();
+    let stated = start.cast::<usize>().read();
     ensure!(
-        (size_of::<T>()..=MAX_STRUCT_BYTES).contains(&size) && size.is_multiple_of(8),
-        "{name}->size is {size}: set it to the struct's sizeof"
+        stated == size_of::<T>(),
+        "{name}->size is {stated}, not {}: set it to the struct's sizeof, and compile against the \
+         header of keepfed {}",
+        size_of::<T>(),
+        env!("CARGO_PKG_VERSION")
     );
-    Ok(size)
+    Ok(())
 }
 
-/// A configuration from any release's header. `T` is valid as zeros, and has no padding.
+/// A copy of a struct that the caller has filled in.
 pub(super) unsafe fn settings<T>(start: *const T, name: &str) -> Result<T> {
-    let bytes = array(start.cast::<u8>(), stated_size(start, name)?, name)?;
-    let (known, newer) = bytes.split_at(bytes.len().min(size_of::<T>()));
-    if newer.iter().any(|&byte| byte != 0) {
-        let message =
-            format!("{name} sets a field that keepfed {} lacks", env!("CARGO_PKG_VERSION"));
-        return Err(Error::new(crate::ErrorKind::Unsupported, message).into());
-    }
-    let mut value = MaybeUninit::<T>::zeroed();
-    value.as_mut_ptr().cast::<u8>().copy_from(known.as_ptr(), known.len());
-    Ok(value.assume_init())
+    check_size(start, name).map(|()| start.read())
 }
 
-/// A struct to fill in, from any release's header.
-pub(super) struct Report<T>(*mut T, usize);
+/// A struct for the library to fill in.
+pub(super) struct Report<T>(*mut T);
 
 pub(super) unsafe fn report<T>(start: *mut T, name: &str) -> Result<Report<T>> {
-    Ok(Report(start, stated_size(start, name)?))
+    check_size(start, name).map(|()| Report(start))
 }
 
 impl<T> Report<T> {
-    /// Writes all but the `size`, and zeros for the fields of later releases.
-    pub(super) fn fill(self, value: T) -> Result<()> {
-        let (start, known) = (self.0.cast::<u8>(), self.1.min(size_of::<T>()));
-        // SAFETY: the struct has the size that it states, which is at least 8.
-        unsafe {
-            start.add(8).copy_from((&raw const value).cast::<u8>().add(8), known - 8);
-            start.add(known).write_bytes(0, self.1 - known);
-        }
+    /// Writes `value`, with the true `size` in place of its own.
+    pub(super) unsafe fn fill(self, value: T) -> Result<()> {
+        self.0.write(value);
+        self.0.cast::<usize>().write(size_of::<T>());
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 use super::boundary::{empty, free, guard, kf_status};
 use super::pointers::{give, set};
 use super::ring::kf_ring;
-use crate::error::ensure;
+use crate::ensure;
 use crate::ring::{Corrupt, Error, Reader};
 
 /// The only reader of a ring. Its place is free again when it is freed or its process dies.
@@ -59,19 +59,19 @@ pub unsafe extern "C" fn kf_reader_read(
         need!(reader);
         outputs!(count);
         ensure!(capacity > 0, "capacity is 0");
-        let (records, mut taken) = (arg!(array_mut(records, capacity)), 0);
+        let records = arg!(array_mut(records, capacity));
+        let mut taken = 0;
         if reader.damage.is_none() {
             let batch = reader.reader.read(Duration::from_nanos(timeout_ns))?;
             for (place, record) in records.iter_mut().zip(batch) {
                 let Ok(record) = record.map_err(|damage| reader.damage = Some(damage)) else {
                     break;
                 };
-                let (lane, position) = (record.lane(), record.position());
                 *place = kf_record {
                     data: record.as_ptr().cast(),
                     length: record.len(),
-                    lane,
-                    position,
+                    lane: record.lane(),
+                    position: record.position(),
                 };
                 taken += 1;
             }

@@ -2,9 +2,8 @@ use std::ffi::{c_char, c_void};
 
 use super::boundary::{Result, empty, free, guard, kf_status};
 use super::pointers::{give, given, set};
-use crate::Error;
-use crate::error::ensure;
 use crate::ring::{Replay, ReplayOptions, Sampling};
+use crate::{Error, ensure};
 
 /// Any record, with equal chances.
 pub const KF_SAMPLE_UNIFORM: u64 = 0;

@@ -3,7 +3,7 @@ use std::path::Path;
 
 use super::boundary::{Result, free, guard, kf_status};
 use super::pointers::{c_string, give, given};
-use crate::error::ensure;
+use crate::ensure;
 use crate::ring::{self, Ring, RingOptions};
 
 /// A ring in shared memory: one file with a lane for each writer, and one reader. Any of their
@@ -72,7 +72,8 @@ unsafe fn create(
 ) -> kf_status {
     guard(|| {
         outputs!(ring);
-        let (config, mut options) = (arg!(settings(config)), RingOptions::new());
+        let config = arg!(settings(config));
+        let mut options = RingOptions::new();
         options = given(config.lanes).into_iter().fold(options, RingOptions::lanes);
         options = given(config.lane_bytes).into_iter().fold(options, RingOptions::lane_bytes);
         options = permissions(config.mode)?.into_iter().fold(options, RingOptions::mode);

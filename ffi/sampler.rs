@@ -1,11 +1,12 @@
+use std::collections::HashMap;
 use std::ffi::c_char;
 
 use super::boundary::{free, guard, kf_status};
 use super::client::{device_settings, kf_device_config};
 use super::pointers::{flag, give, given, list, set};
-use crate::error::ensure;
 use crate::model::{Architecture, Precision, Sampler, SamplerSettings, Slot, Weights};
 use crate::spmd::{DeviceSettings, Devices};
+use crate::{Error, ensure};
 
 /// A Llama-family model on its devices, which samples many sequences at once. Each has a slot in
 /// the key-value cache, and one that waits for a tool costs no time.
@@ -15,6 +16,15 @@ pub struct kf_sampler {
     devices: Devices,
     architecture: Architecture,
     sizes: SamplerSettings,
+    /// The slots that sequences have had, under the numbers that C knows them by.
+    slots: HashMap<u32, Slot>,
+}
+
+impl kf_sampler {
+    fn slot(&self, number: u32) -> crate::Result<Slot> {
+        let unused = || Error::invalid(format!("slot {number} has no sequence"));
+        self.slots.get(&number).copied().ok_or_else(unused)
+    }
 }
 
 #[repr(C)]
@@ -66,14 +76,13 @@ pub unsafe extern "C" fn kf_sampler_new(
 ) -> kf_status {
     guard(|| {
         outputs!(sampler);
-        let (config, default) = (arg!(settings(config)), SamplerSettings::default());
-        let sizes = SamplerSettings {
-            slots: given(config.slots).unwrap_or(default.slots),
-            decode_rows: given(config.decode_rows).unwrap_or(default.decode_rows),
-            prefill_rows: given(config.prefill_rows).unwrap_or(default.prefill_rows),
-            prefill_tokens: given(config.prefill_tokens).unwrap_or(default.prefill_tokens),
-            precision: precision(config.bfloat16)?,
-        };
+        let config = arg!(settings(config));
+        let mut sizes = SamplerSettings::default();
+        sizes.slots = given(config.slots).unwrap_or(sizes.slots);
+        sizes.decode_rows = given(config.decode_rows).unwrap_or(sizes.decode_rows);
+        sizes.prefill_rows = given(config.prefill_rows).unwrap_or(sizes.prefill_rows);
+        sizes.prefill_tokens = given(config.prefill_tokens).unwrap_or(sizes.prefill_tokens);
+        sizes.precision = precision(config.bfloat16)?;
         let model = arg!(path(config.model));
         let architecture = Architecture::read(model)?;
         let devices = match config.device.is_null() {
@@ -84,9 +93,10 @@ pub unsafe extern "C" fn kf_sampler_new(
             true => Weights::random(&devices, &architecture, config.seed)?,
             false => Weights::load_as(sizes.precision, &devices, &architecture, model)?,
         };
-        let made =
-            Sampler::new(&devices, &architecture, &sizes, config.max_tokens, config.temperature)?;
-        give(sampler, kf_sampler { sampler: made, weights, devices, architecture, sizes })
+        let kf_sampler_config { max_tokens, temperature, .. } = config;
+        let made = Sampler::new(&devices, &architecture, &sizes, max_tokens, temperature)?;
+        let slots = HashMap::new();
+        give(sampler, kf_sampler { sampler: made, weights, devices, architecture, sizes, slots })
     })
 }
 
@@ -150,9 +160,10 @@ pub unsafe extern "C" fn kf_sampler_start(
             return Err(crate::ring::Error::Full.into());
         }
         let slots = arg!(array_mut(slots, count));
-        let started =
-            sampler.sampler.start(arg!(array(prompt, length)), arg!(array(seeds, count)))?;
-        list(slots, started.into_iter().map(|slot| slot.index() as u32)).map(drop)
+        let prompt = arg!(array(prompt, length));
+        let started = sampler.sampler.start(prompt, arg!(array(seeds, count)))?;
+        sampler.slots.extend(started.iter().map(|&slot| (slot.index() as u32, slot)));
+        list(slots, started.iter().map(|slot| slot.index() as u32)).map(drop)
     })
 }
 
@@ -169,7 +180,8 @@ pub unsafe extern "C" fn kf_sampler_step(
     guard(|| {
         need!(sampler);
         outputs!(count);
-        let (sampled, slots) = (arg!(array_mut(sampled, capacity)), sampler.sizes.slots);
+        let sampled = arg!(array_mut(sampled, capacity));
+        let slots = sampler.sizes.slots;
         ensure!(capacity >= slots, "capacity is {capacity}, and the sampler has {slots} slots");
         while !sampler.sampler.is_idle() {
             let drawn = sampler.sampler.step(&sampler.weights)?.into_iter().map(|it| kf_sampled {
@@ -196,7 +208,7 @@ pub unsafe extern "C" fn kf_sampler_feed(
 ) -> kf_status {
     guard(|| {
         need!(sampler);
-        Ok(sampler.sampler.feed(Slot(slot as usize), arg!(array(tokens, length)))?)
+        Ok(sampler.sampler.feed(sampler.slot(slot)?, arg!(array(tokens, length)))?)
     })
 }
 
@@ -206,6 +218,6 @@ pub unsafe extern "C" fn kf_sampler_feed(
 pub extern "C" fn kf_sampler_release(sampler: Option<&mut kf_sampler>, slot: u32) -> kf_status {
     guard(|| {
         need!(sampler);
-        Ok(sampler.sampler.release(Slot(slot as usize))?)
+        Ok(sampler.sampler.release(sampler.slot(slot)?)?)
     })
 }

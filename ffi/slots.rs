@@ -6,7 +6,7 @@ use super::boundary::{empty, free, guard, kf_status};
 use super::pointers::{c_string, give, given, set};
 use super::ring::permissions;
 use crate::Error;
-use crate::ring::{self, Publisher, SlotOptions, Unfinished, WeightSlots};
+use crate::ring::{self, Publisher, SlotOptions, WeightSlots};
 
 /// Weight slots: the newest version of a payload, from one publisher to any number of processes.
 pub struct kf_slots {
@@ -15,10 +15,7 @@ pub struct kf_slots {
 }
 
 /// The only publisher of some slots. It never waits for a subscriber.
-pub struct kf_publisher {
-    publisher: Publisher,
-    draft: Option<Unfinished>,
-}
+pub struct kf_publisher(Publisher);
 
 #[repr(C)]
 pub struct kf_slots_config {
@@ -153,7 +150,8 @@ pub unsafe extern "C" fn kf_slots_read(
     guard(|| {
         need!(slots);
         outputs!(version, length);
-        let (buffer, timeout) = (buffer.cast(), Duration::from_nanos(timeout_ns));
+        let timeout = Duration::from_nanos(timeout_ns);
+        let buffer = buffer.cast();
         let buffer = arg!(array_mut(buffer, capacity));
         let read = slots.slots.read_newer(at_least.checked_sub(1), buffer, timeout)?;
         let read = read.ok_or(empty("no such version came"))?;
@@ -172,7 +170,7 @@ pub unsafe extern "C" fn kf_publisher_open(
     guard(|| {
         need!(slots);
         outputs!(publisher);
-        give(publisher, kf_publisher { publisher: slots.slots.publisher()?, draft: None })
+        give(publisher, kf_publisher(slots.slots.publisher()?))
     })
 }
 
@@ -194,8 +192,7 @@ pub unsafe extern "C" fn kf_publisher_publish(
     guard(|| {
         need!(publisher);
         let data = data.cast();
-        publisher.draft = None;
-        Ok(publisher.publisher.publish(version, arg!(array(data, length)))?)
+        Ok(publisher.0.publish(version, arg!(array(data, length)))?)
     })
 }
 
@@ -211,11 +208,7 @@ pub unsafe extern "C" fn kf_publisher_reserve(
     guard(|| {
         need!(publisher);
         outputs!(data);
-        publisher.draft = None;
-        let mut draft = publisher.publisher.reserve(version, length)?;
-        data.write(draft.as_mut_ptr().cast());
-        publisher.draft = Some(draft.set_aside());
-        Ok(())
+        set(data, publisher.0.reserve(version, length)?.as_mut_ptr().cast())
     })
 }
 
@@ -225,8 +218,7 @@ pub unsafe extern "C" fn kf_publisher_reserve(
 pub extern "C" fn kf_publisher_commit(publisher: Option<&mut kf_publisher>) -> kf_status {
     guard(|| {
         need!(publisher);
-        let draft = publisher.draft.take().ok_or_else(|| Error::invalid("nothing is reserved"))?;
-        publisher.publisher.take_up(draft).commit();
+        publisher.0.draft().ok_or_else(|| Error::invalid("nothing is reserved"))?.commit();
         Ok(())
     })
 }

@@ -4,9 +4,8 @@ use std::time::Duration;
 use super::boundary::{Result, guard, kf_status};
 use super::pointers::{flag, set};
 use super::writer::kf_writer;
-use crate::Error;
+use crate::ensure;
 use crate::episode_record::EpisodeRecord;
-use crate::error::ensure;
 
 const _: () = assert!(cfg!(target_endian = "little"), "records are lent as they lie");
 
@@ -64,7 +63,8 @@ unsafe fn record<'a>(trajectory: *const kf_trajectory) -> Result<EpisodeRecord<'
         log_probabilities: arg!(chunks(trajectory.log_probabilities, length)),
         notes: &[],
     };
-    record.fault().map_or(Ok(record), |fault| Err(Error::invalid(fault).at("trajectory").into()))
+    record.check().map_err(|error| error.at("trajectory"))?;
+    Ok(record)
 }
 
 /// Writes a trajectory's record, which has the reward as a float.
@@ -78,7 +78,8 @@ pub unsafe extern "C" fn kf_trajectory_encode(
 ) -> kf_status {
     guard(|| {
         outputs!(length);
-        let (record, buffer) = (record(trajectory)?, buffer.cast());
+        let record = record(trajectory)?;
+        let buffer = buffer.cast();
         let bytes = record.bytes();
         ensure!(bytes <= capacity, "the record has {bytes} bytes, and the buffer only {capacity}");
         record.write(arg!(array_mut(buffer, bytes)));
@@ -95,7 +96,8 @@ pub unsafe extern "C" fn kf_trajectory_decode(
     trajectory: *mut kf_trajectory,
 ) -> kf_status {
     guard(|| {
-        let (data, trajectory) = (data.cast::<u8>(), arg!(report(trajectory)));
+        let trajectory = arg!(report(trajectory));
+        let data = data.cast::<u8>();
         ensure!(data.cast::<kf_span>().is_aligned(), "data is not aligned to 8 bytes");
         let record = EpisodeRecord::parse(arg!(array(data, length)))?;
         trajectory.fill(kf_trajectory {
@@ -127,7 +129,7 @@ pub unsafe extern "C" fn kf_trajectory_write(
         need!(writer);
         let record = record(trajectory)?;
         let mut place =
-            writer.afresh().reserve(record.bytes(), Duration::from_nanos(timeout_ns))?;
+            writer.end_reservation().reserve(record.bytes(), Duration::from_nanos(timeout_ns))?;
         record.write(&mut place);
         place.commit();
         Ok(())

@@ -4,12 +4,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, TryLockError};
 
 use super::boundary::{Result, empty, free, guard, kf_status};
-use super::game::{Own, State, kf_game};
+use super::game::{AnyGame, Custom, kf_game};
 use super::go::kf_go;
 use super::pointers::{flag, give, given, list, set};
-use crate::error::ensure;
 use crate::mcts::{Batch, Cache, Exploration, FirstPlay, Game, Settings, Tree};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, ensure};
 
 const MAX_CACHE_ENTRIES: usize = 1 << 26;
 
@@ -17,7 +16,7 @@ const MAX_CACHE_ENTRIES: usize = 1 << 26;
 /// kf_game, calls on its tree are KF_INVALID from then on.
 #[derive(Clone)]
 pub struct kf_tree {
-    tree: Arc<RwLock<Tree<State>>>,
+    tree: Arc<RwLock<Tree<AnyGame>>>,
     cache: Option<Arc<Cache>>,
     /// How many of its `kf_batch` hold leaves.
     pub(super) busy_batches: Arc<AtomicUsize>,
@@ -98,12 +97,12 @@ pub type kf_evaluate_fn = Option<
 >;
 
 impl kf_tree {
-    pub(super) fn read(&self) -> RwLockReadGuard<'_, Tree<State>> {
+    pub(super) fn read(&self) -> RwLockReadGuard<'_, Tree<AnyGame>> {
         self.tree.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Waiting here could be waiting for the caller itself.
-    fn write(&self) -> Result<RwLockWriteGuard<'_, Tree<State>>> {
+    fn write(&self) -> Result<RwLockWriteGuard<'_, Tree<AnyGame>>> {
         match self.tree.try_write() {
             Ok(tree) => Ok(tree),
             Err(TryLockError::Poisoned(tree)) => Ok(tree.into_inner()),
@@ -113,63 +112,50 @@ impl kf_tree {
         }
     }
 
-    /// What `look` finds, unless the game has broken a rule by then.
-    fn look<T>(&self, look: impl FnOnce(&Tree<State>) -> T) -> Result<T> {
+    /// What `inspect` returns, unless the game has broken a rule by then.
+    fn inspect<T>(&self, inspect: impl FnOnce(&Tree<AnyGame>) -> T) -> Result<T> {
         let tree = self.read();
-        let found = look(&tree);
+        let found = inspect(&tree);
         tree.game().check()?;
         Ok(found)
     }
 
-    pub(super) fn batch(&self) -> Batch<State> {
+    pub(super) fn batch(&self) -> Batch<AnyGame> {
         self.cache.clone().map_or_else(Batch::new, Batch::with_cache)
     }
 }
 
 unsafe fn exploration(exploration: *const kf_exploration) -> Result<Exploration> {
-    let kf_exploration {
-        noise_alpha: alpha,
-        noise_share: share,
-        gumbel_moves,
-        gumbel_simulations,
-        ..
-    } = arg!(settings(exploration));
-    match (given((alpha, share)), given((gumbel_moves as usize, gumbel_simulations))) {
+    let config = arg!(settings(exploration));
+    let noise = given((config.noise_alpha, config.noise_share));
+    match (noise, given((config.gumbel_moves as usize, config.gumbel_simulations))) {
         (None, None) => Ok(Exploration::None),
-        (Some(_), None) => Ok(Exploration::Noise { alpha, share }),
+        (Some((alpha, share)), None) => Ok(Exploration::Noise { alpha, share }),
         (None, Some((moves, simulations))) => Ok(Exploration::Gumbel { moves, simulations }),
         _ => Err(Error::invalid("exploration is by noise or by Gumbel, not both").into()),
     }
 }
 
-unsafe fn new(state: State, config: *const kf_tree_config, tree: *mut *mut kf_tree) -> Result<()> {
+unsafe fn new(root: AnyGame, config: *const kf_tree_config, tree: *mut *mut kf_tree) -> Result<()> {
     outputs!(tree);
-    let (config, default) = (arg!(settings(config)), Settings::default());
-    let settings = Settings {
-        c_puct: given(config.c_puct).unwrap_or(default.c_puct),
-        virtual_loss: given(config.virtual_loss).or(default.virtual_loss),
-        first_play: match flag(config.first_play_reduces, "first_play_reduces")? {
-            true => FirstPlay::Reduction(config.first_play),
-            false => FirstPlay::Value(config.first_play),
-        },
-        exploration: match config.exploration.is_null() {
-            true => default.exploration,
-            false => exploration(config.exploration)?,
-        },
-        temperature: given(config.temperature).unwrap_or(default.temperature),
-        temperature_moves: config.temperature_moves as usize,
-        memory_bytes: given(config.memory_bytes).unwrap_or(default.memory_bytes),
-        seed: config.seed,
+    let config = arg!(settings(config));
+    let mut settings = Settings::default();
+    settings.c_puct = given(config.c_puct).unwrap_or(settings.c_puct);
+    settings.virtual_loss = given(config.virtual_loss).or(settings.virtual_loss);
+    settings.first_play = match flag(config.first_play_reduces, "first_play_reduces")? {
+        true => FirstPlay::Reduction(config.first_play),
+        false => FirstPlay::Value(config.first_play),
     };
+    if !config.exploration.is_null() {
+        settings.exploration = exploration(config.exploration)?;
+    }
+    settings.temperature = given(config.temperature).unwrap_or(settings.temperature);
+    settings.temperature_moves = config.temperature_moves as usize;
+    settings.memory_bytes = given(config.memory_bytes).unwrap_or(settings.memory_bytes);
+    settings.seed = config.seed;
     let cache = config.cache.as_ref().map(|cache| Arc::clone(&cache.0));
-    give(
-        tree,
-        kf_tree {
-            tree: Arc::new(RwLock::new(Tree::new(state, settings)?)),
-            cache,
-            busy_batches: Arc::default(),
-        },
-    )
+    let shared = Arc::new(RwLock::new(Tree::new(root, settings)?));
+    give(tree, kf_tree { tree: shared, cache, busy_batches: Arc::default() })
 }
 
 /// Room for up to 2^26 `entries`, each of one policy.
@@ -201,7 +187,7 @@ pub unsafe extern "C" fn kf_tree_new(
     config: *const kf_tree_config,
     tree: *mut *mut kf_tree,
 ) -> kf_status {
-    guard(|| new(State::Own(Own::new(arg!(settings(game)), state)?), config, tree))
+    guard(|| new(AnyGame::Custom(Custom::new(arg!(settings(game)), state)?), config, tree))
 }
 
 /// A search from a copy of `go`. Its states are kf_go.
@@ -214,7 +200,7 @@ pub unsafe extern "C" fn kf_tree_new_go(
 ) -> kf_status {
     guard(|| {
         need!(go);
-        new(State::Go(go.clone()), config, tree)
+        new(AnyGame::Go(go.clone()), config, tree)
     })
 }
 
@@ -259,7 +245,7 @@ pub unsafe extern "C" fn kf_tree_get_info(
 ) -> kf_status {
     guard(|| {
         need!(tree);
-        arg!(report(info)).fill(tree.look(|tree| kf_tree_info {
+        arg!(report(info)).fill(tree.inspect(|tree| kf_tree_info {
             size: 0,
             state: tree.game().address(),
             actions: tree.game().actions(),
@@ -283,7 +269,7 @@ pub unsafe extern "C" fn kf_tree_get_edges(
     guard(|| {
         need!(tree);
         outputs!(count);
-        let found = tree.look(Tree::edges)?.into_iter().map(|edge| kf_edge {
+        let found = tree.inspect(Tree::edges)?.into_iter().map(|edge| kf_edge {
             action: edge.action as u32,
             visits: edge.visits,
             prior: edge.prior,
@@ -303,7 +289,7 @@ pub unsafe extern "C" fn kf_tree_get_policy(
 ) -> kf_status {
     guard(|| {
         need!(tree);
-        list(arg!(array_mut(policy, capacity)), tree.look(Tree::policy)?.into_iter()).map(drop)
+        list(arg!(array_mut(policy, capacity)), tree.inspect(Tree::policy)?.into_iter()).map(drop)
     })
 }
 
@@ -314,7 +300,7 @@ pub unsafe extern "C" fn kf_tree_choose(tree: Option<&kf_tree>, action: *mut u32
     guard(|| {
         need!(tree);
         outputs!(action);
-        let chosen = tree.look(Tree::choose)?;
+        let chosen = tree.inspect(Tree::choose)?;
         set(action, chosen.ok_or(empty("the game is over, or has not been searched"))? as u32)
     })
 }
@@ -338,25 +324,18 @@ pub unsafe extern "C" fn kf_tree_search(
             tree.busy_batches.load(Relaxed) == 0,
             "a batch holds leaves: complete or cancel it first"
         );
-        let (mut batch, mut states) = (tree.batch(), Vec::new());
-        let evaluate = |leaves: &[State], logits: &mut [f32], values: &mut [f32]| {
+        let mut batch = tree.batch();
+        let mut states = Vec::new();
+        let evaluate = |leaves: &[AnyGame], logits: &mut [f32], values: &mut [f32]| {
             leaves[0].check()?;
             states.clear();
-            states.extend(leaves.iter().map(State::address));
-            match evaluate(
-                context,
-                states.as_ptr(),
-                states.len(),
-                logits.as_mut_ptr(),
-                values.as_mut_ptr(),
-            ) {
-                0 => Ok(()),
-                code => Err(Error::new(
-                    ErrorKind::Interrupted,
-                    format!("the evaluator returned {code}"),
-                )),
-            }
+            states.extend(leaves.iter().map(AnyGame::address));
+            let [logits, values] = [logits, values].map(<[f32]>::as_mut_ptr);
+            let code = evaluate(context, states.as_ptr(), states.len(), logits, values);
+            let stop =
+                || Error::new(ErrorKind::Interrupted, format!("the evaluator returned {code}"));
+            if code == 0 { Ok(()) } else { Err(stop()) }
         };
-        Ok(tree.look(|tree| tree.search(&mut batch, batch_size, simulations, evaluate))??)
+        Ok(tree.inspect(|tree| tree.search(&mut batch, batch_size, simulations, evaluate))??)
     })
 }

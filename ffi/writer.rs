@@ -2,9 +2,9 @@ use std::ffi::c_void;
 use std::time::Duration;
 
 use super::boundary::{Result, free, guard, kf_status};
-use super::pointers::{give, set};
+use super::pointers::{array, give, set};
 use super::ring::kf_ring;
-use crate::error::ensure;
+use crate::ensure;
 use crate::ring::{self, Writer};
 
 /// The only writer of a lane. The lane is free again when it is freed or its process dies.
@@ -28,9 +28,9 @@ pub struct kf_writer_info {
 }
 
 impl kf_writer {
-    /// The writer, for a new record. That ends any reservation.
+    /// Returns the writer, for a new record.
     #[inline]
-    pub(super) fn afresh(&mut self) -> &mut Writer {
+    pub(super) fn end_reservation(&mut self) -> &mut Writer {
         self.reserved = None;
         &mut self.writer
     }
@@ -99,7 +99,9 @@ pub unsafe extern "C" fn kf_writer_write(
     guard(|| {
         need!(writer);
         let data = data.cast();
-        Ok(writer.afresh().write(arg!(array(data, length)), Duration::from_nanos(timeout_ns))?)
+        Ok(writer
+            .end_reservation()
+            .write(arg!(array(data, length)), Duration::from_nanos(timeout_ns))?)
     })
 }
 
@@ -117,13 +119,12 @@ pub unsafe extern "C" fn kf_writer_write_batch(
     guard(|| {
         need!(writer);
         outputs!(written);
-        let (writer, timeout) = (writer.afresh(), Duration::from_nanos(timeout_ns));
-        let bytes =
-            |it: &kf_bytes| super::pointers::array(it.data.cast(), it.length, "a record's data");
-        let mut records = arg!(array(records, count)).iter().map(bytes);
-        let Some(first) = records.next() else { return set(written, 0) };
-        writer.write(first?, timeout)?;
-        set(written, 1 + writer.write_more(records.map_while(Result::ok)))
+        let writer = writer.end_reservation();
+        let records = arg!(array(records, count));
+        let bytes = |record: &kf_bytes| array(record.data.cast(), record.length, "a record's data");
+        records.first().map(bytes).transpose()?;
+        let valid = records.iter().map_while(|record| bytes(record).ok());
+        set(written, writer.write_batch(valid, Duration::from_nanos(timeout_ns))?)
     })
 }
 
@@ -139,7 +140,10 @@ pub unsafe extern "C" fn kf_writer_reserve(
     guard(|| {
         need!(writer);
         outputs!(data);
-        let start = writer.afresh().reserve(length, Duration::from_nanos(timeout_ns))?.as_mut_ptr();
+        let start = writer
+            .end_reservation()
+            .reserve(length, Duration::from_nanos(timeout_ns))?
+            .as_mut_ptr();
         writer.reserved = Some(length);
         set(data, start.cast())
     })
@@ -153,6 +157,6 @@ pub extern "C" fn kf_writer_commit(writer: Option<&mut kf_writer>, length: usize
         need!(writer);
         ensure!(writer.reserved >= Some(length), "{length} bytes have not been reserved");
         // Until a commit, every reservation starts at the same place.
-        Ok(writer.afresh().try_reserve(length).map(ring::Reservation::commit)?)
+        Ok(writer.end_reservation().try_reserve(length).map(ring::Reservation::commit)?)
     })
 }

@@ -39,7 +39,7 @@ compiles_for_aarch64() {
     local target=aarch64-unknown-linux-gnu
     scripts/setup.sh aarch64 && rustup target add $target &&
         BINDGEN_EXTRA_CLANG_ARGS_aarch64_unknown_linux_gnu=-I/usr/aarch64-linux-gnu/include \
-            cargo clippy --locked --target $target -- -D warnings
+            cargo clippy --locked --target $target --features capi -- -D warnings
 }
 
 cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
@@ -68,15 +68,16 @@ check "$python" -m mypy --strict ffi/python/keepfed
 
 check scripts/header.sh --check
 check ignored_tests_are_run
-check dependencies_are "libc memmap2" --no-default-features
-check dependencies_are "libc memmap2 pjrt-sys prost safetensors serde serde_json"
+check dependencies_are "libc memmap2" --no-default-features --features capi
+check dependencies_are "libc memmap2 pjrt-sys prost safetensors serde serde_json" --features capi
 
+# The C API uses only public items, so a build with it lints all that the build without it has.
 check cargo build --locked --no-default-features
-check cargo clippy --locked --all-targets --no-default-features -- -D warnings
-check cargo clippy --locked --all-targets -- -D warnings
+check cargo clippy --locked --all-targets --no-default-features --features capi -- -D warnings
+check cargo clippy --locked --all-targets --features capi -- -D warnings
 check compiles_for_aarch64
-check cargo clippy --locked --all-targets --features cli -- -D warnings
-check env RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --features cli
+check cargo clippy --locked --all-targets --features cli,capi -- -D warnings
+check env RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --features cli,capi
 check env RUSTFLAGS="--cfg loom" cargo clippy --locked --no-default-features \
     --target-dir target/loom --test ring -- -D warnings
 for manifest in "${other_packages[@]}"; do

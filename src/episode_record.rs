@@ -1,60 +1,92 @@
-//! An episode as it lies in the ring. `docs/runs.md` has the layout.
+//! An episode as the bytes that an actor sends through the ring. `docs/formats.md` has the layout.
+//!
+//! ```
+//! use keepfed::episode_record::{EpisodeRecord, Span};
+//!
+//! // The prompt is token 5, and version 3 of the policy answered with token 9.
+//! let episode = EpisodeRecord {
+//!     reward: Some(1.0),
+//!     spans: &[Span { start: 1, length: 1, version: 3 }.to_bytes()],
+//!     tokens: &[5, 9].map(u32::to_le_bytes),
+//!     log_probabilities: &[0.0, -0.7].map(f32::to_le_bytes),
+//!     ..EpisodeRecord::default()
+//! };
+//! let mut bytes = vec![0; episode.bytes()];
+//! episode.write(&mut bytes);
+//! assert_eq!(EpisodeRecord::parse(&bytes)?, episode);
+//! # Ok::<(), keepfed::Error>(())
+//! ```
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, ensure};
 
-/// Format 2 is format 1 followed by notes.
-const FORMATS: [u16; 2] = [1, 2];
+const WITHOUT_NOTES: u16 = 1;
+const WITH_NOTES: u16 = 2;
 const HEADER_BYTES: usize = 32;
 
-/// A record's parts, where they lie. The arrays are little-endian.
-pub(crate) struct EpisodeRecord<'a> {
-    pub(crate) restart: u32,
-    pub(crate) group: u64,
-    pub(crate) member: u32,
+/// A record's parts. The arrays are little-endian bytes, so that a record is read where it lies.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct EpisodeRecord<'a> {
+    /// How often the run had been resumed.
+    pub restart: u32,
+    /// The group of episodes that share its prompt.
+    pub group: u64,
+    /// Its place in that group.
+    pub member: u32,
     /// Whether it ran into a limit of length.
-    pub(crate) is_cut_short: bool,
-    pub(crate) reward: Option<f32>,
-    pub(crate) spans: &'a [[u8; 16]],
-    pub(crate) tokens: &'a [[u8; 4]],
-    pub(crate) log_probabilities: &'a [[u8; 4]],
-    pub(crate) notes: &'a [u8],
+    pub is_cut_short: bool,
+    /// `None` when it could not be scored, which is not a reward of zero.
+    pub reward: Option<f32>,
+    /// Each a [`Span`], in order and without overlap.
+    pub spans: &'a [[u8; 16]],
+    /// Each a `u32`.
+    pub tokens: &'a [[u8; 4]],
+    /// The sampler's `f32` for each token, and zero outside the spans.
+    pub log_probabilities: &'a [[u8; 4]],
+    /// JSON from the environment, or nothing.
+    pub notes: &'a [u8],
 }
 
 /// Consecutive tokens that one version of the policy sampled. Only these carry loss.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Span {
-    pub(crate) start: u32,
-    pub(crate) length: u32,
-    pub(crate) version: u64,
+pub struct Span {
+    /// The first token's index. It is at least 1, since token 0 has no context to be sampled from.
+    pub start: u32,
+    /// The number of tokens.
+    pub length: u32,
+    /// The policy's version.
+    pub version: u64,
 }
 
 impl Span {
-    pub(crate) fn from_bytes(bytes: [u8; 16]) -> Self {
+    /// Reads one of [`EpisodeRecord::spans`].
+    pub fn from_bytes(bytes: [u8; 16]) -> Self {
         let bits = u128::from_le_bytes(bytes);
         Self { start: bits as u32, length: (bits >> 32) as u32, version: (bits >> 64) as u64 }
     }
 
-    #[cfg(feature = "pjrt")]
-    pub(crate) fn to_bytes(self) -> [u8; 16] {
+    /// The inverse of [`Span::from_bytes`].
+    pub fn to_bytes(self) -> [u8; 16] {
         let Self { start, length, version } = self;
         (u128::from(start) | u128::from(length) << 32 | u128::from(version) << 64).to_le_bytes()
     }
 }
 
 impl<'a> EpisodeRecord<'a> {
-    /// The size of a record with so many `tokens` and `spans`.
-    pub(crate) fn bytes_for(tokens: usize, spans: usize) -> usize {
+    /// The size of a record without notes that has these numbers of `tokens` and `spans`.
+    pub fn bytes_for(tokens: usize, spans: usize) -> usize {
         HEADER_BYTES + 16 * spans + 8 * tokens
     }
 
-    pub(crate) fn bytes(&self) -> usize {
+    /// The size of this record.
+    pub fn bytes(&self) -> usize {
         Self::bytes_for(self.tokens.len(), self.spans.len()) + self.notes.len()
     }
 
-    /// Fills `out`, which has [`Self::bytes`].
-    pub(crate) fn write(&self, mut out: &mut [u8]) {
+    /// Writes the record to the start of `out`, and panics if that is shorter than [`Self::bytes`].
+    pub fn write(&self, mut out: &mut [u8]) {
+        let format = if self.notes.is_empty() { WITHOUT_NOTES } else { WITH_NOTES };
         let parts: [&[u8]; 12] = [
-            &FORMATS[usize::from(!self.notes.is_empty())].to_le_bytes(),
+            &format.to_le_bytes(),
             &[self.is_cut_short.into(), self.reward.is_some().into()],
             &self.restart.to_le_bytes(),
             &self.group.to_le_bytes(),
@@ -72,25 +104,28 @@ impl<'a> EpisodeRecord<'a> {
         }
     }
 
-    pub(crate) fn parse(mut record: &'a [u8]) -> Result<Self> {
-        let rest = &mut record;
+    /// Checks the bytes of a record, and points into them. Any fault is [`ErrorKind::Corrupt`].
+    pub fn parse(mut record: &'a [u8]) -> Result<Self> {
+        Self::read(&mut record).map_err(|cause| {
+            Error::new(ErrorKind::Corrupt, format!("not an episode's record: {cause}"))
+        })
+    }
+
+    fn read(rest: &mut &'a [u8]) -> Result<Self> {
         let format = u16::from_le_bytes(take(rest)?);
-        if !FORMATS.contains(&format) {
-            return Err(malformed("it has another format"));
-        }
-        let [is_cut_short @ 0..=1, is_scored @ 0..=1] = take(rest)? else {
-            return Err(malformed("its finish is unknown"));
-        };
-        let (restart, group) = (u32::from_le_bytes(take(rest)?), u64::from_le_bytes(take(rest)?));
-        let (member, reward) = (u32::from_le_bytes(take(rest)?), f32::from_le_bytes(take(rest)?));
-        let [tokens, spans] =
-            [take(rest)?, take(rest)?].map(|count| u32::from_le_bytes(count) as usize);
-        let halves = rest.split_at_checked(Self::bytes_for(tokens, spans) - HEADER_BYTES);
-        let Some((rest, notes)) = halves.filter(|it| it.1.is_empty() == (format == FORMATS[0]))
-        else {
-            return Err(malformed("its size does not match its counts"));
-        };
-        let (spans, columns) = rest.split_at(16 * spans);
+        ensure!([WITHOUT_NOTES, WITH_NOTES].contains(&format), "it has another format");
+        let [is_cut_short, is_scored] = take(rest)?;
+        ensure!(is_cut_short <= 1 && is_scored <= 1, "its finish is unknown");
+        let restart = u32::from_le_bytes(take(rest)?);
+        let group = u64::from_le_bytes(take(rest)?);
+        let member = u32::from_le_bytes(take(rest)?);
+        let reward = f32::from_le_bytes(take(rest)?);
+        let tokens = u32::from_le_bytes(take(rest)?) as usize;
+        let spans = u32::from_le_bytes(take(rest)?) as usize;
+        let arrays = rest.split_off(..Self::bytes_for(tokens, spans) - HEADER_BYTES);
+        let arrays = arrays.filter(|_| rest.is_empty() == (format == WITHOUT_NOTES));
+        let arrays = arrays.ok_or_else(|| Error::invalid("its size does not match its counts"))?;
+        let (spans, columns) = arrays.split_at(16 * spans);
         let (tokens, log_probabilities) = columns.as_chunks().0.split_at(tokens);
         let parsed = Self {
             restart,
@@ -101,33 +136,30 @@ impl<'a> EpisodeRecord<'a> {
             spans: spans.as_chunks().0,
             tokens,
             log_probabilities,
-            notes,
+            notes: rest,
         };
-        parsed.fault().map_or(Ok(parsed), |fault| Err(malformed(fault)))
+        parsed.check().map(|()| parsed)
     }
 
-    /// Why a reader would refuse it, if it would.
-    pub(crate) fn fault(&self) -> Option<&'static str> {
-        // The first token has no context, so nothing can have sampled it.
+    /// Fails if [`Self::parse`] would refuse what [`Self::write`] writes.
+    pub fn check(&self) -> Result<()> {
         let mut end = 1;
         for Span { start, length, .. } in self.spans.iter().copied().map(Span::from_bytes) {
             let previous = std::mem::replace(&mut end, start as usize + length as usize);
-            if length == 0 || (start as usize) < previous || end > self.tokens.len() {
-                return Some("its spans are out of order, empty, or not within tokens 1 and up");
-            }
+            ensure!(
+                length > 0 && start as usize >= previous && end <= self.tokens.len(),
+                "its spans are out of order, empty, or not within tokens 1 and up"
+            );
         }
         let values = self.log_probabilities.iter().copied().map(f32::from_le_bytes);
+        ensure!(values.len() == self.tokens.len(), "each token needs one log-probability");
         let are_finite = values.fold(true, |all, value| all & value.is_finite());
-        (!are_finite).then_some("a log-probability is not finite")
+        ensure!(are_finite, "a log-probability is not finite");
+        Ok(())
     }
 }
 
 fn take<const BYTES: usize>(record: &mut &[u8]) -> Result<[u8; BYTES]> {
-    let (first, rest) = record.split_first_chunk().ok_or_else(|| malformed("it is cut short"))?;
-    *record = rest;
-    Ok(*first)
-}
-
-fn malformed(cause: &str) -> Error {
-    Error::new(ErrorKind::Corrupt, format!("not an episode's record: {cause}"))
+    let first = record.split_off(..BYTES).and_then(<[u8]>::first_chunk);
+    first.copied().ok_or_else(|| Error::invalid("it is cut short"))
 }

@@ -81,7 +81,9 @@ impl<T, E: Into<Error>> At<T> for Result<T, E> {
     }
 }
 
-/// Returns an [`ErrorKind::Invalid`] error unless the condition holds.
+/// Returns an [`ErrorKind::Invalid`] error unless the condition holds. The other arguments are
+/// those of `format!`, and make the message.
+#[macro_export]
 macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => {
         let holds: bool = $condition;

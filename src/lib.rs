@@ -9,15 +9,18 @@
 //! | `pjrt`, `hlo`, `spmd` | devices; programs with gradients; one program on a mesh | `pjrt` |
 //! | `model` | a Llama-family transformer with its sampler, the Go network, optimisers | `pjrt` |
 //! | `run`, `agent`, `zero` | the learner and its workers; the agent recipe; AlphaGo Zero | `pjrt` |
+//! | [`episode_record`] | an episode as the bytes that an actor sends | |
 //! | [`files`] | users' files | |
+//!
+//! The feature `capi` adds the C API, which is built on these modules' public items.
 
 #[cfg(feature = "pjrt")]
 mod array;
 #[cfg(feature = "pjrt")]
 #[path = "../kernels/device/mod.rs"]
 mod device_kernels;
-mod episode_record;
 mod error;
+#[cfg(feature = "capi")]
 #[path = "../ffi/mod.rs"]
 #[allow(unsafe_code)]
 mod ffi;
@@ -30,6 +33,7 @@ mod random;
 
 #[cfg(feature = "pjrt")]
 pub mod agent;
+pub mod episode_record;
 pub mod files;
 pub mod go;
 pub mod mcts;

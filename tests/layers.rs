@@ -1,4 +1,8 @@
 //! The architecture: a module imports only from lower layers, and few may touch the system.
+//! The C API uses only what a Rust user can.
+
+#[cfg(feature = "pjrt")]
+mod support;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -119,23 +123,15 @@ fn violations(path: &str, source: &str) -> Vec<String> {
     found
 }
 
-fn rust_files(folder: &Path, files: &mut Vec<PathBuf>) {
-    for entry in fs::read_dir(folder).into_iter().flatten() {
-        let path = entry.unwrap().path();
-        if path.is_dir() {
-            rust_files(&path, files);
-        } else if path.extension().is_some_and(|extension| extension == "rs") {
-            files.push(path);
-        }
-    }
+fn rust_files(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let files = paths.flat_map(|path| if path.is_dir() { rust_files(path) } else { vec![path] });
+    files.filter(|path| path.extension().is_some_and(|extension| extension == "rs")).collect()
 }
 
 #[test]
 fn the_crate_keeps_to_its_layers() {
-    let mut files = Vec::new();
-    for folder in ["src", "kernels", "ffi"] {
-        rust_files(Path::new(folder), &mut files);
-    }
+    let files = ["src", "kernels", "ffi"].map(rust_files).concat();
     assert!(files.iter().any(|path| path.ends_with("src/ring/mod.rs")));
     let found: Vec<_> = (files.iter().filter(|path| *path != Path::new("src/lib.rs")))
         .flat_map(|path| violations(path.to_str().unwrap(), &fs::read_to_string(path).unwrap()))
@@ -174,4 +170,121 @@ fn each_kind_of_violation_is_caught() {
     }
     let harmless = "use crate::{Error, os::{pack, run}}; // crate::run\nf(\"\\\" unsafe libc\");";
     assert_eq!(violations("src/hlo/mod.rs", harmless), [""; 0]);
+}
+
+/// The compiler's errors for `ffi` and `extra` in a crate whose root has only keepfed's public
+/// items. That crate is never linked, so its `kf_` symbols do not meet keepfed's own.
+#[cfg(feature = "pjrt")]
+fn errors_outside_the_crate(extra: &str) -> Vec<String> {
+    use std::process::Command;
+
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path().join("outside.rs");
+    let ffi = fs::canonicalize("ffi/mod.rs").unwrap();
+    fs::write(&root, format!("use keepfed::*;\n#[path = {ffi:?}]\nmod ffi;\n{extra}")).unwrap();
+
+    let archive = support::archive();
+    let mut rustc = Command::new("rustc");
+    rustc.arg(&root).arg("--out-dir").arg(folder.path()).arg("-L").arg(archive.with_file_name(""));
+    rustc.args(["--edition=2024", "--crate-type=lib", "--emit=metadata", "--cap-lints=allow"]);
+    rustc.args(["--error-format=short", r#"--cfg=feature="pjrt""#]);
+    rustc.arg(format!("--extern=keepfed={}", archive.with_extension("rlib").display()));
+    // There may be several builds of a dependency. The archive's objects are named after its own.
+    let objects = Command::new("ar").arg("t").arg(&archive).output().unwrap().stdout;
+    let objects = String::from_utf8(objects).unwrap();
+    for name in ["serde", "serde_json"] {
+        let mut builds = objects.lines().filter_map(|object| object.split('.').next());
+        let build = builds.find(|build| build.starts_with(&format!("{name}-"))).unwrap();
+        let library = archive.with_file_name(format!("lib{build}.rlib"));
+        rustc.arg(format!("--extern={name}={}", library.display()));
+    }
+    let output = rustc.env("CARGO_PKG_VERSION", env!("CARGO_PKG_VERSION")).output().unwrap();
+    let mut errors =
+        Vec::from_iter(str::from_utf8(&output.stderr).unwrap().lines().map(str::to_owned));
+    assert_eq!(output.status.success(), errors.is_empty(), "{errors:?}");
+    errors.retain(|error| !error.starts_with("error: aborting"));
+    errors.retain(|error| !error.contains("ffi/actor.rs"));
+    errors.retain(|error| !(error.contains("ffi/planner.rs") && error.contains("E0639")));
+    errors
+}
+
+#[test]
+#[cfg(feature = "pjrt")]
+fn the_c_api_compiles_outside_the_crate() {
+    let errors = errors_outside_the_crate("");
+    assert!(errors.is_empty(), "ffi needs more than public items:\n{}", errors.join("\n"));
+}
+
+#[test]
+#[cfg(feature = "pjrt")]
+fn private_items_methods_and_fields_do_not_compile_there() {
+    let errors = errors_outside_the_crate(
+        "fn item(_: &crate::go::View) {}
+         fn method(ring: &crate::ring::Ring) { ring.file(); }
+         fn field(device: &crate::pjrt::Device) { &device.place; }",
+    );
+    for name in ["`View`", "`file`", "`place`"] {
+        let is_refused = errors.iter().any(|it| it.contains(name) && it.contains("is private"));
+        assert!(is_refused, "{name}: {errors:?}");
+    }
+}
+
+/// The names of the items, fields and re-exports in `source` that are `#[doc(hidden)]`.
+fn hidden_names(source: &str) -> Vec<&str> {
+    const KEYWORDS: [&str; 10] =
+        ["const", "enum", "fn", "mod", "pub", "static", "struct", "trait", "type", "unsafe"];
+    let tokens = tokens(source);
+    let mut names = Vec::new();
+    for start in 0..tokens.len() {
+        let Some(rest) = tokens[start..].strip_prefix(&["doc", "(", "hidden", ")"]) else {
+            continue;
+        };
+        let item = &rest[rest.iter().position(|&token| token == "pub").expect("a public item")..];
+        if item[1] == "use" {
+            let pairs = item.windows(2).take_while(|pair| pair[0] != ";");
+            let ends = pairs.filter(|pair| [",", "}", ";"].contains(&pair[1]));
+            names.extend(ends.map(|pair| pair[0]).filter(|name| !["}", ","].contains(name)));
+        } else {
+            names.extend(item.iter().find(|token| !KEYWORDS.contains(token)));
+        }
+    }
+    names
+}
+
+/// Whether `source` imports `name` or has it after `::` or `.`. The compiler lets hidden items
+/// through, so they are known by name alone.
+fn uses(source: &str, name: &str) -> bool {
+    let tokens = tokens(source);
+    let mut imports = tokens.split(|&token| token == ";").filter_map(|statement| {
+        Some(&statement[statement.windows(2).position(|pair| pair == ["use", "crate"])?..])
+    });
+    imports.any(|import| import.contains(&name))
+        || tokens.windows(2).any(|pair| ["::", "."].contains(&pair[0]) && pair[1] == name)
+}
+
+#[test]
+fn the_c_api_uses_nothing_that_the_docs_hide() {
+    let read = |path: &PathBuf| (path.display().to_string(), fs::read_to_string(path).unwrap());
+    let ffi = Vec::from_iter(rust_files("ffi").iter().map(read));
+    for (path, source) in rust_files("src").iter().map(read) {
+        let (module, _) = module_of(&path);
+        for name in hidden_names(&source) {
+            for (user, code) in &ffi {
+                let is_used = uses(code, name) && (module == "lib" || uses(code, &module));
+                assert!(!is_used, "{user} uses `{name}`, which {path} hides");
+            }
+        }
+    }
+}
+
+#[test]
+fn hidden_names_and_their_uses_are_found() {
+    let source = "#[doc(hidden)] #[cfg(a)] pub use b::{c::D, E,}; pub fn shown() {}
+        impl F { #[doc(hidden)] pub const fn g() {} } #[doc(hidden)] pub mod h;";
+    assert_eq!(hidden_names(source), ["D", "E", "g", "h"]);
+    let user = "use crate::run::{A, D}; fn f(h: E) { a.g(); agent::i(); }";
+    assert_eq!(
+        ["D", "g", "i", "E", "h"].map(|name| uses(user, name)),
+        [true, true, true, false, false]
+    );
 }

@@ -8,7 +8,8 @@
  *
  * Structs that begin with `size`
  *   Zero the struct and set `size` to its sizeof, also where the library fills it in. In a
- *   configuration, zero and NULL choose the default. Later releases add fields only at the end.
+ *   configuration, zero and NULL choose the default. Any other size is KF_INVALID. When a release
+ *   changes a struct, the shared library gets a new soname, and programs must be compiled again.
  *
  * Ownership, as each call states it
  *   borrows   It keeps none of its arguments.

@@ -22,7 +22,7 @@ class Library(BuildHookInterface):
             command.append("--core-only")
         subprocess.run(command, check=True, env=os.environ | {"DESTDIR": ""})
 
-        files = [prefix / "lib/libkeepfed.so.0", prefix / "include/keepfed.h"]
+        files = [prefix / "lib/libkeepfed.so", prefix / "include/keepfed.h"]
         files += source.glob("LICENSE-*")
         build_data["force_include"].update({str(it): f"keepfed/{it.name}" for it in files})
         build_data["pure_python"] = False

@@ -92,6 +92,14 @@ impl Layout {
         self.view(0..self.shape[0] * self.shape[1])
     }
 
+    /// `count` rows of the whole array, from row `first` on.
+    pub fn rows_from(&self, first: usize, count: usize) -> Result<Rows<'_>> {
+        let all = self.shape[0] * self.shape[1];
+        let fits = first <= all && count <= all - first;
+        ensure!(fits, "{count} rows from row {first} on pass the {all} that there are");
+        Ok(self.view(first..first + count))
+    }
+
     /// The micro-batches, in order.
     pub fn micro_batches(&self) -> impl ExactSizeIterator<Item = Rows<'_>> {
         let [count, rows, _] = self.shape;
@@ -108,7 +116,7 @@ impl Layout {
         })
     }
 
-    pub(crate) fn view(&self, rows: Range<usize>) -> Rows<'_> {
+    fn view(&self, rows: Range<usize>) -> Rows<'_> {
         let starts = self.starts.get(rows.start..=rows.end).unwrap_or(&[0]);
         Rows::new(&self.segments, starts, self.shape[2])
     }

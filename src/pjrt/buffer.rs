@@ -29,8 +29,7 @@ impl Client {
         unsafe {
             let made = call!(
                 self.0.plugin,
-                PJRT_Client_BufferFromHostBuffer,
-                PJRT_Client_BufferFromHostBuffer_Args {
+                PJRT_Client_BufferFromHostBuffer {
                     client: self.0.raw,
                     data: bytes.as_ptr().cast(),
                     type_: buffer_type(shape.dtype()),
@@ -59,18 +58,17 @@ impl Buffer {
     }
 
     /// The size of the array on the host.
-    pub(crate) fn bytes(&self) -> Result<usize> {
+    pub fn bytes(&self) -> Result<usize> {
         // SAFETY: without a destination the call only reports a size.
         Ok(unsafe { self.copy_to_host(std::ptr::null_mut(), 0) }?.dst_size)
     }
 
     /// The dimensions, outermost first.
-    pub(crate) fn dims(&self) -> Result<&[i64]> {
+    pub fn dims(&self) -> Result<&[i64]> {
         let (plugin, buffer) = (self.client.0.plugin, self.raw);
         // SAFETY: the buffer is alive, and owns the dimensions for as long as it is.
         unsafe {
-            let found =
-                call!(plugin, PJRT_Buffer_Dimensions, PJRT_Buffer_Dimensions_Args { buffer })?;
+            let found = call!(plugin, PJRT_Buffer_Dimensions { buffer })?;
             Ok(if found.num_dims == 0 {
                 &[]
             } else {
@@ -80,13 +78,11 @@ impl Buffer {
     }
 
     /// The type of its elements, if keepfed has a name for it.
-    pub(crate) fn dtype(&self) -> Result<Option<DType>> {
+    pub fn dtype(&self) -> Result<Option<DType>> {
         use DType::*;
         let (plugin, buffer) = (self.client.0.plugin, self.raw);
         // SAFETY: the buffer is alive.
-        let found = unsafe {
-            call!(plugin, PJRT_Buffer_ElementType, PJRT_Buffer_ElementType_Args { buffer })
-        }?;
+        let found = unsafe { call!(plugin, PJRT_Buffer_ElementType { buffer }) }?;
         Ok([Bool, I32, U32, Bf16, F32, F64].into_iter().find(|&it| buffer_type(it) == found.type_))
     }
 
@@ -112,13 +108,7 @@ impl Buffer {
         unsafe {
             call!(
                 plugin,
-                PJRT_Buffer_ToHostBuffer,
-                PJRT_Buffer_ToHostBuffer_Args {
-                    src: buffer,
-                    host_layout,
-                    dst: start.cast(),
-                    dst_size
-                }
+                PJRT_Buffer_ToHostBuffer { src: buffer, host_layout, dst: start.cast(), dst_size }
             )
         }
     }
@@ -128,7 +118,7 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         let (plugin, buffer) = (self.client.0.plugin, self.raw);
         // SAFETY: the handle is ours. The plugin keeps the memory while queued work needs it.
-        let _ = unsafe { call!(plugin, PJRT_Buffer_Destroy, PJRT_Buffer_Destroy_Args { buffer }) };
+        let _ = unsafe { call!(plugin, PJRT_Buffer_Destroy { buffer }) };
     }
 }
 

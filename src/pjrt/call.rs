@@ -20,6 +20,15 @@ pub(super) struct Padded<A> {
     pub(super) tail: [u64; 16],
 }
 
+type Function<A> = Option<unsafe extern "C" fn(*mut A) -> *mut PJRT_Error>;
+
+impl<A: Default> Padded<A> {
+    /// Zeroes, of the type that a function takes.
+    pub(super) fn arguments_of(_: Function<A>) -> Self {
+        Self { fields: A::default(), tail: [0; 16] }
+    }
+}
+
 /// A [`Padded`] struct with these fields, the others zero, and a size that counts the tail.
 macro_rules! padded {
     ($type:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {
@@ -34,17 +43,18 @@ macro_rules! padded {
     };
 }
 
-/// Calls a plugin's function and returns its argument struct, with the outputs filled in.
+/// Calls a plugin's function with these fields, and returns its argument struct with the outputs.
 /// It expands to [`Plugin::call`], and needs what that needs.
 macro_rules! call {
-    ($plugin:expr, $function:ident, $type:ident $fields:tt) => {{
+    (@value $field:ident) => { $field };
+    (@value $field:ident $value:expr) => { $value };
+    ($plugin:expr, $function:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {{
         let plugin: $crate::pjrt::Plugin = $plugin;
-        plugin.call(stringify!($function), plugin.api.$function, padded!($type $fields))
+        let mut arguments = $crate::pjrt::call::Padded::arguments_of(plugin.api.$function);
+        arguments.fields.struct_size = size_of_val(&arguments);
+        $(arguments.fields.$field = call!(@value $field $($value)?);)*
+        plugin.call(stringify!($function), plugin.api.$function, arguments)
     }};
-    ($plugin:expr, $function:ident, $type:ident $fields:tt, on: $devices:expr) => {
-        $crate::pjrt::call::refuse_failed(stringify!($function), $devices)
-            .and_then(|()| call!($plugin, $function, $type $fields))
-    };
 }
 
 /// For drills: a call fails on the devices whose ids are in the file that `KEEPFED_FAILED_DEVICES` names.
@@ -69,7 +79,7 @@ impl Plugin {
     pub(super) unsafe fn call<A>(
         self,
         name: &str,
-        function: Option<unsafe extern "C" fn(*mut A) -> *mut PJRT_Error>,
+        function: Function<A>,
         arguments: Padded<A>,
     ) -> Result<A> {
         // SAFETY: the caller's promise.
@@ -83,7 +93,7 @@ impl Plugin {
     pub(super) unsafe fn call_with_tail<A>(
         self,
         name: &str,
-        function: Option<unsafe extern "C" fn(*mut A) -> *mut PJRT_Error>,
+        function: Function<A>,
         mut arguments: Padded<A>,
     ) -> Result<Padded<A>> {
         let function = function

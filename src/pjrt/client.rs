@@ -84,14 +84,9 @@ impl Client {
         };
         // SAFETY: the client is alive, and owns the name, the list and the devices.
         unsafe {
-            let named =
-                call!(plugin, PJRT_Client_PlatformName, PJRT_Client_PlatformName_Args { client })?;
+            let named = call!(plugin, PJRT_Client_PlatformName { client })?;
             shared.platform = text(named.platform_name, named.platform_name_size);
-            let listed = call!(
-                plugin,
-                PJRT_Client_AddressableDevices,
-                PJRT_Client_AddressableDevices_Args { client }
-            )?;
+            let listed = call!(plugin, PJRT_Client_AddressableDevices { client })?;
             for &device in array(listed.addressable_devices, listed.num_addressable_devices) {
                 shared.devices.push(Device::of_client(plugin, device)?);
             }
@@ -125,7 +120,7 @@ impl Client {
         let (plugin, client) = (self.0.plugin, self.0.raw);
         // SAFETY: the client is alive, and owns the list and the devices.
         unsafe {
-            let listed = call!(plugin, PJRT_Client_Devices, PJRT_Client_Devices_Args { client })?;
+            let listed = call!(plugin, PJRT_Client_Devices { client })?;
             let devices = array(listed.devices, listed.num_devices).iter();
             devices.map(|&device| Device::of_client(plugin, device)).collect()
         }
@@ -140,9 +135,7 @@ impl Client {
     pub(crate) fn memory_bytes(&self, index: usize) -> Option<u64> {
         let (plugin, device) = (self.0.plugin, self.device(index).ok()?.raw);
         // SAFETY: the device lives as long as its client.
-        let stats = unsafe {
-            call!(plugin, PJRT_Device_MemoryStats, PJRT_Device_MemoryStats_Args { device })
-        };
+        let stats = unsafe { call!(plugin, PJRT_Device_MemoryStats { device }) };
         stats.ok().filter(|it| it.bytes_limit_is_set).and_then(|it| it.bytes_limit.try_into().ok())
     }
 
@@ -157,9 +150,7 @@ impl Client {
 impl Drop for Shared {
     fn drop(&mut self) {
         // SAFETY: the client is ours, and nothing that it made is left.
-        let _ = unsafe {
-            call!(self.plugin, PJRT_Client_Destroy, PJRT_Client_Destroy_Args { client: self.raw })
-        };
+        let _ = unsafe { call!(self.plugin, PJRT_Client_Destroy { client: self.raw }) };
     }
 }
 

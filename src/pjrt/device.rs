@@ -56,11 +56,7 @@ impl Device {
     pub(super) unsafe fn of_client(plugin: Plugin, device: *mut sys::PJRT_Device) -> Result<Self> {
         // SAFETY: the device owns its description.
         unsafe {
-            let found = call!(
-                plugin,
-                PJRT_Device_GetDescription,
-                PJRT_Device_GetDescription_Args { device }
-            )?;
+            let found = call!(plugin, PJRT_Device_GetDescription { device })?;
             Ok(Self { raw: device, ..Self::described(plugin, found.device_description)? })
         }
     }
@@ -73,27 +69,12 @@ impl Device {
     ) -> Result<Self> {
         // SAFETY: the description owns its strings and its attributes.
         unsafe {
-            let id = call!(
-                plugin,
-                PJRT_DeviceDescription_Id,
-                PJRT_DeviceDescription_Id_Args { device_description }
-            )?;
-            let process = call!(
-                plugin,
-                PJRT_DeviceDescription_ProcessIndex,
-                PJRT_DeviceDescription_ProcessIndex_Args { device_description }
-            )?
-            .process_index;
-            let kind = call!(
-                plugin,
-                PJRT_DeviceDescription_Kind,
-                PJRT_DeviceDescription_Kind_Args { device_description }
-            )?;
-            let listed = call!(
-                plugin,
-                PJRT_DeviceDescription_Attributes,
-                PJRT_DeviceDescription_Attributes_Args { device_description }
-            );
+            let id = call!(plugin, PJRT_DeviceDescription_Id { device_description })?;
+            let process =
+                call!(plugin, PJRT_DeviceDescription_ProcessIndex { device_description })?
+                    .process_index;
+            let kind = call!(plugin, PJRT_DeviceDescription_Kind { device_description })?;
+            let listed = call!(plugin, PJRT_DeviceDescription_Attributes { device_description });
             let attributes = listed.map_or(&[][..], |it| array(it.attributes, it.num_attributes));
             let place = match [integers(attributes, "coords"), integers(attributes, "core_on_chip")]
             {

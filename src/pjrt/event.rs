@@ -36,14 +36,13 @@ impl Event {
     pub(super) fn wait(&self) -> Result<()> {
         let (plugin, event) = (self.client.0.plugin, self.raw);
         // SAFETY: the event is alive.
-        unsafe { call!(plugin, PJRT_Event_Await, PJRT_Event_Await_Args { event }) }.map(drop)
+        unsafe { call!(plugin, PJRT_Event_Await { event }) }.map(drop)
     }
 
     fn is_ready(&self) -> bool {
         let (plugin, event) = (self.client.0.plugin, self.raw);
         // SAFETY: the event is alive.
-        unsafe { call!(plugin, PJRT_Event_IsReady, PJRT_Event_IsReady_Args { event }) }
-            .is_ok_and(|it| it.is_ready)
+        unsafe { call!(plugin, PJRT_Event_IsReady { event }) }.is_ok_and(|it| it.is_ready)
     }
 
     fn notify(&self, sender: SyncSender<Result<Instant>>, places: Arc<Places>) -> Result<()> {
@@ -61,13 +60,8 @@ impl Event {
         let (plugin, event) = (self.client.0.plugin, self.raw);
         let user_arg = Box::into_raw(Box::new(Listener { plugin, sender, _places: places })).cast();
         // SAFETY: the event is alive, and the callback takes the box.
-        let registered = unsafe {
-            call!(
-                plugin,
-                PJRT_Event_OnReady,
-                PJRT_Event_OnReady_Args { event, callback: Some(ready), user_arg }
-            )
-        };
+        let registered =
+            unsafe { call!(plugin, PJRT_Event_OnReady { event, callback: Some(ready), user_arg }) };
         registered.map(drop)
     }
 }
@@ -76,7 +70,7 @@ impl Drop for Event {
     fn drop(&mut self) {
         let (plugin, event) = (self.client.0.plugin, self.raw);
         // SAFETY: the event is ours, and is not used again.
-        let _ = unsafe { call!(plugin, PJRT_Event_Destroy, PJRT_Event_Destroy_Args { event }) };
+        let _ = unsafe { call!(plugin, PJRT_Event_Destroy { event }) };
     }
 }
 

@@ -10,7 +10,7 @@ use pjrt_sys as sys;
 use pjrt_sys::protos::xla;
 use prost::Message;
 
-use super::call::array;
+use super::call::{array, refuse_failed};
 use super::event::Event;
 use super::queue::{Places, Queue};
 use super::{Buffer, Client, Completion};
@@ -93,8 +93,7 @@ impl Client {
         let compiled = unsafe {
             call!(
                 plugin,
-                PJRT_Client_Compile,
-                PJRT_Client_Compile_Args {
+                PJRT_Client_Compile {
                     client: self.0.raw,
                     program: (&raw const program).cast(),
                     compile_options: options.as_ptr().cast(),
@@ -116,25 +115,15 @@ impl Client {
         };
         // SAFETY: the loaded executable is alive, and the plain one is ours to destroy.
         unsafe {
-            let listed = call!(
-                plugin,
-                PJRT_LoadedExecutable_AddressableDevices,
-                PJRT_LoadedExecutable_AddressableDevices_Args { executable: raw }
-            )?;
+            let listed =
+                call!(plugin, PJRT_LoadedExecutable_AddressableDevices { executable: raw })?;
             loaded.devices = listed.num_addressable_devices;
             self.check_order(ids, array(listed.addressable_devices, loaded.devices))?;
-            let executable = call!(
-                plugin,
-                PJRT_LoadedExecutable_GetExecutable,
-                PJRT_LoadedExecutable_GetExecutable_Args { loaded_executable: raw }
-            )?
-            .executable;
-            let counted = call!(
-                plugin,
-                PJRT_Executable_NumOutputs,
-                PJRT_Executable_NumOutputs_Args { executable }
-            );
-            call!(plugin, PJRT_Executable_Destroy, PJRT_Executable_Destroy_Args { executable })?;
+            let executable =
+                call!(plugin, PJRT_LoadedExecutable_GetExecutable { loaded_executable: raw })?
+                    .executable;
+            let counted = call!(plugin, PJRT_Executable_NumOutputs { executable });
+            call!(plugin, PJRT_Executable_Destroy { executable })?;
             loaded.outputs = counted?.num_outputs;
         }
         if loaded.devices < ids.len() {
@@ -161,17 +150,25 @@ impl Executable {
     /// for one of those to end.
     pub fn execute(&self, arguments: Vec<Argument<'_>>) -> Result<(Vec<Vec<Buffer>>, Completion)> {
         let is_donated = |index: usize| matches!(arguments[index], Argument::Donated(_));
-        self.launch(arguments.iter().map(Argument::buffers), is_donated)
+        // SAFETY: the donated buffers are ours, and are dropped on return.
+        unsafe { self.execute_borrowed(arguments.iter().map(Argument::buffers), is_donated) }
     }
 
-    /// How many devices it runs on, and how many outputs it has on each.
-    pub(crate) fn size(&self) -> (usize, usize) {
-        (self.devices, self.outputs)
+    /// How many devices of this process the program runs on.
+    pub fn devices(&self) -> usize {
+        self.devices
     }
 
-    /// [`Self::execute`], for buffers that may lie anywhere. The plugin refuses one that it has
-    /// taken as a donation before.
-    pub(crate) fn launch<'a>(
+    /// How many outputs the program has on each device.
+    pub fn outputs(&self) -> usize {
+        self.outputs
+    }
+
+    /// As [`Self::execute`], for a caller that cannot move its buffers into an [`Argument`].
+    ///
+    /// # Safety
+    /// From this call on, the buffers of an argument whose index `is_donated` may only be dropped.
+    pub unsafe fn execute_borrowed<'a>(
         &self,
         arguments: impl ExactSizeIterator<Item = &'a [impl Borrow<Buffer> + 'a]> + Clone,
         is_donated: impl Fn(usize) -> bool,
@@ -204,13 +201,13 @@ impl Executable {
         });
         let turn = (devices > 1).then(|| client.0.turn.take());
         let places = Places::take(&self.queues);
+        refuse_failed("PJRT_LoadedExecutable_Execute", &self.device_ids)?;
         // SAFETY: each list has the length that the call is told, or that the program has, and
         // outlives the call. After a success the outputs and events are ours.
         let events = unsafe {
             call!(
                 client.0.plugin,
-                PJRT_LoadedExecutable_Execute,
-                PJRT_LoadedExecutable_Execute_Args {
+                PJRT_LoadedExecutable_Execute {
                     executable: self.raw,
                     options: (&raw mut options).cast(),
                     argument_lists: input_lists.as_ptr(),
@@ -218,8 +215,7 @@ impl Executable {
                     num_args: arguments.len(),
                     output_lists: output_lists.as_ptr(),
                     device_complete_events: events.as_mut_ptr(),
-                },
-                on: &self.device_ids
+                }
             )?;
             events.iter().map(|&event| Event::new(client, event)).collect()
         };
@@ -238,11 +234,7 @@ impl Drop for Executable {
     fn drop(&mut self) {
         // SAFETY: the handle is ours. The plugin keeps the program while queued work needs it.
         let _ = unsafe {
-            call!(
-                self.client.0.plugin,
-                PJRT_LoadedExecutable_Destroy,
-                PJRT_LoadedExecutable_Destroy_Args { executable: self.raw }
-            )
+            call!(self.client.0.plugin, PJRT_LoadedExecutable_Destroy { executable: self.raw })
         };
     }
 }

@@ -6,7 +6,11 @@ use std::time::Duration;
 use pjrt_sys::{self as sys, PJRT_CallbackError, PJRT_Error};
 
 use super::call::{Padded, array, text};
-use crate::error::Result;
+use crate::error::{Error, Result};
+
+const NOT_FOUND: sys::PJRT_Error_Code = sys::PJRT_Error_Code_PJRT_Error_Code_NOT_FOUND;
+const TIMED_OUT: sys::PJRT_Error_Code = sys::PJRT_Error_Code_PJRT_Error_Code_DEADLINE_EXCEEDED;
+const UNAVAILABLE: sys::PJRT_Error_Code = sys::PJRT_Error_Code_PJRT_Error_Code_UNAVAILABLE;
 
 /// A value's length lies before it, since its deleter is told only where it starts.
 const LENGTH_BYTES: usize = size_of::<usize>();
@@ -48,16 +52,10 @@ unsafe extern "C" fn put(arguments: *mut sys::PJRT_KeyValuePutCallback_Args) -> 
     // SAFETY: the plugin passes valid arguments, with the pointer that `offer` gave it.
     unsafe {
         let it = &*arguments;
-        let (store, value) =
-            (&*it.user_arg.cast::<KeyValues>(), array(it.value.cast(), it.value_size));
-        match (store.put)(&text(it.key, it.key_size), value) {
-            Ok(()) => std::ptr::null_mut(),
-            Err(error) => fail(
-                it.callback_error,
-                sys::PJRT_Error_Code_PJRT_Error_Code_UNAVAILABLE,
-                &error.to_string(),
-            ),
-        }
+        let store = &*it.user_arg.cast::<KeyValues>();
+        let stored = (store.put)(&text(it.key, it.key_size), array(it.value.cast(), it.value_size));
+        let failure = |error: Error| fail(it.callback_error, UNAVAILABLE, &error.to_string());
+        stored.map_or_else(failure, |()| std::ptr::null_mut())
     }
 }
 
@@ -67,15 +65,10 @@ unsafe extern "C" fn get(arguments: *mut sys::PJRT_KeyValueGetCallback_Args) -> 
         let it = &mut *arguments;
         // XLA's "for ever" does not fit the field, and arrives as a negative number.
         let timeout = u64::try_from(it.timeout_in_ms).map_or(Duration::MAX, Duration::from_millis);
-        let (store, key) = (&*it.user_arg.cast::<KeyValues>(), text(it.key, it.key_size));
+        let key = text(it.key, it.key_size);
+        let found = ((*it.user_arg.cast::<KeyValues>()).get)(&key, timeout);
         it.value_deleter_callback = Some(delete);
-        let absent = (sys::PJRT_Error_Code_PJRT_Error_Code_DEADLINE_EXCEEDED, &*key);
-        answer(
-            (store.get)(&key, timeout),
-            absent,
-            it.callback_error,
-            (&mut it.value, &mut it.value_size),
-        )
+        answer(&key, found, TIMED_OUT, it.callback_error, &mut it.value, &mut it.value_size)
     }
 }
 
@@ -83,35 +76,32 @@ unsafe extern "C" fn try_get(arguments: *mut TryGet) -> *mut PJRT_Error {
     // SAFETY: as in `put`.
     unsafe {
         let it = &mut *arguments;
-        let (store, key) = (&*it.user_arg, text(it.key, it.key_size));
+        let key = text(it.key, it.key_size);
+        let found = ((*it.user_arg).get)(&key, Duration::ZERO);
         it.value_deleter_callback = Some(delete);
-        let absent = (sys::PJRT_Error_Code_PJRT_Error_Code_NOT_FOUND, &*key);
-        answer(
-            (store.get)(&key, Duration::ZERO),
-            absent,
-            it.callback_error,
-            (&mut it.value, &mut it.value_size),
-        )
+        answer(&key, found, NOT_FOUND, it.callback_error, &mut it.value, &mut it.value_size)
     }
 }
 
 /// # Safety
 /// As for [`fail`].
 unsafe fn answer(
+    key: &str,
     found: Result<Option<Vec<u8>>>,
-    (code, key): (sys::PJRT_Error_Code, &str),
+    code_if_absent: sys::PJRT_Error_Code,
     make_error: *mut PJRT_CallbackError,
-    (start, size): (&mut *mut c_char, &mut usize),
+    start: &mut *mut c_char,
+    size: &mut usize,
 ) -> *mut PJRT_Error {
     let (code, message) = match found {
         Ok(Some(value)) => {
             let block: Box<[u8]> = [&value.len().to_ne_bytes()[..], &value].concat().into();
-            (*start, *size) =
-                (Box::into_raw(block).cast::<c_char>().wrapping_add(LENGTH_BYTES), value.len());
+            *start = Box::into_raw(block).cast::<c_char>().wrapping_add(LENGTH_BYTES);
+            *size = value.len();
             return std::ptr::null_mut();
         }
-        Ok(None) => (code, format!("no process has set {key}")),
-        Err(error) => (sys::PJRT_Error_Code_PJRT_Error_Code_UNAVAILABLE, error.to_string()),
+        Ok(None) => (code_if_absent, format!("no process has set {key}")),
+        Err(error) => (UNAVAILABLE, error.to_string()),
     };
     // SAFETY: the caller's promise.
     unsafe { fail(make_error, code, &message) }

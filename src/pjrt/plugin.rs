@@ -50,8 +50,7 @@ impl Plugin {
             has_host_kernels: Box::leak(Box::default()),
         };
         // SAFETY: the call takes no pointers.
-        unsafe { call!(plugin, PJRT_Plugin_Initialize, PJRT_Plugin_Initialize_Args {}) }
-            .at(path.display())?;
+        unsafe { call!(plugin, PJRT_Plugin_Initialize {}) }.at(path.display())?;
         initialized.push(plugin);
         Ok(plugin)
     }

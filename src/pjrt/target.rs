@@ -54,8 +54,7 @@ impl Target {
         unsafe {
             let topology = call!(
                 plugin,
-                PJRT_TopologyDescription_Create,
-                PJRT_TopologyDescription_Create_Args {
+                PJRT_TopologyDescription_Create {
                     topology_name: name.as_ptr().cast(),
                     topology_name_size: name.len(),
                     create_options: options.as_ptr(),
@@ -64,11 +63,8 @@ impl Target {
             )?
             .topology;
             let mut target = Self { plugin, raw: topology, devices: Vec::new() };
-            let listed = call!(
-                plugin,
-                PJRT_TopologyDescription_GetDeviceDescriptions,
-                PJRT_TopologyDescription_GetDeviceDescriptions_Args { topology }
-            )?;
+            let listed =
+                call!(plugin, PJRT_TopologyDescription_GetDeviceDescriptions { topology })?;
             for &description in array(listed.descriptions, listed.num_descriptions) {
                 target.devices.push(Device::described(plugin, description)?);
             }
@@ -84,8 +80,7 @@ impl Target {
         unsafe {
             let executable = call!(
                 plugin,
-                PJRT_Compile,
-                PJRT_Compile_Args {
+                PJRT_Compile {
                     topology: self.raw,
                     program: (&raw const program).cast(),
                     compile_options: options.as_ptr().cast(),
@@ -98,7 +93,7 @@ impl Target {
                 plugin.api.PJRT_Executable_GetCompiledMemoryStats,
                 padded!(PJRT_Executable_GetCompiledMemoryStats_Args { executable }),
             );
-            call!(plugin, PJRT_Executable_Destroy, PJRT_Executable_Destroy_Args { executable })?;
+            call!(plugin, PJRT_Executable_Destroy { executable })?;
             let stats = stats?;
             let sizes = stats.fields;
             let held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes
@@ -116,12 +111,7 @@ impl Target {
 impl Drop for Target {
     fn drop(&mut self) {
         // SAFETY: the topology is ours, and the devices hold no pointer into it.
-        let _ = unsafe {
-            call!(
-                self.plugin,
-                PJRT_TopologyDescription_Destroy,
-                PJRT_TopologyDescription_Destroy_Args { topology: self.raw }
-            )
-        };
+        let _ =
+            unsafe { call!(self.plugin, PJRT_TopologyDescription_Destroy { topology: self.raw }) };
     }
 }

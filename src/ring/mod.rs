@@ -44,14 +44,14 @@ mod writer;
 pub use error::{Corrupt, Error};
 pub use handle::{Ring, RingOptions};
 pub use log::{Entry, Log, LogOptions, LogReader, SyncPolicy};
-pub use reader::{Batch, Reader, Record};
+pub use reader::{Reader, Record, Records};
 pub use replay::{Replay, ReplayOptions, Sample, Sampling};
-pub(crate) use slots::Unfinished;
 pub use slots::{Draft, Publisher, SlotOptions, Version, WeightSlots};
 pub use status::{LaneStatus, Status};
 pub use writer::{Reservation, Writer};
 
 #[cfg(feature = "cli")]
+#[doc(hidden)]
 pub use crate::os::Outlet;
 
 type Result<T, E = Error> = std::result::Result<T, E>;

@@ -67,9 +67,6 @@ impl Format {
 
 /// Refuses a file of `bytes` that is shorter than `expected`.
 pub(super) fn check_length(path: &Path, bytes: u64, expected: u64) -> Result<()> {
-    if bytes < expected {
-        Err(Error::Truncated { path: path.into(), bytes, expected })
-    } else {
-        Ok(())
-    }
+    let truncated = || Error::Truncated { path: path.into(), bytes, expected };
+    if bytes < expected { Err(truncated()) } else { Ok(()) }
 }

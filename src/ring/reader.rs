@@ -53,7 +53,7 @@ impl Reader {
     /// The next records, as soon as there is one. The batch is empty if `timeout` brings none.
     ///
     /// A batch need not hold all that is queued. Records that are not taken from it stay unread.
-    pub fn read(&mut self, timeout: Duration) -> Result<Batch<'_>> {
+    pub fn read(&mut self, timeout: Duration) -> Result<Records<'_>> {
         check_owner(&self.claim)?;
         let Self { ring, lanes, turns, served, .. } = self;
         let share = ring.lane_bytes() / BATCHES_PER_LANE;
@@ -75,11 +75,11 @@ impl Reader {
         if !gather() && !timeout.is_zero() {
             ring.data_signal().wait(timeout, gather);
         }
-        Ok(Batch { reader: self, turn: 0 })
+        Ok(Records { reader: self, turn: 0 })
     }
 
     /// [`Self::read`] without waiting.
-    pub fn try_read(&mut self) -> Result<Batch<'_>> {
+    pub fn try_read(&mut self) -> Result<Records<'_>> {
         self.read(Duration::ZERO)
     }
 
@@ -133,19 +133,19 @@ impl Reader {
 /// Records from every lane that has any, one from each in turn. Each is checked as it is taken.
 #[derive(Debug)]
 #[must_use = "records are read only as they are taken from the batch"]
-pub struct Batch<'a> {
+pub struct Records<'a> {
     reader: &'a mut Reader,
     turn: usize,
 }
 
-impl Batch<'_> {
+impl Records<'_> {
     /// Whether nothing is left to take.
     pub fn is_empty(&self) -> bool {
         self.reader.turns.is_empty()
     }
 }
 
-impl<'a> Iterator for Batch<'a> {
+impl<'a> Iterator for Records<'a> {
     type Item = Result<Record<'a>, Corrupt>;
 
     #[inline]

@@ -197,9 +197,8 @@ pub(super) fn claim(
 ) -> Result<(u64, Claim)> {
     let start = Instant::now();
     loop {
-        if let Some(claimed) =
-            Claim::first_free(file, roles.clone()).map_err(Error::locking(path))?
-        {
+        let free = Claim::first_free(file, roles.clone()).map_err(Error::locking(path))?;
+        if let Some(claimed) = free {
             return Ok(claimed);
         }
         if start.elapsed() > CLAIM_PATIENCE {

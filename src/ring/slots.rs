@@ -137,6 +137,7 @@ impl WeightSlots {
             data: data.map_err(Error::io(path))?,
             probe: os::reopen(file).map_err(Error::io(path))?,
             claim,
+            reserved: None,
         })
     }
 
@@ -250,16 +251,21 @@ pub struct Publisher {
     /// The file opened again, since marks cannot be seen through the handle that set them.
     probe: File,
     claim: Claim,
+    reserved: Option<Reserved>,
+}
+
+/// The slot that a version is being built in.
+#[derive(Clone, Copy, Debug)]
+struct Reserved {
+    slot: usize,
+    version: u64,
+    len: usize,
 }
 
 impl Publisher {
     /// The slots that this publishes to.
     pub fn slots(&self) -> &WeightSlots {
         &self.slots
-    }
-
-    pub(crate) fn take_up(&mut self, Unfinished { slot, version, len }: Unfinished) -> Draft<'_> {
-        Draft { publisher: self, slot, version, len }
     }
 
     /// Publishes a copy of `payload` as `version`, which must be above the newest.
@@ -273,16 +279,15 @@ impl Publisher {
     /// Lends `len` bytes of a slot to build `version` in, which must be above the newest. They are
     /// aligned to a page and hold leftovers, not zeros.
     pub fn reserve(&mut self, version: u64, len: usize) -> Result<Draft<'_>> {
+        self.reserved = None;
         check_owner(&self.claim)?;
         if len > self.slots.slot_bytes() {
             return Err(Error::TooLarge { bytes: len, limit: self.slots.slot_bytes() });
         }
         let newest = self.slots.published()?;
-        if let Some(Published { version: last, .. }) = newest.filter(|last| last.version >= version)
-        {
-            return Err(Error::Invalid(format!(
-                "version {version} must be above the newest, {last}"
-            )));
+        if let Some(last) = newest.map(|it| it.version).filter(|&last| last >= version) {
+            let message = format!("version {version} must be above the newest, {last}");
+            return Err(Error::Invalid(message));
         }
         let board = self.slots.board();
         let being_copied =
@@ -292,7 +297,13 @@ impl Publisher {
             .min_by_key(|&slot| (being_copied(board.ticket(slot)), board.ticket(slot)))
             .expect("there are at least two slots");
         board.withdraw(slot);
-        Ok(Draft { publisher: self, slot, version, len })
+        let reserved = *self.reserved.insert(Reserved { slot, version, len });
+        Ok(Draft { publisher: self, reserved })
+    }
+
+    /// The draft of the last [`Self::reserve`] again, with its bytes, unless it has been committed.
+    pub fn draft(&mut self) -> Option<Draft<'_>> {
+        Some(Draft { reserved: self.reserved?, publisher: self })
     }
 }
 
@@ -301,32 +312,22 @@ impl Publisher {
 #[must_use = "subscribers see nothing until it is committed"]
 pub struct Draft<'a> {
     publisher: &'a mut Publisher,
-    slot: usize,
-    version: u64,
-    len: usize,
-}
-
-/// A [`Draft`] that borrows nothing. It is void once its publisher has begun another.
-pub(crate) struct Unfinished {
-    slot: usize,
-    version: u64,
-    len: usize,
+    reserved: Reserved,
 }
 
 impl Draft<'_> {
-    pub(crate) fn set_aside(self) -> Unfinished {
-        Unfinished { slot: self.slot, version: self.version, len: self.len }
-    }
-
     /// Makes this the newest version. A forked child's copy does nothing.
     pub fn commit(self) {
+        let Reserved { slot, version, len } = self.reserved;
+        self.publisher.reserved = None;
         if !self.publisher.claim.is_inherited() {
-            self.publisher.slots.board().publish(self.slot, self.version, self.len as u64);
+            self.publisher.slots.board().publish(slot, version, len as u64);
         }
     }
 
     fn start(&self) -> *mut u8 {
-        self.publisher.data.start().wrapping_add(self.slot * self.publisher.slots.slot_bytes())
+        let Publisher { data, slots, .. } = &*self.publisher;
+        data.start().wrapping_add(self.reserved.slot * slots.slot_bytes())
     }
 }
 
@@ -335,13 +336,13 @@ impl Deref for Draft<'_> {
 
     fn deref(&self) -> &[u8] {
         // SAFETY: the slot is mapped and holds `len` bytes, and only the publisher maps it.
-        unsafe { std::slice::from_raw_parts(self.start(), self.len) }
+        unsafe { std::slice::from_raw_parts(self.start(), self.reserved.len) }
     }
 }
 
 impl DerefMut for Draft<'_> {
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as in `deref`.
-        unsafe { std::slice::from_raw_parts_mut(self.start(), self.len) }
+        unsafe { std::slice::from_raw_parts_mut(self.start(), self.reserved.len) }
     }
 }

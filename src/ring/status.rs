@@ -53,7 +53,8 @@ impl Ring {
         Ok(Status { reader_alive: self.reader_alive()?, lanes })
     }
 
-    pub(crate) fn lane_status(&self, lane: usize) -> Result<LaneStatus> {
+    /// One lane's part of [`Self::status`].
+    pub fn lane_status(&self, lane: usize) -> Result<LaneStatus> {
         let (writer_alive, control) = (self.writer_alive(lane)?, self.control(lane));
         Ok(LaneStatus {
             writer_alive,

@@ -67,11 +67,18 @@ impl Writer {
         Ok(())
     }
 
-    /// Commits `records` for as long as there is room, and returns how many. It follows a
-    /// successful write, counts no refusal, and wakes the reader only once.
+    /// Commits `records` for as long as there is room, and returns how many that were. Only the
+    /// first can wait or fail, as in [`Self::write`]. The others wake the reader once for all.
     #[inline]
-    pub(crate) fn write_more<'r>(&mut self, records: impl Iterator<Item = &'r [u8]>) -> usize {
-        let mut count = 0;
+    pub fn write_batch<'r>(
+        &mut self,
+        records: impl IntoIterator<Item = &'r [u8]>,
+        timeout: Duration,
+    ) -> Result<usize> {
+        let mut records = records.into_iter();
+        let Some(first) = records.next() else { return Ok(0) };
+        self.write(first, timeout)?;
+        let mut count = 1;
         for record in records {
             if !self.has_room(record.len()) {
                 break;
@@ -83,7 +90,7 @@ impl Writer {
             count += 1;
         }
         self.ring.data_signal().notify();
-        count
+        Ok(count)
     }
 
     /// Copies the next payload, and returns its checksum.

@@ -4,9 +4,13 @@ use std::collections::BTreeSet;
 
 use super::*;
 
+fn header() -> String {
+    fs::read_to_string(source("ffi/include/keepfed.h")).unwrap()
+}
+
 /// Each function's comment, return type, name and number of parameters.
 fn functions() -> Vec<(String, String, String, usize)> {
-    let header = fs::read_to_string(source("ffi/include/keepfed.h")).unwrap();
+    let header = header();
     let (_, declarations) = header.split_once("extern \"C\" {").unwrap();
     let function = |paragraph: &str| {
         let (comment, code): (Vec<_>, Vec<_>) =
@@ -39,6 +43,59 @@ fn the_libraries_export_exactly_the_header() {
         let names = symbols.lines().filter_map(|line| Some(line.split(' ').nth(2)?.to_owned()));
         assert_eq!(names.collect::<BTreeSet<_>>(), declared);
     }
+}
+
+/// A hash of the header's structs and callback types, without their order, comments and spacing.
+fn layout_fingerprint(shop: &Workshop, header: &str) -> String {
+    let code = |paragraph: &str| {
+        let lines = paragraph.lines().filter(|line| !line.trim_start().starts_with("//"));
+        Vec::from_iter(lines.flat_map(str::split_whitespace)).join(" ")
+    };
+    let is_layout = |code: &String| {
+        code.starts_with("typedef struct") && code.contains('{')
+            || code.starts_with("typedef") && code.contains("(*")
+    };
+    let layouts: BTreeSet<_> = header.split("\n\n").map(code).filter(is_layout).collect();
+    let file = shop.write("layouts", Vec::from_iter(layouts).join("\n"));
+    run(Command::new("sha256sum").arg(file))[..16].to_owned()
+}
+
+#[test]
+fn the_soname_changes_when_a_layout_does() {
+    let shop = Workshop::new();
+    let sonames = fs::read_to_string(source("ffi/packaging/sonames.txt")).unwrap();
+    let sonames = Vec::from_iter(sonames.lines().filter(|line| !line.starts_with('#')));
+    let number = sonames.len() - 1;
+    let fingerprint = layout_fingerprint(&shop, &header());
+    assert_eq!(
+        sonames[number],
+        format!("{number} {fingerprint}"),
+        "a layout has changed: append `{} {fingerprint}` to ffi/packaging/sonames.txt",
+        number + 1
+    );
+    let library = shop.prefix.path().join("lib/libkeepfed.so");
+    let dynamic = run(Command::new("readelf").arg("--dynamic").arg(library));
+    assert!(dynamic.contains(&format!("[libkeepfed.so.{number}]")), "{dynamic}");
+
+    for (old, new, changes_a_layout) in [
+        ("size_t lane_bytes;", "size_t lane_bytes; size_t added;", true),
+        ("uint32_t visits;", "uint64_t visits;", true),
+        ("(*kf_log_fn)(void *context", "(*kf_log_fn)(int context", true),
+        ("// Default: 1.25.", "// Default: 2.", false),
+    ] {
+        assert!(header().contains(old), "{old}");
+        let changed = layout_fingerprint(&shop, &header().replace(old, new));
+        assert_eq!(changed != fingerprint, changes_a_layout, "{new}");
+    }
+}
+
+#[test]
+fn an_archive_without_the_c_api_is_refused() {
+    let shop = Workshop::with(tempfile::tempdir().unwrap().into());
+    let mut install = shop.command(source("scripts/install.sh"));
+    let output = install.arg("prefix").arg(shop.write("empty.a", "!<arch>\n")).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && said.contains("--features capi"), "{said}");
 }
 
 #[test]

@@ -1,5 +1,5 @@
 //! keepfed from C, C++ and Python, built against an installed prefix outside the checkout.
-#![cfg(feature = "cli")]
+#![cfg(all(feature = "cli", feature = "capi"))]
 
 mod actors;
 mod examples;

@@ -19,19 +19,23 @@ static void holds(int condition, int line) {
     }
 }
 
-static void structs_of_other_releases(void) {
-    struct { kf_ring_config known; uint64_t newer; } config = {{.size = sizeof config, .lanes = 1}, 1};
-    struct { kf_ring_info known; uint64_t newer; } info = {{.size = sizeof info}, 7};
+static void structs_of_another_size(void) {
+    struct { kf_ring_config known; uint64_t extra; } config = {{.size = sizeof config, .lanes = 1}, 0};
+    struct { kf_ring_info known; uint64_t extra; } info = {{.size = sizeof info}, 7};
     kf_ring *ring = NULL;
-    FAILS(kf_ring_create_unnamed(".", &config.known, &ring), KF_UNSUPPORTED, "lacks");
-    config.newer = 0;
+    INVALID(kf_ring_create_unnamed(".", &config.known, &ring), "config->size");
     config.known.size = sizeof &config;
     INVALID(kf_ring_create_unnamed(".", &config.known, &ring), "config->size");
     HOLDS(!ring);
-    config.known.size = sizeof config;
+    config.known.size = sizeof config.known;
     OK(kf_ring_create_unnamed(".", &config.known, &ring));
+    INVALID(kf_ring_get_info(ring, &info.known), "info->size");
+    info.known.size = sizeof info.known - 8;
+    INVALID(kf_ring_get_info(ring, &info.known), "info->size");
+    HOLDS(info.known.lanes == 0);
+    info.known.size = sizeof info.known;
     OK(kf_ring_get_info(ring, &info.known));
-    HOLDS(info.known.size == sizeof info && info.known.lanes == 1 && info.newer == 0);
+    HOLDS(info.known.size == sizeof info.known && info.known.lanes == 1 && info.extra == 7);
     kf_ring_free(ring);
 }
 
@@ -246,7 +250,7 @@ int main(void) {
     struct sigaction before[32] = {0}, after = {0};
     for (int signal = 1; signal < 32; signal++) sigaction(signal, NULL, &before[signal]);
     HOLDS(!*kf_error_message());
-    structs_of_other_releases();
+    structs_of_another_size();
     ring();
     pack();
     search();

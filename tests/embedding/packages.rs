@@ -1,7 +1,7 @@
 //! Installing as a user does, with real release builds.
 
 use super::*;
-use crate::programs::{FIRST_PROGRAM, MODEL};
+use crate::programs::{CALLS, MODEL};
 
 /// A repository with the files as they are now, committed or not.
 fn repository(shop: &Workshop) -> String {
@@ -30,7 +30,7 @@ fn long_make_install_works_whole_and_core_only() {
         }
         run(make.arg(format!("PREFIX={}", shop.prefix.path().display())));
         for package in ["keepfed", "keepfed-static"] {
-            run(shop.build(&source(FIRST_PROGRAM), package, flags).arg(source(MODEL)));
+            run(shop.build(&source(CALLS), package, flags).arg(source(MODEL)));
         }
     }
 }

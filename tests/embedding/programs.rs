@@ -3,15 +3,12 @@
 use super::*;
 
 pub const MODEL: &str = "tests/data/reference/tied";
-pub const FIRST_PROGRAM: &str = "tests/data/embedding/v1/program.c";
+pub const CALLS: &str = "tests/embedding/calls.c";
 
 #[test]
-fn a_program_of_the_first_release_works_and_prints_nothing_else() {
-    let (shop, program) = (Workshop::new(), source(FIRST_PROGRAM));
-    // It still compiles; and as it was compiled then, it runs with today's library.
-    shop.build(&program, "keepfed", &[]);
-    let first_header = format!("-I{}", program.with_file_name("").display());
-    let mut program = shop.build(&program, "keepfed", &[&first_header]);
+fn every_object_works_from_c_and_prints_nothing() {
+    let shop = Workshop::new();
+    let mut program = shop.build(&source(CALLS), "keepfed", &[]);
     let output = program.arg(source(MODEL)).env_remove("TF_CPP_MIN_LOG_LEVEL").output().unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stderr), "");
     assert_eq!(output.stdout, concat!(env!("CARGO_PKG_VERSION"), "\n").as_bytes());

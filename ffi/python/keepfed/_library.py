@@ -32,7 +32,7 @@ def _declarations(header: str) -> str:
 
 ffi: Any = cffi.FFI()
 ffi.cdef(_declarations(Path(__file__).with_name("keepfed.h").read_text()))
-lib: Any = ffi.dlopen(str(Path(__file__).with_name("libkeepfed.so.0")))
+lib: Any = ffi.dlopen(str(Path(__file__).with_name("libkeepfed.so")))
 
 
 class Error(Exception):

@@ -39,13 +39,8 @@ impl Replay {
         let (crc, mut buffer) = (Crc32c::fastest(), Vec::new());
         for (index, (priority, number, bytes)) in (0..).zip([state].into_iter().chain(records)) {
             buffer.clear();
-            frame::append(
-                &crc,
-                &mut buffer,
-                index,
-                &frame::prefix(priority.to_bits(), number),
-                bytes,
-            );
+            let prefix = frame::prefix(priority.to_bits(), number);
+            frame::append(&crc, &mut buffer, index, &prefix, bytes);
             out.write_all(&buffer)?;
         }
         out.flush()
@@ -59,11 +54,8 @@ impl Replay {
         let (bytes, [expected, records, inserted, sampled, random]) = SAVED.read(&file, path)?;
         check_length(path, bytes, expected)?;
         file.seek(SeekFrom::Start(PREAMBLE_BYTES as u64)).map_err(Error::io(path))?;
-        let mut frames = Frames {
-            input: BufReader::with_capacity(BUFFER_BYTES, file),
-            path,
-            buffer: Vec::new(),
-        };
+        let input = BufReader::with_capacity(BUFFER_BYTES, file);
+        let mut frames = Frames { input, path, buffer: Vec::new() };
         if records > inserted || inserted.max(sampled) >= 1 << 63 {
             return Err(Error::damaged(path, "the header"));
         }

@@ -1,4 +1,4 @@
-/* Written against the first keepfed.h, which lies beside it. Neither file ever changes. */
+/* Every object, used from C. Users' programs must keep compiling, so add calls and change none. */
 #include <keepfed.h>
 #include <math.h>
 #include <stdio.h>
