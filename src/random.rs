@@ -40,4 +40,33 @@ impl Random {
         let radius = (-2.0 * (1.0 - self.uniform()).ln()).sqrt();
         radius * (std::f64::consts::TAU * self.uniform()).cos()
     }
+
+    /// Standard Gumbel.
+    pub(crate) fn gumbel(&mut self) -> f64 {
+        -(-self.uniform().max(f64::MIN_POSITIVE).ln()).ln()
+    }
+
+    /// `count` shares from the symmetric Dirichlet distribution.
+    pub(crate) fn dirichlet(&mut self, alpha: f32, count: usize) -> Vec<f32> {
+        let alpha = f64::from(alpha);
+        // In logarithms, since with a small alpha every draw may round to zero.
+        let draw = |_| self.gamma(alpha + 1.0).ln() + (1.0 - self.uniform()).ln() / alpha;
+        let logs: Vec<_> = (0..count).map(draw).collect();
+        let most = logs.iter().copied().fold(f64::MIN, f64::max);
+        let total: f64 = logs.iter().map(|log| (log - most).exp()).sum();
+        logs.iter().map(|log| ((log - most).exp() / total) as f32).collect()
+    }
+
+    /// Marsaglia and Tsang's method, for a shape of at least 1.
+    fn gamma(&mut self, shape: f64) -> f64 {
+        let scale = shape - 1.0 / 3.0;
+        loop {
+            let normal = self.normal();
+            let cube = (1.0 + normal / (9.0 * scale).sqrt()).powi(3);
+            let bound = || 0.5 * normal * normal + scale * (1.0 - cube + cube.ln());
+            if cube > 0.0 && self.uniform().ln() < bound() {
+                return scale * cube;
+            }
+        }
+    }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 /// Memory is taken a chunk at a time, and no allocation crosses from one into the next.
-pub(super) const CHUNK_WORDS: usize = 1 << 14;
+const CHUNK_WORDS: usize = 1 << 14;
 
 pub(super) struct Arena {
     chunks: Box<[OnceLock<Box<[AtomicU64]>>]>,
@@ -21,14 +21,11 @@ impl Arena {
     /// The address of `words` that hold leftovers. It is never 0.
     pub(super) fn allocate(&self, words: usize) -> Option<u32> {
         let start = |used: usize| {
-            if used % CHUNK_WORDS + words > CHUNK_WORDS {
-                used.next_multiple_of(CHUNK_WORDS)
-            } else {
-                used
-            }
+            let fits = used % CHUNK_WORDS + words <= CHUNK_WORDS;
+            if fits { used } else { used.next_multiple_of(CHUNK_WORDS) }
         };
-        let end =
-            |used| Some(start(used) + words).filter(|&end| end <= self.chunks.len() * CHUNK_WORDS);
+        let capacity = self.chunks.len() * CHUNK_WORDS;
+        let end = |used| Some(start(used) + words).filter(|&end| end <= capacity);
         let address = start(self.used.fetch_update(Relaxed, Relaxed, end).ok()?);
         self.chunks[address / CHUNK_WORDS]
             .get_or_init(|| (0..CHUNK_WORDS).map(|_| AtomicU64::new(0)).collect());

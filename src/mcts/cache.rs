@@ -30,7 +30,8 @@ impl Cache {
 
     pub(super) fn insert(&self, key: u64, logits: &[f32], value: f32) {
         let mut entry = self.entry(key);
-        (entry.key, entry.value) = (Some(key), value);
+        entry.key = Some(key);
+        entry.value = value;
         logits.clone_into(&mut entry.logits);
     }
 

@@ -4,119 +4,112 @@
 
 use super::Edge;
 use super::arena::Arena;
-use super::node::{Node, State};
+use super::node::{Counts, Node, NodeState};
 use crate::random::Random;
 
 /// The paper's `c_visit` and `c_scale`, for values from 0 to 1.
-const VISIT_OFFSET: f32 = 50.0;
-const VALUE_SCALE: f32 = 1.0;
+const C_VISIT: f32 = 50.0;
+const C_SCALE: f32 = 1.0;
 
 struct Candidate {
     address: u32,
     action: usize,
-    /// Its Gumbel draw plus its logit.
-    sampled: f32,
+    gumbel_plus_logit: f32,
     /// Its visits from before this root's search.
-    inherited: u32,
+    reused_visits: u32,
 }
 
 #[derive(Default)]
-pub(super) struct Halving {
+pub(super) struct SequentialHalving {
     candidates: Vec<Candidate>,
-    /// The root's own value, which stands in for moves with no visit.
-    value: f32,
-    /// The simulations of each round.
-    round: u32,
+    /// It stands in for the value of moves with no visit.
+    root_value: f32,
+    round_simulations: u32,
     /// The visits that each candidate has at this round's end.
-    target: u32,
+    target_visits: u32,
 }
 
-impl Halving {
+impl SequentialHalving {
     pub(super) fn new(
         children: &[Node<'_>],
-        value: f32,
+        root_value: f32,
         moves: usize,
         simulations: u32,
         random: &mut Random,
     ) -> Self {
-        let mut candidate = |&child: &Node<'_>| {
+        let candidate = |&child: &Node<'_>| {
             let Edge { action, prior, visits, .. } = Edge::of(child);
-            let gumbel = -(-random.uniform().max(f64::MIN_POSITIVE).ln()).ln();
-            Candidate {
-                address: child.address,
-                action,
-                sampled: gumbel as f32 + logit(prior),
-                inherited: visits,
-            }
+            let gumbel_plus_logit = random.gumbel() as f32 + logit(prior);
+            Candidate { address: child.address, action, gumbel_plus_logit, reused_visits: visits }
         };
-        let mut candidates: Vec<_> = children.iter().map(&mut candidate).collect();
-        candidates.sort_by(|one, other| other.sampled.total_cmp(&one.sampled));
+        let mut candidates: Vec<_> = children.iter().map(candidate).collect();
+        candidates.sort_by(|one, other| other.gumbel_plus_logit.total_cmp(&one.gumbel_plus_logit));
         candidates.truncate(moves.min(simulations as usize));
-        let round = simulations / candidates.len().next_power_of_two().ilog2().max(1);
-        let mut halving = Self { candidates, value, round, target: 0 };
+        let round_simulations = simulations / candidates.len().next_power_of_two().ilog2().max(1);
+        let mut halving = Self { candidates, root_value, round_simulations, target_visits: 0 };
         halving.begin_round();
         halving
     }
 
     /// The candidate to visit, or `None` while the round waits for simulations in flight.
     pub(super) fn next<'a>(&mut self, root: Node<'_>, arena: &'a Arena) -> Option<Node<'a>> {
+        let node = |candidate: &Candidate| Node::at(arena, candidate.address);
+        let begun = |it: &&Candidate| {
+            let Counts { visits, virtual_losses } = node(it).counts();
+            visits + virtual_losses - it.reused_visits
+        };
         loop {
-            let nodes =
-                || self.candidates.iter().map(|it| (Node::at(arena, it.address), it.inherited));
-            let begun =
-                |(node, inherited): &(Node<'_>, u32)| node.counts().0 + node.counts().1 - inherited;
-            let open =
-                nodes().filter(|it| begun(it) < self.target && it.0.state() != State::Pending);
-            if let Some((node, _)) = open.min_by_key(begun) {
-                return Some(node);
-            } else if self.candidates.is_empty()
-                || nodes().any(|(node, inherited)| node.counts().0 - inherited < self.target)
-            {
+            let behind = self.candidates.iter().filter(|it| begun(it) < self.target_visits);
+            let selectable = behind.filter(|it| node(it).state() != NodeState::Pending);
+            if let Some(least_visited) = selectable.min_by_key(begun) {
+                return Some(node(least_visited));
+            }
+            let lags = |it: &Candidate| node(it).visits() - it.reused_visits < self.target_visits;
+            if self.candidates.is_empty() || self.candidates.iter().any(lags) {
                 return None;
             }
-            let edges: Vec<_> = root.children().0.map(Edge::of).collect();
-            let mut ranked: Vec<_> =
-                self.scores(&edges).into_iter().zip(self.candidates.drain(..)).collect();
-            ranked.sort_by(|one, other| other.0.total_cmp(&one.0));
+            let scores = self.scores(&Vec::from_iter(root.children().nodes.map(Edge::of)));
+            let mut ranked = Vec::from_iter(scores.into_iter().zip(self.candidates.drain(..)));
+            ranked.sort_by(|(one, _), (other, _)| other.total_cmp(one));
             ranked.truncate(ranked.len().div_ceil(2).max(2));
-            self.candidates.extend(ranked.into_iter().map(|it| it.1));
+            self.candidates.extend(ranked.into_iter().map(|(_, candidate)| candidate));
             self.begin_round();
         }
     }
 
     pub(super) fn best(&self, edges: &[Edge]) -> Option<usize> {
         let scored = self.scores(edges).into_iter().zip(&self.candidates);
-        scored.max_by(|one, other| one.0.total_cmp(&other.0)).map(|it| it.1.action)
+        scored.max_by(|(one, _), (other, _)| one.total_cmp(other)).map(|(_, best)| best.action)
     }
 
-    /// Each action's weight in the softmax of its logit and its completed value.
-    pub(super) fn improved_policy(&self, edges: &[Edge]) -> Vec<(usize, f32)> {
-        let bonus = self.bonus(edges);
-        let scores: Vec<_> = edges.iter().map(|edge| logit(edge.prior) + bonus(edge)).collect();
+    /// Each edge's weight in the softmax of its logit and its completed value.
+    pub(super) fn improved_policy(&self, edges: &[Edge]) -> Vec<f32> {
+        let sigma = self.sigma(edges);
+        let scores: Vec<_> = edges.iter().map(|edge| logit(edge.prior) + sigma(edge)).collect();
         let most = scores.iter().copied().fold(f32::MIN, f32::max);
-        edges.iter().zip(scores).map(|(edge, score)| (edge.action, (score - most).exp())).collect()
+        scores.iter().map(|score| (score - most).exp()).collect()
     }
 
     fn begin_round(&mut self) {
-        self.target += (self.round / self.candidates.len().max(1) as u32).max(1);
+        self.target_visits += (self.round_simulations / self.candidates.len().max(1) as u32).max(1);
     }
 
     fn scores(&self, edges: &[Edge]) -> Vec<f32> {
-        let bonus = self.bonus(edges);
+        let sigma = self.sigma(edges);
         let edge = |action| edges.iter().find(|edge| edge.action == action).expect("a root's move");
-        self.candidates.iter().map(|it| it.sampled + bonus(edge(it.action))).collect()
+        self.candidates.iter().map(|it| it.gumbel_plus_logit + sigma(edge(it.action))).collect()
     }
 
-    /// The paper's σ of an edge's value. One with no visit takes a mix of the root's own value and
-    /// the visited ones', weighted by their priors.
-    fn bonus(&self, edges: &[Edge]) -> impl Fn(&Edge) -> f32 + use<> {
+    /// The paper's σ of an edge's value. An edge with no visit takes a mix of the root's own value
+    /// and the visited edges' values, weighted by their priors.
+    fn sigma(&self, edges: &[Edge]) -> impl Fn(&Edge) -> f32 + use<> {
         let visited = || edges.iter().filter_map(|edge| Some((edge.prior.max(1e-30), edge.value?)));
-        let weight = visited().map(|it| it.0).sum::<f32>().max(1e-30);
-        let mean = visited().map(|(prior, value)| prior / weight * value).sum::<f32>();
-        let visits = edges.iter().map(|edge| edge.visits as f32);
-        let (total, most) = (visits.clone().sum::<f32>(), visits.fold(0.0, f32::max));
-        let mixed = (self.value + total * mean) / (1.0 + total);
-        move |edge| (VISIT_OFFSET + most) * VALUE_SCALE * (edge.value.unwrap_or(mixed) + 1.0) / 2.0
+        let prior_sum = visited().map(|(prior, _)| prior).sum::<f32>().max(1e-30);
+        let mean = visited().map(|(prior, value)| prior / prior_sum * value).sum::<f32>();
+        let visit_sum = edges.iter().map(|edge| edge.visits as f32).sum::<f32>();
+        let max_visits = edges.iter().map(|edge| edge.visits as f32).fold(0.0, f32::max);
+        let mixed = (self.root_value + visit_sum * mean) / (1.0 + visit_sum);
+        move |edge| (C_VISIT + max_visits) * C_SCALE * (edge.value.unwrap_or(mixed) + 1.0) / 2.0
     }
 }
 

@@ -37,6 +37,8 @@ pub use settings::{Exploration, FirstPlay, Settings};
 pub use tree::Tree;
 
 /// The state of a game for two players who take turns, where one's gain is the other's loss.
+///
+#[doc = concat!("```\n", include_str!("../../examples/tic_tac_toe.rs"), "```")]
 pub trait Game: Clone {
     /// The length of a policy, at most 16,000. Every action is below it, and it never changes.
     fn actions(&self) -> usize;

@@ -10,11 +10,11 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use super::arena::Arena;
 use crate::host_kernels::{Path, masked_softmax};
 
-/// `N` in the low half, and the simulations in flight in the high one.
+/// `N` in the low half, and the virtual losses in the high one.
 const COUNTS: usize = 0;
 /// `W`, for the player who moved here. In fixed point, so that adding is one atomic step.
-const VALUE: usize = 1;
-const MOVE: usize = 2;
+const VALUE_SUM: usize = 1;
+const LAST_MOVE: usize = 2;
 const STATE: usize = 3;
 /// The address and the length of the list of moves.
 const MOVES: usize = 4;
@@ -23,25 +23,25 @@ const CHILDREN: usize = 5;
 const SIBLING: usize = 6;
 const WORDS: usize = 7;
 
-const IN_FLIGHT: u64 = 1 << 32;
+const ONE_VIRTUAL_LOSS: u64 = 1 << 32;
 /// One thread is adding a child. The others go on among those that exist.
 const BUSY: u64 = 1 << 63;
 const VALUE_UNIT: f32 = (1 << 24) as f32;
 
 /// An action with its prior. Of two, the greater has the higher prior, or else the lower action.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Move(pub(super) u64);
+pub(super) struct Move(u64);
 
 impl Move {
     pub(super) fn new(action: usize, prior: f32) -> Self {
         Self(u64::from(prior.to_bits()) << 32 | u64::from(!(action as u32)))
     }
 
-    fn with_prior(self, prior: f32) -> Self {
-        Self(u64::from(prior.to_bits()) << 32 | u64::from(self.0 as u32))
+    pub(super) fn with_prior(self, prior: f32) -> Self {
+        Self::new(self.action(), prior)
     }
 
-    pub(super) fn of(word: &AtomicU64) -> Self {
+    pub(super) fn load(word: &AtomicU64) -> Self {
         Self(word.load(Relaxed))
     }
 
@@ -55,13 +55,38 @@ impl Move {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum State {
-    Fresh,
+pub(super) enum NodeState {
+    Unevaluated,
     /// It is a leaf of some batch.
     Pending,
     Expanded,
     /// The rules give this value, for the player to move.
-    Decided(f32),
+    Terminal(f32),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Counts {
+    pub(super) visits: u32,
+    /// One for each simulation in flight through the node.
+    pub(super) virtual_losses: u32,
+}
+
+/// Why a simulation cannot go on.
+#[derive(PartialEq)]
+pub(super) enum Blocked {
+    /// Another simulation got there first.
+    Collision,
+    ArenaFull,
+    /// The root has all its simulations, or waits for some in flight.
+    Root,
+}
+
+/// A node's children at one moment.
+pub(super) struct Children<Nodes> {
+    /// The newest first.
+    pub(super) nodes: Nodes,
+    /// There is none while another thread is making a child of it.
+    pub(super) best_untried: Option<Move>,
 }
 
 #[derive(Clone, Copy)]
@@ -73,79 +98,80 @@ pub(super) struct Node<'a> {
 
 impl<'a> Node<'a> {
     pub(super) fn at(arena: &'a Arena, address: u32) -> Self {
-        Self {
-            arena,
-            words: arena.words(address, WORDS).try_into().expect("a node's words"),
-            address,
-        }
+        let words = arena.words(address, WORDS).try_into().expect("a node's words");
+        Self { arena, words, address }
     }
 
-    pub(super) fn create(arena: &'a Arena, edge: Move) -> Option<Self> {
+    pub(super) fn create(arena: &'a Arena, last_move: Move) -> Option<Self> {
         let node = Self::at(arena, arena.allocate(WORDS)?);
         node.words.iter().for_each(|word| word.store(0, Relaxed));
-        node.set_edge(edge);
+        node.set_last_move(last_move);
         Some(node)
     }
 
-    pub(super) fn edge(self) -> Move {
-        Move::of(&self.words[MOVE])
+    /// The move that leads here.
+    pub(super) fn last_move(self) -> Move {
+        Move::load(&self.words[LAST_MOVE])
     }
 
-    pub(super) fn set_edge(self, edge: Move) {
-        self.words[MOVE].store(edge.0, Relaxed);
+    pub(super) fn set_last_move(self, Move(word): Move) {
+        self.words[LAST_MOVE].store(word, Relaxed);
     }
 
-    /// `N`, and the simulations in flight.
-    pub(super) fn counts(self) -> (u32, u32) {
-        let counts = self.words[COUNTS].load(Relaxed);
-        (counts as u32, (counts >> 32) as u32)
+    pub(super) fn counts(self) -> Counts {
+        let word = self.words[COUNTS].load(Relaxed);
+        Counts { visits: word as u32, virtual_losses: (word >> 32) as u32 }
+    }
+
+    pub(super) fn visits(self) -> u32 {
+        self.counts().visits
     }
 
     pub(super) fn value_sum(self) -> f32 {
-        self.words[VALUE].load(Relaxed) as i64 as f32 / VALUE_UNIT
+        self.words[VALUE_SUM].load(Relaxed) as i64 as f32 / VALUE_UNIT
     }
 
     /// `Q`, for the player who moved here.
-    pub(super) fn mean(self) -> Option<f32> {
-        let visits = self.counts().0;
+    pub(super) fn mean_value(self) -> Option<f32> {
+        let visits = self.visits();
         (visits > 0).then(|| self.value_sum() / visits as f32)
     }
 
     /// Puts a simulation in flight, and returns how many had been begun before.
-    pub(super) fn enter(self) -> u64 {
-        let counts = self.words[COUNTS].fetch_add(IN_FLIGHT, Relaxed);
-        counts % IN_FLIGHT + counts / IN_FLIGHT
+    pub(super) fn add_virtual_loss(self) -> u64 {
+        let counts = self.words[COUNTS].fetch_add(ONE_VIRTUAL_LOSS, Relaxed);
+        counts % ONE_VIRTUAL_LOSS + counts / ONE_VIRTUAL_LOSS
     }
 
-    /// Ends a simulation in flight: as a visit with `value`, or as if it had never been.
-    pub(super) fn leave(self, value: Option<f32>) {
+    /// Ends a simulation in flight. With a `value`, the virtual loss becomes a visit.
+    pub(super) fn remove_virtual_loss(self, value: Option<f32>) {
         if let Some(value) = value {
-            self.words[VALUE].fetch_add((value * VALUE_UNIT) as i64 as u64, Relaxed);
+            self.words[VALUE_SUM].fetch_add((value * VALUE_UNIT) as i64 as u64, Relaxed);
         }
-        self.words[COUNTS].fetch_sub(IN_FLIGHT - u64::from(value.is_some()), Relaxed);
+        self.words[COUNTS].fetch_sub(ONE_VIRTUAL_LOSS - u64::from(value.is_some()), Relaxed);
     }
 
-    pub(super) fn state(self) -> State {
+    pub(super) fn state(self) -> NodeState {
         match self.words[STATE].load(Acquire) {
-            0 => State::Fresh,
-            1 => State::Pending,
-            2 => State::Expanded,
-            word => State::Decided(f32::from_bits((word >> 32) as u32)),
+            0 => NodeState::Unevaluated,
+            1 => NodeState::Pending,
+            2 => NodeState::Expanded,
+            word => NodeState::Terminal(f32::from_bits((word >> 32) as u32)),
         }
     }
 
     /// This publishes all that its claimant wrote.
-    pub(super) fn set_state(self, state: State) {
+    pub(super) fn set_state(self, state: NodeState) {
         let word = match state {
-            State::Fresh => 0,
-            State::Pending => 1,
-            State::Expanded => 2,
-            State::Decided(value) => u64::from(value.to_bits()) << 32 | 3,
+            NodeState::Unevaluated => 0,
+            NodeState::Pending => 1,
+            NodeState::Expanded => 2,
+            NodeState::Terminal(value) => u64::from(value.to_bits()) << 32 | 3,
         };
         self.words[STATE].store(word, Release);
     }
 
-    /// Makes a fresh node pending. Only one caller succeeds, and the node is then its own.
+    /// Makes an unevaluated node pending. Only one caller succeeds, and the node is then its own.
     pub(super) fn claim(self) -> bool {
         self.words[STATE].compare_exchange(0, 1, AcqRel, Relaxed).is_ok()
     }
@@ -161,21 +187,17 @@ impl<'a> Node<'a> {
     pub(super) fn set_moves(self, moves: impl ExactSizeIterator<Item = Move>) -> Option<()> {
         let address = self.arena.allocate(moves.len())?;
         self.words[MOVES].store((moves.len() as u64) << 32 | u64::from(address), Relaxed);
-        self.moves().iter().zip(moves).for_each(|(word, edge)| word.store(edge.0, Relaxed));
+        self.moves().iter().zip(moves).for_each(|(word, Move(bits))| word.store(bits, Relaxed));
         Some(())
     }
 
     /// Gives the moves the softmax of their `logits`, which are not NaN.
-    pub(super) fn set_priors(self, logits: &[f32], odds: &mut Vec<f32>) {
+    pub(super) fn set_priors(self, logits: &[f32], priors: &mut Vec<f32>) {
         let moves = self.moves();
-        masked_softmax(
-            Path::fastest(),
-            logits,
-            moves.iter().map(|word| Move::of(word).action()),
-            odds,
-        );
-        for (word, &prior) in moves.iter().zip(&*odds) {
-            word.store(Move::of(word).with_prior(prior).0, Relaxed);
+        let actions = moves.iter().map(|word| Move::load(word).action());
+        masked_softmax(Path::fastest(), logits, actions, priors);
+        for (word, &prior) in moves.iter().zip(&*priors) {
+            word.store(Move::load(word).with_prior(prior).0, Relaxed);
         }
         best_first(moves);
     }
@@ -185,32 +207,31 @@ impl<'a> Node<'a> {
         ((self.words[CHILDREN].load(Relaxed) & !BUSY) >> 32) as usize
     }
 
-    /// The children, newest first, and the best untried move unless one is just being tried.
-    pub(super) fn children(self) -> (impl Iterator<Item = Self>, Option<Move>) {
+    pub(super) fn children(self) -> Children<impl Iterator<Item = Self>> {
         let word = self.words[CHILDREN].load(Acquire);
-        let untried = self.moves().get((word >> 32) as usize).map(Move::of);
-        let link =
-            move |address: u64| (address as u32 != 0).then(|| Self::at(self.arena, address as u32));
-        (
-            std::iter::successors(link(word), move |child| {
-                link(child.words[SIBLING].load(Relaxed))
-            }),
-            untried,
-        )
+        // With BUSY set, this index is past the end of the list.
+        let best_untried = self.moves().get((word >> 32) as usize).map(Move::load);
+        let follow = move |link: u64| (link as u32 != 0).then(|| Self::at(self.arena, link as u32));
+        let sibling = move |child: &Self| follow(child.words[SIBLING].load(Relaxed));
+        Children { nodes: std::iter::successors(follow(word), sibling), best_untried }
     }
 
-    /// Makes a node for the best untried move. The error says whether the arena is full; if not,
-    /// another thread was quicker.
-    pub(super) fn add_child(self) -> Result<Self, bool> {
+    pub(super) fn child(self, action: usize) -> Option<Self> {
+        self.children().nodes.find(|child| child.last_move().action() == action)
+    }
+
+    /// Makes a node for the best untried move.
+    pub(super) fn add_child(self) -> Result<Self, Blocked> {
         let word = self.words[CHILDREN].fetch_or(BUSY, Acquire);
         if word & BUSY != 0 {
-            return Err(false);
+            return Err(Blocked::Collision);
         }
-        let (tried, untried) = (word >> 32, &self.moves()[(word >> 32) as usize..]);
-        let Some(child) = untried.first().and_then(|best| Self::create(self.arena, Move::of(best)))
-        else {
+        let tried = word >> 32;
+        let untried = &self.moves()[tried as usize..];
+        let child = untried.first().and_then(|best| Self::create(self.arena, Move::load(best)));
+        let Some(child) = child else {
             self.words[CHILDREN].store(word, Release);
-            return Err(!untried.is_empty());
+            return Err(if untried.is_empty() { Blocked::Collision } else { Blocked::ArenaFull });
         };
         child.words[SIBLING].store(word, Relaxed);
         best_first(&untried[1..]);
@@ -220,22 +241,22 @@ impl<'a> Node<'a> {
 
     /// Copies the subtree into `arena`. No simulation may be in flight.
     pub(super) fn copy_to(self, arena: &Arena) -> Option<Node<'_>> {
-        let root = Node::create(arena, self.edge())?;
-        let mut open = vec![(self, root)];
-        while let Some((from, to)) = open.pop() {
-            for word in [COUNTS, VALUE, STATE] {
+        let root = Node::create(arena, self.last_move())?;
+        let mut to_copy = vec![(self, root)];
+        while let Some((from, to)) = to_copy.pop() {
+            for word in [COUNTS, VALUE_SUM, STATE] {
                 to.words[word].store(from.words[word].load(Relaxed), Relaxed);
             }
             if !from.moves().is_empty() {
-                to.set_moves(from.moves().iter().map(Move::of))?;
+                to.set_moves(from.moves().iter().map(Move::load))?;
             }
             let mut link = &to.words[CHILDREN];
             link.store(from.words[CHILDREN].load(Relaxed) >> 32 << 32, Relaxed);
-            for child in from.children().0 {
-                let copy = Node::create(arena, child.edge())?;
+            for child in from.children().nodes {
+                let copy = Node::create(arena, child.last_move())?;
                 link.fetch_or(copy.address.into(), Relaxed);
                 link = &copy.words[SIBLING];
-                open.push((child, copy));
+                to_copy.push((child, copy));
             }
         }
         Some(root)
@@ -245,13 +266,16 @@ impl<'a> Node<'a> {
 /// One step of a selection sort. Few moves are ever tried, so a whole sort would be wasted.
 fn best_first(moves: &[AtomicU64]) {
     // A new best is rare, so a branch is quicker than a chain of conditional moves.
-    let Some(mut best) = moves.first().map(|word| (Move::of(word), word)) else { return };
+    let Some(first) = moves.first() else { return };
+    let mut best = Move::load(first);
+    let mut best_word = first;
     for word in moves {
-        if Move::of(word) > best.0 {
+        if Move::load(word) > best {
             std::hint::cold_path();
-            best = (Move::of(word), word);
+            best = Move::load(word);
+            best_word = word;
         }
     }
-    best.1.store(moves[0].load(Relaxed), Relaxed);
-    moves[0].store(best.0.0, Relaxed);
+    best_word.store(first.load(Relaxed), Relaxed);
+    first.store(best.0, Relaxed);
 }

@@ -2,22 +2,21 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::node::{Move, Node, State};
-use super::{Batch, Exploration, FirstPlay, Game, Settings, Tree};
+use super::node::{Blocked, Children, Counts, Move, Node, NodeState};
+use super::{Batch, Exploration, FirstPlay, Game, Settings, Tree, lock};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::host_kernels::Path;
 use crate::host_kernels::puct::{Child, Rule};
 
 /// Where a descent ended.
-enum End {
-    Leaf,
-    /// The value is known without an evaluation, for the player to move there.
+enum Leaf {
+    NeedsEvaluation,
+    /// The rules or the cache give this value, for the player to move there.
     Known(f32),
-    /// Another simulation got there first.
-    Collision,
-    /// Nothing can be selected for now.
-    Stop,
 }
+
+/// A batch gives up after this many known leaves for each of its places.
+const KNOWN_PER_PLACE: usize = 16;
 
 impl<G: Game> Tree<G> {
     /// Selects up to `count` different leaves into `batch`, without taking the root past
@@ -27,33 +26,34 @@ impl<G: Game> Tree<G> {
     /// # Panics
     /// If `batch` still holds leaves.
     pub fn select<'b>(&self, batch: &'b mut Batch<G>, count: usize, simulations: u32) -> &'b [G] {
-        assert!(batch.ends.is_empty(), "complete or cancel a batch before it is used again");
-        if batch.origin.replace(self.origin) != Some(self.origin) {
+        assert!(batch.path_ends.is_empty(), "complete or cancel a batch before it is used again");
+        if batch.root_id.replace(self.root_id) != Some(self.root_id) {
             batch.games.clear();
         }
         // Both are bounded, so that the leaves that were found do not wait long.
-        let (mut collisions, mut known) = (0, 0);
-        while batch.ends.len() < count && collisions < count && known < count.saturating_mul(16) {
+        let mut collisions_left = count;
+        let mut known_left = count.saturating_mul(KNOWN_PER_PLACE);
+        while batch.path_ends.len() < count && collisions_left > 0 && known_left > 0 {
             let start = batch.paths.len();
             match self.descend(batch, simulations) {
-                End::Leaf => batch.ends.push(batch.paths.len()),
-                End::Known(value) => {
+                Ok(Leaf::NeedsEvaluation) => batch.path_ends.push(batch.paths.len()),
+                Ok(Leaf::Known(value)) => {
                     self.back_up(&batch.paths[start..], Some(value));
                     batch.paths.truncate(start);
-                    known += 1;
+                    known_left -= 1;
                 }
-                End::Collision => {
+                Err(blocked) => {
                     batch.collided.extend(batch.paths.drain(start..));
-                    collisions += 1;
-                }
-                End::Stop => {
-                    batch.collided.extend(batch.paths.drain(start..));
-                    break;
+                    if blocked != Blocked::Collision {
+                        self.is_full.fetch_or(blocked == Blocked::ArenaFull, Relaxed);
+                        break;
+                    }
+                    collisions_left -= 1;
                 }
             }
         }
-        batch.collided.drain(..).for_each(|address| self.node(address).leave(None));
-        batch.duplicates += collisions as u64;
+        batch.collided.drain(..).for_each(|address| self.node(address).remove_virtual_loss(None));
+        batch.collisions += (count - collisions_left) as u64;
         batch.leaves()
     }
 
@@ -62,21 +62,22 @@ impl<G: Game> Tree<G> {
     /// batch is cancelled.
     pub fn complete(&self, batch: &mut Batch<G>, logits: &[f32], values: &[f32]) -> Result<()> {
         self.check_evaluation(batch, logits, values).inspect_err(|_| self.cancel(batch))?;
-        let mut odds = std::mem::take(&mut batch.odds);
+        let mut priors = std::mem::take(&mut batch.priors);
         for (leaf, (logits, value)) in logits.chunks(self.game.actions()).zip(values).enumerate() {
-            let (path, value) = (batch.path(leaf), value.clamp(-1.0, 1.0));
+            let path = batch.path(leaf);
+            let value = value.clamp(-1.0, 1.0);
             let node = self.node(path[path.len() - 1]);
-            node.set_priors(logits, &mut odds);
-            self.open(node, value);
+            node.set_priors(logits, &mut priors);
+            self.mark_expanded(node, value);
             self.back_up(path, Some(value));
-            if let Some((cache, key)) =
-                batch.cache.as_ref().and_then(|it| Some((it, batch.games[leaf].key()?)))
+            if let Some(cache) = &batch.cache
+                && let Some(key) = batch.games[leaf].key()
             {
                 cache.insert(key, logits, value);
             }
         }
-        batch.odds = odds;
-        batch.ends.clear();
+        batch.priors = priors;
+        batch.path_ends.clear();
         batch.paths.clear();
         Ok(())
     }
@@ -87,24 +88,26 @@ impl<G: Game> Tree<G> {
     /// If they are another tree's. So does [`Tree::complete`].
     pub fn cancel(&self, batch: &mut Batch<G>) {
         self.assert_own(batch);
-        for leaf in 0..batch.ends.len() {
+        for leaf in 0..batch.path_ends.len() {
             let path = batch.path(leaf);
-            self.node(path[path.len() - 1]).set_state(State::Fresh);
+            self.node(path[path.len() - 1]).set_state(NodeState::Unevaluated);
             self.back_up(path, None);
         }
-        batch.ends.clear();
+        batch.path_ends.clear();
         batch.paths.clear();
     }
 
     fn assert_own(&self, batch: &Batch<G>) {
-        assert!(batch.ends.is_empty() || batch.origin == Some(self.origin), "another tree's batch");
+        let is_own = batch.path_ends.is_empty() || batch.root_id == Some(self.root_id);
+        assert!(is_own, "another tree's batch");
     }
 
     fn check_evaluation(&self, batch: &Batch<G>, logits: &[f32], values: &[f32]) -> Result<()> {
         self.assert_own(batch);
-        let (leaves, actions) = (batch.ends.len(), self.game.actions());
+        let leaves = batch.path_ends.len();
+        let actions = self.game.actions();
         ensure!(
-            (logits.len(), values.len()) == (leaves * actions, leaves),
+            logits.len() == leaves * actions && values.len() == leaves,
             "{leaves} leaves need {actions} logits and a value each, not {} and {} in all",
             logits.len(),
             values.len()
@@ -116,112 +119,116 @@ impl<G: Game> Tree<G> {
         Ok(())
     }
 
-    /// Appends a path to the batch's, with a simulation in flight on each of its nodes.
-    fn descend(&self, batch: &mut Batch<G>, simulations: u32) -> End {
-        let Batch { games, paths, ends, actions, odds, cache, .. } = batch;
+    /// Appends a path to the batch's, with a virtual loss on each of its nodes.
+    fn descend(&self, batch: &mut Batch<G>, simulations: u32) -> Result<Leaf, Blocked> {
         let mut node = self.node(self.root);
-        paths.push(node.address);
-        if node.enter() >= simulations.into() {
-            return End::Stop;
+        batch.paths.push(node.address);
+        if node.add_virtual_loss() >= simulations.into() {
+            return Err(Blocked::Root);
         }
-        let below_root = paths.len();
+        let below_root = batch.paths.len();
         loop {
+            let is_root = node.address == self.root;
             match node.state() {
-                State::Fresh if node.claim() => break,
-                State::Fresh | State::Pending if node.address == self.root => return End::Stop,
-                State::Fresh | State::Pending => return End::Collision,
-                State::Decided(value) => return End::Known(value),
-                State::Expanded => {}
+                NodeState::Expanded => {}
+                NodeState::Terminal(value) => return Ok(Leaf::Known(value)),
+                NodeState::Unevaluated if node.claim() => break,
+                _ => return Err(if is_root { Blocked::Root } else { Blocked::Collision }),
             }
-            let child = match self.settings.exploration {
-                Exploration::Gumbel { .. } if node.address == self.root => {
-                    self.next_in_halving().ok_or(End::Stop)
+            node = match self.settings.exploration {
+                Exploration::Gumbel { .. } if is_root => {
+                    lock(&self.halving).next(node, &self.arena).ok_or(Blocked::Root)?
                 }
-                _ => self.best_child(node),
+                _ => self.best_child(node)?,
             };
-            node = match child {
-                Ok(child) => child,
-                Err(end) => return end,
-            };
-            node.enter();
-            paths.push(node.address);
+            node.add_virtual_loss();
+            batch.paths.push(node.address);
         }
+        self.expand(node, batch, below_root)
+    }
 
-        match games.get_mut(ends.len()) {
+    /// Plays the moves of `batch.paths[below_root..]`, which lead to the claimed `node`, and lists
+    /// the moves that follow.
+    fn expand(
+        &self,
+        node: Node<'_>,
+        batch: &mut Batch<G>,
+        below_root: usize,
+    ) -> Result<Leaf, Blocked> {
+        let Batch { games, paths, path_ends, actions, priors, cache, .. } = batch;
+        match games.get_mut(path_ends.len()) {
             Some(game) => game.rewind(&self.game),
             None => games.push(self.game.clone()),
         }
-        let game = &mut games[ends.len()];
-        paths[below_root..]
-            .iter()
-            .for_each(|&address| game.play(self.node(address).edge().action()));
+        let game = &mut games[path_ends.len()];
+        for &address in &paths[below_root..] {
+            game.play(self.node(address).last_move().action());
+        }
         // The root is searched even with a win in hand, so that its moves can be listed.
-        let value = game.outcome().or_else(|| {
+        let outcome = game.outcome().or_else(|| {
             let action = (node.address != self.root).then(|| game.winning_action())??;
             game.play(action);
             Some(-game.outcome().expect("a winning action ends the game"))
         });
-        if let Some(value) = value {
-            node.set_state(State::Decided(value));
-            return End::Known(value);
+        if let Some(value) = outcome {
+            node.set_state(NodeState::Terminal(value));
+            return Ok(Leaf::Known(value));
         }
         if node.moves().is_empty() {
             actions.clear();
             game.legal_actions(actions);
             assert!(!actions.is_empty(), "a game that is not over has a legal action");
             if node.set_moves(actions.iter().map(|&action| Move::new(action, 0.0))).is_none() {
-                node.set_state(State::Fresh);
-                self.is_full.store(true, Relaxed);
-                return End::Stop;
+                node.set_state(NodeState::Unevaluated);
+                return Err(Blocked::ArenaFull);
             }
         }
         let cached = cache.as_ref().and_then(|cache| {
-            cache.find(game.key()?, game.actions(), |logits| node.set_priors(logits, odds))
+            cache.find(game.key()?, game.actions(), |logits| node.set_priors(logits, priors))
         });
-        cached.inspect(|&value| self.open(node, value)).map_or(End::Leaf, End::Known)
+        let Some(value) = cached else { return Ok(Leaf::NeedsEvaluation) };
+        self.mark_expanded(node, value);
+        Ok(Leaf::Known(value))
     }
 
-    fn best_child<'a>(&'a self, node: Node<'a>) -> Result<Node<'a>, End> {
+    fn best_child<'a>(&'a self, node: Node<'a>) -> Result<Node<'a>, Blocked> {
         let Settings { c_puct, virtual_loss, first_play, .. } = self.settings;
-        let reach = c_puct * (node.counts().0.max(1) as f32).sqrt();
+        let u_scale = c_puct * (node.visits().max(1) as f32).sqrt();
         let first_play = match first_play {
             FirstPlay::Value(value) => value,
-            FirstPlay::Reduction(reduction) => -node.mean().unwrap_or(0.0) - reduction,
+            FirstPlay::Reduction(reduction) => -node.mean_value().unwrap_or(0.0) - reduction,
         };
-        let (children, untried) = node.children();
-        let floor = untried.map_or(f32::MIN, |edge| first_play + reach * edge.prior());
-        let children = children.map(|child| {
-            let (visits, in_flight) = child.counts();
+        let Children { nodes, best_untried } = node.children();
+        let untried_score = best_untried.map_or(f32::MIN, |it| first_play + u_scale * it.prior());
+        let children = nodes.map(|child| {
+            let Counts { visits, virtual_losses } = child.counts();
             Child {
                 visits: visits as f32,
-                in_flight: if virtual_loss.is_some() { in_flight as f32 } else { 0.0 },
+                in_flight: if virtual_loss.is_some() { virtual_losses as f32 } else { 0.0 },
                 value_sum: child.value_sum(),
-                prior: child.edge().prior(),
+                prior: child.last_move().prior(),
                 id: child.address,
             }
         });
         // At a tie the older child wins, which has the higher prior.
-        let rule = Rule { reach, first_play, loss: virtual_loss.unwrap_or(0.0) };
-        let best = rule.best(Path::fastest(), floor, node.child_count(), children);
-        best.map_or_else(|| node.add_child(), |address| Ok(self.node(address))).map_err(|is_full| {
-            self.is_full.fetch_or(is_full, Relaxed);
-            if is_full { End::Stop } else { End::Collision }
-        })
+        let rule = Rule { reach: u_scale, first_play, loss: virtual_loss.unwrap_or(0.0) };
+        let best = rule.best(Path::fastest(), untried_score, node.child_count(), children);
+        best.map_or_else(|| node.add_child(), |address| Ok(self.node(address)))
     }
 
     /// Lets other simulations pass through a node whose priors are set.
-    fn open(&self, node: Node<'_>, value: f32) {
+    fn mark_expanded(&self, node: Node<'_>, value: f32) {
         if node.address == self.root {
             self.explore_from(value);
         }
-        node.set_state(State::Expanded);
+        node.set_state(NodeState::Expanded);
     }
 
     /// `value` is for the player to move at the path's end.
     fn back_up(&self, path: &[u32], mut value: Option<f32>) {
         for &address in path.iter().rev() {
             value = value.map(|value| -value);
-            self.node(address).leave(value);
+            self.node(address).remove_virtual_loss(value);
         }
     }
 }

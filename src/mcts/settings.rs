@@ -6,7 +6,7 @@ use crate::error::{Result, ensure};
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum FirstPlay {
-    /// This one. AlphaGo Zero has 0.
+    /// This value. AlphaGo Zero has 0.
     Value(f32),
     /// The mean value of its parent, minus this.
     Reduction(f32),
@@ -46,11 +46,11 @@ pub struct Settings {
     pub virtual_loss: Option<f32>,
     /// The `Q` of an edge with no visits.
     pub first_play: FirstPlay,
-    /// At the root.
+    /// The exploration at the root.
     pub exploration: Exploration,
     /// [`Tree::choose`](super::Tree::choose) draws in proportion to `visits^(1/temperature)`.
     pub temperature: f32,
-    /// The moves for which it does. After them it takes the most visited.
+    /// The moves that are drawn by temperature. Later ones are the most visited.
     pub temperature_moves: usize,
     /// The most memory that the tree takes, as it needs it. Half is kept free for reuse.
     pub memory_bytes: usize,
@@ -82,16 +82,12 @@ impl Settings {
             ("first_play", first_play, -1e3, 1e3),
             ("temperature", self.temperature, 1e-3, 1e3),
         ] {
-            ensure!(
-                (least..=most).contains(&value),
-                "{name} is {value}: it must be {least} to {most}"
-            );
+            let is_in_range = (least..=most).contains(&value);
+            ensure!(is_in_range, "{name} is {value}: it must be {least} to {most}");
         }
         let bytes = self.memory_bytes;
-        ensure!(
-            (1 << 20..=1 << 35).contains(&bytes),
-            "memory_bytes is {bytes}: it must be 1 MiB to 32 GiB"
-        );
+        let is_in_range = (1 << 20..=1 << 35).contains(&bytes);
+        ensure!(is_in_range, "memory_bytes is {bytes}: it must be 1 MiB to 32 GiB");
         self.exploration.check()
     }
 }

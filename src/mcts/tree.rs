@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use super::arena::Arena;
-use super::gumbel::Halving;
-use super::node::{Move, Node, State};
+use super::gumbel::SequentialHalving;
+use super::node::{Move, Node, NodeState};
 use super::{Batch, Exploration, Game, Settings};
 use crate::error::{Result, ensure};
 use crate::random::Random;
 
 const MAX_ACTIONS: usize = 16_000;
 /// How long a thread rests when all that can be selected is in other threads' batches.
-const NAP: Duration = Duration::from_micros(50);
+const IDLE_POLL: Duration = Duration::from_micros(50);
 
 /// A search from one state. Threads share it by reference.
 pub struct Tree<G> {
@@ -25,15 +25,15 @@ pub struct Tree<G> {
     spare: Arena,
     pub(super) root: u32,
     /// Differs between all roots of all trees.
-    pub(super) origin: u64,
+    pub(super) root_id: u64,
     pub(super) moves_played: usize,
     pub(super) is_full: AtomicBool,
     /// These two are locked only for the root's exploration.
     pub(super) random: Mutex<Random>,
-    pub(super) halving: Mutex<Halving>,
+    pub(super) halving: Mutex<SequentialHalving>,
 }
 
-fn new_origin() -> u64 {
+fn new_root_id() -> u64 {
     static ROOTS: AtomicU64 = AtomicU64::new(0);
     ROOTS.fetch_add(1, Relaxed)
 }
@@ -47,22 +47,20 @@ impl<G: Game> Tree<G> {
     pub fn new(game: G, settings: Settings) -> Result<Self> {
         settings.check()?;
         let actions = game.actions();
-        ensure!(
-            (1..=MAX_ACTIONS).contains(&actions),
-            "a game has 1 to {MAX_ACTIONS} actions, not {actions}"
-        );
-        let [arena, spare] = [(); 2].map(|()| Arena::new(settings.memory_bytes / 2));
+        let is_in_range = (1..=MAX_ACTIONS).contains(&actions);
+        ensure!(is_in_range, "a game has 1 to {MAX_ACTIONS} actions, not {actions}");
+        let arena = Arena::new(settings.memory_bytes / 2);
         Ok(Self {
             root: new_root(&arena),
-            origin: new_origin(),
+            root_id: new_root_id(),
             moves_played: 0,
             is_full: AtomicBool::new(false),
             random: Mutex::new(Random::new(settings.seed)),
             halving: Mutex::default(),
+            spare: Arena::new(settings.memory_bytes / 2),
             game,
             settings,
             arena,
-            spare,
         })
     }
 
@@ -73,12 +71,12 @@ impl<G: Game> Tree<G> {
 
     /// The root's visits: its own evaluation, and those kept from earlier moves, included.
     pub fn simulations(&self) -> u32 {
-        self.node(self.root).counts().0
+        self.node(self.root).visits()
     }
 
     /// The simulations that have been selected, and neither completed nor cancelled.
     pub fn in_flight(&self) -> u32 {
-        self.node(self.root).counts().1
+        self.node(self.root).counts().virtual_losses
     }
 
     /// Whether the memory cap has stopped the search. [`Tree::play`] makes room again.
@@ -99,25 +97,30 @@ impl<G: Game> Tree<G> {
         mut evaluate: impl FnMut(&[G], &mut [f32], &mut [f32]) -> Result<()>,
     ) -> Result<()> {
         /// Cancels the leaves of an evaluation that fails or panics, or other threads would wait.
-        struct Guard<'a, G: Game>(&'a Tree<G>, &'a mut Batch<G>);
-        impl<G: Game> Drop for Guard<'_, G> {
+        struct CancelOnDrop<'a, G: Game> {
+            tree: &'a Tree<G>,
+            batch: &'a mut Batch<G>,
+        }
+        impl<G: Game> Drop for CancelOnDrop<'_, G> {
             fn drop(&mut self) {
-                self.0.cancel(self.1);
+                self.tree.cancel(self.batch);
             }
         }
 
         ensure!(batch_size > 0, "a batch holds at least one leaf");
-        let (guard, mut logits, mut values) = (Guard(self, batch), Vec::new(), Vec::new());
+        let guard = CancelOnDrop { tree: self, batch };
+        let mut logits = Vec::new();
+        let mut values = Vec::new();
         while self.simulations() < simulations && !self.is_full() {
-            let leaves = self.select(guard.1, batch_size, simulations);
+            let leaves = self.select(guard.batch, batch_size, simulations);
             if leaves.is_empty() {
-                std::thread::sleep(if self.in_flight() > 0 { NAP } else { Duration::ZERO });
+                std::thread::sleep(if self.in_flight() > 0 { IDLE_POLL } else { Duration::ZERO });
                 continue;
             }
             logits.resize(leaves.len() * self.game.actions(), 0.0);
             values.resize(leaves.len(), 0.0);
             evaluate(leaves, &mut logits, &mut values)?;
-            self.complete(guard.1, &logits, &values)?;
+            self.complete(guard.batch, &logits, &values)?;
         }
         Ok(())
     }
@@ -133,16 +136,17 @@ impl<G: Game> Tree<G> {
         self.game.play(action);
 
         self.spare.clear();
-        let child = self.node(self.root).children().0.find(|it| it.edge().action() == action);
-        // A decided node has no moves to choose from, and a nearly full tree may not fit again.
-        let kept =
-            child.filter(|it| it.state() == State::Expanded).and_then(|it| it.copy_to(&self.spare));
+        // A terminal node has no moves to choose from, and a nearly full tree may not fit again.
+        let child =
+            self.node(self.root).child(action).filter(|it| it.state() == NodeState::Expanded);
+        let kept = child.and_then(|child| child.copy_to(&self.spare));
         self.root = kept.map(|node| node.address).unwrap_or_else(|| {
             self.spare.clear();
             new_root(&self.spare)
         });
         std::mem::swap(&mut self.arena, &mut self.spare);
-        (self.origin, self.moves_played) = (new_origin(), self.moves_played + 1);
+        self.root_id = new_root_id();
+        self.moves_played += 1;
         *self.is_full.get_mut() = false;
         self.set_exploration(self.settings.exploration)
     }
@@ -152,7 +156,7 @@ impl<G: Game> Tree<G> {
         self.ensure_idle()?;
         exploration.check()?;
         self.settings.exploration = exploration;
-        if self.node(self.root).state() == State::Expanded {
+        if self.node(self.root).state() == NodeState::Expanded {
             self.explore_from(self.value().unwrap_or(0.0));
         }
         Ok(())
