@@ -170,6 +170,7 @@ impl Game {
     }
 
     /// The number of legal sequences of `depth` moves. None goes on after a second pass in a row.
+    #[doc(hidden)]
     pub fn perft(&mut self, depth: u32) -> u64 {
         match depth {
             0 => 1,

@@ -6,10 +6,8 @@ pub(super) fn points(size: usize, stones: usize) -> Result<Vec<usize>> {
     ensure!(size >= 7, "a board below 7x7 has no fixed handicap");
     // Only a larger odd board has a middle with room around it.
     let most = if size > 7 && size % 2 == 1 { 9 } else { 4 };
-    ensure!(
-        (2..=most).contains(&stones),
-        "{size}x{size} takes a handicap of 2 to {most}, not {stones}"
-    );
+    let is_allowed = (2..=most).contains(&stones);
+    ensure!(is_allowed, "{size}x{size} takes a handicap of 2 to {most}, not {stones}");
     let low = if size < 13 { 2 } else { 3 };
     let (middle, high) = (size / 2, size - 1 - low);
     // Columns and rows: the corners, the sides, then the top and the bottom.

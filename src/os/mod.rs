@@ -18,23 +18,21 @@ mod passing;
 #[cfg(feature = "pjrt")]
 mod process;
 
-#[cfg(feature = "pjrt")]
-pub(crate) use exchange::exchange;
 pub(crate) use file::{NewFile, allocate, boot_id, descriptor_path, reopen, sync_name};
-#[cfg(feature = "pjrt")]
-pub(crate) use library::Library;
 pub(crate) use lock::{Claim, Mark, is_locked};
 pub(crate) use mapping::{Access, Mapping, page_bytes};
+#[cfg(feature = "cli")]
+pub use outlet::Outlet;
+#[cfg(feature = "pjrt")]
+pub(crate) use {
+    exchange::exchange,
+    library::Library,
+    memory::{cores, memory_limit},
+    passing::{receive_files, send_files},
+    process::Family,
+};
 
 /// The error of a call that reports failure by returning -1.
 fn check(status: libc::c_int) -> std::io::Result<()> {
     if status == -1 { Err(std::io::Error::last_os_error()) } else { Ok(()) }
 }
-#[cfg(feature = "pjrt")]
-pub(crate) use memory::{cores, memory_limit};
-#[cfg(feature = "cli")]
-pub use outlet::Outlet;
-#[cfg(feature = "pjrt")]
-pub(crate) use passing::{receive_files, send_files};
-#[cfg(feature = "pjrt")]
-pub(crate) use process::Family;

@@ -64,8 +64,8 @@ impl Packer {
     pub fn new(options: Options) -> Result<Self> {
         options.check()?;
         let stock = Stock::new(options.buckets.largest());
-        let (best, trial) = Default::default();
-        Ok(Self { options, stock, counts: Vec::new(), best, trial })
+        let best = Candidate::default();
+        Ok(Self { options, stock, counts: Vec::new(), trial: best.clone(), best })
     }
 
     /// The settings.

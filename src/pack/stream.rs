@@ -58,12 +58,11 @@ pub struct Stream {
     stock: Stock,
     waiting: Waiting,
     summary: Summary,
-    /// The micro-batch in the making; row `r` has `starts[r]..starts[r + 1]` of `parts`.
+    /// The lengths of the micro-batch in the making, row after row.
     parts: Vec<Part>,
-    starts: Vec<usize>,
-    /// The same with the episodes named, by `segment_starts`.
+    /// The same with the episodes named; row `r` has `segments[starts[r]..starts[r + 1]]`.
     segments: Vec<Segment>,
-    segment_starts: Vec<usize>,
+    starts: Vec<usize>,
 }
 
 impl Stream {
@@ -87,7 +86,6 @@ impl Stream {
             parts: Vec::new(),
             starts: Vec::new(),
             segments: Vec::new(),
-            segment_starts: Vec::new(),
         })
     }
 
@@ -100,10 +98,8 @@ impl Stream {
             self.summary.leave_out(length, 1);
             return Ok(false);
         }
-        ensure!(
-            !self.waiting.is_full(),
-            "the window is full; pop a micro-batch before the next push"
-        );
+        let is_full = self.waiting.is_full();
+        ensure!(!is_full, "the window is full; pop a micro-batch before the next push");
         // A clock that steps back must not put an earlier deadline behind a later one.
         self.clock = self.clock.max(now);
         self.waiting.push(episode, length, self.clock.saturating_add(self.max_wait));
@@ -128,7 +124,7 @@ impl Stream {
         self.summary.episodes += self.segments.len() as u64;
         self.summary.add_rows(rows as u64, row_length);
 
-        let starts = &self.segment_starts;
+        let starts = &self.starts;
         let segments = |row: usize| self.segments[starts[row]..starts[row + 1]].iter().copied();
         let shape = [self.options.micro_batch_rows(row_length), row_length];
         layout.deal(0..rows, segments, shape, self.options.devices);
@@ -198,7 +194,7 @@ impl Stream {
             }
             row.fill_with_pair();
             tokens += (row_length - row.gap) as u64;
-            starts.push(parts.len());
+            starts.push(starts[starts.len() - 1] + (segments - row.segments));
         }
         tokens
     }
@@ -206,14 +202,9 @@ impl Stream {
     /// Gives each place in `parts` to the oldest episode of its length.
     fn name_episodes(&mut self) {
         self.segments.clear();
-        self.segment_starts.clear();
-        self.segment_starts.push(0);
-        for row in self.starts.windows(2) {
-            for &Part { length, times } in &self.parts[row[0]..row[1]] {
-                let oldest = |_| Segment::new(self.waiting.take(length), length as u32);
-                self.segments.extend((0..times).map(oldest));
-            }
-            self.segment_starts.push(self.segments.len());
+        for &Part { length, times } in &self.parts {
+            let oldest = |_| Segment::new(self.waiting.take(length), length as u32);
+            self.segments.extend((0..times).map(oldest));
         }
     }
 }

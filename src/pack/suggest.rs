@@ -13,11 +13,22 @@ impl Buckets {
     /// At most `count` buckets, each a multiple of `multiple`, that leave the least padding when
     /// every episode is alone in the shortest one that holds it. The result is exact. The largest
     /// holds the longest episode.
+    ///
+    /// ```
+    /// use keepfed::pack::{Buckets, Histogram};
+    ///
+    /// let mut lengths = Histogram::default();
+    /// lengths.add(100, 900)?;
+    /// lengths.add(1000, 100)?;
+    /// assert_eq!(Buckets::suggest(&lengths, 2, 128)?.lengths(), [128, 1024]);
+    /// # Ok::<(), keepfed::Error>(())
+    /// ```
     pub fn suggest(histogram: &Histogram, count: usize, multiple: usize) -> Result<Self> {
         let (max_count, max_length) = (Self::MAX_COUNT, Self::MAX_LENGTH);
         ensure!((1..=max_count).contains(&count), "ask for 1 to {max_count} buckets, not {count}");
         ensure!(multiple > 0, "the buckets' multiple is 0; give at least 1");
-        let mut table = Table { lengths: vec![0], episodes: vec![0], ..Table::default() };
+        let mut search =
+            BucketSearch { lengths: vec![0], episodes: vec![0], ..BucketSearch::default() };
         for (length, episodes) in histogram.iter().filter(|&(length, _)| length > 0) {
             let rounded = length.checked_next_multiple_of(multiple).unwrap_or(usize::MAX);
             ensure!(
@@ -25,21 +36,21 @@ impl Buckets {
                 "{length} tokens, rounded up to a multiple of {multiple}, \
                  do not fit the longest possible row, {max_length}"
             );
-            table.add(rounded, episodes);
+            search.add(rounded, episodes);
         }
-        let candidates = table.lengths.len() - 1;
+        let candidates = search.lengths.len() - 1;
         ensure!(candidates > 0, "there is no episode with a token to suggest buckets for");
         let count = count.min(candidates);
         ensure!(
             count * candidates <= MAX_TABLE,
             "{count} buckets among {candidates} lengths are too many to search; give a larger multiple"
         );
-        Self::new(table.solve(count))
+        Self::new(search.solve(count))
     }
 }
 
 #[derive(Default)]
-struct Table {
+struct BucketSearch {
     /// 0, then the candidate buckets, ascending.
     lengths: Vec<usize>,
     /// By candidate: the episodes that fit it.
@@ -50,7 +61,7 @@ struct Table {
     improved: Vec<(u64, u32)>,
 }
 
-impl Table {
+impl BucketSearch {
     fn add(&mut self, length: usize, episodes: u64) {
         let last = self.lengths.len() - 1;
         if self.lengths[last] == length {
