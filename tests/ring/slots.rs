@@ -45,6 +45,21 @@ fn only_committed_and_newer_versions_are_seen() {
 }
 
 #[test]
+fn a_draft_can_be_taken_up_until_it_is_committed_or_replaced() {
+    let slots = create(SlotOptions::new(100));
+    let mut publisher = slots.publisher().unwrap();
+    assert!(publisher.draft().is_none());
+    publisher.reserve(1, 3).unwrap().copy_from_slice(b"one");
+    publisher.draft().unwrap().commit();
+    assert_eq!(newest(&slots), (1, b"one".to_vec()));
+    assert!(publisher.draft().is_none());
+
+    publisher.reserve(2, 3).unwrap().copy_from_slice(b"two");
+    assert!(publisher.reserve(1, 3).is_err());
+    assert!(publisher.draft().is_none());
+}
+
+#[test]
 fn a_publisher_killed_halfway_leaves_the_last_whole_version() {
     let role = Role::new("publisher", |path, _| {
         let mut publisher = WeightSlots::open(path).unwrap().publisher().unwrap();

@@ -74,3 +74,17 @@ fn a_refused_write_changes_nothing_but_its_counters() {
     assert_eq!((status.committed, status.refused, status.waited), (1, 5, 1));
     writer.try_write(&[7; 48]).unwrap();
 }
+
+#[test]
+fn a_batch_is_written_as_far_as_it_fits_and_only_its_first_record_can_fail() {
+    let ring = small_ring(1);
+    let mut writer = ring.writer().unwrap();
+    let records = [1, 2, 3].map(|seed| pattern(seed, ring.lane_bytes() / 3));
+    let mut write =
+        |records: &[Vec<u8>]| writer.write_batch(records.iter().map(Vec::as_slice), Duration::ZERO);
+    assert_eq!(write(&[]).unwrap(), 0);
+    assert_eq!(write(&records).unwrap(), 2);
+    assert_eq!(lane_status(&ring, 0).refused, 0);
+    assert!(matches!(write(&records[2..]), Err(Error::Full)));
+    assert_eq!(drain(&mut ring.reader().unwrap()), records[..2]);
+}
