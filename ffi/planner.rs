@@ -109,19 +109,15 @@ pub struct kf_range {
 
 unsafe fn workload(config: &kf_workload) -> Result<Workload> {
     let model = arg!(settings(config.model));
-    let kf_model_shape { vocabulary, hidden, intermediate, layers, heads, kv_heads, .. } = model;
-    let (head_size, tied) = (model.head_size, flag(model.tied, "tied")?);
-    let shape = TransformerShape {
-        vocabulary,
-        hidden,
-        intermediate,
-        layers,
-        heads,
-        kv_heads,
-        head_size,
-        tied,
-        ..TransformerShape::default()
-    };
+    let mut shape = TransformerShape::default();
+    shape.vocabulary = model.vocabulary;
+    shape.hidden = model.hidden;
+    shape.intermediate = model.intermediate;
+    shape.layers = model.layers;
+    shape.heads = model.heads;
+    shape.kv_heads = model.kv_heads;
+    shape.head_size = model.head_size;
+    shape.tied = flag(model.tied, "tied")?;
     let mut workload = Workload::new(shape, config.row_length, config.batch);
     workload.mesh = given(arg!(text_or_empty(config.mesh))).map(str::parse).transpose()?;
     workload.rows_per_device = given(config.rows_per_device);

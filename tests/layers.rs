@@ -203,8 +203,6 @@ fn errors_outside_the_crate(extra: &str) -> Vec<String> {
         Vec::from_iter(str::from_utf8(&output.stderr).unwrap().lines().map(str::to_owned));
     assert_eq!(output.status.success(), errors.is_empty(), "{errors:?}");
     errors.retain(|error| !error.starts_with("error: aborting"));
-    errors.retain(|error| !error.contains("ffi/actor.rs"));
-    errors.retain(|error| !(error.contains("ffi/planner.rs") && error.contains("E0639")));
     errors
 }
 

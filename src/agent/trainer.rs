@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::random::Random;
 use crate::run::sizing::{EPISODES_IN_A_LINE, EpisodeTiming};
 use crate::run::{
-    Batch, Best, EndedStep, Learner, News, Outcome, Recipe, RecipeFiles, Score, Supervisor,
+    Best, EndedStep, Learner, News, NextStep, Outcome, Recipe, RecipeFiles, Score, Supervisor,
 };
 
 /// By this step, every reward that `environment.weights` names should have been given.
@@ -121,7 +121,7 @@ impl Recipe for Trainer {
         version: u64,
         done: f64,
         run: &Run<'_>,
-    ) -> Result<Option<Batch<QueuedGroups>>> {
+    ) -> Result<Option<NextStep<QueuedGroups>>> {
         // The learner stands still until its weights are published and evaluated, so that one version is.
         if self.is_to_be_evaluated(version) {
             return Ok(None);
@@ -166,7 +166,7 @@ impl Recipe for Trainer {
             useless_groups: interval.useless_groups,
         };
         let learning_rate = self.settings.optimizer.rate(version);
-        Ok(Some(Batch { feed: packed.feed, learning_rate, queued }))
+        Ok(Some(NextStep { feed: packed.feed, learning_rate, queued }))
     }
 
     fn report(

@@ -13,8 +13,8 @@ use crate::error::{At, Error, ErrorKind, Result};
 use crate::model::step::State;
 use crate::model::{AdamW, Architecture, Weights};
 use crate::run::{
-    Batch, EndedStep, Learner, Limits, Outcome, Pinned, Recipe, RecipeFiles, RunFolder, Training,
-    WARM_START,
+    EndedStep, Learner, Limits, NextStep, Outcome, Pinned, Recipe, RecipeFiles, RunFolder,
+    Training, WARM_START,
 };
 use crate::shard::Parameter;
 use crate::spmd::Devices;
@@ -123,7 +123,7 @@ impl Recipe for Imitator<'_> {
         version: u64,
         _: f64,
         _: &Run<'_>,
-    ) -> Result<Option<Batch<WarmStartMetrics>>> {
+    ) -> Result<Option<NextStep<WarmStartMetrics>>> {
         let size = self.settings.warm_start.batch as u64;
         let numbers = version * size..(version + 1) * size;
         let episodes =
@@ -132,7 +132,7 @@ impl Recipe for Imitator<'_> {
         let queued =
             WarmStartMetrics { tokens: packed.tokens, fill: packed.fill, ..Default::default() };
         let learning_rate = self.settings.optimizer.learning_rate;
-        Ok(Some(Batch { feed: packed.feed, learning_rate, queued }))
+        Ok(Some(NextStep { feed: packed.feed, learning_rate, queued }))
     }
 
     fn report(

@@ -70,7 +70,7 @@ pub(crate) use pinned::Pinned;
 pub(crate) use pod::Pod;
 pub use pod::PodSettings;
 pub(crate) use process::command_of;
-pub(crate) use recipe::{Batch, EndedStep, Loaded, Recipe, Setup};
+pub(crate) use recipe::{EndedStep, Loaded, NextStep, Recipe, Setup};
 pub(crate) use record::RunRecord;
 pub use record::Written;
 pub use report::report;

@@ -130,7 +130,7 @@ pub(crate) trait Recipe {
         version: u64,
         done: f64,
         run: &Run<'_, Self::Events>,
-    ) -> Result<Option<Batch<Self::Queued>>>;
+    ) -> Result<Option<NextStep<Self::Queued>>>;
 
     /// Its own metrics of a step that has `ended`.
     fn report(
@@ -178,7 +178,7 @@ pub(crate) trait Recipe {
 }
 
 /// One step's data, ready for the devices.
-pub(crate) struct Batch<Queued> {
+pub(crate) struct NextStep<Queued> {
     pub(crate) feed: Feed,
     pub(crate) learning_rate: f64,
     pub(crate) queued: Queued,

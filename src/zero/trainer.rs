@@ -17,7 +17,7 @@ use crate::model::Network;
 use crate::random::Random;
 use crate::run::sizing::{EPISODES_IN_A_LINE, EpisodeTiming};
 use crate::run::{
-    Batch, EndedStep, Learner, News, Outcome, Recipe, RecipeFiles, Supervisor, share_of,
+    EndedStep, Learner, News, NextStep, Outcome, Recipe, RecipeFiles, Supervisor, share_of,
 };
 
 /// Sets the seeds of batches apart from those of orders.
@@ -147,7 +147,7 @@ impl Recipe for SelfPlayTrainer {
         version: u64,
         done: f64,
         _: &Run<'_>,
-    ) -> Result<Option<Batch<StepMetrics>>> {
+    ) -> Result<Option<NextStep<StepMetrics>>> {
         let supervised = self.supervised.is_some();
         if supervised && version >= self.settings.start.steps {
             return Ok(None);
@@ -157,7 +157,7 @@ impl Recipe for SelfPlayTrainer {
         let Some(examples) = window.draw(&self.settings, random)? else { return Ok(None) };
         let (feed, learning_rate) = self.objective.pack(&examples, version, done);
         let queued = StepMetrics { supervised, window: window.replay.len(), ..Default::default() };
-        Ok(Some(Batch { feed, learning_rate, queued }))
+        Ok(Some(NextStep { feed, learning_rate, queued }))
     }
 
     fn report(
