@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use self::window::AdmissionWindow;
 use super::ledger::{Ledger, Reason, Verdicts};
 use super::metrics::Rewards;
-use super::settings::Method;
+use super::settings::LossMethod;
 use super::trajectory::{Fault, Trajectory};
 use super::{Admit, Late, Settings};
 use crate::run::sizing::EpisodeTiming;
@@ -19,7 +19,7 @@ use crate::run::sizing::EpisodeTiming;
 /// Dynamic sampling drops at most this many batches' worth of groups for a step. Once nearly every
 /// prompt is solved, it would otherwise look for the rest without end.
 const MOST_REFILLS: usize = 4;
-/// While no more than one in so many groups goes stale, another try costs less than a wait,
+/// While no more than one in `RARE` groups goes stale, another try costs less than a wait,
 const RARE: u64 = 10;
 /// unless its prompt has already been too slow this often.
 const MOST_STALE_TRIES: u32 = 3;
@@ -67,7 +67,7 @@ pub(super) struct Admission {
     late: Late,
     window: Option<AdmissionWindow>,
     max_tokens: usize,
-    method: Method,
+    method: LossMethod,
     interval: Interval,
     /// The groups that dynamic sampling has dropped since the last step.
     refills: usize,
@@ -158,7 +158,7 @@ impl Admission {
         self.again.first().copied().or(fresh).filter(|_| has_room)
     }
 
-    /// Notes that the prompt from [`Admission::next_prompt`] has gone to an actor.
+    /// EpisodeNotes that the prompt from [`Admission::next_prompt`] has gone to an actor.
     pub(super) fn admit(&mut self, prompt: u64, published: u64) {
         if !self.again.remove(&prompt) {
             self.ledger.pending.insert(prompt);
@@ -167,7 +167,7 @@ impl Admission {
         self.playing.insert(prompt, published);
     }
 
-    /// Notes that the oldest step on the device has ended.
+    /// EpisodeNotes that the oldest step on the device has ended.
     pub(super) fn step_ended(&mut self) {
         self.running_steps -= 1;
         let on_hand = self.queued() + self.ready.len();

@@ -27,7 +27,7 @@ pub(super) struct Lengths {
 }
 
 impl Lengths {
-    /// For a model of so many `positions`, if it says.
+    /// `positions` is the most that the model takes, if it says.
     pub(super) fn new(settings: &Settings, positions: Option<usize>) -> Result<Self> {
         let positions = positions.unwrap_or(MOST_TOKENS);
         let asked_reply = Some(settings.sampling.max_new_tokens).filter(|&it| it > 0);

@@ -11,7 +11,7 @@ use crate::spmd::Devices;
 /// A position's token, segment, place and target, and the loss's three numbers for it.
 const POSITION_BYTES: f64 = 7.0 * 4.0;
 /// The prediction may be too high by this factor, and a run that fits must not be refused.
-const DOUBT: f64 = 1.1;
+const PREDICTION_ERROR: f64 = 1.1;
 
 /// Refuses `settings` that cannot fit, before any weights are loaded.
 pub(super) fn check(
@@ -52,7 +52,7 @@ pub(super) fn check(
     check_memory(&needs)
 }
 
-/// The most that this host's actors take of one GPU of the learner's, when it has so many `gpus`.
+/// The most that this host's actors take of one GPU of the learner's, among its `gpus`.
 pub(super) fn of_actors_on_the_learners_gpu(
     settings: &Settings,
     architecture: &Architecture,
@@ -81,7 +81,7 @@ fn check_device(step: u64, actors: u64, limit: u64) -> Result<()> {
         bytes => format!(", the actors {} of the same one", gigabytes(bytes)),
     };
     ensure!(
-        step as f64 + actors as f64 <= limit as f64 * DOUBT,
+        step as f64 + actors as f64 <= limit as f64 * PREDICTION_ERROR,
         "the model does not fit: the learner's step needs about {} of a device{beside}, and that \
          has {}; `keepfed plan CONFIG --topology ...` finds a mesh or a cluster that fits",
         gigabytes(step),

@@ -5,9 +5,7 @@
 
 mod actor;
 mod admission;
-mod ailing;
 mod assembly;
-mod backlog;
 mod base_model;
 #[cfg(feature = "unstable-bench")]
 mod bench;
@@ -17,12 +15,14 @@ pub mod environment;
 #[cfg(feature = "text")]
 mod eval;
 mod event;
+mod failing_hosts;
+mod group_log;
 mod held_out;
+mod inputs;
 mod job;
 mod learner_model;
 mod ledger;
 mod lengths;
-mod material;
 mod memory;
 mod metrics;
 mod objective;
@@ -36,7 +36,7 @@ mod rollouts;
 mod samples;
 mod settings;
 mod setup;
-mod silence;
+mod signal;
 mod tasks;
 #[cfg(test)]
 mod testing;

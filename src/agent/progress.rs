@@ -14,7 +14,7 @@ use crate::pjrt::as_bytes;
 use crate::run::{Checkpoint, Pinned, Score};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Progress {
+pub(super) struct AgentProgress {
     /// The ledger numbers prompts in an order that these two decide. With a prompt's number, the
     /// seed also gives all the random numbers of its episodes.
     seed: u64,
@@ -42,7 +42,7 @@ pub(super) struct Progress {
     pub(super) watch: CollapseWatch,
 }
 
-impl Progress {
+impl AgentProgress {
     /// That of `checkpoint` if the run may go on from it, or else that of a new run.
     /// `given` are the `settings` before any was derived from the prompts.
     pub(super) fn open(
@@ -113,7 +113,7 @@ impl Progress {
 
 /// The most tokens in a prompt of the run that `checkpoint` is of. One that has none took them all.
 pub(super) fn prompt_limit(checkpoint: Option<&Checkpoint>) -> Result<Option<usize>> {
-    let saved = checkpoint.map(Checkpoint::progress::<Progress>).transpose()?;
+    let saved = checkpoint.map(Checkpoint::progress::<AgentProgress>).transpose()?;
     Ok(saved.map(|saved| saved.prompt_limit.unwrap_or(usize::MAX)))
 }
 

@@ -4,15 +4,15 @@ use std::time::{Duration, Instant};
 
 use super::Settings;
 use super::admission::Admission;
-use super::ailing::Ailing;
 use super::assembly::{Assembly, Group, Purpose};
-use super::backlog::Backlog;
 use super::dataset::Dataset;
+use super::failing_hosts::FailingActors;
+use super::group_log::GroupLog;
 use super::held_out::{self, HeldOutGroup, HeldOutRound};
 use super::ledger::Reason;
 use super::order::{GroupOrder, PreparedPrompt};
 use super::retries::{Blame, Retries};
-use super::silence::Silence;
+use super::signal::SignalWatch;
 use super::trajectory::{Fault, Trajectory};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Architecture;
@@ -20,7 +20,7 @@ use crate::random::Random;
 use crate::run::{News, PausableClock, Supervisor};
 
 /// After this many lost groups in a row, the user hears of an actor.
-const AILING_NOTED_AT: u32 = 3;
+const FAILING_NOTED_AT: u32 = 3;
 
 /// What lost a group, and how.
 struct Culprit {
@@ -42,11 +42,11 @@ pub(super) struct Rollouts {
     /// and those of them that a failure lost.
     failed_groups: usize,
     partial_groups: u64,
-    ailing: Ailing,
+    failing: FailingActors,
     retries: Retries,
     clock: PausableClock,
-    backlog: Option<Backlog>,
-    pub(super) silence: Silence,
+    group_log: Option<GroupLog>,
+    pub(super) signal: SignalWatch,
     /// Under `log.episodes`, those that have not been written yet.
     pub(super) arrivals: Vec<(Purpose, Trajectory)>,
     /// What the user should hear of.
@@ -73,11 +73,11 @@ impl Rollouts {
             useless_groups: 0,
             failed_groups: 0,
             partial_groups: 0,
-            ailing: Ailing::default(),
+            failing: FailingActors::default(),
             retries: Retries::default(),
             clock: PausableClock::new(),
-            backlog: None,
-            silence: Silence::new(settings),
+            group_log: None,
+            signal: SignalWatch::new(settings),
             arrivals: Vec::new(),
             notes: Vec::new(),
         }
@@ -101,7 +101,7 @@ impl Rollouts {
     /// `position` on, unless they came from weights that were rolled back, and returns their number.
     pub(super) fn keep_log(
         &mut self,
-        backlog: Backlog,
+        group_log: GroupLog,
         position: Option<u64>,
         saved: u32,
     ) -> Result<usize> {
@@ -115,9 +115,9 @@ impl Rollouts {
             pending.contains(&prompt) && episodes.iter().all(is_usable)
         };
         let groups =
-            position.map(|it| backlog.read(it, is_wanted)).transpose()?.unwrap_or_default();
+            position.map(|it| group_log.read(it, is_wanted)).transpose()?.unwrap_or_default();
         let count = groups.len();
-        self.backlog = Some(backlog);
+        self.group_log = Some(group_log);
         for (prompt, mut episodes) in groups {
             episodes.iter_mut().for_each(|episode| episode.restart = self.restart);
             self.admission.admit(prompt, version);
@@ -128,7 +128,7 @@ impl Rollouts {
 
     /// Where a run that resumes with the present ledger must read the log from.
     pub(super) fn log_position(&mut self) -> Option<u64> {
-        self.backlog.as_mut().map(|backlog| backlog.position(self.admission.ledger()))
+        self.group_log.as_mut().map(|group_log| group_log.position(self.admission.ledger()))
     }
 
     pub(super) fn prompt(&mut self, purpose: Purpose) -> &PreparedPrompt {
@@ -219,13 +219,13 @@ impl Rollouts {
         };
         let has_choice = self.has_sound_actor(actors);
         (actors.ready())
-            .filter(|&actor| !has_choice || self.ailing.may_play(actor, self.assembly.load(actor)))
+            .filter(|&actor| !has_choice || self.failing.may_play(actor, self.assembly.load(actor)))
             .filter(has_work)
             .min_by_key(|&actor| self.assembly.load(actor))
     }
 
     fn has_sound_actor(&self, actors: &Supervisor<'_>) -> bool {
-        actors.ready().any(|actor| !self.ailing.has(actor))
+        actors.ready().any(|actor| !self.failing.has(actor))
     }
 
     /// Adds an episode to its group, and settles that once it is whole. A damaged one is `None`.
@@ -263,7 +263,7 @@ impl Rollouts {
                     Some(_) => self.settle(group, actors)?,
                 }
             }
-            self.ailing.forget(death.worker);
+            self.failing.forget(death.worker);
         }
         let now = self.clock.now();
         news.suspects.iter().for_each(|&actor| self.assembly.doubt(actor, now));
@@ -321,12 +321,12 @@ impl Rollouts {
         let is_lost = group.episodes.iter().all(|episode| episode.notes.failure.is_some());
         let host = actors.host_name(group.actor);
         let (Some(host), Some(cause), true) = (host, last_failure, is_lost) else {
-            self.ailing.forget(group.actor);
+            self.failing.forget(group.actor);
             return false;
         };
-        let losses = self.ailing.add_loss(group.actor, Instant::now());
+        let losses = self.failing.add_loss(group.actor, Instant::now());
         let has_choice = self.has_sound_actor(actors);
-        if has_choice && losses == AILING_NOTED_AT {
+        if has_choice && losses == FAILING_NOTED_AT {
             self.notes.push(format!(
                 "warning: the environment on {host} loses every group, so others get its work: {cause}"
             ));
@@ -445,10 +445,10 @@ impl Rollouts {
 
     /// Logs a group and hands it to the admission. It returns whether it can be trained on.
     fn offer(&mut self, prompt: u64, episodes: Vec<Trajectory>) -> bool {
-        if let Some(backlog) = &mut self.backlog {
-            backlog.add(prompt, &episodes, self.admission.ledger());
+        if let Some(group_log) = &mut self.group_log {
+            group_log.add(prompt, &episodes, self.admission.ledger());
         }
-        self.silence.observe(prompt, &episodes);
+        self.signal.observe(prompt, &episodes);
         let Some(reason) = self.admission.settle(prompt, episodes) else { return true };
         let count = self.admission.ledger().dropped[reason.name()];
         if let Some(cause) = reason.cause().filter(|_| is_power_of_ten(count)) {

@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use super::admission::Admission;
-use super::backlog::{self, Backlog};
 use super::dataset::Dataset;
 use super::event::Run;
+use super::group_log::{self, GroupLog};
+use super::inputs::Inputs;
 use super::job::ActorJob;
 use super::learner_model::{LearnerModel, architecture};
-use super::material::Material;
-use super::progress::{self, Progress};
+use super::progress::{self, AgentProgress};
 use super::rollouts::Rollouts;
 use super::samples::{self, Samples};
-use super::trainer::Trainer;
+use super::trainer::AgentTrainer;
 use super::trajectory::Trajectory;
 use super::{Host, Late, Settings, Summary, Task, base_model, record, text};
 use crate::error::{Result, ensure};
@@ -84,16 +84,16 @@ pub fn follow(settings: &Settings, host: Host<'_>) -> Result<u64> {
 struct AgentSetup {
     model: LearnerModel,
     dataset: Dataset,
-    progress: Progress,
+    progress: AgentProgress,
     job: ActorJob,
 }
 
 impl Setup for AgentSetup {
     type Settings = Settings;
-    type Recipe = Trainer;
+    type Recipe = AgentTrainer;
     type Job = ActorJob;
 
-    const FILES: &[&str] = &[backlog::FOLDER, samples::EPISODES, frozen::FOLDER];
+    const FILES: &[&str] = &[group_log::FOLDER, samples::EPISODES, frozen::FOLDER];
 
     fn read(given: &Settings, tenants: &Tenants, run: &mut Run<'_>) -> Result<(Self, RunRecord)> {
         let mut settings = given.on(tenants);
@@ -107,8 +107,8 @@ impl Setup for AgentSetup {
         let text_folder = source.as_ref().map(Source::text_folder);
         let saved_limit = progress::prompt_limit(checkpoint)?;
         let warn = |text: &str| run.host.note(text);
-        let Material { settings, prompts, prompt_limit, demonstrations } =
-            Material::read(&settings, &architecture, text_folder, saved_limit, warn)?;
+        let Inputs { settings, prompts, prompt_limit, demonstrations } =
+            Inputs::read(&settings, &architecture, text_folder, saved_limit, warn)?;
         settings.check()?;
         ensure!(!prompts.train.is_empty(), "set data.train to a file of prompts");
         let dataset = Dataset::new(prompts, settings.seed);
@@ -119,7 +119,7 @@ impl Setup for AgentSetup {
 
         let pinned =
             progress::pin(&settings, &architecture, source.as_ref(), checkpoint, &demonstrations)?;
-        let mut progress = Progress::open(given, &settings, &pinned, &dataset, checkpoint)?;
+        let mut progress = AgentProgress::open(given, &settings, &pinned, &dataset, checkpoint)?;
         progress.prompt_limit = Some(prompt_limit);
         let source = source.map(|source| base_model::freeze(&settings, source)).transpose()?;
         let record = match settings.saves() {
@@ -160,7 +160,7 @@ impl Setup for AgentSetup {
         self.model.load(pod, run)
     }
 
-    fn compile(self, devices: &Devices, run: &mut Run<'_>) -> Result<Trainer> {
+    fn compile(self, devices: &Devices, run: &mut Run<'_>) -> Result<AgentTrainer> {
         let Self { mut model, dataset, progress, job } = self;
         let objective = model.compile(devices)?;
         let LearnerModel { settings, architecture, .. } = model;
@@ -169,13 +169,13 @@ impl Setup for AgentSetup {
         let admission = Admission::new(&settings, dataset.train.len(), run.first_version(), ledger);
         let mut rollouts = Rollouts::new(&settings, architecture, dataset, admission, run.restart);
         if settings.saves() && settings.log.megabytes > 0 {
-            let backlog = Backlog::open(&settings.run_dir, settings.log.megabytes, run)?;
-            let count = rollouts.keep_log(backlog, progress.log_position, run.saved.restart)?;
+            let group_log = GroupLog::open(&settings.run_dir, settings.log.megabytes, run)?;
+            let count = rollouts.keep_log(group_log, progress.log_position, run.saved.restart)?;
             if count > 0 {
                 run.host.note(&format!("took {count} groups that had been played from the log"));
             }
         }
         run.records = rollouts.count_rolled_back(run.records);
-        Ok(Trainer::new(settings, objective, rollouts, progress, Samples::new(dialogue.ok())))
+        Ok(AgentTrainer::new(settings, objective, rollouts, progress, Samples::new(dialogue.ok())))
     }
 }

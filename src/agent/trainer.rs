@@ -4,10 +4,10 @@ use super::assembly::Purpose;
 use super::event::Run;
 use super::metrics::{Mean, RewardWindow};
 use super::objective::{Objective, Statistics};
-use super::progress::Progress;
+use super::progress::AgentProgress;
 use super::rollouts::Rollouts;
 use super::samples::Samples;
-use super::silence::Streak;
+use super::signal::Streak;
 use super::trajectory::{Finish, Trajectory};
 use super::{Event, Settings, StepMetrics, Stop, Summary};
 use crate::error::{Error, ErrorKind, Result};
@@ -22,11 +22,11 @@ const WEIGHTS_SEEN_BY: u64 = 3;
 /// A publication that is quicker than this may only have been unlucky with the scheduler.
 const NOTABLE_SECONDS: f64 = 0.5;
 
-pub(super) struct Trainer {
+pub(super) struct AgentTrainer {
     settings: Settings,
     objective: Objective,
     rollouts: Rollouts,
-    progress: Progress,
+    progress: AgentProgress,
     samples: Samples,
     recent: RewardWindow,
     max_staleness: u64,
@@ -45,7 +45,7 @@ pub(super) struct QueuedGroups {
     useless_groups: usize,
 }
 
-impl Recipe for Trainer {
+impl Recipe for AgentTrainer {
     type Events = Event<'static>;
     type Record = Trajectory;
     type Queued = QueuedGroups;
@@ -260,12 +260,12 @@ impl Recipe for Trainer {
     }
 }
 
-impl Trainer {
+impl AgentTrainer {
     pub(super) fn new(
         settings: Settings,
         objective: Objective,
         rollouts: Rollouts,
-        progress: Progress,
+        progress: AgentProgress,
         samples: Samples,
     ) -> Self {
         Self {
@@ -289,7 +289,7 @@ impl Trainer {
     /// Hands what the rollouts have found to the user and to the journal.
     fn pass_on_news(&mut self, run: &mut Run<'_>) {
         self.rollouts.notes.drain(..).for_each(|text| run.host.note(&text));
-        if let Some(streak) = self.rollouts.silence.take_warning() {
+        if let Some(streak) = self.rollouts.signal.take_warning() {
             let streak = self.describe(&streak);
             run.host.note(&format!("warning: there is nothing to learn from: {streak}"));
         }
@@ -310,7 +310,7 @@ impl Trainer {
             _ if !admission.is_done() => "stop.minutes ran out before the first step".into(),
             ledger => format!("no group could be trained on; dropped: {:?}", ledger.dropped),
         };
-        if let Some(streak) = self.rollouts.silence.streak.take() {
+        if let Some(streak) = self.rollouts.signal.streak.take() {
             message = format!("{message}: {}", self.describe(&streak));
         }
         Err(Error::new(ErrorKind::Training, message))

@@ -41,7 +41,7 @@ pub(super) struct Failure {
 /// What an environment says of an episode beside its reward.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Notes {
+pub(super) struct EpisodeNotes {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) rewards: BTreeMap<String, f32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -68,7 +68,7 @@ impl Failure {
     }
 }
 
-impl Notes {
+impl EpisodeNotes {
     pub(super) const MAX_REWARDS: usize = 32;
     pub(super) const MAX_NAME_BYTES: usize = 64;
     /// At worst JSON spends 6 bytes on one.
@@ -89,7 +89,7 @@ pub(super) struct Trajectory {
     pub(super) spans: Vec<Span>,
     /// The sampler's, for each token; zero outside the spans.
     pub(super) log_probabilities: Vec<f32>,
-    pub(super) notes: Notes,
+    pub(super) notes: EpisodeNotes,
 }
 
 impl Trajectory {
@@ -155,12 +155,12 @@ impl Trajectory {
 
     /// The most bytes in the record of an episode of `tokens`.
     pub(super) fn max_record_bytes(tokens: usize) -> usize {
-        EpisodeRecord::bytes_for(tokens, tokens) + Notes::MAX_BYTES
+        EpisodeRecord::bytes_for(tokens, tokens) + EpisodeNotes::MAX_BYTES
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
         let Self { restart, group, member, reward, .. } = *self;
-        let has_notes = self.notes != Notes::default();
+        let has_notes = self.notes != EpisodeNotes::default();
         let notes = has_notes.then(|| serde_json::to_vec(&self.notes).expect("text and numbers"));
         let record = EpisodeRecord {
             notes: &notes.unwrap_or_default(),

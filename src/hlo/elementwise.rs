@@ -42,6 +42,11 @@ impl<'g> Tensor<'g> {
         self.unary("tanh", Gradient::rule(|at| at.cotangent * (-(at.output * at.output) + 1.0)))
     }
 
+    /// `|x|`. Its slope at 0 is that on the left, as `relu`'s is, so a sum of the two is smooth there.
+    pub fn abs(self) -> Self {
+        -self.minimum(-self)
+    }
+
     /// `max(x, 0)`.
     pub fn relu(self) -> Self {
         let gradient = Gradient::rule(|at| {

@@ -18,7 +18,7 @@ use super::sizing::{self, TimingLine};
 use super::timeline::{self, Entry as TimelineEntry, Stretch};
 use crate::error::{At, Result};
 
-/// Behind so many writes the learner waits after all, since nothing may be lost.
+/// Behind this many writes the learner waits after all, since nothing may be lost.
 const MOST_QUEUED: usize = 1024;
 
 /// It returns notes for the user. An error ends the run.

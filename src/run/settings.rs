@@ -98,7 +98,7 @@ impl RunSettings {
 }
 
 impl Limits {
-    /// The share of the nearer one that is used up at `version`, after so many `seconds`.
+    /// The share of the nearer limit that is used up at `version`, after `seconds` of training.
     pub(super) fn share(self, version: u64, seconds: f64) -> f64 {
         share_of(version as f64, self.steps as f64).max(share_of(seconds, 60.0 * self.minutes))
     }

@@ -157,7 +157,7 @@ pub(super) fn program(mesh: &Mesh, settings: &Settings, kernels: BoardKernels) -
 /// The cross-entropy between `tanh(found)` and `owners`, both as chances from -1 to 1.
 fn ownership_error<'g>(found: Tensor<'g>, owners: Tensor<'g>) -> Tensor<'g> {
     let logit = found * 2.0;
-    logit.relu() + logit.minimum(-logit).exp().log1p() - found * (owners + 1.0)
+    logit.relu() + (-logit.abs()).exp().log1p() - found * (owners + 1.0)
 }
 
 #[cfg(test)]

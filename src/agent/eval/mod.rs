@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 pub use self::score::{Attempt, PromptScore, Score};
 use super::held_out::{self, HeldOutGroup, HeldOutRound};
-use super::material::Material;
+use super::inputs::Inputs;
 use super::order::{GroupOrder, PreparedPrompt};
 use super::player::Player;
 use super::text::{self, Dialogue};
@@ -23,6 +23,14 @@ const IDLE_POLL: Duration = Duration::from_millis(5);
 /// with these `settings` does, and with its seeds. A `sampling.temperature` of 0 is greedy.
 ///
 /// `each` gets the prompts in the file's order, as they are done.
+///
+/// ```no_run
+/// let mut settings = keepfed::agent::Settings::default();
+/// settings.model = "runs/sums".into();
+/// settings.data.held_out = "held_out.jsonl".into();
+/// println!("{}", keepfed::agent::evaluate(&settings, |_| {}, |_| Ok(()))?.reward);
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 pub fn evaluate(
     settings: &Settings,
     mut observe: impl FnMut(Event<'_>),
@@ -32,8 +40,8 @@ pub fn evaluate(
     let model = Source::open(&given.model, |_| Ok(()), |it| observe(Event::Download(it)))?;
     let architecture = model.architecture();
     let folder = Some(model.text_folder());
-    let Material { mut settings, prompts, .. } =
-        Material::read(&given, architecture, folder, None, |text| observe(Event::Note(text)))?;
+    let Inputs { mut settings, prompts, .. } =
+        Inputs::read(&given, architecture, folder, None, |text| observe(Event::Note(text)))?;
     let examples = prompts.held_out;
     let samples = settings.held_out.samples;
     let sampler = &mut settings.actors.sampler;

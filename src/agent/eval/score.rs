@@ -51,8 +51,8 @@ pub struct Score {
     pub missing: usize,
     /// The share of all episodes that ran into a limit of length.
     pub cut_short_share: f64,
-    /// For the number of samples and each power of two below it: the chance that one of so many
-    /// episodes earns 1 or more.
+    /// By `k`, which is the number of samples and each power of two below it: the chance that one of
+    /// `k` episodes earns 1 or more.
     pub pass_at: BTreeMap<usize, f64>,
 }
 

@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub(super) use self::program::program;
 pub(super) use self::terms::Statistics;
 use super::admission::ScoredGroup;
-use super::settings::Method;
+use super::settings::LossMethod;
 use super::trajectory::Trajectory;
 use super::{Advantage, Settings};
 use crate::error::Result;
@@ -46,8 +46,14 @@ pub(super) struct Objective {
     packer: Packer,
     plan: Plan,
     layout: Layout,
-    /// By row length, with the dimensions of their columns.
-    programs: BTreeMap<usize, ([usize; 3], Arc<StepProgram>)>,
+    /// By row length.
+    steps: BTreeMap<usize, BucketStep>,
+}
+
+struct BucketStep {
+    /// Of each column: micro-batches, rows and tokens.
+    dims: [usize; 3],
+    program: Arc<StepProgram>,
 }
 
 impl Objective {
@@ -63,17 +69,15 @@ impl Objective {
         let buckets = Buckets::new(settings.batch.buckets.iter().copied())?;
         let mut options = packed::options(buckets, architecture.shape(), devices.mesh());
         options.micro_batch = MicroBatch::Tokens(settings.batch.micro_batch_tokens);
-        let mut programs = BTreeMap::new();
+        let mut steps = BTreeMap::new();
         for &length in options.buckets.lengths() {
             let dims = column_dims(&options, settings, length);
             let program =
                 program(&ShardMap::for_devices(devices), architecture, settings, goal, dims)?;
             let method = settings.loss.method();
             let inputs = (method.updates, &program::columns(&method, &dims)[..]);
-            programs.insert(
-                length,
-                (dims, StepProgram::new(devices, &program, inputs, reference.as_ref())?),
-            );
+            let program = StepProgram::new(devices, &program, inputs, reference.as_ref())?;
+            steps.insert(length, BucketStep { dims, program });
         }
         Ok(Self {
             settings: settings.clone(),
@@ -81,12 +85,12 @@ impl Objective {
             packer: Packer::new(options)?,
             plan: Plan::default(),
             layout: Layout::default(),
-            programs,
+            steps,
         })
     }
 
     pub(super) fn programs(&self) -> Vec<Arc<StepProgram>> {
-        self.programs.values().map(|it| Arc::clone(&it.1)).collect()
+        self.steps.values().map(|step| Arc::clone(&step.program)).collect()
     }
 
     /// Whether a step on `groups` would move weights that no step has moved yet.
@@ -102,7 +106,7 @@ impl Objective {
         let method = self.settings.loss.method();
         self.packer.plan(credited.iter().map(|it| it.episode.tokens.len()), &mut self.plan)?;
         self.layout.arrange(&self.plan);
-        let (dims, program) = &self.programs[&self.plan.row_length()];
+        let BucketStep { dims, program } = &self.steps[&self.plan.row_length()];
         let rows = self.layout.rows();
         let episode = |at: usize| credited[at].episode;
         let mut columns =
@@ -188,7 +192,7 @@ fn rewards(episodes: &[Trajectory]) -> Vec<f32> {
     episodes.iter().filter_map(|episode| episode.reward).collect()
 }
 
-fn loss_columns(method: &Method) -> usize {
+fn loss_columns(method: &LossMethod) -> usize {
     if method.has_value_head() { 5 } else { 3 }
 }
 

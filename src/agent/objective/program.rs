@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::terms::{SUMS, Tokens};
+use super::terms::{LossInputs, SUMS};
 use super::{Goal, loss_columns};
 use crate::DType;
 use crate::agent::Settings;
-use crate::agent::settings::Method;
+use crate::agent::settings::LossMethod;
 use crate::device_kernels::{Attention, Likelihood, advantage_estimates};
 use crate::error::Result;
 use crate::hlo::{Keep, Tensor};
@@ -16,8 +16,8 @@ use crate::model::{Architecture, Optimizer, step};
 use crate::shard::TP;
 use crate::spmd::{Layout, Program, ShardMap};
 
-/// The loss's columns follow the tokens'. Under GAE the second holds rewards, and a fourth marks
-/// each episode's last sampled token. A fifth has its reward less the step's mean, because an
+/// The loss's columns follow the tokens'. Under GAE, `CREDIT` holds rewards, and `IS_LAST` marks each
+/// episode's last sampled token. `STANDING` has its reward less the step's mean, because an
 /// estimate's sign is mostly the value head's noise.
 const WEIGHT: usize = TOKEN_COLUMNS;
 const CREDIT: usize = WEIGHT + 1;
@@ -25,7 +25,7 @@ const SAMPLED: usize = WEIGHT + 2;
 const IS_LAST: usize = WEIGHT + 3;
 const STANDING: usize = WEIGHT + 4;
 
-pub(super) fn columns(method: &Method, dims: &[usize]) -> Vec<Layout> {
+pub(super) fn columns(method: &LossMethod, dims: &[usize]) -> Vec<Layout> {
     let kinds = [(DType::U32, TOKEN_COLUMNS), (DType::F32, loss_columns(method))];
     kinds.map(|(dtype, count)| vec![packed::column(dtype, dims); count]).concat()
 }
@@ -59,7 +59,10 @@ pub(in crate::agent) fn program(
     let mut places = columns.len()..;
     let reference = if loss.kl > 0.0 {
         let weights = step.reference_weights()?;
-        let found = step.survey(1, |columns| vec![predict(&weights, columns).0.log_probability]);
+        let found = step.survey(1, |columns| {
+            let (likelihood, _) = predict(&weights, columns);
+            vec![likelihood.log_probability]
+        });
         step.batch.extend(found);
         places.next()
     } else {
@@ -86,7 +89,7 @@ pub(in crate::agent) fn program(
 
     Ok(step.finish(&Optimizer::AdamW(settings.optimizer()), |weights, columns| {
         let (Likelihood { log_probability: now, entropy }, values) = predict(weights, columns);
-        let mut terms: [_; SUMS] = Tokens {
+        let mut terms: [_; SUMS] = LossInputs {
             now,
             old: old.map_or(now.stop_gradient(), |at| columns[at]),
             sampled: columns[SAMPLED],

@@ -33,9 +33,10 @@ impl Statistics {
     }
 }
 
-/// What is known at each position of packed rows. The first four are log-probabilities of its target.
+/// What is known at each position of packed rows. `now`, `old`, `sampled` and `reference` are
+/// log-probabilities of its target.
 #[derive(Clone, Copy)]
-pub(super) struct Tokens<'g> {
+pub(super) struct LossInputs<'g> {
     pub(super) now: Tensor<'g>,
     /// When the step began.
     pub(super) old: Tensor<'g>,
@@ -53,18 +54,18 @@ pub(super) struct Tokens<'g> {
     pub(super) positions: Tensor<'g>,
 }
 
-impl<'g> Tokens<'g> {
+impl<'g> LossInputs<'g> {
     /// The terms of [`SUMS`], before their weights.
     pub(super) fn terms(self, loss: &LossSettings) -> [Tensor<'g>; SUMS] {
         let method = loss.method();
         let zero = self.now.full_like(0.0);
         let ratio = self.ratio(method.ratio);
-        let [low, high] = [1.0 - method.clip[0], 1.0 + method.clip[1]].map(|it| ratio.constant(it));
-        let [free, clipped] =
-            [ratio, ratio.minimum(high).maximum(low)].map(|it| it * self.advantage);
-        let drift = self.old - self.sampled;
+        let low = ratio.constant(1.0 - method.clip_low);
+        let high = ratio.constant(1.0 + method.clip_high);
+        let unclipped = ratio * self.advantage;
+        let clipped = ratio.minimum(high).maximum(low) * self.advantage;
         let (weight, is_within) = self.importance(loss);
-        let mut total = -(weight * free.minimum(clipped));
+        let mut total = -(weight * unclipped.minimum(clipped));
 
         let kl = self.reference.map(|reference| {
             let distance = (reference - self.now) * self.mask;
@@ -84,28 +85,35 @@ impl<'g> Tokens<'g> {
             total,
             zero + 1.0,
             self.entropy,
-            drift.maximum(-drift),
+            self.log_importance().abs(),
             unless(is_within),
-            unless(free.at_most(clipped)),
+            unless(unclipped.at_most(clipped)),
             kl.unwrap_or(zero),
             value_loss.unwrap_or(zero),
         ]
+    }
+
+    /// The log-ratio of the policy at the step's start to the sampler's.
+    fn log_importance(self) -> Tensor<'g> {
+        self.old - self.sampled
     }
 
     /// The squared distance from the sampler. An importance weight only shrinks the gradient of a
     /// token that the policy has left behind; this pulls it back. It is the tangent at the step's
     /// start, so on fresh data it is zero in a step's later updates too.
     fn anchor(self) -> Tensor<'g> {
-        let drift = (self.old - self.sampled) * self.mask;
-        let pull = drift.minimum(drift.constant(MOST_PULL)).maximum(drift.constant(-MOST_PULL));
-        pull * ((drift + self.now - self.old) * 2.0 - pull) * self.hold(drift)
+        let log_ratio = self.log_importance() * self.mask;
+        let pull = log_ratio
+            .minimum(log_ratio.constant(MOST_PULL))
+            .maximum(log_ratio.constant(-MOST_PULL));
+        pull * ((log_ratio + self.now - self.old) * 2.0 - pull) * self.anchor_share(log_ratio)
     }
 
     /// The anchor's share of its weight. A failure that the policy has left behind is let go as
     /// fast as its importance weight falls, or the anchor alone would teach it again.
-    fn hold(self, drift: Tensor<'g>) -> Tensor<'g> {
-        let zero = drift.constant(0.0);
-        zero.at_most(self.standing).select(drift.constant(1.0), drift.minimum(zero).exp())
+    fn anchor_share(self, log_ratio: Tensor<'g>) -> Tensor<'g> {
+        let zero = log_ratio.constant(0.0);
+        zero.at_most(self.standing).select(log_ratio.constant(1.0), log_ratio.minimum(zero).exp())
     }
 
     fn ratio(self, over: Ratio) -> Tensor<'g> {
@@ -121,18 +129,18 @@ impl<'g> Tokens<'g> {
 
     /// Each token's weight, which has no gradient, and whether it lay within the bounds.
     fn importance(self, loss: &LossSettings) -> (Tensor<'g>, Tensor<'g>) {
-        let drift = self.old - self.sampled;
+        let log_ratio = self.log_importance();
         let [floor, cap] =
-            [loss.importance_floor, loss.importance_cap].map(|it| drift.constant(it.ln()));
-        let capped = drift.minimum(cap).exp();
-        let is_below = drift.at_most(cap);
+            [loss.importance_floor, loss.importance_cap].map(|it| log_ratio.constant(it.ln()));
+        let capped = log_ratio.minimum(cap).exp();
+        let is_below = log_ratio.at_most(cap);
         match loss.importance {
             Importance::Truncated => (capped, is_below),
             Importance::Masked => {
-                let is_within = is_below & floor.at_most(drift);
-                (is_within.select(capped, drift.constant(0.0)), is_within)
+                let is_within = is_below & floor.at_most(log_ratio);
+                (is_within.select(capped, log_ratio.constant(0.0)), is_within)
             }
-            Importance::None => (drift.constant(1.0), cap.equals(cap)),
+            Importance::None => (log_ratio.constant(1.0), cap.equals(cap)),
         }
     }
 }

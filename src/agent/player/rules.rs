@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::episode::Episode;
 use crate::agent::environment::{Problem, Reply, Turn};
 use crate::agent::text::Dialogue;
-use crate::agent::trajectory::{Finish, Notes};
+use crate::agent::trajectory::{EpisodeNotes, Finish};
 use crate::agent::{Settings, Task};
 use crate::error::{Error, Result, ensure};
 use crate::model::Architecture;
@@ -124,7 +124,7 @@ impl Rules {
         for (name, value) in std::mem::take(&mut reply.rewards) {
             Self::check_reward(&name, value)?;
             *episode.rewards.entry(name).or_default() += value;
-            let most = Notes::MAX_REWARDS;
+            let most = EpisodeNotes::MAX_REWARDS;
             ensure!(episode.rewards.len() <= most, "it has more than {most} named rewards");
         }
         let has_text = reply.messages.is_some() || reply.observation.is_some();
@@ -182,7 +182,10 @@ impl Rules {
     pub(in crate::agent) fn check_reward(name: &str, value: f64) -> Result<()> {
         let shown = if name.is_empty() { String::new() } else { format!(" `{name:.64}`") };
         ensure!(value.abs() <= MOST_REWARD, "the reward{shown} is {value}");
-        ensure!(name.len() <= Notes::MAX_NAME_BYTES, "a reward's name is too long: {name:.64}");
+        ensure!(
+            name.len() <= EpisodeNotes::MAX_NAME_BYTES,
+            "a reward's name is too long: {name:.64}"
+        );
         Ok(())
     }
 

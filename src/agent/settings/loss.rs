@@ -18,7 +18,7 @@ section! {
         ratio: Option<Ratio> = None,
         /// How far the ratio may fall below 1 before it gives no gradient.
         clip_low: Option<f64> = None,
-        /// And how far it may rise.
+        /// How far the ratio may rise above 1.
         clip_high: Option<f64> = None,
         /// Updates of the weights on each batch. The clip can bind only from the second on.
         updates: Option<usize> = None,
@@ -113,43 +113,51 @@ choice! {
 
 /// The settings that a preset has a say in, all decided.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::agent) struct Method {
+pub(in crate::agent) struct LossMethod {
     pub(in crate::agent) advantage: Advantage,
     pub(in crate::agent) average: Average,
     pub(in crate::agent) ratio: Ratio,
-    pub(in crate::agent) clip: [f64; 2],
+    pub(in crate::agent) clip_low: f64,
+    pub(in crate::agent) clip_high: f64,
     pub(in crate::agent) updates: usize,
     pub(in crate::agent) dynamic_sampling: bool,
     pub(in crate::agent) anchor: f64,
 }
 
 impl Preset {
-    fn method(self) -> Method {
-        let grpo = Method {
+    fn method(self) -> LossMethod {
+        let grpo = LossMethod {
             advantage: Advantage::Normalized,
             average: Average::Sequences,
             ratio: Ratio::Token,
-            clip: [0.2, 0.2],
+            clip_low: 0.2,
+            clip_high: 0.2,
             updates: 1,
             dynamic_sampling: false,
             anchor: 0.3,
         };
         // The anchor has to match the advantages, which are smaller when they are not normalised,
         // and larger where whitening blows up a solved task's noise.
-        let fixed = Method { average: Average::Fixed, anchor: 0.1, ..grpo };
-        let tokens = Method { average: Average::Tokens, updates: 2, ..grpo };
+        let fixed = LossMethod { average: Average::Fixed, anchor: 0.1, ..grpo };
+        let tokens = LossMethod { average: Average::Tokens, updates: 2, ..grpo };
         match self {
             Self::Grpo => grpo,
-            Self::DrGrpo => Method { advantage: Advantage::Centered, ..fixed },
-            Self::Rloo => Method { advantage: Advantage::LeaveOneOut, ..fixed },
-            Self::Dapo => Method { clip: [0.2, 0.28], dynamic_sampling: true, ..tokens },
-            Self::Gspo => Method { ratio: Ratio::Sequence, clip: [3e-4, 4e-4], updates: 2, ..grpo },
-            Self::Ppo => Method { advantage: Advantage::Gae, anchor: 1.0, ..tokens },
+            Self::DrGrpo => LossMethod { advantage: Advantage::Centered, ..fixed },
+            Self::Rloo => LossMethod { advantage: Advantage::LeaveOneOut, ..fixed },
+            Self::Dapo => LossMethod { clip_high: 0.28, dynamic_sampling: true, ..tokens },
+            Self::Gspo => LossMethod {
+                ratio: Ratio::Sequence,
+                clip_low: 3e-4,
+                clip_high: 4e-4,
+                updates: 2,
+                ..grpo
+            },
+            Self::Ppo => LossMethod { advantage: Advantage::Gae, anchor: 1.0, ..tokens },
         }
     }
 }
 
-impl Method {
+impl LossMethod {
     pub(in crate::agent) fn has_value_head(&self) -> bool {
         self.advantage == Advantage::Gae
     }
@@ -161,16 +169,14 @@ impl Method {
 }
 
 impl LossSettings {
-    pub(in crate::agent) fn method(&self) -> Method {
+    pub(in crate::agent) fn method(&self) -> LossMethod {
         let preset = self.preset.method();
-        Method {
+        LossMethod {
             advantage: self.advantage.unwrap_or(preset.advantage),
             average: self.average.unwrap_or(preset.average),
             ratio: self.ratio.unwrap_or(preset.ratio),
-            clip: [
-                self.clip_low.unwrap_or(preset.clip[0]),
-                self.clip_high.unwrap_or(preset.clip[1]),
-            ],
+            clip_low: self.clip_low.unwrap_or(preset.clip_low),
+            clip_high: self.clip_high.unwrap_or(preset.clip_high),
             updates: self.updates.unwrap_or(preset.updates),
             dynamic_sampling: self.dynamic_sampling.unwrap_or(preset.dynamic_sampling),
             anchor: self.anchor.unwrap_or(preset.anchor),
@@ -189,8 +195,8 @@ impl LossSettings {
             "loss.dynamic_sampling would drop every group of batch.group_size = 1"
         );
         check_ranges(&[
-            ("loss.clip_low", method.clip[0], 0.0, 1.0),
-            ("loss.clip_high", method.clip[1], 0.0, 1e3),
+            ("loss.clip_low", method.clip_low, 0.0, 1.0),
+            ("loss.clip_high", method.clip_high, 0.0, 1e3),
             ("loss.kl", self.kl, 0.0, 1e3),
             ("loss.entropy_bonus", self.entropy_bonus, 0.0, 1e3),
             ("loss.anchor", method.anchor, 0.0, 1e3),

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub use self::data::DataSettings;
-pub(super) use self::loss::Method;
+pub(super) use self::loss::LossMethod;
 pub use self::loss::{Advantage, Average, Importance, LossSettings, Preset, Ratio};
 use crate::error::{At, Error, Result, ensure};
 use crate::model::{AdamW, Decay, Lora, Precision, SamplerSettings};
@@ -283,7 +283,7 @@ section! {
     HeldOutSettings {
         /// Episodes for each prompt.
         samples: usize = 4,
-        /// Also evaluate after every so many steps. Zero is as often as adds a tenth to the episodes,
+        /// The steps between two further evaluations. Zero is as often as adds a tenth to the episodes,
         /// and at most every 100 steps.
         every_steps: u64 = 0,
     }
@@ -393,7 +393,7 @@ impl Settings {
         Ok(own)
     }
 
-    /// The prompts that the run admits, out of so many in an epoch, if that has a limit.
+    /// How many prompts the run admits when an epoch has `prompts`, if that has a limit.
     pub(super) fn prompts_in_all_epochs(&self, prompts: usize) -> Option<u64> {
         let StopSettings { steps, epochs, minutes, reward } = self.stop;
         let has_no_limit = steps == 0 && epochs == 0 && minutes == 0.0 && reward == 0.0;

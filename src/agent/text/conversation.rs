@@ -25,6 +25,14 @@ pub struct Utterance {
 }
 
 /// The model sees the whole chat in its template at each turn, as it does in transformers.
+///
+/// ```no_run
+/// let mut settings = keepfed::agent::Settings::default();
+/// settings.model = "runs/sums".into();
+/// let mut chat = keepfed::agent::Conversation::open(&settings, |_| {})?;
+/// println!("{}", chat.reply("What is 3 + 4?", |_| Ok(()))?.reply);
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 pub struct Conversation {
     dialogue: Dialogue,
     sampler: Sampler,

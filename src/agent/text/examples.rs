@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::dialogue::Dialogue;
-use super::prompter::Unseen;
+use super::prompter::HiddenKeys;
 use crate::agent::dataset::Split;
 use crate::agent::order::PreparedPrompt;
 use crate::agent::trajectory::Trajectory;
@@ -28,7 +28,7 @@ pub(in crate::agent) fn examples(
     let columns = data.columns();
     let dialogue = Dialogue::open(settings, architecture, model)?;
     let is_builtin = settings.task() == Task::Answers;
-    let mut unseen = Unseen::new(warn);
+    let mut hidden_keys = HiddenKeys::new(warn);
     let mut example =
         |mut record: JsonRecord, place: &str, is_pinned: bool| -> Result<PreparedPrompt> {
             let variables = template_variables(&record)?;
@@ -39,7 +39,7 @@ pub(in crate::agent) fn examples(
                 example.messages = dialogue.prompter.messages(&record)?;
                 example.tokens =
                     dialogue.prompt_of_any_length(&example.messages, &example.variables)?;
-                unseen.check(&dialogue.prompter, &example.messages, &example.variables, place);
+                hidden_keys.check(&dialogue.prompter, &example.messages, &example.variables, place);
             }
             if is_builtin && is_pinned {
                 return Ok(PreparedPrompt { answer: columns.literal_answer(&record)?, ..example });
@@ -83,7 +83,7 @@ pub(in crate::agent) fn demonstrations(
 ) -> Result<Vec<Trajectory>> {
     let columns = settings.data.columns();
     let dialogue = Dialogue::open(settings, architecture, model)?;
-    let mut unseen = Unseen::new(warn);
+    let mut hidden_keys = HiddenKeys::new(warn);
     columns.read_with_places(&settings.warm_start.data, |record, place| {
         let mut messages = dialogue.prompter.demonstration(&record)?;
         let has_completion = record.fields.get("completion").is_some_and(|it| !it.is_null());
@@ -93,7 +93,7 @@ pub(in crate::agent) fn demonstrations(
         }
         let variables = template_variables(&record)?;
         let episode = dialogue.demonstration(&messages, &variables)?;
-        unseen.check(&dialogue.prompter, &messages, &variables, place);
+        hidden_keys.check(&dialogue.prompter, &messages, &variables, place);
         Ok(episode)
     })
 }

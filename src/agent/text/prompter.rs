@@ -18,6 +18,12 @@ pub(super) type Variables = Map<String, Value>;
 /// `tokenizer` is a folder, as [`locate_tokenizer`](crate::model::pretrained::locate_tokenizer)
 /// gives it. Answers are not read, and no prompt is too long. `warn` hears of what the records have
 /// and the model's template does not show.
+///
+/// ```no_run
+/// let prompts = keepfed::agent::prompts(&Default::default(), "model".as_ref(), "train.jsonl".as_ref(), |_| {})?;
+/// println!("{}", prompts[0].text);
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 pub fn prompts(
     data: &DataSettings,
     tokenizer: &Path,
@@ -25,11 +31,11 @@ pub fn prompts(
     warn: impl FnMut(&str),
 ) -> Result<Vec<Rendered>> {
     let prompter = Prompter::open(data, tokenizer)?;
-    let mut unseen = Unseen::new(warn);
+    let mut hidden_keys = HiddenKeys::new(warn);
     data.columns().read_with_places(path, |record, place| {
         let messages = prompter.messages(&record)?;
         let variables = template_variables(&record)?;
-        unseen.check(&prompter, &messages, &variables, place);
+        hidden_keys.check(&prompter, &messages, &variables, place);
         prompter.render(&messages, &variables)
     })
 }
@@ -91,13 +97,13 @@ impl Prompter {
 }
 
 /// Warns, once for each, of tools and calls that a template ignores. transformers says nothing.
-pub(super) struct Unseen<W> {
+pub(super) struct HiddenKeys<W> {
     warn: W,
     /// The first record that has a key settles it.
     checked: BTreeSet<&'static str>,
 }
 
-impl<W: FnMut(&str)> Unseen<W> {
+impl<W: FnMut(&str)> HiddenKeys<W> {
     pub(super) fn new(warn: W) -> Self {
         Self { warn, checked: BTreeSet::new() }
     }

@@ -30,7 +30,11 @@ fn a_record_of_format_2_has_its_notes_at_the_end() {
     let notes = br#"{"rewards":{"format":0.25},"failure":{"reason":"timeout","cause":"late"}}"#;
     let record = [&[2], &SAMPLE[1..], notes].concat();
     let failure = Some(Failure { reason: Fault::Timeout, cause: "late".into() });
-    let notes = Notes { rewards: [("format".into(), 0.25)].into(), failure, ..Notes::default() };
+    let notes = EpisodeNotes {
+        rewards: [("format".into(), 0.25)].into(),
+        failure,
+        ..EpisodeNotes::default()
+    };
     let episode = Trajectory { notes, ..sample() };
     assert_eq!((Trajectory::decode(&record).unwrap(), episode.encode()), (episode, record.clone()));
     assert!((0..record.len()).all(|length| Trajectory::decode(&record[..length]).is_err()));

@@ -34,7 +34,7 @@ impl<'a> Row<'a> {
             let runs = self.segments.chunk_by(|a, b| a == b);
             let positions = Vec::from_iter(runs.flat_map(|run| 0..run.len() as u32).map(f64::from));
             let mask = row(DType::F32, self.mask);
-            let tokens = Tokens {
+            let tokens = LossInputs {
                 now,
                 old,
                 sampled,

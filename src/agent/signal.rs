@@ -20,14 +20,14 @@ pub(super) struct Streak {
     pub(super) episode: Trajectory,
 }
 
-pub(super) struct Silence {
+pub(super) struct SignalWatch {
     advantage: Advantage,
     groups_per_step: usize,
     pub(super) streak: Option<Streak>,
     warn_at: usize,
 }
 
-impl Silence {
+impl SignalWatch {
     pub(super) fn new(settings: &Settings) -> Self {
         Self {
             advantage: settings.loss.method().advantage,

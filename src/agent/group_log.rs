@@ -15,7 +15,7 @@ use crate::run::Journal;
 pub(super) const FOLDER: &str = "log";
 const FORMAT: u32 = 1;
 
-pub(super) struct Backlog {
+pub(super) struct GroupLog {
     folder: PathBuf,
     journal: Journal,
     /// Only the journal's thread writes it,
@@ -34,7 +34,7 @@ struct LoggedGroup {
     bytes: std::ops::Range<u64>,
 }
 
-impl Backlog {
+impl GroupLog {
     pub(super) fn open(run_dir: &Path, megabytes: usize, run: &mut Run<'_>) -> Result<Self> {
         // What a power cut takes from it is only played again.
         let options = LogOptions::new().sync(SyncPolicy::Never).retain_bytes(megabytes << 20);

@@ -13,7 +13,7 @@ use crate::model::Architecture;
 /// A warning names this many of the prompts that are left out.
 const SHOWN: usize = 3;
 
-pub(super) struct Material {
+pub(super) struct Inputs {
     /// With a value for each length and count of steps that the user left open.
     pub(super) settings: Settings,
     pub(super) prompts: Split,
@@ -22,7 +22,7 @@ pub(super) struct Material {
     pub(super) demonstrations: Vec<Trajectory>,
 }
 
-impl Material {
+impl Inputs {
     /// `model` is the folder with the tokenizer. A resumed run keeps its `prompt_limit`, since that
     /// decides what the ledger's numbers stand for.
     pub(super) fn read(
