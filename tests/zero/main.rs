@@ -10,6 +10,7 @@ mod networks;
 #[path = "../support/mod.rs"]
 mod support;
 mod training;
+mod tutorial;
 
 use std::fs;
 use std::path::PathBuf;
