@@ -1,7 +1,7 @@
 //! The heavy operations on `[boards, size, size, channels]`: XLA's own, or the host's kernels.
 
 use crate::DType;
-use crate::hlo::Tensor;
+use crate::hlo::{Graph, Tensor};
 use crate::host_kernels::winograd::{self, CONVOLVE, CORRELATE, PANEL, SUM_ROWS};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,10 +15,10 @@ impl BoardKernels {
     /// Convolutions take their input channels in multiples of this.
     pub(crate) const CHANNEL_STEP: usize = PANEL / 2;
 
-    /// The fastest for a tower of `filters` channels.
-    pub(crate) fn choose(has_host_kernels: bool, filters: usize, dtype: DType) -> Self {
+    /// The fastest that `graph` may use for a tower of `filters` channels.
+    pub(crate) fn choose(graph: &Graph, filters: usize, dtype: DType) -> Self {
         let fits = filters.is_multiple_of(PANEL) && dtype == DType::F32;
-        if fits && has_host_kernels && winograd::calls().is_some() {
+        if fits && graph.has_host_kernels() && winograd::calls().is_some() {
             Self::Host
         } else {
             Self::Compiler(dtype)
@@ -116,7 +116,8 @@ mod tests {
         let devices = DeviceSettings::default().open().unwrap();
         let has_host_kernels = devices.client().has_host_kernels();
         assert_eq!(has_host_kernels, !crate::host_kernels::Path::fastest().is_scalar());
-        let fastest = BoardKernels::choose(has_host_kernels, PANEL, DType::F32);
+        let fastest =
+            BoardKernels::choose(ShardMap::for_devices(&devices).graph(), PANEL, DType::F32);
         for (count, size, inputs, outputs) in
             [(1, 2, 16, 16), (5, 9, 48, 32), (7, 5, 32, 16), (2, 19, 16, 48)]
         {

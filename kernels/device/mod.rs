@@ -8,7 +8,7 @@ mod probes;
 mod sampling;
 mod segments;
 #[cfg(test)]
-mod testing;
+pub(crate) mod testing;
 mod vocabulary;
 
 pub(crate) use attention::{Attention, cached_attention};

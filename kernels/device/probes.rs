@@ -162,6 +162,6 @@ fn advantages<'g>(form: Form<'g>, inputs: &[Tensor<'g>]) -> Vec<Tensor<'g>> {
 }
 
 fn convolution<'g>(form: Form<'g>, inputs: &[Tensor<'g>]) -> Vec<Tensor<'g>> {
-    let kernels = BoardKernels::choose(form.map.graph().has_host_kernels(), BOARDS[3], form.dtype);
+    let kernels = BoardKernels::choose(form.map.graph(), BOARDS[3], form.dtype);
     with_gradients(kernels.convolve(inputs[0], inputs[1]), inputs[2], &inputs[..2])
 }

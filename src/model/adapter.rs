@@ -7,11 +7,9 @@ use serde_json::{Value, json};
 
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
-use crate::shard::Adapter;
+use crate::shard::{Adapter, ModelFamily};
 
 pub(crate) const CONFIG: &str = "adapter_config.json";
-const MATRICES: [&str; 7] =
-    ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"];
 
 /// A low-rank adapter. A matrix `W` acts as `W + alpha / rank × B A`, and only `A` and `B` are trained.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,7 +26,8 @@ pub struct Lora {
 
 impl Default for Lora {
     fn default() -> Self {
-        Self { rank: 0, alpha: 32.0, targets: MATRICES.map(String::from).into() }
+        let targets = ModelFamily::LLAMA.matrices().map(|(_, name)| name.into()).collect();
+        Self { rank: 0, alpha: 32.0, targets }
     }
 }
 
@@ -36,15 +35,17 @@ impl Lora {
     /// The same adapter with its targets in one order, if it is sound.
     pub(crate) fn checked(&self) -> Result<Self> {
         let Self { rank, alpha, targets } = self;
-        ensure!(*rank <= 4096, "lora.rank is {rank}: it must be 0 to 4096");
+        let most = Adapter::MAX_RANK;
+        ensure!(*rank <= most, "lora.rank is {rank}: it must be 0 to {most}");
         ensure!(*alpha > 0.0 && *alpha < 1e9, "lora.alpha is {alpha}: it must be above 0");
-        let choices = MATRICES.join(", ");
+        let mut all = Self::default().targets;
+        let choices = all.join(", ");
         ensure!(!targets.is_empty(), "lora.targets is empty: choose from {choices}");
         for target in targets {
-            ensure!(MATRICES.contains(&&**target), "lora.targets has `{target}`: use {choices}");
+            ensure!(all.contains(target), "lora.targets has `{target}`: use {choices}");
         }
-        let targets = MATRICES.into_iter().map(String::from).filter(|it| targets.contains(it));
-        Ok(Self { targets: targets.collect(), ..*self })
+        all.retain(|it| targets.contains(it));
+        Ok(Self { targets: all, ..*self })
     }
 
     pub(crate) fn scale(&self) -> f64 {
@@ -55,13 +56,9 @@ impl Lora {
         Adapter::new(self.rank, &self.targets)
     }
 
-    /// The adapter in `folder` and the name of its model, if the folder holds one.
-    pub(super) fn read(folder: &Path) -> Result<Option<(Self, String)>> {
-        let path = folder.join(CONFIG);
-        if !path.is_file() {
-            return Ok(None);
-        }
-        Self::from_config(&files::read_json(&path)?).map(Some).at(path.display())
+    /// The adapter of PEFT's settings at `path`, and the name of its model.
+    pub(super) fn read(path: &Path) -> Result<(Self, String)> {
+        Self::from_config(&files::read_json(path)?).at(path.display())
     }
 
     /// The text of PEFT's settings, for this adapter on the model `base`.

@@ -8,41 +8,28 @@ use serde_json::{Value, json};
 use super::Lora;
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
-use crate::shard::{Mesh, Parameters, TransformerShape};
+use crate::shard::{Mesh, ModelFamily, Parameters, TransformerShape};
 
 /// Keys of a config that change the computation when they are true.
-const SWITCHES: [&str; 11] = [
-    "use_sliding_window",
-    "attention_bias",
-    "mlp_bias",
-    "use_bidirectional_attention",
-    "alibi",
-    "rope_interleaved",
-    "rope_traditional",
-    "qk_layernorm",
-    "use_qk_norm",
-    "parallel_attn",
-    "use_parallel_residual",
-];
+const SWITCHES: &str = "use_sliding_window attention_bias mlp_bias use_bidirectional_attention \
+    alibi rope_interleaved rope_traditional qk_layernorm use_qk_norm parallel_attn \
+    use_parallel_residual";
 /// Those that count experts.
-const EXPERTS: [&str; 4] =
-    ["num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts"];
+const EXPERTS: &str = "num_experts num_local_experts n_routed_experts moe_num_experts";
 /// Those that scale activations.
-const FACTORS: [&str; 5] =
-    ["embedding_multiplier", "residual_multiplier", "logits_scaling", "logit_scale", "scale_emb"];
+const FACTORS: &str =
+    "embedding_multiplier residual_multiplier logits_scaling logit_scale scale_emb";
 /// Those that change it with any value.
-const EXTRAS: [&str; 8] = [
-    "attn_logit_softcapping",
-    "final_logit_softcapping",
-    "clip_qkv",
-    "attention_multiplier",
-    "query_pre_attn_scalar",
-    "scale_depth",
-    "no_rope_layers",
-    "kv_lora_rank",
-];
+const EXTRAS: &str = "attn_logit_softcapping final_logit_softcapping clip_qkv attention_multiplier \
+    query_pre_attn_scalar scale_depth no_rope_layers kv_lora_rank";
 
 /// What a transformer computes, apart from its weights.
+///
+/// ```no_run
+/// let architecture = keepfed::model::Architecture::read("model/config.json".as_ref())?;
+/// println!("{} parameters", architecture.shape().parameter_count());
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Architecture {
     shape: TransformerShape,
@@ -59,15 +46,9 @@ pub struct Architecture {
 impl Architecture {
     /// A model of `shape`, with rotary base 10,000.
     pub fn new(shape: &TransformerShape) -> Result<Self> {
-        let family = match (shape.head_biases, shape.head_norms) {
-            (false, false) => "Llama",
-            (true, false) => "Qwen2",
-            (false, true) => "Qwen3",
-            (true, true) => return Err(Error::invalid("no family has head biases and head norms")),
-        };
         Self::from_config(json!({
-            "architectures": [format!("{family}ForCausalLM")],
-            "model_type": family.to_lowercase(),
+            "architectures": [shape.family.class],
+            "model_type": shape.family.model_type,
             "vocab_size": shape.vocabulary,
             "hidden_size": shape.hidden,
             "intermediate_size": shape.intermediate,
@@ -119,7 +100,8 @@ impl Architecture {
     }
 
     pub(crate) fn parameters(&self, mesh: &Mesh) -> Result<Parameters> {
-        let (plain, adapter) = (self.shape.parameters(mesh)?, self.lora.as_ref().map(Lora::sizes));
+        let plain = self.shape.parameters(mesh)?;
+        let adapter = self.lora.as_ref().map(Lora::sizes);
         Ok(Parameters::new(&self.shape, plain, adapter.as_ref(), self.has_value_head))
     }
 
@@ -127,11 +109,11 @@ impl Architecture {
         &self.config
     }
 
-    pub(crate) fn from_config(config: Value) -> Result<Self> {
-        let family = config["model_type"].as_str();
-        let family = family.ok_or_else(|| Error::invalid("there is no model_type"))?;
-        if !["llama", "qwen2", "qwen3"].contains(&family) {
-            return Err(unsupported("model_type", &config["model_type"], "llama, qwen2 and qwen3"));
+    pub(crate) fn from_config(given: Value) -> Result<Self> {
+        let family = family(&given["model_type"])?;
+        let mut config: Value = serde_json::from_str(family.defaults).expect("a family's JSON");
+        for (key, value) in given.as_object().into_iter().flatten() {
+            config[key] = value.clone();
         }
         let max_positions = match config["max_position_embeddings"] {
             Value::Null => None,
@@ -141,19 +123,18 @@ impl Architecture {
         let size = |key: &str, default: Option<usize>| {
             field(&config, key, default, |value| usize::try_from(value.as_u64()?).ok())
         };
-        let (hidden, heads) = (size("hidden_size", None)?, size("num_attention_heads", None)?);
-        let usual_head_size = if family == "qwen3" { 128 } else { hidden / heads.max(1) };
+        let hidden = size("hidden_size", None)?;
+        let heads = size("num_attention_heads", None)?;
         let shape = TransformerShape {
+            family,
             vocabulary: size("vocab_size", None)?,
             hidden,
             intermediate: size("intermediate_size", None)?,
             layers: size("num_hidden_layers", None)?,
             heads,
             kv_heads: size("num_key_value_heads", Some(heads))?,
-            head_size: size("head_dim", Some(usual_head_size))?,
+            head_size: size("head_dim", Some(hidden / heads.max(1)))?,
             tied: field(&config, "tie_word_embeddings", Some(false), Value::as_bool)?,
-            head_biases: family == "qwen2",
-            head_norms: family == "qwen3",
         };
         shape.parameters(&Mesh::default())?;
         // Padding is zero, and its gradient goes through this to the power -1.5, in float32.
@@ -164,19 +145,26 @@ impl Architecture {
             frequencies: frequencies(&config, shape.head_size)?,
             shape,
             max_positions,
-            config,
+            config: given,
             lora: None,
             has_value_head: false,
         })
     }
 }
 
+fn family(model_type: &Value) -> Result<&'static ModelFamily> {
+    ensure!(model_type.is_string(), "there is no model_type");
+    let known = Vec::from_iter(ModelFamily::ALL.iter().map(|family| family.model_type));
+    let found = ModelFamily::ALL.iter().find(|family| model_type == family.model_type);
+    found.copied().ok_or_else(|| unsupported("model_type", model_type, &known.join(", ")))
+}
+
 /// Models that derive from Llama often keep its `model_type`, and say by one more key how they differ.
 fn refuse_other_mathematics(config: &Value, max_positions: Option<usize>) -> Result<()> {
     let is_number = |value: &Value, number: f64| value.as_f64() == Some(number);
-    let check = |keys: &[&str], supported: &str, is_plain: &dyn Fn(&Value) -> bool| {
-        let other = keys.iter().find(|&&key| !config[key].is_null() && !is_plain(&config[key]));
-        other.map_or(Ok(()), |&key| Err(unsupported(key, &config[key], supported)))
+    let check = |keys: &str, supported: &str, is_plain: &dyn Fn(&Value) -> bool| {
+        let other = keys.split(' ').find(|&key| !config[key].is_null() && !is_plain(&config[key]));
+        other.map_or(Ok(()), |key| Err(unsupported(key, &config[key], supported)))
     };
     let mut layer_types = config["layer_types"].as_array().into_iter().flatten();
     if let Some(kind) = layer_types.find(|&kind| kind != "full_attention") {
@@ -186,20 +174,20 @@ fn refuse_other_mathematics(config: &Value, max_positions: Option<usize>) -> Res
         let method = &config["quantization_config"]["quant_method"];
         return Err(unsupported("quantization", method, "weights that are not quantised"));
     }
-    check(&["hidden_act", "hidden_activation"], "\"silu\"", &|it| it == "silu" || it == "swish")?;
-    check(&["is_causal"], "causal attention", &|it| it == true)?;
-    check(&SWITCHES, "false", &|it| it == false)?;
-    check(&EXPERTS, "models without experts", &|it| is_number(it, 0.0) || is_number(it, 1.0))?;
-    check(&FACTORS, "1", &|it| is_number(it, 1.0))?;
-    check(&EXTRAS, "models without it", &|_| false)?;
+    check("hidden_act hidden_activation", "\"silu\"", &|it| it == "silu" || it == "swish")?;
+    check("is_causal", "causal attention", &|it| it == true)?;
+    check(SWITCHES, "false", &|it| it == false)?;
+    check(EXPERTS, "models without experts", &|it| is_number(it, 0.0) || is_number(it, 1.0))?;
+    check(FACTORS, "1", &|it| is_number(it, 1.0))?;
+    check(EXTRAS, "models without it", &|_| false)?;
     // A window that holds every position changes nothing.
     let is_wide = |window: &Value| {
         max_positions.is_some_and(|all| window.as_u64().is_some_and(|it| it >= all as u64))
     };
-    check(&["attention_chunk_size"], "full attention", &is_wide)?;
+    check("attention_chunk_size", "full attention", &is_wide)?;
     // Qwen's configs name a window, which only `use_sliding_window` turns on.
     let is_off = config["model_type"] != "llama" || config["use_sliding_window"] == false;
-    check(&["sliding_window"], "full attention", &|window| is_off || is_wide(window))
+    check("sliding_window", "full attention", &|window| is_off || is_wide(window))
 }
 
 /// transformers 5 keeps the rotary settings in `rope_parameters`; 4 has `rope_scaling`.

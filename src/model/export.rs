@@ -5,13 +5,15 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use super::Precision;
+use super::precision::round_bytes;
 use super::pretrained::{self, Source, WEIGHTS_INDEX};
-use super::tensor_file::{self, Stored, TensorFiles, tensor_dims, tensor_names};
+use super::tensor_file::{
+    self, ADAPTER, MODEL, TensorFiles, tensor_dims, tensor_name, tensor_names,
+};
+use super::{Lora, Precision};
 use crate::error::Result;
-use crate::host_kernels::{self, to_bfloat16};
 use crate::pjrt::as_bytes;
-use crate::shard::{Mesh, Parameter};
+use crate::shard::{Mesh, Parameter, Role};
 
 /// The size past which a model goes into several files, as in the hub's.
 const FILE_BYTES: usize = 5_000_000_000;
@@ -19,7 +21,7 @@ const FILE_BYTES: usize = 5_000_000_000;
 const BLOCK: usize = 1 << 22;
 
 /// One tensor of the result.
-struct Item<'a> {
+struct FileTensor<'a> {
     name: String,
     dims: &'a [usize],
     /// The names of the adapter's `A` and `B`, if they are to be added to it.
@@ -36,95 +38,93 @@ pub(crate) fn write(
     mut progress: impl FnMut(f64),
 ) -> Result<()> {
     let mut architecture = source.architecture().clone();
+    let adapter_parameters = architecture.parameters(&Mesh::default())?.trained;
     let merged = architecture.lora.take_if(|_| merge);
     let parameters = architecture.parameters(&Mesh::default())?.trained;
-    let adapter = source.adapter.as_ref().map(|it| it.join(tensor_file::ADAPTER));
-    let adapter = adapter.as_deref().map(TensorFiles::open).transpose()?;
-    let (files, adapter, single) = match adapter {
-        Some(adapter) if merged.is_none() => (adapter, None, tensor_file::ADAPTER),
-        adapter => (
-            TensorFiles::of_model(&source.base, architecture.shape())?,
-            adapter,
-            tensor_file::MODEL,
-        ),
+    let adapter = source.adapter.as_ref().map(|it| TensorFiles::open(&it.join(ADAPTER)));
+    let (files, adapter, single) = match adapter.transpose()? {
+        Some(adapter) if merged.is_none() => (adapter, None, ADAPTER),
+        adapter => (TensorFiles::of_model(&source.base, architecture.shape())?, adapter, MODEL),
     };
     files.refuse_others(&parameters)?;
-    let (stored, dtype) = match precision {
-        Precision::Float32 | Precision::Auto => (Stored::FLOAT32, "float32"),
-        Precision::Bfloat16 => (Stored::BFLOAT16, "bfloat16"),
-    };
-    let items = parameters
-        .iter()
-        .flat_map(|it| items(it, merged.as_ref().and_then(|lora| lora.sizes().pair(it))));
-    let parts = split(
-        items,
-        if single == tensor_file::MODEL { FILE_BYTES / stored.bytes } else { usize::MAX },
-    );
-    let total: usize = parts.iter().flatten().map(Item::elements).sum();
+    let is_narrow = precision == Precision::Bfloat16;
+    let element_bytes = if is_narrow { 2 } else { 4 };
+    let added = if merged.is_some() { &adapter_parameters[..] } else { &[] };
+    let tensors = parameters.iter().flat_map(|parameter| tensors_of(parameter, added));
+    let limit = if single == MODEL { FILE_BYTES / element_bytes } else { usize::MAX };
+    let parts = split(tensors, limit);
+    let total: usize = parts.iter().flatten().map(FileTensor::elements).sum();
 
-    let (mut index, mut done) = (BTreeMap::new(), 0);
-    for (number, items) in (1..).zip(&parts) {
+    let mut index = BTreeMap::new();
+    let mut done = 0;
+    let mut narrow = Vec::new();
+    for (number, tensors) in (1..).zip(&parts) {
         let name = match parts.len() {
             1 => single.to_owned(),
             count => format!("model-{number:05}-of-{count:05}.safetensors"),
         };
-        let tensors = items.iter().map(|item| (item.name.clone(), item.dims));
-        let (file, mut place) = tensor_file::create(&folder.join(&name), stored, tensors)?;
-        for item in items {
-            let added = adapter.as_ref().zip(merged.as_ref());
-            item.read(&files, added, |values| {
-                let mut narrow = Vec::new();
-                let bytes = if precision == Precision::Bfloat16 {
-                    narrow.resize(values.len(), 0);
-                    to_bfloat16(host_kernels::Path::fastest(), values, &mut narrow);
-                    as_bytes(&narrow)
-                } else {
-                    as_bytes(values)
-                };
-                file.write_all_at(bytes, place.start as u64)?;
-                (place.start, done) = (place.start + bytes.len(), done + values.len());
+        let header = tensors.iter().map(|tensor| (tensor.name.clone(), tensor.dims));
+        let (file, place) = tensor_file::create(&folder.join(&name), precision, header)?;
+        let done_before = done;
+        for tensor in tensors {
+            tensor.read(&files, adapter.as_ref().zip(merged.as_ref()), |values| {
+                let mut bytes = as_bytes(values);
+                if is_narrow {
+                    narrow.resize(bytes.len() / 2, 0);
+                    round_bytes(bytes, &mut narrow);
+                    bytes = &narrow;
+                }
+                let offset = place.start + (done - done_before) * element_bytes;
+                file.write_all_at(bytes, offset as u64)?;
+                done += values.len();
                 progress(done as f64 / total as f64);
                 Ok(())
             })?;
-            index.insert(&item.name, name.clone());
+            index.insert(&tensor.name, name.clone());
         }
     }
     if parts.len() > 1 {
-        let metadata = serde_json::json!({ "total_size": total * stored.bytes });
+        let metadata = serde_json::json!({ "total_size": total * element_bytes });
         let index = serde_json::json!({ "metadata": metadata, "weight_map": index });
         fs::write(folder.join(WEIGHTS_INDEX), format!("{index:#}\n"))?;
     }
+    let dtype = if is_narrow { "bfloat16" } else { "float32" };
     let companions = Source::companions(Some(source), &architecture, dtype)?;
     companions.iter().try_for_each(|(name, bytes)| pretrained::write_companion(folder, name, bytes))
 }
 
-fn items(parameter: &Parameter, pair: Option<[Parameter; 2]>) -> Vec<Item<'_>> {
-    let pair = pair.map(|pair| pair.map(|half| Vec::from_iter(tensor_names("", &half))));
-    let item = |(layer, name): (usize, String)| Item {
-        name,
-        dims: tensor_dims(parameter),
-        pair: pair.as_ref().map(|pair| pair.each_ref().map(|names| names[layer].clone())),
+/// One for each layer of `parameter`, with its pair among the adapter's parameters that are `added`.
+fn tensors_of<'a>(parameter: &'a Parameter, added: &[Parameter]) -> Vec<FileTensor<'a>> {
+    let half = |role| added.iter().find(|it| it.module == parameter.module && it.role == role);
+    let pair = half(Role::LoraA).zip(half(Role::LoraB)).filter(|_| parameter.role == Role::Weight);
+    let tensor = |(layer, name)| {
+        let pair = pair.map(|(down, up)| [down, up].map(|half| tensor_name("", half, layer)));
+        FileTensor { name, dims: tensor_dims(parameter), pair }
     };
-    tensor_names("", parameter).enumerate().map(item).collect()
+    tensor_names("", parameter).enumerate().map(tensor).collect()
 }
 
 /// Into files of at most `limit` elements, or of one larger tensor.
-fn split<'a>(items: impl Iterator<Item = Item<'a>>, limit: usize) -> Vec<Vec<Item<'a>>> {
-    let (mut parts, mut used) = (Vec::<Vec<_>>::new(), 0);
-    for item in items {
-        used += item.elements();
+fn split<'a>(
+    tensors: impl Iterator<Item = FileTensor<'a>>,
+    limit: usize,
+) -> Vec<Vec<FileTensor<'a>>> {
+    let mut parts = Vec::<Vec<_>>::new();
+    let mut used = 0;
+    for tensor in tensors {
+        used += tensor.elements();
         match parts.last_mut().filter(|_| used <= limit) {
-            Some(part) => part.push(item),
+            Some(part) => part.push(tensor),
             None => {
-                used = item.elements();
-                parts.push(vec![item]);
+                used = tensor.elements();
+                parts.push(vec![tensor]);
             }
         }
     }
     parts
 }
 
-impl Item<'_> {
+impl FileTensor<'_> {
     fn elements(&self) -> usize {
         self.dims.iter().product()
     }
@@ -133,11 +133,12 @@ impl Item<'_> {
     fn read(
         &self,
         files: &TensorFiles,
-        adapter: Option<(&TensorFiles, &super::Lora)>,
+        adapter: Option<(&TensorFiles, &Lora)>,
         mut write: impl FnMut(&[f32]) -> Result<()>,
     ) -> Result<()> {
         let width = self.dims[self.dims.len() - 1];
-        let (height, step) = (self.elements() / width, (BLOCK / width).max(1));
+        let height = self.elements() / width;
+        let step = (BLOCK / width).max(1);
         for rows in (0..height).step_by(step).map(|first| first..height.min(first + step)) {
             let mut values = files.rows(&self.name, self.dims, rows.clone())?;
             if let Some(([down, up], (adapter, lora))) = self.pair.as_ref().zip(adapter) {
@@ -163,7 +164,7 @@ mod tests {
     #[test]
     fn a_large_model_is_split_between_tensors() {
         let dims = [[4], [12], [5], [5], [1]];
-        let items = dims.iter().map(|dims| Item { name: String::new(), dims, pair: None });
-        assert!(split(items, 10).iter().map(Vec::len).eq([1, 1, 2, 1]));
+        let tensors = dims.iter().map(|dims| FileTensor { name: String::new(), dims, pair: None });
+        assert!(split(tensors, 10).iter().map(Vec::len).eq([1, 1, 2, 1]));
     }
 }

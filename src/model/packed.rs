@@ -87,6 +87,7 @@ pub(crate) fn is_real<'g>(columns: &[Tensor<'g>]) -> Tensor<'g> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::device_kernels::testing::assert_near;
     use crate::model::weights::layouts;
     use crate::model::{Architecture, Precision, Weights};
     use crate::spmd::{Array, DeviceSettings, ShardMap};
@@ -94,19 +95,12 @@ mod tests {
     /// Through the loop over layers, whose matrices the kernel reads in their stacks, and padding.
     #[test]
     fn the_hosts_products_give_the_gradients_that_xlas_do() {
-        let shape = TransformerShape {
-            hidden: 256,
-            head_size: 32,
-            heads: 8,
-            kv_heads: 4,
-            ..Default::default()
-        };
-        let (architecture, devices) =
-            (Architecture::new(&shape).unwrap(), DeviceSettings::default().open().unwrap());
-        let (weights, parameters) = (
-            Weights::random(&devices, &architecture, 1).unwrap(),
-            shape.parameters(devices.mesh()).unwrap(),
-        );
+        let wide = TransformerShape { hidden: 256, head_size: 32, ..Default::default() };
+        let architecture =
+            Architecture::new(&TransformerShape { heads: 8, kv_heads: 4, ..wide }).unwrap();
+        let devices = DeviceSettings::default().open().unwrap();
+        let weights = Weights::random(&devices, &architecture, 1).unwrap();
+        let parameters = architecture.shape().parameters(devices.mesh()).unwrap();
         let gradients = |map: ShardMap, keep| {
             let inputs = map.inputs(&layouts(&parameters)).unwrap();
             let entries: [fn(usize) -> usize; 4] = [
@@ -116,33 +110,22 @@ mod tests {
                 |at| if at < 340 { at % 170 } else { 0 },
             ];
             let columns = entries.map(|entry| {
-                map.graph()
-                    .vector(DType::U32, &Vec::from_iter((0..384).map(|at| entry(at) as f64)))
-                    .unsqueeze(0)
+                let entries = Vec::from_iter((0..384).map(|at| entry(at) as f64));
+                map.graph().vector(DType::U32, &entries).unsqueeze(0)
             });
             let model = Transformer::new(&map, &architecture, Precision::Float32, &inputs);
             let pass = Pass { temperature: 1.0, keep, attention: Attention::StableHlo };
             let loss = pass.predict(&model, &columns, is_real(&columns)).1.log_probability.total();
             loss.gradients(&inputs).into_iter().for_each(|it| map.output(it, Spec::default()));
-            assert_eq!(
-                map.program().text().contains("keepfed_product"),
-                map.graph().has_host_kernels()
-            );
-            let program = devices.compile(&map.program()).unwrap();
-            let outputs = program.run(weights.arrays().map(Array::lend).collect()).unwrap().0;
-            Vec::from_iter(outputs.iter().map(|it| it.to_vec::<f32>().unwrap()))
+            let program = map.program();
+            assert_eq!(program.text().contains("keepfed_product"), map.graph().has_host_kernels());
+            let arguments = weights.arrays().map(Array::lend).collect();
+            devices.compile(&program).unwrap().run(arguments).unwrap().0
         };
         let expected = gradients(ShardMap::new(devices.mesh()), Keep::Products);
         for keep in [Keep::Products, Keep::Nothing] {
             let found = gradients(ShardMap::for_devices(&devices), keep);
-            for ((found, expected), parameter) in found.iter().zip(&expected).zip(&parameters) {
-                let limit = 1e-4 * expected.iter().fold(0f32, |most, it| most.max(it.abs()));
-                assert!(
-                    found.iter().zip(expected).all(|(one, other)| (one - other).abs() < limit),
-                    "{}",
-                    parameter.name
-                );
-            }
+            assert_near(&found, &expected, 1e-4, &format!("{keep:?}"));
         }
     }
 }

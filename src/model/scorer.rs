@@ -14,6 +14,14 @@ use crate::pack::{Buckets, Layout, Packer, Plan};
 use crate::spmd::{Array, Compiled, Devices, Program, ShardMap};
 
 /// Scores sequences in float32, on the rows and the forward pass that training uses.
+///
+/// ```no_run
+/// # use keepfed::{model::{Architecture, Scorer, Weights}, spmd::Devices};
+/// # fn score(devices: &Devices, model: &Architecture, weights: Weights) -> keepfed::Result<()> {
+/// let scores = Scorer::new(devices, model, weights).score(&[&[3, 1, 4], &[1, 5]], true)?;
+/// assert_eq!(scores[0].len(), 2);
+/// # Ok(()) }
+/// ```
 pub struct Scorer {
     devices: Devices,
     architecture: Architecture,
@@ -28,11 +36,12 @@ impl Scorer {
 
     /// A scorer for `weights`, which lie on `devices`.
     pub fn new(devices: &Devices, architecture: &Architecture, weights: Weights) -> Self {
-        let (devices, architecture) = (devices.clone(), architecture.clone());
-        Self { devices, architecture, weights, programs: BTreeMap::new() }
+        let programs = BTreeMap::new();
+        Self { devices: devices.clone(), architecture: architecture.clone(), weights, programs }
     }
 
     /// Refuses a sequence that cannot be scored.
+    #[doc(hidden)]
     pub fn check(architecture: &Architecture, tokens: &[u32]) -> Result<()> {
         let (length, limit) = (tokens.len(), Self::MAX_TOKENS);
         ensure!(length <= limit, "it has {length} tokens, and the limit is {limit}");
@@ -50,7 +59,8 @@ impl Scorer {
         let buckets = Buckets::new([row_length])?;
         let mut options = packed::options(buckets, self.architecture.shape(), self.devices.mesh());
         options.max_segments = (!share_rows).then_some(1);
-        let (mut plan, mut layout) = (Plan::default(), Layout::default());
+        let mut plan = Plan::default();
+        let mut layout = Layout::default();
         Packer::new(options)?.plan(sequences.iter().map(|tokens| tokens.len()), &mut plan)?;
         layout.arrange(&plan);
 
@@ -60,11 +70,8 @@ impl Scorer {
                 Entry::Occupied(entry) => entry.into_mut(),
                 Entry::Vacant(entry) => {
                     let map = ShardMap::for_devices(&self.devices);
-                    entry.insert(self.devices.compile(&program(
-                        &map,
-                        &self.architecture,
-                        rows.shape(),
-                    )?)?)
+                    let program = program(&map, &self.architecture, rows.shape())?;
+                    entry.insert(self.devices.compile(&program)?)
                 }
             };
             let upload =

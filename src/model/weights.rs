@@ -10,13 +10,21 @@ use super::{Architecture, Precision};
 use crate::error::{Result, ensure};
 use crate::pjrt::as_bytes;
 use crate::random::Random;
-use crate::shard::{Mesh, Parameter, Parameters};
+use crate::shard::{Mesh, Parameter, Parameters, Role};
 use crate::spmd::{Array, Devices, Layout, Program, ShardMap};
 
 /// The standard deviation of a new matrix's entries, as in Llama.
 const INITIAL_SPREAD: f64 = 0.02;
 
 /// One version of a model's weights, split over a mesh. Clones share the memory.
+///
+/// ```no_run
+/// # use keepfed::{model::{Architecture, Weights}, spmd::DeviceSettings};
+/// let devices = DeviceSettings::default().open()?;
+/// let architecture = Architecture::read("model".as_ref())?;
+/// let weights = Weights::load(&devices, &architecture, "model".as_ref())?;
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Weights {
     /// The model under an adapter. No step changes it, so it is neither published nor saved.
@@ -71,7 +79,8 @@ impl Weights {
         stored: Option<&Path>,
         seed: u64,
     ) -> Result<Self> {
-        let (all, mut added) = (architecture.parameters(devices.mesh())?.all(), Vec::new());
+        let all = architecture.parameters(devices.mesh())?.all();
+        let mut added = Vec::new();
         for (file, parameters) in tensor_file::by_file(&all[self.trained.len()..]) {
             let is_optional = file == tensor_file::VALUE_HEAD;
             match stored.map(|it| it.join(file)).filter(|path| path.exists() || !is_optional) {
@@ -179,11 +188,8 @@ impl Weights {
         let mut start = 0;
         let mut other = Vec::new();
         for (published, held) in transit.published.iter().zip(&transit.held) {
-            let fill = |offset: usize, run: &mut [u8]| match published
-                .shape()
-                .bytes()
-                .cmp(&held.shape().bytes())
-            {
+            let sizes = published.shape().bytes().cmp(&held.shape().bytes());
+            let fill = |offset: usize, run: &mut [u8]| match sizes {
                 Ordering::Equal => read(start + offset, run),
                 Ordering::Greater => {
                     other.resize(2 * run.len(), 0);
@@ -226,10 +232,8 @@ pub(crate) fn conversion(
     precision: Precision,
 ) -> Result<Program> {
     let map = ShardMap::new(mesh);
-    for (wide, layout) in
-        map.inputs(&layouts(parameters))?.iter().zip(precision.layouts(parameters))
-    {
-        map.output(wide.convert(layout.shape().dtype()), layout.spec().clone());
+    for (wide, parameter) in map.inputs(&layouts(parameters))?.iter().zip(parameters) {
+        map.output(wide.convert(precision.dtype_of(parameter)), parameter.spec.clone());
     }
     Ok(map.program())
 }
@@ -243,15 +247,18 @@ pub(crate) fn total_bytes(layouts: &[Layout]) -> usize {
 fn fresh(devices: &Devices, parameters: &[Parameter], seed: u64) -> Result<Vec<Array>> {
     let mut random = Random::new(seed);
     let array = |(parameter, layout): (&Parameter, Layout)| {
-        let (name, mut values) = (&parameter.name, vec![0f32; layout.shape().elements()]);
-        if name.contains(".lora_A.") {
-            // As in PEFT.
-            let bound = (parameter.dims[2] as f64).sqrt().recip();
-            values.fill_with(|| ((2.0 * random.uniform() - 1.0) * bound) as f32);
-        } else if name.ends_with("norm.weight") {
-            values.fill(1.0);
-        } else if parameter.is_matrix() && !name.contains(".lora_B.") {
-            values.fill_with(|| (random.normal() * INITIAL_SPREAD) as f32);
+        let mut values = vec![0f32; parameter.elements()];
+        match parameter.role {
+            Role::LoraA => {
+                // As in PEFT.
+                let bound = (parameter.dims[2] as f64).sqrt().recip();
+                values.fill_with(|| ((2.0 * random.uniform() - 1.0) * bound) as f32);
+            }
+            Role::Scale => values.fill(1.0),
+            Role::Weight if parameter.is_matrix() => {
+                values.fill_with(|| (random.normal() * INITIAL_SPREAD) as f32);
+            }
+            _ => {}
         }
         devices.scatter(&layout, as_bytes(&values))
     };

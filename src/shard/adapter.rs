@@ -1,9 +1,6 @@
 //! What a run adds to a model: a low-rank adapter, and a value head.
 
-use super::{Parameter, Spec, TP, TransformerShape};
-
-/// What PEFT puts before the name of each tensor.
-pub(crate) const ADAPTER_PREFIX: &str = "base_model.model.";
+use super::{ModelFamily, Module, Parameter, Role, Spec, TP, TransformerShape};
 
 /// The sizes of a LoRA adapter, which is trained in place of the model under it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,25 +19,26 @@ pub(crate) struct Parameters {
 }
 
 impl Adapter {
+    pub(crate) const MAX_RANK: usize = 4096;
+
     /// An adapter of `rank` beside each of the `targets`.
     pub fn new(rank: usize, targets: &[impl AsRef<str>]) -> Self {
         Self { rank, targets: targets.iter().map(|it| it.as_ref().to_owned()).collect() }
     }
 
     /// `A` and `B` for `matrix`, if it is a target. Each is split where `tp` splits the matrix.
-    pub(crate) fn pair(&self, matrix: &Parameter) -> Option<[Parameter; 2]> {
-        let module = matrix.name.strip_suffix(".weight")?;
-        self.targets.iter().find(|&target| module.rsplit('.').next() == Some(target))?;
+    fn pair(&self, family: &ModelFamily, matrix: &Parameter) -> Option<[Parameter; 2]> {
+        let (module, target) = family.matrices().find(|&(it, _)| it == matrix.module)?;
+        self.targets.iter().find(|&it| it == target)?;
         let [layers, outputs, inputs] = matrix.dims[..].try_into().ok()?;
         let axes = |dim| -> &[&str] { if matrix.spec.axes(dim) == [TP] { &[TP] } else { &[] } };
-        let half = |half: &str, dims: [usize; 3], spec| Parameter {
-            name: format!("{ADAPTER_PREFIX}{module}.lora_{half}.weight"),
-            dims: dims.into(),
-            spec,
+        let half = |role, ending: &str, dims: [usize; 3], axes: &[&[&str]]| {
+            let name = format!("base_model.model.{}", matrix.name.replace("weight", ending));
+            Parameter { name, dims: dims.into(), spec: Spec::new(axes), module, role }
         };
         Some([
-            half("A", [layers, self.rank, inputs], Spec::new(&[&[], &[], axes(2)])),
-            half("B", [layers, outputs, self.rank], Spec::new(&[&[], axes(1)])),
+            half(Role::LoraA, "lora_A.weight", [layers, self.rank, inputs], &[&[], &[], axes(2)]),
+            half(Role::LoraB, "lora_B.weight", [layers, outputs, self.rank], &[&[], axes(1)]),
         ])
     }
 }
@@ -55,18 +53,24 @@ impl Parameters {
     ) -> Self {
         let mut parameters = match adapter {
             Some(adapter) => Self {
-                trained: plain.iter().filter_map(|it| adapter.pair(it)).flatten().collect(),
+                trained: plain
+                    .iter()
+                    .filter_map(|it| adapter.pair(shape.family, it))
+                    .flatten()
+                    .collect(),
                 frozen: plain,
             },
             None => Self { frozen: Vec::new(), trained: plain },
         };
         if has_value_head {
-            let head = [("value_head.weight", shape.hidden), ("value_head.bias", 1)];
-            parameters.trained.extend(head.map(|(name, size)| Parameter {
-                name: name.into(),
-                dims: vec![size],
-                spec: Spec::default(),
-            }));
+            for (role, name, size) in
+                [(Role::Weight, "weight", shape.hidden), (Role::Bias, "bias", 1)]
+            {
+                let name = format!("value_head.{name}");
+                let module = Module::ValueHead;
+                let spec = Spec::default();
+                parameters.trained.push(Parameter { name, dims: vec![size], spec, module, role });
+            }
         }
         parameters
     }

@@ -4,7 +4,7 @@
 //! depends on the chip, but three terms follow how XLA's GPU compiler lays those arrays out.
 
 use super::adapter::Parameters;
-use super::planner::{Candidate, Part};
+use super::planner::{Proposal, Widths};
 use super::transformer::{attention_tile, logits_tile};
 use super::{FSDP, Job, Parameter, Platform};
 
@@ -56,19 +56,19 @@ impl Memory {
     }
 }
 
-impl Candidate<'_> {
+impl Proposal<'_> {
     pub(super) fn memory(&self) -> Memory {
         match self.workload.job {
             Job::Train => self.training_memory(),
             Job::Sample { prefill_rows, prefill_tokens } => {
                 let decode = self.sampler_workspace(self.rows, 1);
                 let prefill = self.sampler_workspace(prefill_rows.min(self.rows), prefill_tokens);
-                let Part { layers, keys, .. } = self.part();
+                let Widths { layers, keys, .. } = self.widths();
                 let Parameters { frozen, trained } = self.parameters;
-                let positions = self.rows as f64 * self.workload.row_length as f64;
                 Memory {
                     weights: (self.held(frozen) + self.held(trained)) as u64,
-                    activations: (positions * layers * 2.0 * keys * self.width()) as u64,
+                    activations: (self.tokens() * layers * 2.0 * keys * self.element_bytes())
+                        as u64,
                     workspace: decode.max(prefill) as u64,
                     ..Memory::default()
                 }
@@ -80,7 +80,7 @@ impl Candidate<'_> {
         let Parameters { frozen, trained } = self.parameters;
         let copy = FLOAT32 * self.elements(trained, |_| true);
         let reference = if self.workload.reference { self.held(trained) } else { 0.0 };
-        let fresh_gradients = self.width() * self.elements(trained, Parameter::is_stacked);
+        let fresh_gradients = self.element_bytes() * self.elements(trained, Parameter::is_stacked);
         let (layer, logits) = (self.layer_workspace(), self.logits_workspace());
         let (workspace, gradients) = if self.is_gpu() {
             // Its compiler sums the gradient in the memory of the next weights, unless a loop over
@@ -105,24 +105,24 @@ impl Candidate<'_> {
     /// Each layer's input. Without recomputation also its products: queries, keys, values, the
     /// attention's result before and after its matrix, gate, up, and a short row's scores.
     fn kept(&self) -> f64 {
-        let Part { layers, stream, queries, keys, inner, .. } = self.part();
+        let Widths { layers, stream, queries, keys, inner, .. } = self.widths();
         let mut kept = self.tokens() * stream;
         if !self.recompute {
             kept += self.tokens() * (2.0 * queries + 2.0 * keys + stream + 2.0 * inner);
             let is_short = attention_tile(self.workload.row_length).is_none();
             kept += if is_short { self.scores() } else { 0.0 };
         }
-        self.width() * layers * kept
+        self.element_bytes() * layers * kept
     }
 
-    /// In a layer's backward pass its two normalisations each have an input, a result and a
+    /// In a layer's backward pass its normalisations each have an input, a result and a
     /// gradient, and so do the heads. Then comes the larger of its halves: gate, up, their
     /// product and two gradients, with two unscattered matrix gradients; or a tile's scores,
     /// their softmax and two gradients.
     fn layer_workspace(&self) -> f64 {
-        let Part { hidden, queries, keys, inner, matrices, .. } = self.part();
-        let (width, tokens) = (self.width(), self.tokens());
-        let around = width * tokens * (6.0 * hidden + 3.0 * (queries + 2.0 * keys));
+        let Widths { hidden, queries, keys, inner, normalized, matrices, .. } = self.widths();
+        let (width, tokens) = (self.element_bytes(), self.tokens());
+        let around = width * tokens * 3.0 * (normalized + queries + 2.0 * keys);
         let gate_and_up = self.gathered(2.0 * hidden * inner);
         let unscattered = if self.trains_the_model() { gate_and_up } else { 0.0 };
         let feed_forward =
@@ -133,8 +133,8 @@ impl Candidate<'_> {
     /// Before the layers' turn: the output matrix and its gradient, the last layer's output with
     /// its gradient, and a tile of logits. A frozen matrix needs no rounding and has no gradient.
     fn logits_workspace(&self) -> f64 {
-        let Part { hidden, vocabulary, .. } = self.part();
-        let (width, tokens) = (self.width(), self.tokens());
+        let Widths { hidden, vocabulary, .. } = self.widths();
+        let (width, tokens) = (self.element_bytes(), self.tokens());
         let gathered = self.gathered(hidden * vocabulary);
         let tables =
             if self.trains_the_model() { 2.0 * width * hidden * vocabulary } else { gathered };
@@ -155,7 +155,7 @@ impl Candidate<'_> {
         let length = self.workload.row_length;
         let pairs = attention_tile(length)
             .map_or(length as f64 * self.tokens(), |side| (side * side) as f64);
-        self.part().heads * pairs
+        self.widths().heads * pairs
     }
 
     fn trains_the_model(&self) -> bool {
@@ -174,13 +174,14 @@ impl Candidate<'_> {
 
     /// For a call on `rows` sequences with `tokens` each.
     fn sampler_workspace(&self, rows: usize, tokens: usize) -> f64 {
-        let Part { hidden, heads, keys, inner, vocabulary, matrices, .. } = self.part();
+        let Widths { hidden, heads, keys, inner, vocabulary, matrices, .. } = self.widths();
         let (rows, tokens, length) = (rows as f64, tokens as f64, self.workload.row_length as f64);
         // The rows' keys and values are copied out of the cache, a layer at a time.
-        let attention = rows * length * (2.0 * keys * self.width() + tokens * heads * FLOAT32);
+        let attention =
+            rows * length * (2.0 * keys * self.element_bytes() + tokens * heads * FLOAT32);
         let layer = self.gathered(matrices)
             + attention
-            + self.width() * rows * tokens * 2.0 * (hidden + inner);
+            + self.element_bytes() * rows * tokens * 2.0 * (hidden + inner);
         let table = self.gathered(hidden * vocabulary);
         layer.max(table + self.transposed(table) + 2.0 * FLOAT32 * rows * vocabulary)
     }
@@ -193,12 +194,12 @@ impl Candidate<'_> {
 
     /// The bytes of `parameters` that no step changes. Their matrices are as narrow as the products.
     fn held(&self, parameters: &[Parameter]) -> f64 {
-        self.width() * self.elements(parameters, Parameter::is_matrix)
+        self.element_bytes() * self.elements(parameters, Parameter::is_matrix)
             + FLOAT32 * self.elements(parameters, |it| !it.is_matrix())
     }
 
     /// The bytes of `elements` that are put together over `fsdp`. Without that they are used in place.
     fn gathered(&self, elements: f64) -> f64 {
-        if self.size(FSDP) > 1.0 { self.width() * elements } else { 0.0 }
+        if self.size(FSDP) > 1.0 { self.element_bytes() * elements } else { 0.0 }
     }
 }

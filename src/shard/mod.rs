@@ -12,8 +12,10 @@
 
 mod adapter;
 mod chip;
+mod family;
 mod memory;
 mod mesh;
+mod parameter;
 mod planner;
 mod rental;
 mod spec;
@@ -23,16 +25,19 @@ mod transformer;
 
 pub use adapter::Adapter;
 #[cfg(feature = "pjrt")]
-pub(crate) use adapter::{ADAPTER_PREFIX, Parameters};
+pub(crate) use adapter::Parameters;
 #[cfg(feature = "pjrt")]
 pub(crate) use chip::GPU_MEMORY_SHARE;
 pub use chip::{Chip, Platform};
+pub use family::ModelFamily;
 pub use memory::Memory;
 pub use mesh::{DATA, FSDP, Mesh, TP};
+pub use parameter::Parameter;
+pub(crate) use parameter::{Module, Role};
 pub use planner::{Job, Plan, Workload};
 pub use spec::Spec;
 pub use time::{Collective, Limit, Time};
 pub use topology::Topology;
-pub use transformer::{Parameter, TransformerShape};
+pub use transformer::TransformerShape;
 #[cfg(feature = "pjrt")]
 pub(crate) use transformer::{attention_tile, logits_tile};

@@ -1,14 +1,12 @@
 //! The search over meshes, micro-batches and recomputation.
 
 use super::adapter::Parameters;
-use super::{
-    Adapter, DATA, FSDP, Memory, Mesh, Parameter, Platform, TP, Time, Topology, TransformerShape,
-};
+use super::{Adapter, DATA, FSDP, Memory, Mesh, Module, Parameter, Platform, Role, TP};
+use super::{Time, Topology, TransformerShape};
 use crate::error::{Error, Result, ensure};
 
 const MAX_ROW_LENGTH: usize = 1 << 24;
 const MAX_BATCH: usize = 1 << 24;
-const MAX_RANK: usize = 4096;
 
 /// Which of the recipe's programs is planned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,16 +86,13 @@ pub struct Plan {
     pub caveats: Vec<String>,
 }
 
-/// A plan before its figures, with the sizes of one device's part.
-pub(super) struct Candidate<'a> {
+/// A plan before its figures.
+pub(super) struct Proposal<'a> {
     pub(super) workload: &'a Workload,
     pub(super) mesh: &'a Mesh,
-    /// Those of the model alone, and those of the run.
-    pub(super) plain: &'a [Parameter],
     pub(super) parameters: &'a Parameters,
     pub(super) platform: Option<Platform>,
     pub(super) rows: usize,
-    pub(super) micro_batches: usize,
     pub(super) recompute: bool,
 }
 
@@ -138,7 +133,8 @@ impl Workload {
         );
         ensure!((1..=MAX_BATCH).contains(&self.updates), "a step has 1 to {MAX_BATCH} updates");
         if let Some(Adapter { rank, .. }) = self.adapter {
-            ensure!((1..=MAX_RANK).contains(&rank), "an adapter's rank is 1 to {MAX_RANK}");
+            let most = Adapter::MAX_RANK;
+            ensure!((1..=most).contains(&rank), "an adapter's rank is 1 to {most}");
         }
         ensure!(
             !self.mosaic || topology.chip().platform() != Some(Platform::Gpu),
@@ -157,19 +153,8 @@ impl Workload {
         rows: usize,
         recompute: bool,
     ) -> Result<Memory> {
-        let plain = &self.shape.divide(mesh)?;
-        let parameters = &self.parameters(plain);
-        let candidate = Candidate {
-            workload: self,
-            mesh,
-            plain,
-            parameters,
-            platform,
-            rows,
-            micro_batches: 1,
-            recompute,
-        };
-        Ok(candidate.memory())
+        let parameters = &self.parameters(mesh)?;
+        Ok(Proposal { workload: self, mesh, parameters, platform, rows, recompute }.memory())
     }
 
     /// The passes over the batch that come before the first update.
@@ -177,8 +162,9 @@ impl Workload {
         usize::from(self.reference) + usize::from(self.updates > 1 || self.value_head)
     }
 
-    fn parameters(&self, plain: &[Parameter]) -> Parameters {
-        Parameters::new(&self.shape, plain.to_vec(), self.adapter.as_ref(), self.value_head)
+    fn parameters(&self, mesh: &Mesh) -> Result<Parameters> {
+        let plain = self.shape.divide(mesh)?;
+        Ok(Parameters::new(&self.shape, plain, self.adapter.as_ref(), self.value_head))
     }
 
     fn search(&self, topology: &Topology) -> Result<Vec<Plan>> {
@@ -186,7 +172,8 @@ impl Workload {
             Some(mesh) => vec![mesh.for_model()?],
             None => Mesh::all(topology.devices()),
         };
-        let (mut plans, mut refusal) = (Vec::new(), None);
+        let mut plans = Vec::new();
+        let mut refusal = None;
         for mesh in meshes {
             match self.plans_on(&mesh, topology) {
                 Ok(found) => plans.extend(found),
@@ -218,26 +205,17 @@ impl Workload {
 
     fn plans_on(&self, mesh: &Mesh, topology: &Topology) -> Result<Vec<Plan>> {
         let links = topology.blocks(mesh)?.map(|block| topology.links(&block));
-        let plain = &self.shape.divide(mesh)?;
-        let parameters = &self.parameters(plain);
-        let plan = |(rows, micro_batches, recompute)| {
-            let candidate = Candidate {
-                workload: self,
-                mesh,
-                plain,
-                parameters,
-                platform: topology.chip().platform(),
-                rows,
-                micro_batches,
-                recompute,
-            };
+        let parameters = &self.parameters(mesh)?;
+        let platform = topology.chip().platform();
+        let plan = |(rows, recompute)| {
+            let proposal = Proposal { workload: self, mesh, parameters, platform, rows, recompute };
             Plan {
                 mesh: mesh.clone(),
                 rows_per_device: rows,
-                micro_batches,
+                micro_batches: proposal.micro_batches(),
                 recompute,
-                memory: candidate.memory(),
-                time: candidate.time(topology, links),
+                memory: proposal.memory(),
+                time: proposal.time(topology, links),
                 caveats: self.caveats(mesh, topology),
             }
         };
@@ -268,23 +246,26 @@ impl Workload {
         caveats
     }
 
-    /// Rows, micro-batches and recomputation.
-    fn choices(&self, mesh: &Mesh) -> Vec<(usize, usize, bool)> {
+    /// The rows of a step that fall to one `tp` group; or the slots of one sampler.
+    fn share(&self, mesh: &Mesh) -> usize {
+        self.batch.div_ceil(mesh.size(if self.job == Job::Train { &[DATA, FSDP] } else { &[DATA] }))
+    }
+
+    /// The rows at once, each with whether to recompute.
+    fn choices(&self, mesh: &Mesh) -> Vec<(usize, bool)> {
+        let share = self.share(mesh);
         if self.job != Job::Train {
-            let slots = self.batch.div_ceil(mesh.size(&[DATA]));
-            let is_allowed = self.rows_per_device.is_none_or(|rows| rows == slots);
-            return Vec::from_iter(is_allowed.then_some((slots, 1, false)));
+            let is_allowed = self.rows_per_device.is_none_or(|rows| rows == share);
+            return Vec::from_iter(is_allowed.then_some((share, false)));
         }
-        let share = self.batch.div_ceil(mesh.size(&[DATA, FSDP]));
         // Halving the share, and small counts, cover the sizes that leave little filler.
         let mut sizes: Vec<_> = (0..24).map(|halvings| share.div_ceil(1 << halvings)).collect();
         sizes.extend(1..=share.min(8));
         sizes.sort_unstable();
         sizes.dedup();
         let sizes = self.rows_per_device.map_or(sizes, |rows| vec![rows]).into_iter();
-        let both =
-            sizes.flat_map(|rows| [false, true].map(|again| (rows, share.div_ceil(rows), again)));
-        both.filter(|choice| self.recompute.is_none_or(|wanted| wanted == choice.2)).collect()
+        let both = sizes.flat_map(|rows| [(rows, false), (rows, true)]);
+        both.filter(|&(_, again)| self.recompute.is_none_or(|wanted| wanted == again)).collect()
     }
 
     fn advice(&self, topology: &Topology) -> String {
@@ -299,7 +280,7 @@ impl Workload {
         let works = |slice: &Topology| {
             open.search(slice).is_ok_and(|plans| !self.splits_an_actor(&plans[0].mesh, slice))
         };
-        match topology.family().find(works) {
+        match topology.usual_slices().find(works) {
             Some(slice) => format!("the smallest topology that works is {slice}"),
             None if self.job != Job::Train => format!(
                 "no host of {} holds one sampler: shorten the rows, or take a chip with more memory",
@@ -314,13 +295,17 @@ impl Workload {
     }
 }
 
-impl Candidate<'_> {
+impl Proposal<'_> {
+    pub(super) fn micro_batches(&self) -> usize {
+        self.workload.share(self.mesh).div_ceil(self.rows)
+    }
+
     pub(super) fn size(&self, axis: &str) -> f64 {
         self.mesh.size(&[axis]) as f64
     }
 
     /// The bytes of one activation.
-    pub(super) fn width(&self) -> f64 {
+    pub(super) fn element_bytes(&self) -> f64 {
         if self.workload.bfloat16 { 2.0 } else { 4.0 }
     }
 
@@ -338,27 +323,31 @@ impl Candidate<'_> {
     }
 
     /// One device's part of each width of the model.
-    pub(super) fn part(&self) -> Part {
-        let (shape, tp) = (&self.workload.shape, self.mesh.size(&[TP]));
-        let (heads, kv_heads) = (shape.heads / tp, shape.kv_heads.div_ceil(tp));
-        let [queries, keys] = [heads, kv_heads].map(|heads| (heads * shape.head_size) as f64);
-        let (hidden, inner) = (shape.hidden as f64, (shape.intermediate / tp) as f64);
-        Part {
+    pub(super) fn widths(&self) -> Widths {
+        let shape = &self.workload.shape;
+        let tp = self.mesh.size(&[TP]);
+        let width = |module| shape.width(module, tp) as f64;
+        let is_stream_norm = |&(module, role, _): &_| {
+            role == Role::Scale && !matches!(module, Module::QueryNorm | Module::KeyNorm)
+        };
+        let norms = shape.family.block().filter(is_stream_norm);
+        Widths {
             layers: shape.layers as f64,
-            hidden,
-            stream: hidden / tp as f64,
-            heads: heads as f64,
-            queries,
-            keys,
-            inner,
-            vocabulary: (shape.vocabulary / tp) as f64,
-            matrices: hidden * (2.0 * queries + 2.0 * keys + 3.0 * inner),
+            hidden: shape.hidden as f64,
+            stream: (shape.hidden / tp) as f64,
+            heads: (shape.heads / tp) as f64,
+            queries: width(Module::Query),
+            keys: width(Module::Key),
+            inner: width(Module::Gate),
+            vocabulary: width(Module::Embedding),
+            normalized: norms.map(|(module, ..)| width(module)).sum(),
+            matrices: shape.family.matrices().map(|(it, _)| shape.hidden as f64 * width(it)).sum(),
         }
     }
 }
 
 /// Counts of elements on one device.
-pub(super) struct Part {
+pub(super) struct Widths {
     pub(super) layers: f64,
     /// A token's residual stream: whole, and as it lies between layers.
     pub(super) hidden: f64,
@@ -369,6 +358,8 @@ pub(super) struct Part {
     pub(super) keys: f64,
     pub(super) inner: f64,
     pub(super) vocabulary: f64,
+    /// What one layer's normalisations of the residual stream make of a token.
+    pub(super) normalized: f64,
     /// One layer's matrices, once they are gathered over `fsdp`.
     pub(super) matrices: f64,
 }

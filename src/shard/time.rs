@@ -6,10 +6,10 @@
 
 use std::fmt;
 
-use super::planner::{Candidate, Part};
+use super::planner::{Proposal, Widths};
 use super::topology::Links;
 use super::transformer::attention_tile;
-use super::{DATA, FSDP, Job, TP, Topology};
+use super::{DATA, FSDP, Job, Parameter, Role, TP, Topology};
 
 /// The share of its peak that a chip keeps up in large products. Assumed, not measured.
 const SUSTAINED: f64 = 0.8;
@@ -57,7 +57,7 @@ pub struct Time {
 }
 
 /// One device's work in a step.
-struct Work {
+struct StepCost {
     flops: f64,
     bytes: f64,
     /// Name, axis, the gathered bytes of all calls together, and the number of calls.
@@ -66,7 +66,7 @@ struct Work {
     useful_flops: f64,
 }
 
-impl Candidate<'_> {
+impl Proposal<'_> {
     /// `links` is for `data`, `fsdp` and `tp`.
     pub(super) fn time(&self, topology: &Topology, links: [Links; 3]) -> Time {
         let work = if self.workload.job == Job::Train { self.training() } else { self.decoding() };
@@ -76,12 +76,9 @@ impl Candidate<'_> {
                 links[usize::from(axis == FSDP) + 2 * usize::from(axis == TP)];
             let bytes = gathered * (1.0 - 1.0 / self.size(axis));
             let seconds = bytes / bandwidth + calls * hops as f64 * HOP_SECONDS;
-            collectives.extend((bytes > 0.0).then_some(Collective {
-                name,
-                axis,
-                bytes: bytes as u64,
-                seconds,
-            }));
+            if bytes > 0.0 {
+                collectives.push(Collective { name, axis, bytes: bytes as u64, seconds });
+            }
         }
         let [data, fsdp, tp] = [DATA, FSDP, TP].map(|axis| {
             collectives.iter().filter(|it| it.axis == axis).map(|it| it.seconds).sum::<f64>()
@@ -105,11 +102,11 @@ impl Candidate<'_> {
         Time { seconds, share_of_peak, limit, collectives }
     }
 
-    fn training(&self) -> Work {
-        let Part { layers, hidden, heads, queries, keys, inner, vocabulary, matrices, .. } =
-            self.part();
+    fn training(&self) -> StepCost {
+        let widths @ Widths { layers, hidden, heads, queries, keys, inner, .. } = self.widths();
+        let Widths { vocabulary, normalized, matrices, .. } = widths;
         let (length, width, turns) =
-            (self.workload.row_length as f64, self.width(), self.micro_batches as f64);
+            (self.workload.row_length as f64, self.element_bytes(), self.micro_batches() as f64);
         let (tokens, table) = (self.rows as f64 * length * turns, hidden * vocabulary);
         // The reference, and the old policy where it is needed, each see the batch once.
         let surveys = self.workload.surveys() as f64;
@@ -131,7 +128,7 @@ impl Candidate<'_> {
         let flops = tokens * (updates * update_flops + surveys * survey_flops);
 
         // In each pass the scores and every activation are written once and read twice.
-        let activations = 4.0 * hidden + 2.0 * queries + 2.0 * keys + 3.0 * inner;
+        let activations = 2.0 * normalized + 2.0 * queries + 2.0 * keys + 3.0 * inner;
         let passes = updates * (forwards + 1.0) + surveys;
         let logit_passes = 2.0 * updates + surveys;
         let token_bytes = 3.0
@@ -142,7 +139,7 @@ impl Candidate<'_> {
         let bytes = tokens * token_bytes + updates * trained * (4.0 * turns + 7.0);
 
         let all_layers = layers * self.layer_gathered() * width;
-        let (output, calls) = (table * width, turns * 7.0 * layers);
+        let (output, calls) = (table * width, turns * self.gathers() * layers);
         let gathers = 2.0 * updates + surveys;
         let gathered = turns * (gathers * all_layers + (updates + surveys) * output);
         let (stream, stream_calls) = (tokens * hidden * width, turns * layers * 2.0 * passes);
@@ -171,36 +168,39 @@ impl Candidate<'_> {
             * self.token_flops(length / 2.0)
             * length
             * self.workload.batch as f64;
-        Work { flops, bytes, collectives, useful_flops }
+        StepCost { flops, bytes, collectives, useful_flops }
     }
 
-    fn decoding(&self) -> Work {
-        let Part { layers, hidden, queries, keys, vocabulary, matrices, .. } = self.part();
+    fn decoding(&self) -> StepCost {
+        let Widths { layers, hidden, queries, keys, vocabulary, matrices, .. } = self.widths();
         let (length, rows, width) =
-            (self.workload.row_length as f64, self.rows as f64, self.width());
+            (self.workload.row_length as f64, self.rows as f64, self.element_bytes());
         let table = hidden * vocabulary;
         let flops = rows * (layers * (2.0 * matrices + 4.0 * length * queries) + 2.0 * table);
         // A layer's part of the cache is read, gathered into a copy, and read again.
         let bytes =
             width * (layers * matrices + table) + 3.0 * rows * layers * 2.0 * keys * length * width;
         let (stream_calls, weights) = (2.0 * layers + 1.0, layers * self.layer_gathered() * width);
+        let streams = stream_calls * rows * hidden * width;
         let collectives = vec![
-            ("all-gather of weights", FSDP, weights + table * width, 7.0 * layers),
-            ("all-gather of activations", TP, stream_calls * rows * hidden * width, stream_calls),
-            (
-                "reduce-scatter of activations",
-                TP,
-                stream_calls * rows * hidden * width,
-                stream_calls,
-            ),
+            ("all-gather of weights", FSDP, weights + table * width, self.gathers() * layers),
+            ("all-gather of activations", TP, streams, stream_calls),
+            ("reduce-scatter of activations", TP, streams, stream_calls),
         ];
         let useful_flops = self.token_flops(length) * self.workload.batch as f64;
-        Work { flops, bytes, collectives, useful_flops }
+        StepCost { flops, bytes, collectives, useful_flops }
+    }
+
+    /// The collectives that put one layer together: one for each matrix.
+    fn gathers(&self) -> f64 {
+        self.workload.shape.family.matrices().count() as f64
     }
 
     /// The elements of one layer that `fsdp` puts together.
     fn layer_gathered(&self) -> f64 {
-        let stored = self.elements(self.plain, |it| it.is_stacked() && it.is_matrix());
+        let is_gathered = |it: &Parameter| it.is_stacked() && it.role == Role::Weight;
+        let stored = self.elements(&self.parameters.frozen, is_gathered)
+            + self.elements(&self.parameters.trained, is_gathered);
         stored * self.size(FSDP) / self.workload.shape.layers as f64
     }
 

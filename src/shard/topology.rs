@@ -25,7 +25,7 @@ pub struct Topology {
 /// The devices of one mesh axis: in each dimension, and last among a chip's cores, how many there
 /// are and how far apart.
 #[derive(Clone, Debug)]
-pub(super) struct Block {
+pub(super) struct AxisBox {
     extents: Vec<usize>,
     strides: Vec<usize>,
 }
@@ -113,7 +113,7 @@ impl Topology {
     }
 
     /// The blocks of `data`, `fsdp` and `tp`. The busiest axis chooses first.
-    pub(super) fn blocks(&self, mesh: &Mesh) -> Result<[Block; 3]> {
+    pub(super) fn blocks(&self, mesh: &Mesh) -> Result<[AxisBox; 3]> {
         let (mesh, sizes) = (mesh.for_model()?, self.sizes());
         let (needed, present) = (mesh.devices(), self.devices());
         ensure!(needed == present, "mesh {mesh} has {needed} devices, and {self} has {present}");
@@ -121,11 +121,11 @@ impl Topology {
         let [tp, fsdp, data] = [TP, FSDP, DATA].map(|axis| {
             let room: Vec<_> = sizes.iter().zip(&strides).map(|(size, it)| size / it).collect();
             let boxes = boxes(mesh.size(&[axis]), &room).into_iter();
-            let rank = |block: &Block| {
+            let rank = |block: &AxisBox| {
                 let links = self.links(block);
                 (links.bandwidth as u64, std::cmp::Reverse(links.hops))
             };
-            let blocks = boxes.map(|extents| Block { extents, strides: strides.clone() });
+            let blocks = boxes.map(|extents| AxisBox { extents, strides: strides.clone() });
             let best = blocks.max_by_key(rank).expect("a divisor of a product splits over it");
             strides.iter_mut().zip(&best.extents).for_each(|(stride, extent)| *stride *= extent);
             best
@@ -135,7 +135,7 @@ impl Topology {
 
     /// A collective uses the links of every dimension that it spans, and both directions of a
     /// ring. Groups that are interleaved share them.
-    pub(super) fn links(&self, block: &Block) -> Links {
+    pub(super) fn links(&self, block: &AxisBox) -> Links {
         if let Some(network) = self.chip.network_bandwidth {
             return self.cluster_links(block, network);
         }
@@ -158,7 +158,7 @@ impl Topology {
     }
 
     /// A switch joins the GPUs of a host. Between hosts, each member brings its own `network` card.
-    fn cluster_links(&self, block: &Block, network: f64) -> Links {
+    fn cluster_links(&self, block: &AxisBox, network: f64) -> Links {
         let [hosts, in_each] = [block.extents[0], block.extents[1]];
         let inside = self.chip.link_bandwidth;
         Links {
@@ -168,7 +168,7 @@ impl Topology {
     }
 
     /// The usual slices or clusters of this chip, smallest first.
-    pub(super) fn family(&self) -> impl Iterator<Item = Self> {
+    pub(super) fn usual_slices(&self) -> impl Iterator<Item = Self> {
         let mut dims = vec![1; self.chip.dimensions.max(1)];
         if dims.len() == 3 {
             dims = vec![2, 2, 1];
@@ -201,7 +201,7 @@ impl Topology {
     }
 }
 
-impl Block {
+impl AxisBox {
     /// Moves `at` to member `index`. On a torus the members follow a snake through the box.
     fn walk(&self, mut index: usize, is_torus: bool, at: &mut [usize]) {
         for dim in (0..at.len()).rev() {

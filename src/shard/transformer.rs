@@ -1,6 +1,7 @@
-//! The parameters of a Llama-family transformer, and how each is split over a mesh.
+//! The parameters of a transformer, and how each is split over a mesh.
 
-use super::{FSDP, Mesh, Spec, TP};
+use super::family::Declaration;
+use super::{FSDP, Mesh, ModelFamily, Module, Parameter, Role, Spec, TP};
 use crate::error::{At, Error, Result, ensure};
 
 /// No dimension of a real model comes near this, and products of two cannot overflow.
@@ -19,10 +20,19 @@ pub(crate) fn logits_tile(positions: usize, vocabulary: usize) -> (usize, usize)
     ((positions / 8).next_power_of_two().clamp(256, 1024).min(positions), tokens.min(vocabulary))
 }
 
-/// The sizes of a Llama-family transformer. Start from the default, a tiny model.
+/// The family and the sizes of a transformer. Start from the default, a tiny Llama.
+///
+/// ```
+/// let mut shape = keepfed::shard::TransformerShape::default();
+/// shape.family = keepfed::shard::ModelFamily::QWEN3;
+/// assert_eq!(shape.parameters(&"tp=2".parse()?)?[1].spec.to_string(), "_,tp,fsdp");
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TransformerShape {
+    /// What each layer is made of.
+    pub family: &'static ModelFamily,
     /// Tokens in the vocabulary.
     pub vocabulary: usize,
     /// Width of the residual stream.
@@ -39,45 +49,12 @@ pub struct TransformerShape {
     pub head_size: usize,
     /// Whether the embedding also turns the last layer's output into logits.
     pub tied: bool,
-    /// Whether queries, keys and values have biases, as in Qwen 2.
-    pub head_biases: bool,
-    /// Whether each head of the queries and keys is normalised, as in Qwen 3.
-    pub head_norms: bool,
-}
-
-/// One parameter. Those of the layers are stacked along a first dimension.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Parameter {
-    /// Its name in a Hugging Face checkpoint, with `*` for the layer's number.
-    pub name: String,
-    /// Its whole dimensions. A matrix is `[outputs, inputs]`.
-    pub dims: Vec<usize>,
-    /// How it is split.
-    pub spec: Spec,
-}
-
-impl Parameter {
-    /// Whether the first dimension counts layers.
-    pub fn is_stacked(&self) -> bool {
-        self.name.contains('*')
-    }
-
-    /// Whether it is a matrix or a convolution's filters, as opposed to a scale or a bias.
-    pub fn is_matrix(&self) -> bool {
-        self.dims.len() - usize::from(self.is_stacked()) >= 2
-    }
-
-    /// Whether it is a running statistic of a normalisation, which is measured and not trained.
-    #[cfg(feature = "pjrt")]
-    pub(crate) fn is_statistic(&self) -> bool {
-        self.name.contains(".running_")
-    }
 }
 
 impl Default for TransformerShape {
     fn default() -> Self {
         Self {
+            family: ModelFamily::LLAMA,
             vocabulary: 24,
             hidden: 64,
             intermediate: 128,
@@ -86,8 +63,6 @@ impl Default for TransformerShape {
             kv_heads: 2,
             head_size: 16,
             tied: false,
-            head_biases: false,
-            head_norms: false,
         }
     }
 }
@@ -95,8 +70,7 @@ impl Default for TransformerShape {
 impl TransformerShape {
     /// The number of trained values.
     pub fn parameter_count(&self) -> u64 {
-        let count = |parameter: &Parameter| parameter.dims.iter().product::<usize>() as u64;
-        self.split(true).iter().map(count).sum()
+        self.split(true).iter().map(|parameter| parameter.elements() as u64).sum()
     }
 
     /// Every parameter as it lies on `mesh`: the layers' first, then the final normalisation,
@@ -116,13 +90,13 @@ impl TransformerShape {
 
     /// [`TransformerShape::parameters`], for a shape and a mesh that have been checked.
     pub(super) fn divide(&self, mesh: &Mesh) -> Result<Vec<Parameter>> {
-        let (tp, heads, kv_heads) = (mesh.size(&[TP]), self.heads, self.kv_heads);
+        let Self { hidden, heads, kv_heads, .. } = *self;
+        let tp = mesh.size(&[TP]);
         ensure!(
             kv_heads.is_multiple_of(tp) || tp.is_multiple_of(kv_heads),
             "k_proj: its {kv_heads} heads can be neither split over tp={tp} nor copied evenly"
         );
         ensure!(heads.is_multiple_of(tp), "q_proj: its {heads} heads do not divide by tp={tp}");
-        let hidden = self.hidden;
         ensure!(
             hidden.is_multiple_of(tp),
             "activations: their width {hidden} does not divide by tp={tp}"
@@ -156,49 +130,47 @@ impl TransformerShape {
         Ok(())
     }
 
+    /// The elements of a token that `module` makes on one of `tp` devices; or that it takes there,
+    /// if it writes to the residual stream.
+    pub(super) fn width(&self, module: Module, tp: usize) -> usize {
+        match module {
+            Module::Embedding | Module::Unembedding => self.vocabulary / tp,
+            Module::Query | Module::Output => self.heads / tp * self.head_size,
+            Module::Key | Module::Value => self.kv_heads.div_ceil(tp) * self.head_size,
+            Module::QueryNorm | Module::KeyNorm => self.head_size,
+            Module::Gate | Module::Up | Module::Down => self.intermediate / tp,
+            Module::AttentionNorm | Module::FeedForwardNorm | Module::FinalNorm => self.hidden,
+            Module::ValueHead | Module::Tower => unreachable!("no family declares {module:?}"),
+        }
+    }
+
     /// A head is never cut: with more `tp` devices than key-value heads, each holds them all.
     fn split(&self, split_kv_heads: bool) -> Vec<Parameter> {
-        let Self { vocabulary, hidden, intermediate, layers, .. } = *self;
-        let (queries, keys) = (self.heads * self.head_size, self.kv_heads * self.head_size);
-        let kv_axes: &[&str] = if split_kv_heads { &[TP] } else { &[] };
-        let of = |name: &str, dims: &[usize], spec: &[&[&str]]| Parameter {
-            name: name.to_owned(),
-            dims: dims.to_vec(),
-            spec: Spec::new(spec),
+        let declared = |(module, role, name): Declaration, is_stacked: bool| {
+            let width = self.width(module, 1);
+            let is_whole = matches!(module, Module::Key | Module::Value) && !split_kv_heads;
+            let tp: &[&str] = if is_whole { &[] } else { &[TP] };
+            let (mut dims, mut axes): (_, Vec<&[&str]>) = match (module, role) {
+                (_, Role::Scale) => (vec![width], vec![]),
+                (_, Role::Bias) => (vec![width], vec![tp]),
+                (Module::Output | Module::Down, _) => (vec![self.hidden, width], vec![&[FSDP], tp]),
+                _ => (vec![width, self.hidden], vec![tp, &[FSDP]]),
+            };
+            let mut name = format!("{name}.{}", if role == Role::Bias { "bias" } else { "weight" });
+            if is_stacked {
+                name.insert_str(0, "model.layers.*.");
+                dims.insert(0, self.layers);
+                axes.splice(..0, (!axes.is_empty()).then_some(&[][..]));
+            }
+            Parameter { name, dims, spec: Spec::new(&axes), module, role }
         };
-        let scale = |name| of(name, &[layers, hidden], &[]);
-        let up = |name, width, axes| of(name, &[layers, width, hidden], &[&[], axes, &[FSDP]]);
-        let down = |name, width| of(name, &[layers, hidden, width], &[&[], &[FSDP], &[TP]]);
-        let table = |name| of(name, &[vocabulary, hidden], &[&[TP], &[FSDP]]);
-        let mut parameters = vec![
-            scale("model.layers.*.input_layernorm.weight"),
-            up("model.layers.*.self_attn.q_proj.weight", queries, &[TP]),
-            up("model.layers.*.self_attn.k_proj.weight", keys, kv_axes),
-            up("model.layers.*.self_attn.v_proj.weight", keys, kv_axes),
-            down("model.layers.*.self_attn.o_proj.weight", queries),
-            scale("model.layers.*.post_attention_layernorm.weight"),
-            up("model.layers.*.mlp.gate_proj.weight", intermediate, &[TP]),
-            up("model.layers.*.mlp.up_proj.weight", intermediate, &[TP]),
-            down("model.layers.*.mlp.down_proj.weight", intermediate),
+        let others = [
+            (Module::FinalNorm, Role::Scale, "model.norm"),
+            (Module::Embedding, Role::Weight, "model.embed_tokens"),
+            (Module::Unembedding, Role::Weight, "lm_head"),
         ];
-        if self.head_biases {
-            let bias = |name, width, axes| of(name, &[layers, width], &[&[], axes]);
-            parameters.extend([
-                bias("model.layers.*.self_attn.q_proj.bias", queries, &[TP]),
-                bias("model.layers.*.self_attn.k_proj.bias", keys, kv_axes),
-                bias("model.layers.*.self_attn.v_proj.bias", keys, kv_axes),
-            ]);
-        }
-        if self.head_norms {
-            let names = [
-                "model.layers.*.self_attn.q_norm.weight",
-                "model.layers.*.self_attn.k_norm.weight",
-            ];
-            parameters.extend(names.map(|name| of(name, &[layers, self.head_size], &[])));
-        }
-        parameters
-            .extend([of("model.norm.weight", &[hidden], &[]), table("model.embed_tokens.weight")]);
-        parameters.extend((!self.tied).then(|| table("lm_head.weight")));
-        parameters
+        let others = others.into_iter().filter(|&(it, ..)| it != Module::Unembedding || !self.tied);
+        let block = self.family.block().map(|it| declared(it, true));
+        block.chain(others.map(|it| declared(it, false))).collect()
     }
 }

@@ -93,34 +93,36 @@ pub fn locate(
 /// It is found as by [`Source::open`], but no weights are needed or fetched, and the model may be of
 /// any architecture.
 pub fn locate_tokenizer(name_or_dir: &str, progress: impl FnMut(Progress<'_>)) -> Result<PathBuf> {
-    let mut name = name_or_dir.to_owned();
-    if let Some(folder) = local_folder(name_or_dir)?.filter(|it| !has_tokenizer(it))
-        && let Some((_, base)) = Lora::read(&folder)?
-    {
-        name = base;
-    }
+    let folder = local_folder(name_or_dir)?.filter(|it| !has_tokenizer(it));
+    let name = adapter_in(folder.as_deref())?.map_or(name_or_dir.to_owned(), |(_, base)| base);
     local_folder(&name)?.map_or_else(|| by_name(&name, Wanted::Tokenizer, progress), Ok)
 }
 
 /// What a model computes, with its adapter if it is one.
 ///
 /// It is found as by [`Source::open`], or is a `config.json` itself. Only that file is fetched.
+#[doc(hidden)]
 pub fn describe(name_or_path: &str, progress: impl FnMut(Progress<'_>)) -> Result<Architecture> {
     let path = expand_home(name_or_path);
     if path.is_file() || name_or_path.ends_with(".json") {
         return Architecture::read(&path);
     }
-    let folder = local_folder(name_or_path)?;
-    let (lora, base) = folder.as_deref().map(Lora::read).transpose()?.flatten().unzip();
-    let frozen = folder.as_ref().zip(base.as_ref()).and_then(|(at, own)| frozen::under(at, own));
+    let (lora, base) = adapter_in(local_folder(name_or_path)?.as_deref())?.unzip();
     let name = base.as_deref().unwrap_or(name_or_path);
-    let folder = match frozen.or(local_folder(name)?) {
-        Some(folder) => folder,
-        None => by_name(name, Wanted::Config, progress)?,
-    };
+    let folder = local_folder(name)?.map_or_else(|| by_name(name, Wanted::Config, progress), Ok)?;
     let mut architecture = Architecture::read(&folder)?;
     architecture.lora = lora;
     Ok(architecture)
+}
+
+/// The adapter in `folder`, if there is one, and what finds the model under it.
+fn adapter_in(folder: Option<&Path>) -> Result<Option<(Lora, String)>> {
+    let Some(folder) = folder.filter(|it| it.join(adapter::CONFIG).is_file()) else {
+        return Ok(None);
+    };
+    let (lora, base) = Lora::read(&folder.join(adapter::CONFIG))?;
+    let frozen = frozen::under(folder, &base).and_then(|it| Some(it.to_str()?.to_owned()));
+    Ok(Some((lora, frozen.unwrap_or(base))))
 }
 
 fn has_tokenizer(folder: &Path) -> bool {

@@ -2,15 +2,22 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{frozen, has_tokenizer, local_folder, locate, text_files};
+use super::{adapter_in, has_tokenizer, local_folder, locate, text_files};
 use crate::error::{At, Result, ensure};
 use crate::files::{self, Progress, expand_home, read_json};
 use crate::model::tensor_file::{ADAPTER, TensorFiles};
-use crate::model::{Architecture, Lora, Precision, Weights, manifest};
+use crate::model::{Architecture, Precision, Weights, manifest};
 use crate::shard::Mesh;
 use crate::spmd::Devices;
 
 /// The files of a model, all on this machine.
+///
+/// ```no_run
+/// # use keepfed::{model::pretrained::Source, spmd::DeviceSettings};
+/// let source = Source::open("HuggingFaceTB/SmolLM2-135M-Instruct", |_| Ok(()), |_| {})?;
+/// let weights = source.load(&DeviceSettings::default().open()?)?;
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Source {
     /// What finds the whole model again, from any folder.
@@ -39,11 +46,8 @@ impl Source {
     ) -> Result<Self> {
         let folder = local_folder(name_or_dir)?;
         folder.as_deref().map(manifest::verify_model).transpose()?;
-        let (lora, name) = folder.as_deref().map(Lora::read).transpose()?.flatten().unzip();
-        let frozen =
-            folder.as_ref().zip(name.as_ref()).and_then(|(at, own)| frozen::under(at, own));
-        let under = under.or(frozen.as_deref().and_then(Path::to_str));
-        let name = name.as_deref().map_or(name_or_dir, |own| under.unwrap_or(own));
+        let (lora, own_base) = adapter_in(folder.as_deref())?.unzip();
+        let name = own_base.as_deref().map_or(name_or_dir, |own| under.unwrap_or(own));
         let base = locate(name, |folder| check(&Architecture::read(folder)?), progress);
         let base = match lora {
             Some(_) => base.at(format_args!("the model under the adapter {name_or_dir}"))?,
@@ -100,11 +104,8 @@ impl Source {
     pub fn load_as(&self, precision: Precision, devices: &Devices) -> Result<Weights> {
         let base = Weights::load_as(precision, devices, &self.architecture, &self.base)?;
         let whole = base.extended(devices, &self.architecture, self.adapter.as_deref(), 0)?;
-        whole.converted(
-            precision.on(devices),
-            devices,
-            &self.architecture.parameters(devices.mesh())?,
-        )
+        let parameters = self.architecture.parameters(devices.mesh())?;
+        whole.converted(precision.on(devices), devices, &parameters)
     }
 
     /// Whether the weights of the whole model are still there.

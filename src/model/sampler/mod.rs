@@ -5,12 +5,12 @@
 
 mod programs;
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use serde::{Deserialize, Serialize};
 
-use self::programs::{Programs, Recipe, Row};
+use self::programs::{CachePrograms, CallSize, Chunk, SamplerSpec};
 use super::{Architecture, Precision, Weights};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::random::Random;
@@ -61,6 +61,11 @@ impl SamplerSettings {
         }
         Ok(())
     }
+
+    /// The most slots that get a copy of their group's prompt in one call.
+    fn copied_slots(&self) -> usize {
+        self.decode_rows.min(self.slots.div_ceil(8))
+    }
 }
 
 /// A sequence's place in the cache.
@@ -92,9 +97,22 @@ struct Sequence {
     /// Tokens that are yet to go through the model.
     pending: Vec<u32>,
     random: Random,
-    /// For the one that computes a group's prompt: the prompt's last token, and the others.
-    group: Option<(u32, Vec<usize>)>,
+    /// Set for the one that computes a group's prompt.
+    group: Option<SharedPrompt>,
     resting: bool,
+}
+
+/// What is left to do once all of a group's prompt but its `last_token` is in one member's slot.
+struct SharedPrompt {
+    last_token: u32,
+    other_slots: Vec<usize>,
+}
+
+/// The sequences that wait for one kind of call, and a small and a full size of that call.
+struct CallQueue {
+    sizes: [CallSize; 2],
+    /// Slots, by the number of their turn.
+    waiting: BTreeMap<u64, usize>,
 }
 
 struct Rounded {
@@ -104,18 +122,34 @@ struct Rounded {
 }
 
 /// Samples many sequences at once. It compiles all of its programs when it is made.
+///
+/// ```no_run
+/// # use keepfed::{model::{Architecture, Sampler, Weights}, spmd::Devices};
+/// # fn sample(devices: &Devices, model: &Architecture, weights: &Weights) -> keepfed::Result<()> {
+/// let mut sampler = Sampler::new(devices, model, &Default::default(), 256, 1.0)?;
+/// sampler.start(&[3, 1, 4], &[1, 2])?;
+/// while !sampler.is_idle() {
+///     for drawn in sampler.step(weights)? {
+///         match drawn.token {
+///             0 => sampler.release(drawn.slot)?,
+///             token => sampler.feed(drawn.slot, &[token])?,
+///         }
+///     }
+/// }
+/// # Ok(()) }
+/// ```
 pub struct Sampler {
     architecture: Architecture,
     parameters: Parameters,
     precision: Precision,
-    programs: Programs,
+    programs: CachePrograms,
     /// The last weights that were given in float32 though the programs take less.
     rounded: Option<Rounded>,
     max_tokens: usize,
     sequences: Vec<Option<Sequence>>,
     free: Vec<usize>,
-    /// The slots with one pending token, and those with more, each with its turn's number.
-    queues: [VecDeque<(u64, usize)>; 2],
+    /// For the sequences with one pending token, and for those with more.
+    queues: [CallQueue; 2],
     turns: u64,
 }
 
@@ -134,18 +168,17 @@ impl Sampler {
         ensure!((1..=1 << 24).contains(&max_tokens), "sequences cannot have {max_tokens} tokens");
         let precision = settings.precision.on(devices);
         let settings = &SamplerSettings { precision, ..*settings };
-        let recipe =
-            Recipe { mesh: devices.mesh(), architecture, settings, max_tokens, temperature };
+        let spec = SamplerSpec { architecture, settings, max_tokens, temperature };
         Ok(Self {
             architecture: architecture.clone(),
             parameters: architecture.parameters(devices.mesh())?,
             precision,
-            programs: Programs::new(devices, &recipe)?,
+            programs: CachePrograms::new(devices, &spec)?,
             rounded: None,
             max_tokens,
             sequences: (0..settings.slots).map(|_| None).collect(),
             free: (0..settings.slots).rev().collect(),
-            queues: Default::default(),
+            queues: spec.call_sizes().map(|sizes| CallQueue { sizes, waiting: BTreeMap::new() }),
             turns: 0,
         })
     }
@@ -159,9 +192,9 @@ impl Sampler {
         max_tokens: usize,
         temperature: f64,
     ) -> Result<Vec<Program>> {
-        let recipe = Recipe { mesh, architecture, settings, max_tokens, temperature };
-        let extend = |(rows, tokens)| recipe.extend(&ShardMap::new(mesh), rows, tokens);
-        recipe.shapes().map(extend).chain([recipe.copy()]).collect()
+        let spec = SamplerSpec { architecture, settings, max_tokens, temperature };
+        let extend = |&size| spec.extend(&ShardMap::new(mesh), size);
+        spec.call_sizes().as_flattened().iter().map(extend).chain([spec.copy(mesh)]).collect()
     }
 
     /// How many more sequences can start.
@@ -171,7 +204,7 @@ impl Sampler {
 
     /// Whether [`Sampler::step`] has nothing to do.
     pub fn is_idle(&self) -> bool {
-        self.queues.iter().all(VecDeque::is_empty)
+        self.queues.iter().all(|queue| queue.waiting.is_empty())
     }
 
     /// Starts one sequence for each of `seeds`. The prompt goes through the model once for all.
@@ -185,18 +218,14 @@ impl Sampler {
         let slots = self.free.split_off(free - wanted);
         for (&slot, &seed) in slots.iter().zip(seeds) {
             let random = Random::new(seed);
-            self.sequences[slot] = Some(Sequence {
-                cached: 0,
-                pending: Vec::new(),
-                random,
-                group: None,
-                resting: false,
-            });
+            self.sequences[slot] =
+                Some(Sequence { cached: 0, pending: vec![], random, group: None, resting: false });
         }
         // The last token is left for each member, since that is the one that draws.
         match prompt.split_last() {
-            Some((&last, shared)) if wanted > 1 && !shared.is_empty() => {
-                self.sequence(slots[0]).group = Some((last, slots[1..].to_vec()));
+            Some((&last_token, shared)) if wanted > 1 && !shared.is_empty() => {
+                let other_slots = slots[1..].to_vec();
+                self.sequence(slots[0]).group = Some(SharedPrompt { last_token, other_slots });
                 self.enqueue(slots[0], shared);
             }
             _ => slots.iter().for_each(|&slot| self.enqueue(slot, prompt)),
@@ -224,39 +253,44 @@ impl Sampler {
     /// `weights` may change from call to call; the cache keeps what earlier ones computed.
     /// A sampler in bfloat16 keeps a copy of those that [`Weights::load_as`] did not make for it.
     pub fn step(&mut self, weights: &Weights) -> Result<Vec<Sampled>> {
-        let waiting = (0..2).filter_map(|kind| Some((self.queues[kind].front()?.0, kind)));
-        let Some((_, kind)) = waiting.min() else { return Ok(Vec::new()) };
+        if self.is_idle() {
+            return Ok(Vec::new());
+        }
         let weights = &self.usable(weights)?;
-        let (program, rows, tokens) = self.programs.choose(kind == 1, self.queues[kind].len());
-        let taken = rows.min(self.queues[kind].len());
-        let slots: Vec<_> = self.queues[kind].drain(..taken).map(|(_, slot)| slot).collect();
-        let mut row = |&slot: &usize| {
+        let first_turn = |queue: &&mut CallQueue| *queue.waiting.keys().next().unwrap_or(&u64::MAX);
+        let CallQueue { sizes: [small, full], waiting } =
+            self.queues.iter_mut().min_by_key(first_turn).expect("two queues");
+        let size = if waiting.len() > small.rows { *full } else { *small };
+        let slots = Vec::from_iter((0..size.rows).map_while(|_| waiting.pop_first()));
+        let chunk = |(_, slot)| {
             let sequence = self.sequence(slot);
-            let count = tokens.min(sequence.pending.len());
+            let count = size.tokens.min(sequence.pending.len());
             let tokens: Vec<_> = sequence.pending.drain(..count).collect();
             let draws = sequence.pending.is_empty() && sequence.group.is_none();
             let key = if draws { sequence.random.next_u64() } else { 0 };
             sequence.cached += count;
-            Row { slot, start: sequence.cached - count, key, tokens }
+            Chunk { slot, start: sequence.cached - count, key, tokens }
         };
-        let rows: Vec<_> = slots.iter().map(&mut row).collect();
-        let draws = self.programs.extend(program, weights, &rows)?;
+        let chunks: Vec<_> = slots.into_iter().map(chunk).collect();
 
-        let (mut sampled, mut copies) = (Vec::new(), Vec::new());
-        for (slot, (token, log_probability)) in slots.into_iter().zip(draws) {
+        let mut sampled = Vec::new();
+        let mut copies = Vec::new();
+        for drawn @ Sampled { slot: Slot(slot), .. } in
+            self.programs.extend(size, weights, &chunks)?
+        {
             let sequence = self.sequence(slot);
             let cached = sequence.cached;
             if !sequence.pending.is_empty() {
                 self.enqueue(slot, &[]);
-            } else if let Some((last, others)) = sequence.group.take() {
-                copies.extend(others.iter().map(|&other| [slot, other]));
-                for member in [slot].into_iter().chain(others) {
+            } else if let Some(SharedPrompt { last_token, other_slots }) = sequence.group.take() {
+                copies.extend(other_slots.iter().map(|&other| [slot, other]));
+                for member in [slot].into_iter().chain(other_slots) {
                     self.sequence(member).cached = cached;
-                    self.enqueue(member, &[last]);
+                    self.enqueue(member, &[last_token]);
                 }
-            } else if log_probability.is_finite() {
+            } else if drawn.log_probability.is_finite() {
                 sequence.resting = true;
-                sampled.push(Sampled { slot: Slot(slot), token, log_probability });
+                sampled.push(drawn);
             } else {
                 return Err(Error::new(ErrorKind::NotFinite, "the model's logits are not finite"));
             }
@@ -289,8 +323,8 @@ impl Sampler {
         let sequence = self.sequence(slot);
         sequence.resting = false;
         sequence.pending.extend(tokens);
-        let kind = usize::from(sequence.pending.len() > 1);
-        self.queues[kind].push_back((self.turns, slot));
+        let needs_prefill = sequence.pending.len() > 1;
+        self.queues[usize::from(needs_prefill)].waiting.insert(self.turns, slot);
         self.turns += 1;
     }
 

@@ -3,7 +3,9 @@
 //! Heads and vocabulary are split over `tp`, and the weights over `fsdp` too. Every device works
 //! on every row.
 
-use super::SamplerSettings;
+use std::collections::BTreeMap;
+
+use super::{Sampled, SamplerSettings, Slot};
 use crate::DType;
 use crate::device_kernels::{Distribution, cached_attention, likeliest, sample};
 use crate::error::Result;
@@ -18,96 +20,85 @@ use crate::spmd::{Array, Compiled, Devices, Layout, Program, ShardMap};
 const HEADER: usize = 5;
 
 /// One sequence's part in a call.
-pub(super) struct Row {
+pub(super) struct Chunk {
     pub(super) slot: usize,
     pub(super) start: usize,
     pub(super) key: u64,
     pub(super) tokens: Vec<u32>,
 }
 
-pub(super) struct Programs {
+/// The most that one call takes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct CallSize {
+    pub(super) rows: usize,
+    pub(super) tokens: usize,
+}
+
+pub(super) struct CachePrograms {
     pub(super) devices: Devices,
-    slots: usize,
-    /// Rows, tokens and program: a small and a full one for decoding, then the same for prefill.
-    extenders: Vec<(usize, usize, Compiled)>,
-    copier: (usize, Compiled),
+    settings: SamplerSettings,
+    extenders: BTreeMap<CallSize, Compiled>,
+    copier: Compiled,
     /// Keys and values.
     cache: Vec<Array>,
 }
 
-impl Programs {
-    pub(super) fn new(devices: &Devices, recipe: &Recipe<'_>) -> Result<Self> {
-        let settings = recipe.settings;
-        let mut extenders = Vec::new();
-        for (rows, tokens) in recipe.shapes() {
-            extenders.push((
-                rows,
-                tokens,
-                devices.compile(&recipe.extend(
-                    &ShardMap::for_devices(devices),
-                    rows,
-                    tokens,
-                )?)?,
-            ));
+impl CachePrograms {
+    pub(super) fn new(devices: &Devices, spec: &SamplerSpec<'_>) -> Result<Self> {
+        let mut extenders = BTreeMap::new();
+        for &size in spec.call_sizes().as_flattened() {
+            let program = spec.extend(&ShardMap::for_devices(devices), size)?;
+            extenders.insert(size, devices.compile(&program)?);
         }
+        let cache = spec.cache(devices.mesh());
         Ok(Self {
             devices: devices.clone(),
-            slots: settings.slots,
+            settings: spec.settings.clone(),
             extenders,
-            copier: (recipe.copied_slots(), devices.compile(&recipe.copy()?)?),
-            cache: vec![devices.zeros(&recipe.cache())?, devices.zeros(&recipe.cache())?],
+            copier: devices.compile(&spec.copy(devices.mesh())?)?,
+            cache: vec![devices.zeros(&cache)?, devices.zeros(&cache)?],
         })
     }
 
-    /// The number, rows and tokens of the program for `waiting` sequences.
-    pub(super) fn choose(&self, prefill: bool, waiting: usize) -> (usize, usize, usize) {
-        let small = 2 * usize::from(prefill);
-        let program = small + usize::from(waiting > self.extenders[small].0);
-        (program, self.extenders[program].0, self.extenders[program].1)
-    }
-
-    /// Adds each row's tokens to its slot, and returns the token drawn after them with its
-    /// log-probability.
+    /// Adds each chunk's tokens to its slot, and returns the token drawn after them.
     pub(super) fn extend(
         &mut self,
-        program: usize,
+        size: CallSize,
         weights: &Weights,
-        rows: &[Row],
-    ) -> Result<Vec<(u32, f32)>> {
-        let (capacity, tokens, program) = &self.extenders[program];
-        let mut words = vec![0; capacity * (HEADER + tokens)];
-        for (number, words) in words.chunks_mut(HEADER + tokens).enumerate() {
-            // An unused row names a slot past the end, so its writes are skipped.
-            let unused = Row { slot: self.slots, start: 0, key: 0, tokens: Vec::new() };
-            let Row { slot, start, key, tokens } = rows.get(number).unwrap_or(&unused);
-            let count = tokens.len() as u32;
-            words[..HEADER].copy_from_slice(&[
-                *slot as u32,
-                *start as u32,
-                count,
-                *key as u32,
-                (key >> 32) as u32,
-            ]);
+        chunks: &[Chunk],
+    ) -> Result<Vec<Sampled>> {
+        let width = HEADER + size.tokens;
+        let mut words = vec![0; size.rows * width];
+        // An unused row names a slot past the end, so its writes are skipped.
+        let unused = Chunk { slot: self.settings.slots, start: 0, key: 0, tokens: Vec::new() };
+        for (number, words) in words.chunks_mut(width).enumerate() {
+            let Chunk { slot, start, key, tokens } = chunks.get(number).unwrap_or(&unused);
+            let header = [*slot as u64, *start as u64, tokens.len() as u64, *key, key >> 32];
+            words[..HEADER].copy_from_slice(&header.map(|word| word as u32));
             words[HEADER..HEADER + tokens.len()].copy_from_slice(tokens);
         }
-        let words =
-            self.devices.scatter(&words_layout(*capacity, HEADER + tokens), as_bytes(&words))?;
+        let words = self.devices.scatter(&words_layout(size.rows, width), as_bytes(&words))?;
         let mut arguments: Vec<_> = self.cache.drain(..).map(Array::donate).collect();
         arguments.extend(weights.arrays().chain([&words]).map(Array::lend));
-        self.cache = program.run(arguments)?.0;
+        self.cache = self.extenders[&size].run(arguments)?.0;
         let draws = self.cache.pop().expect("the draws").to_vec::<f32>()?;
-        Ok(draws.chunks(2).map(|draw| (draw[0] as u32, draw[1])).collect())
+        let sampled = |(chunk, &[token, log_probability]): (&Chunk, &[f32; 2])| Sampled {
+            slot: Slot(chunk.slot),
+            token: token as u32,
+            log_probability,
+        };
+        Ok(chunks.iter().zip(draws.as_chunks().0).map(sampled).collect())
     }
 
     /// Copies the first slot of each pair over the second.
     pub(super) fn copy(&mut self, pairs: &[[usize; 2]]) -> Result<()> {
-        let (capacity, program) = &self.copier;
-        for pairs in pairs.chunks(*capacity) {
+        let capacity = self.settings.copied_slots();
+        for pairs in pairs.chunks(capacity) {
             let mut words: Vec<_> = pairs.iter().flatten().map(|&slot| slot as u32).collect();
-            words.resize(2 * capacity, self.slots as u32);
-            let words = self.devices.scatter(&words_layout(*capacity, 2), as_bytes(&words))?;
+            words.resize(2 * capacity, self.settings.slots as u32);
+            let words = self.devices.scatter(&words_layout(capacity, 2), as_bytes(&words))?;
             let arguments = self.cache.drain(..).map(Array::donate).chain([words.lend()]);
-            self.cache = program.run(arguments.collect())?.0;
+            self.cache = self.copier.run(arguments.collect())?.0;
         }
         Ok(())
     }
@@ -117,40 +108,39 @@ fn words_layout(rows: usize, words: usize) -> Layout {
     Layout::replicated(DType::U32, &[rows, words])
 }
 
-/// All that decides the programs' text.
-pub(super) struct Recipe<'a> {
-    pub(super) mesh: &'a Mesh,
+/// All that decides the programs' text, apart from the mesh.
+pub(super) struct SamplerSpec<'a> {
     pub(super) architecture: &'a Architecture,
     pub(super) settings: &'a SamplerSettings,
     pub(super) max_tokens: usize,
     pub(super) temperature: f64,
 }
 
-impl Recipe<'_> {
-    /// A quarter-size program beside each full one keeps the last stragglers cheap.
-    pub(super) fn shapes(&self) -> impl Iterator<Item = (usize, usize)> {
+impl SamplerSpec<'_> {
+    /// A small and a full call for decoding, then the same for prompts. The small one keeps the
+    /// last stragglers cheap.
+    pub(super) fn call_sizes(&self) -> [[CallSize; 2]; 2] {
         let SamplerSettings { slots, decode_rows, prefill_rows, prefill_tokens, .. } =
             *self.settings;
-        [
-            (decode_rows.min(slots), 1),
-            (prefill_rows.min(slots), prefill_tokens.min(self.max_tokens)),
-        ]
-        .into_iter()
-        .flat_map(|(rows, tokens)| [(rows.div_ceil(4), tokens), (rows, tokens)])
+        let both =
+            |rows: usize, tokens| [rows.div_ceil(4), rows].map(|rows| CallSize { rows, tokens });
+        let prefill_tokens = prefill_tokens.min(self.max_tokens);
+        [both(decode_rows.min(slots), 1), both(prefill_rows.min(slots), prefill_tokens)]
     }
 
     /// `[slots, layers, kv_heads, max_tokens, size]`. A head that several devices use is cached on each.
-    fn cache(&self) -> Layout {
+    fn cache(&self, mesh: &Mesh) -> Layout {
         let shape = self.architecture.shape();
-        let heads = shape.kv_heads.max(self.mesh.size(&[TP]));
+        let heads = shape.kv_heads.max(mesh.size(&[TP]));
         let dims = [self.settings.slots, shape.layers, heads, self.max_tokens, shape.head_size];
         Layout::new(self.settings.precision.dtype(), &dims, Spec::new(&[&[], &[], &[TP]]))
     }
 
-    pub(super) fn extend(&self, map: &ShardMap, rows: usize, tokens: usize) -> Result<Program> {
+    pub(super) fn extend(&self, map: &ShardMap, size: CallSize) -> Result<Program> {
+        let CallSize { rows, tokens } = size;
         let architecture = self.architecture;
-        let cache = map.inputs(&[self.cache(), self.cache()])?;
-        let parameters = architecture.parameters(self.mesh)?.all();
+        let cache = map.inputs(&vec![self.cache(map.mesh()); 2])?;
+        let parameters = architecture.parameters(map.mesh())?.all();
         let weights = &map.inputs(&self.settings.precision.layouts(&parameters))?;
         let words = map.input(&words_layout(rows, HEADER + tokens))?;
         let [slots, starts, counts] = [0, 1, 2].map(|word| words.slice(1, word..word + 1));
@@ -162,28 +152,27 @@ impl Recipe<'_> {
         let is_real = (count_to(tokens) + 1.0).at_most(counts);
         let first =
             [model.embed(words.slice(1, HEADER..HEADER + tokens), is_real), cache[0], cache[1]];
-        let stacks = [model.layers(), &[count_to(architecture.shape().layers)]].concat();
+        let stacks = [model.stacks(), &[count_to(architecture.shape().layers)]].concat();
         let last = map.graph().scan(&first, &stacks, Keep::Nothing, |carried, layer| {
-            let (mut next, number) = (carried.to_vec(), layer[layer.len() - 1]);
-            next[0] =
-                model.layer(carried[0], layer, rotation, |Heads { queries, keys, values }| {
-                    // A short row's padding lands past its tokens, unseen until they overwrite it.
-                    let heads = count_to(keys.dims()[2]);
-                    let places =
-                        Tensor::stack([slots.unsqueeze(2), number, heads, positions.unsqueeze(2)]);
-                    (next[1], next[2]) =
-                        (carried[1].put(places, keys), carried[2].put(places, values));
-                    cached_attention([queries, next[1], next[2]], words.slice(1, 0..3), number)
-                });
+            let number = layer[layer.len() - 1];
+            let mut next = carried.to_vec();
+            let attend = |Heads { queries, keys, values }| {
+                // A short row's padding lands past its tokens, unseen until they overwrite it.
+                let heads = count_to(keys.dims()[2]);
+                let places =
+                    Tensor::stack([slots.unsqueeze(2), number, heads, positions.unsqueeze(2)]);
+                next[1] = carried[1].put(places, keys);
+                next[2] = carried[2].put(places, values);
+                cached_attention([queries, next[1], next[2]], words.slice(1, 0..3), number)
+            };
+            next[0] = model.layer(carried[0], layer, rotation, attend);
             next
         });
         map.update(cache[0], last[1]);
         map.update(cache[1], last[2]);
 
-        let ends = last[0].take(Tensor::stack([
-            count_to(rows).unsqueeze(1),
-            counts.maximum(counts.constant(1.0)) - 1.0,
-        ]));
+        let last_places = counts.maximum(counts.constant(1.0)) - 1.0;
+        let ends = last[0].take(Tensor::stack([count_to(rows).unsqueeze(1), last_places]));
         let [hidden, table] = model.logit_factors(ends);
         let logits = hidden.reshape(&[rows, table.dims()[1]]).dot(table, "rw,vw->rv");
         let is_greedy = self.temperature == 0.0;
@@ -193,28 +182,21 @@ impl Recipe<'_> {
             true => likeliest(&distribution),
             false => sample(&distribution, words.slice(1, 3..HEADER)),
         };
-        map.output(
-            Tensor::stack([drawn.convert(DType::F32), distribution.log_probability(drawn)]),
-            Spec::default(),
-        );
+        let draws = Tensor::stack([drawn.convert(DType::F32), distribution.log_probability(drawn)]);
+        map.output(draws, Spec::default());
         Ok(map.program())
     }
 
-    /// The most in one call.
-    fn copied_slots(&self) -> usize {
-        self.settings.decode_rows.min(self.settings.slots.div_ceil(8))
-    }
-
-    pub(super) fn copy(&self) -> Result<Program> {
-        let map = ShardMap::new(self.mesh);
-        let cache = map.inputs(&[self.cache(), self.cache()])?;
-        let pairs = map.input(&words_layout(self.copied_slots(), 2))?;
+    pub(super) fn copy(&self, mesh: &Mesh) -> Result<Program> {
+        let map = ShardMap::new(mesh);
+        let cache = map.inputs(&vec![self.cache(mesh); 2])?;
+        let count = self.settings.copied_slots();
+        let pairs = map.input(&words_layout(count, 2))?;
         // A layer at a time, since what is copied is held twice on its way.
         let layers = self.architecture.shape().layers;
         let copied = map.graph().count_to(layers, [cache[0], cache[1]], |layer, cache| {
-            let [from, to] = [0, 1].map(|at| {
-                Tensor::stack([pairs.slice(1, at..at + 1).reshape(&[self.copied_slots()]), layer])
-            });
+            let column = |at: usize| pairs.slice(1, at..at + 1).reshape(&[count]);
+            let [from, to] = [0, 1].map(|at| Tensor::stack([column(at), layer]));
             cache.map(|entries| entries.put(to, entries.take(from)))
         });
         cache.iter().zip(copied).for_each(|(&old, new)| map.update(old, new));

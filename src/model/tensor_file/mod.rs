@@ -5,10 +5,10 @@ mod read;
 mod write;
 
 pub(crate) use read::TensorFiles;
+pub(super) use write::create;
 pub(crate) use write::write;
-pub(super) use write::{Stored, create};
 
-use crate::shard::{ADAPTER_PREFIX, Parameter};
+use crate::shard::{Module, Parameter, Role};
 
 pub(crate) const MODEL: &str = "model.safetensors";
 pub(crate) const ADAPTER: &str = "adapter_model.safetensors";
@@ -18,9 +18,9 @@ pub(super) const VALUE_HEAD: &str = "value_head.safetensors";
 pub(crate) fn by_file(
     parameters: &[Parameter],
 ) -> impl Iterator<Item = (&'static str, &[Parameter])> {
-    let file = |parameter: &Parameter| match &parameter.name {
-        name if name.starts_with(ADAPTER_PREFIX) => ADAPTER,
-        name if name.starts_with("value_head.") => VALUE_HEAD,
+    let file = |parameter: &Parameter| match (parameter.module, parameter.role) {
+        (_, Role::LoraA | Role::LoraB) => ADAPTER,
+        (Module::ValueHead, _) => VALUE_HEAD,
         _ => MODEL,
     };
     parameters.chunk_by(move |a, b| file(a) == file(b)).map(move |run| (file(&run[0]), run))
@@ -37,6 +37,6 @@ pub(super) fn tensor_names(prefix: &str, parameter: &Parameter) -> impl Iterator
     (0..count).map(move |layer| tensor_name(prefix, parameter, layer))
 }
 
-fn tensor_name(prefix: &str, parameter: &Parameter, layer: usize) -> String {
+pub(super) fn tensor_name(prefix: &str, parameter: &Parameter, layer: usize) -> String {
     format!("{prefix}{}", parameter.name.replace('*', &layer.to_string()))
 }

@@ -9,35 +9,24 @@ use serde_json::{Map, json};
 
 use super::{tensor_dims, tensor_names};
 use crate::error::Result;
+use crate::model::Precision;
 use crate::shard::Parameter;
 use crate::spmd::Array;
-
-/// How a file holds its numbers.
-#[derive(Clone, Copy)]
-pub(in crate::model) struct Stored {
-    /// The format's name for it.
-    pub(in crate::model) name: &'static str,
-    pub(in crate::model) bytes: usize,
-}
-
-impl Stored {
-    pub(in crate::model) const FLOAT32: Self = Self { name: "F32", bytes: 4 };
-    pub(in crate::model) const BFLOAT16: Self = Self { name: "BF16", bytes: 2 };
-}
 
 /// Begins a new file for `tensors`, by name and dimensions. It returns where their data goes.
 pub(in crate::model) fn create<'a>(
     path: &Path,
-    stored: Stored,
+    precision: Precision,
     tensors: impl Iterator<Item = (String, &'a [usize])>,
 ) -> Result<(File, Range<usize>)> {
-    let (mut header, mut end) = (Map::new(), 0);
+    let (dtype, bytes) = if precision == Precision::Bfloat16 { ("BF16", 2) } else { ("F32", 4) };
+    let mut header = Map::new();
+    let mut end = 0;
     // transformers looks for this entry.
     header.insert("__metadata__".into(), json!({ "format": "pt" }));
     for (name, dims) in tensors {
-        let offsets = [end, end + dims.iter().product::<usize>() * stored.bytes];
-        header
-            .insert(name, json!({ "dtype": stored.name, "shape": dims, "data_offsets": offsets }));
+        let offsets = [end, end + dims.iter().product::<usize>() * bytes];
+        header.insert(name, json!({ "dtype": dtype, "shape": dims, "data_offsets": offsets }));
         end = offsets[1];
     }
     let mut header = json!(header).to_string().into_bytes();
@@ -61,7 +50,7 @@ pub(crate) fn write(
             .flat_map(|it| tensor_names(prefix, it).map(|name| (name, tensor_dims(it))))
     });
     // A stack's layers follow each other, so in the file too it is one row-major array.
-    let (file, Range { mut start, end }) = create(path, Stored::FLOAT32, tensors)?;
+    let (file, Range { mut start, end }) = create(path, Precision::Float32, tensors)?;
     for array in arrays {
         array.visit(|offset, bytes| Ok(file.write_all_at(bytes, (start + offset) as u64)?))?;
         start += array.shape().bytes();

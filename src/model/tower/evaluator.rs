@@ -1,5 +1,7 @@
 //! Evaluating batches of positions on the devices.
 
+use std::collections::BTreeMap;
+
 use super::{Tower, TowerShape, input_layouts};
 use crate::device_kernels::BoardKernels;
 use crate::error::{Error, ErrorKind, Result};
@@ -16,8 +18,8 @@ pub(crate) struct Evaluator {
     devices: Devices,
     shape: TowerShape,
     fold: Compiled,
-    /// By rising batch size.
-    programs: Vec<(usize, Compiled)>,
+    /// By batch size.
+    programs: BTreeMap<usize, Compiled>,
 }
 
 /// One version of the weights, ready for play.
@@ -48,19 +50,16 @@ impl Evaluator {
         most: usize,
         halvings: u32,
     ) -> Result<Self> {
-        let (mesh, kernels) = (devices.mesh(), super::board_kernels(devices, shape, precision));
+        let mesh = devices.mesh();
+        let kernels = super::board_kernels(devices, shape, precision);
         let sizes = (0..=halvings).rev().map(|it| most.div_ceil(1 << it));
         let mut sizes: Vec<_> = sizes.map(|it| it.next_multiple_of(mesh.devices())).collect();
         sizes.dedup();
         let (fold, programs) = Self::programs(mesh, shape, kernels, &sizes)?;
         let compile = |(size, program)| Ok((size, devices.compile(&program)?));
         let programs = sizes.into_iter().zip(programs).map(compile).collect::<Result<_>>()?;
-        Ok(Self {
-            devices: devices.clone(),
-            shape: shape.clone(),
-            fold: devices.compile(&fold)?,
-            programs,
-        })
+        let fold = devices.compile(&fold)?;
+        Ok(Self { devices: devices.clone(), shape: shape.clone(), fold, programs })
     }
 
     /// The program that prepares weights, and the one for each of the batch `sizes`.
@@ -70,7 +69,8 @@ impl Evaluator {
         kernels: BoardKernels,
         sizes: &[usize],
     ) -> Result<(Program, Vec<Program>)> {
-        let (fold, parameters) = (&ShardMap::new(mesh), shape.parameters());
+        let fold = &ShardMap::new(mesh);
+        let parameters = shape.parameters();
         let weights = fold.inputs(&layouts(&parameters))?;
         let named = parameters.into_iter().map(|it| it.name).zip(weights);
         let folded = Tower::new(fold, shape, kernels, named).fold();
@@ -104,8 +104,9 @@ impl Evaluator {
     /// compiled for.
     pub(crate) fn compute(&self, prepared: &Prepared, found: &mut Evaluations) -> Result<()> {
         let Evaluations { device_time, points, komis, rows, .. } = found;
-        let (count, pass) = (komis.len(), self.shape.points());
-        let fitting = self.programs.iter().find(|program| program.0 >= count);
+        let count = komis.len();
+        let pass = self.shape.points();
+        let fitting = self.programs.range(count..).next();
         let (batch, program) =
             fitting.ok_or_else(|| Error::invalid(format!("{count} positions are too many")))?;
         points.resize(batch * pass, 0);
@@ -133,8 +134,8 @@ impl Evaluator {
         question: &[u8],
         found: &'f mut Evaluations,
     ) -> Result<&'f [u8]> {
-        let (words, pass) = (question.as_chunks().0, self.shape.points());
-        let (komis, points) = words.split_at(words.len() / (pass + 1));
+        let (words, _) = question.as_chunks();
+        let (komis, points) = words.split_at(words.len() / (self.shape.points() + 1));
         found.komis = komis.iter().copied().map(f32::from_le_bytes).collect();
         found.points = points.iter().copied().map(u32::from_le_bytes).collect();
         self.compute(prepared, found).map(|()| as_bytes(&found.rows))
@@ -149,7 +150,7 @@ impl Evaluations {
         games: impl IntoIterator<Item = (&'a Game, Symmetry)>,
         compute: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let (size, pass) = (shape.size, shape.points());
+        let pass = shape.points();
         self.symmetries.clear();
         self.komis.clear();
         for (at, (game, symmetry)) in games.into_iter().enumerate() {
@@ -173,7 +174,7 @@ impl Evaluations {
         for ((row, logits), symmetry) in
             rows.chunks(pass + 3).zip(logits.chunks_mut(pass + 1)).zip(symmetries)
         {
-            symmetry.for_each(size, |point, seen| logits[point] = row[seen]);
+            symmetry.for_each(shape.size, |point, seen| logits[point] = row[seen]);
             logits[pass] = row[pass];
             values.push(row[pass + 1]);
             leads.push(row[pass + 2]);

@@ -21,7 +21,8 @@ pub(crate) fn board_kernels(
     shape: &TowerShape,
     precision: Precision,
 ) -> BoardKernels {
-    BoardKernels::choose(devices.has_host_kernels(), shape.filters, precision.on(devices).dtype())
+    let map = ShardMap::for_devices(devices);
+    BoardKernels::choose(map.graph(), shape.filters, precision.on(devices).dtype())
 }
 
 /// Each point's planes as the bits of a word, and each position's komi for the side to move.
@@ -87,7 +88,8 @@ impl<'a, 'g> Tower<'a, 'g> {
 
     /// `inputs` are as in [`input_layouts`].
     pub(super) fn predict(&mut self, [points, komi]: [Tensor<'g>; 2]) -> Predictions<'g> {
-        let (shape, positions) = (self.shape, points.dims()[0]);
+        let shape = self.shape;
+        let positions = points.dims()[0];
         let bits = self.map.graph().iota(DType::U32, &[self.padded_planes()], 0);
         let planes = (points.reshape(&[positions, shape.size, shape.size, 1]) >> bits) & 1.0;
         let mut trunk = self.unit("stem", planes.convert(DType::I32).convert(DType::F32), None);
@@ -161,7 +163,8 @@ impl<'a, 'g> Tower<'a, 'g> {
     }
 
     fn normalize(&mut self, unit: &str, boards: Tensor<'g>) -> Tensor<'g> {
-        let (dims, mut statistics) = (boards.dims(), self.running(unit));
+        let dims = boards.dims();
+        let mut statistics = self.running(unit);
         if let Some(measured) = &mut self.measured {
             let count = (dims[0] * self.shape.points() * self.map.mesh().size(&[DATA])) as f64;
             let sums = [boards, boards * boards].map(|it| self.kernels.sum(it, 1));
@@ -187,7 +190,8 @@ impl<'a, 'g> Tower<'a, 'g> {
 
     /// A dense layer with one output, at each point.
     fn per_point(&self, layer: &str, boards: Tensor<'g>) -> Tensor<'g> {
-        let (positions, points) = (boards.dims()[0], self.shape.points());
+        let positions = boards.dims()[0];
+        let points = self.shape.points();
         let rows = boards.reshape(&[positions * points, self.shape.filters]);
         self.dense(layer, rows).reshape(&[positions, points])
     }

@@ -6,6 +6,7 @@ use super::shape::LEELA_PLANES;
 use super::{Network, TowerShape};
 use crate::error::{Error, Result, ensure};
 use crate::files::{Line, Lines};
+use crate::shard::Role;
 
 /// The lines after the version that belong to no block: the first unit's and the heads'.
 const FIXED_LINES: usize = 18;
@@ -14,15 +15,11 @@ const MAX_LINES: usize = FIXED_LINES + 8 * 256;
 pub(super) fn read(source: impl Read + Send + 'static) -> Result<Network> {
     let mut lines = Lines::new(source, "as Leela Zero's weights")?;
     let version = lines.next().transpose()?.map(|line| line.text);
-    let value_is_blacks = match version.as_deref().map(str::trim) {
-        Some("1") => false,
-        Some("2") => true,
-        _ => {
-            return Err(Error::invalid(
-                "it is neither a keepfed network nor Leela Zero's weights, whose first line is 1 or 2",
-            ));
-        }
-    };
+    let version = version.as_deref().map(str::trim);
+    ensure!(
+        matches!(version, Some("1" | "2")),
+        "it is neither a keepfed network nor Leela Zero's weights, whose first line is 1 or 2"
+    );
     let tensors =
         lines.take(MAX_LINES + 1).map(|line| numbers(&line?)).collect::<Result<Vec<_>>>()?;
     let count = tensors.len();
@@ -39,7 +36,7 @@ pub(super) fn read(source: impl Read + Send + 'static) -> Result<Network> {
         planes: LEELA_PLANES,
         pooling: false,
         ownership: false,
-        value_is_blacks,
+        value_is_blacks: version == Some("2"),
     };
     shape.check()?;
 
@@ -51,23 +48,24 @@ pub(super) fn read(source: impl Read + Send + 'static) -> Result<Network> {
     };
     let mut values = Vec::new();
     for parameter in shape.parameters() {
-        let length = parameter.dims.iter().product();
-        match (parameter.name.rsplit('.').next(), &parameter.dims[..]) {
+        let length = parameter.elements();
+        match (parameter.role, &parameter.dims[..]) {
             (_, &[_, _, inputs, outputs]) => {
                 let filters = take(length)?;
                 // Leela Zero has the mover's eight planes first; ours alternate with the opponent's.
                 let is_history = |input| parameter.name == "stem.weight" && input < 16;
                 values.extend((0..length).map(|at| {
-                    let (tap, input, output) =
-                        (at / outputs / inputs, at / outputs % inputs, at % outputs);
+                    let tap = at / outputs / inputs;
+                    let input = at / outputs % inputs;
                     let input = if is_history(input) { input / 2 + input % 2 * 8 } else { input };
-                    filters[(output * inputs + input) * 9 + tap]
+                    filters[(at % outputs * inputs + input) * 9 + tap]
                 }));
             }
-            (Some("scale"), _) => values.extend(vec![1.0; length]),
-            (Some("shift"), _) => values.extend(vec![0.0; length]),
-            (Some("running_mean"), _) => {
-                let (bias, mean) = (take(length)?, take(length)?);
+            (Role::Scale, _) => values.extend(vec![1.0; length]),
+            (Role::Shift, _) => values.extend(vec![0.0; length]),
+            (Role::RunningMean, _) => {
+                let bias = take(length)?;
+                let mean = take(length)?;
                 values.extend(mean.iter().zip(bias).map(|(mean, bias)| mean - bias));
             }
             _ => values.extend(take(length)?),

@@ -17,7 +17,7 @@ use crate::model::Weights;
 use crate::model::weights::Transit;
 use crate::pjrt::{as_bytes, as_bytes_mut};
 use crate::random::Random;
-use crate::shard::Parameter;
+use crate::shard::{Parameter, Role};
 use crate::spmd::Devices;
 
 const FORMAT: u64 = 1;
@@ -34,6 +34,12 @@ struct Description {
 }
 
 /// A Go network.
+///
+/// ```no_run
+/// let network = keepfed::model::Network::read("leela-zero.txt")?;
+/// network.save("network.safetensors")?;
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Network {
     shape: TowerShape,
@@ -53,10 +59,8 @@ impl Network {
         }
         let read = || {
             let file = File::open(&path)?;
-            ensure!(
-                file.metadata()?.len() <= MAX_FILE_BYTES,
-                "it is larger than the limit of 2 GiB"
-            );
+            let bytes = file.metadata()?.len();
+            ensure!(bytes <= MAX_FILE_BYTES, "it is larger than the limit of 2 GiB");
             Self::from_reader(file)
         };
         read().at(path.display())
@@ -73,15 +77,10 @@ impl Network {
         } else {
             leela::read(source)?
         };
-        for (parameter, values) in network.parts() {
-            let is_sound = |value: &f32| {
-                value.is_finite() && (*value >= 0.0 || !parameter.name.ends_with("_var"))
-            };
-            if let Some(value) = values.iter().find(|value| !is_sound(value)) {
-                return Err(Error::new(
-                    ErrorKind::Corrupt,
-                    format!("{} holds {value}", parameter.name),
-                ));
+        for (Parameter { name, role, .. }, values) in network.parts() {
+            let least = if role == Role::RunningVariance { 0.0 } else { f32::MIN };
+            if let Some(value) = values.iter().find(|&value| !(least..=f32::MAX).contains(value)) {
+                return Err(Error::new(ErrorKind::Corrupt, format!("{name} holds {value}")));
             }
         }
         Ok(network)
@@ -90,17 +89,18 @@ impl Network {
     /// A network to train from nothing.
     pub fn random(shape: &TowerShape, seed: u64) -> Result<Self> {
         shape.check()?;
-        let (mut random, mut values) = (Random::new(seed), Vec::new());
-        for Parameter { name, dims, .. } in shape.parameters() {
+        let mut random = Random::new(seed);
+        let mut values = Vec::new();
+        for Parameter { name, dims, role, .. } in shape.parameters() {
             let count = dims.iter().product::<usize>();
             let inputs = if dims.len() == 4 { count / dims[3] } else { count / dims[0] };
             // Outputs and the blocks' additions start small: a flat policy, and a shallow tower.
             let is_small =
                 ["output", "points", "pooled", "second.scale"].iter().any(|it| name.contains(it));
             let gain = if is_small { 0.2 } else { 1.0 };
-            values.extend((0..count).map(|_| match name.rsplit('.').next() {
-                Some("weight") => (gain * random.normal() / (inputs as f64).sqrt()) as f32,
-                Some("scale" | "running_var") => gain as f32,
+            values.extend((0..count).map(|_| match role {
+                Role::Weight => (gain * random.normal() / (inputs as f64).sqrt()) as f32,
+                Role::Scale | Role::RunningVariance => gain as f32,
                 _ => 0.0,
             }));
         }
@@ -114,7 +114,8 @@ impl Network {
 
     /// Writes a safetensors file. A crash leaves the old file or the new one.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let (shape, crc32c) = (self.shape.clone(), crc32c(as_bytes(&self.values)));
+        let shape = self.shape.clone();
+        let crc32c = crc32c(self.bytes());
         let description = serde_json::json!(Description { format: FORMAT, shape, crc32c });
         let views = self.parts().map(|(Parameter { name, dims, .. }, values)| {
             (name, TensorView::new(Dtype::F32, dims, as_bytes(values)).expect("a whole tensor"))
@@ -141,21 +142,17 @@ impl Network {
 
     pub(crate) fn upload(&self, devices: &Devices) -> Result<Weights> {
         let bytes = self.bytes();
-        Weights::scatter(
-            devices,
-            &Transit::in_float32(&self.shape.parameters()),
-            bytes.len(),
-            |offset, run| {
-                run.copy_from_slice(&bytes[offset..][..run.len()]);
-                Ok(())
-            },
-        )
+        let transit = Transit::in_float32(&self.shape.parameters());
+        Weights::scatter(devices, &transit, bytes.len(), |offset, run| {
+            run.copy_from_slice(&bytes[offset..][..run.len()]);
+            Ok(())
+        })
     }
 
     fn parts(&self) -> impl Iterator<Item = (Parameter, &[f32])> {
         let mut rest = &self.values[..];
         self.shape.parameters().into_iter().map(move |parameter| {
-            let values = rest.split_off(..parameter.dims.iter().product::<usize>());
+            let values = rest.split_off(..parameter.elements());
             (parameter, values.expect("all the values"))
         })
     }
@@ -166,12 +163,8 @@ impl Network {
         };
         let (_, header) = SafeTensors::read_metadata(bytes).map_err(|error| damaged(&error))?;
         let text = header.metadata().as_ref().and_then(|entries| entries.get(METADATA_KEY));
-        let text = text.ok_or_else(|| {
-            Error::invalid(format!(
-                "it is no Go network; a run's folder has one, as {}",
-                Self::FILE
-            ))
-        })?;
+        let absent = format!("it is no Go network; a run's folder has one, as {}", Self::FILE);
+        let text = text.ok_or_else(|| Error::invalid(absent))?;
         let description: serde_json::Value =
             serde_json::from_str(text).map_err(|error| damaged(&error))?;
         if let Some(format) = description["format"].as_u64().filter(|&format| format > FORMAT) {
@@ -184,12 +177,10 @@ impl Network {
         let tensors = SafeTensors::deserialize(bytes).map_err(|error| damaged(&error))?;
         let mut values = Vec::new();
         for Parameter { name, dims, .. } in shape.parameters() {
-            let tensor = tensors
-                .tensor(&name)
-                .ok()
-                .filter(|it| it.dtype() == Dtype::F32 && it.shape() == dims);
-            let tensor = tensor
-                .ok_or_else(|| damaged(&format_args!("it has no {name} of {dims:?} floats")))?;
+            let fits = |it: &TensorView<'_>| it.dtype() == Dtype::F32 && it.shape() == dims;
+            let Some(tensor) = tensors.tensor(&name).ok().filter(fits) else {
+                return Err(damaged(&format_args!("it has no {name} of {dims:?} floats")));
+            };
             values.extend(tensor.data().as_chunks().0.iter().map(|&it| f32::from_le_bytes(it)));
         }
         if crc32c(as_bytes(&values)) != expected {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Result, ensure};
 use crate::go::PLANES;
 use crate::model::weights;
-use crate::shard::{Parameter, Spec};
+use crate::shard::{Module, Parameter, Role, Spec};
 use crate::spmd::Layout;
 
 /// Leela Zero has a plane for each colour to move.
@@ -60,7 +60,7 @@ impl TowerShape {
 
     /// The number of stored values.
     pub fn parameter_count(&self) -> usize {
-        self.parameters().iter().map(|it| it.dims.iter().product::<usize>()).sum()
+        self.parameters().iter().map(Parameter::elements).sum()
     }
 
     pub(crate) fn points(&self) -> usize {
@@ -97,20 +97,30 @@ impl TowerShape {
     /// Every device holds all of them. Filters are `[rows, columns, inputs, outputs]`, and
     /// matrices `[outputs, inputs]`.
     pub(crate) fn parameters(&self) -> Vec<Parameter> {
-        let (filters, points, mut all) = (self.filters, self.points(), Vec::new());
-        let mut add = |layer: &str, weight: &[usize], vectors: &[&str]| {
+        const NORM: &[(Role, &str)] = &[
+            (Role::Scale, "scale"),
+            (Role::Shift, "shift"),
+            (Role::RunningMean, "running_mean"),
+            (Role::RunningVariance, "running_var"),
+        ];
+        const BIAS: &[(Role, &str)] = &[(Role::Bias, "bias")];
+        let filters = self.filters;
+        let points = self.points();
+        let mut all = Vec::new();
+        let mut add = |layer: &str, weight: &[usize], vectors: &[(Role, &str)]| {
             let outputs = weight[if weight.len() == 4 { 3 } else { 0 }];
-            let parts = vectors.iter().map(|&part| (part, vec![outputs]));
-            all.extend([("weight", weight.to_vec())].into_iter().chain(parts).map(
-                |(part, dims)| Parameter {
-                    name: format!("{layer}.{part}"),
+            for &(role, part) in [(Role::Weight, "weight")].iter().chain(vectors) {
+                let name = format!("{layer}.{part}");
+                let dims = if role == Role::Weight { weight.to_vec() } else { vec![outputs] };
+                all.push(Parameter {
+                    name,
                     dims,
                     spec: Spec::default(),
-                },
-            ));
+                    module: Module::Tower,
+                    role,
+                });
+            }
         };
-        const NORM: &[&str] = &["scale", "shift", "running_mean", "running_var"];
-        const BIAS: &[&str] = &["bias"];
         for (number, unit) in self.units().enumerate() {
             add(&unit, &[3, 3, if number == 0 { self.planes } else { filters }, filters], NORM);
         }
