@@ -16,6 +16,8 @@ pub(crate) struct StepProgram {
     /// Those of a [`Feed`]'s columns.
     layouts: Vec<Layout>,
     pub(super) reference: Arc<Vec<Array>>,
+    /// How many arrays its optimiser keeps.
+    pub(super) moments: usize,
     /// The same in every process that has built the same program.
     pub(crate) fingerprint: u32,
 }
@@ -45,6 +47,7 @@ impl StepProgram {
             compiled: devices.compile(program)?,
             layouts: [&control_layouts(updates)[..], batch].concat(),
             reference: reference.map(|it| Arc::clone(&it.trained)).unwrap_or_default(),
+            moments: program.updates,
             fingerprint: crc32c(program.text().as_bytes()),
         }))
     }
@@ -56,10 +59,8 @@ impl StepProgram {
         micro_batches: usize,
         batch: Vec<Vec<u8>>,
     ) -> Feed {
-        let control = [
-            as_bytes(schedule.as_flattened()).to_vec(),
-            as_bytes(&[micro_batches as i32]).to_vec(),
-        ];
+        let count = [micro_batches as i32];
+        let control = [as_bytes(schedule.as_flattened()).to_vec(), as_bytes(&count).to_vec()];
         Feed { program: Arc::clone(self), columns: control.into_iter().chain(batch).collect() }
     }
 

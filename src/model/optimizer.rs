@@ -115,29 +115,12 @@ impl AdamW {
         );
         Ok(())
     }
-
-    fn update<'g>(
-        &self,
-        [weight, mean, square]: [Tensor<'g>; 3],
-        gradient: Tensor<'g>,
-        schedule: Tensor<'g>,
-        decays: bool,
-    ) -> [Tensor<'g>; 3] {
-        let [rate, mean_unbias, square_unbias] = [0, 1, 2].map(|at| schedule.slice(0, at..at + 1));
-        let mean = mean * self.beta1 + gradient * (1.0 - self.beta1);
-        let square = square * self.beta2 + gradient * gradient * (1.0 - self.beta2);
-        let mut direction = mean * mean_unbias / ((square * square_unbias).sqrt() + self.epsilon);
-        if decays && self.weight_decay > 0.0 {
-            direction = direction + weight * self.weight_decay;
-        }
-        [weight - direction * rate, mean, square]
-    }
 }
 
 /// How a gradient changes the weights.
 pub(crate) enum Optimizer {
     AdamW(AdamW),
-    /// It keeps its velocity as the mean, and of a schedule uses only the rate.
+    /// Of a schedule it uses only the rate.
     Sgd {
         momentum: f64,
         max_gradient_norm: f64,
@@ -145,6 +128,11 @@ pub(crate) enum Optimizer {
 }
 
 impl Optimizer {
+    /// The arrays that it keeps for each parameter: the gradient's mean and mean square, or a velocity.
+    pub(super) fn moments(&self) -> usize {
+        if matches!(self, Self::AdamW(_)) { 2 } else { 1 }
+    }
+
     /// The factor that clips a gradient of `norm`.
     pub(super) fn clip<'g>(&self, norm: Tensor<'g>) -> Tensor<'g> {
         let (Self::AdamW(AdamW { max_gradient_norm, .. }) | Self::Sgd { max_gradient_norm, .. }) =
@@ -156,20 +144,34 @@ impl Optimizer {
         (norm.constant(max_gradient_norm) / (norm + 1e-6)).minimum(one)
     }
 
-    /// The next weight, mean and mean square.
+    /// The next `state` of one parameter: its weight, and then its moments.
     pub(super) fn update<'g>(
         &self,
-        state @ [weight, velocity, square]: [Tensor<'g>; 3],
+        state: &[Tensor<'g>],
         gradient: Tensor<'g>,
         schedule: Tensor<'g>,
         decays: bool,
-    ) -> [Tensor<'g>; 3] {
-        match self {
-            Self::AdamW(adamw) => adamw.update(state, gradient, schedule, decays),
-            Self::Sgd { momentum, .. } => {
-                let velocity = velocity * *momentum + gradient;
-                [weight - velocity * schedule.slice(0, 0..1), velocity, square]
+    ) -> Vec<Tensor<'g>> {
+        let [rate, mean_unbias, square_unbias] = [0, 1, 2].map(|at| schedule.slice(0, at..at + 1));
+        match (self, state) {
+            (
+                Self::AdamW(AdamW { beta1, beta2, epsilon, weight_decay, .. }),
+                &[weight, mean, square],
+            ) => {
+                let mean = mean * *beta1 + gradient * (1.0 - beta1);
+                let square = square * *beta2 + gradient * gradient * (1.0 - beta2);
+                let mut direction =
+                    mean * mean_unbias / ((square * square_unbias).sqrt() + *epsilon);
+                if decays && *weight_decay > 0.0 {
+                    direction = direction + weight * *weight_decay;
+                }
+                vec![weight - direction * rate, mean, square]
             }
+            (Self::Sgd { momentum, .. }, &[weight, velocity]) => {
+                let velocity = velocity * *momentum + gradient;
+                vec![weight - velocity * rate, velocity]
+            }
+            _ => unreachable!("a weight and its moments"),
         }
     }
 }

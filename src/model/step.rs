@@ -29,8 +29,7 @@ pub(crate) struct Builder<'a, 'g> {
     parameters: &'a [Parameter],
     precision: Precision,
     frozen: Vec<Tensor<'g>>,
-    /// The weights, their mean gradients, and their mean squares.
-    state: Vec<Tensor<'g>>,
+    trained: Vec<Tensor<'g>>,
     schedule: Tensor<'g>,
     micro_batches: Tensor<'g>,
     /// What the loss is given. Micro-batches are the first dimension.
@@ -41,22 +40,23 @@ impl<'a, 'g> Builder<'a, 'g> {
     /// A step that makes so many `updates`, each with the gradient of the whole `batch`.
     pub(crate) fn new(
         map: &'g ShardMap,
-        Parameters { frozen, trained }: &'a Parameters,
+        Parameters { frozen, trained: parameters }: &'a Parameters,
         precision: Precision,
         updates: usize,
         batch: &[Layout],
     ) -> Result<Self> {
         let frozen = map.inputs(&precision.layouts(frozen))?;
-        let state = map.inputs(&vec![layouts(trained); 3].concat())?;
+        let trained = map.inputs(&layouts(parameters))?;
         let [schedule, micro_batches] = control_layouts(updates);
-        let (schedule, micro_batches) = (map.input(&schedule)?, map.input(&micro_batches)?);
-        let (parameters, batch) = (trained, map.inputs(batch)?);
-        Ok(Self { map, parameters, precision, frozen, state, schedule, micro_batches, batch })
+        let schedule = map.input(&schedule)?;
+        let micro_batches = map.input(&micro_batches)?;
+        let batch = map.inputs(batch)?;
+        Ok(Self { map, parameters, precision, frozen, trained, schedule, micro_batches, batch })
     }
 
     /// The whole model as the step finds it.
     pub(crate) fn first_weights(&self) -> Vec<Tensor<'g>> {
-        self.working(&self.state[..self.parameters.len()])
+        self.working(&self.trained)
     }
 
     /// The whole model with the trained weights of [`StepProgram::new`](super::feed::StepProgram::new)'s reference.
@@ -71,7 +71,8 @@ impl<'a, 'g> Builder<'a, 'g> {
         count: usize,
         body: impl FnOnce(&[Tensor<'g>]) -> Vec<Tensor<'g>>,
     ) -> Vec<Tensor<'g>> {
-        let (graph, dims) = (self.map.graph(), self.batch[0].dims());
+        let graph = self.map.graph();
+        let dims = self.batch[0].dims();
         let zeros = vec![graph.scalar(DType::F32, 0.0).broadcast(&dims); count];
         let stacks = [&[graph.iota(DType::U32, &[dims[0], 1], 0)], &self.batch[..]].concat();
         graph.scan_first(self.micro_batches, &zeros, &stacks, |found, slices| {
@@ -86,15 +87,21 @@ impl<'a, 'g> Builder<'a, 'g> {
         optimizer: &Optimizer,
         loss: impl FnOnce(&[Tensor<'g>], &[Tensor<'g>]) -> Sums<'g, SUMS>,
     ) -> Program {
-        let (map, count, [updates, _]) = (self.map, self.parameters.len(), self.schedule.sizes());
+        let map = self.map;
+        let count = self.parameters.len();
+        let [updates, _] = self.schedule.sizes();
+        let moments = vec![layouts(self.parameters); optimizer.moments()].concat();
+        let moments = map.inputs(&moments).expect("the layouts of the weights");
+        let state = [&self.trained[..], &moments].concat();
         let mut next = if updates == 1 {
-            self.update(&self.state, self.schedule.reshape(&[3]), optimizer, loss)
+            self.update(&state, self.schedule.reshape(&[3]), optimizer, loss)
         } else {
             let zeros = map.graph().scalar(DType::F32, 0.0).broadcast(&[1 + SUMS]);
-            let first = [&self.state[..], &[zeros]].concat();
+            let first = [&state[..], &[zeros]].concat();
+            let end = state.len();
             map.graph().scan(&first, &[self.schedule], Keep::Nothing, |carried, schedule| {
-                let mut next = self.update(carried, schedule[0], optimizer, loss);
-                next[3 * count] = carried[3 * count] + next[3 * count] / updates as f64;
+                let mut next = self.update(&carried[..end], schedule[0], optimizer, loss);
+                next[end] = carried[end] + next[end] / updates as f64;
                 next
             })
         };
@@ -104,13 +111,13 @@ impl<'a, 'g> Builder<'a, 'g> {
         for (&weight, parameter) in next.iter().zip(self.parameters) {
             map.output(weight, parameter.spec.clone());
         }
-        self.state.iter().zip(&next).skip(count).for_each(|(&old, &new)| map.update(old, new));
+        moments.iter().zip(&next[count..]).for_each(|(&old, &new)| map.update(old, new));
         let weight_norm = self.norm(&next[..count], |_| true).reshape(&[1]);
         map.output(Tensor::concatenate(&[weight_norm, figures], 0), Spec::default());
         map.program()
     }
 
-    /// The next state, followed by a vector of the gradient's norm and the sums.
+    /// The next `state`, of weights and then moments, followed by a vector of the gradient's norm and the sums.
     fn update<const SUMS: usize>(
         &self,
         state: &[Tensor<'g>],
@@ -119,45 +126,50 @@ impl<'a, 'g> Builder<'a, 'g> {
         loss: impl FnOnce(&[Tensor<'g>], &[Tensor<'g>]) -> Sums<'g, SUMS>,
     ) -> Vec<Tensor<'g>> {
         let Self { map, parameters, micro_batches, .. } = *self;
-        let (graph, mesh, count) = (map.graph(), map.mesh(), parameters.len());
-        let (weights, working) = (&state[..count], self.working(&state[..count]));
-        let mut zeros: Vec<_> = weights.iter().map(|weight| weight.full_like(0.0)).collect();
+        let graph = map.graph();
+        let count = parameters.len();
+        let working = self.working(&state[..count]);
+        let mut zeros: Vec<_> = state[..count].iter().map(|weight| weight.full_like(0.0)).collect();
         zeros.push(graph.vector(DType::F32, &[0.0; SUMS]));
         let mut totals = graph.scan_first(micro_batches, &zeros, &self.batch, |totals, batch| {
             let (sums, measured) = loss(&working, batch);
             let gradients = sums[0].gradients(&working[self.frozen.len()..]);
-            // Or the TPU compiler moves a table's reduce-scatter out of the loop, and sums it whole.
-            let gradients = gradients.into_iter().zip(parameters).map(|(term, it)| match measured
-                .get(&it.name)
-            {
-                Some(&value) => value,
-                None if it.is_stacked() => term,
-                None => term.barrier(),
-            });
-            let terms = gradients.chain([Tensor::stack(sums)]);
+            let term = |(gradient, it): (Tensor<'g>, &Parameter)| match measured.get(&it.name) {
+                Some(&statistic) => statistic,
+                None if it.is_stacked() => gradient,
+                // Or the TPU compiler moves a table's reduce-scatter out of the loop, and sums it whole.
+                None => gradient.barrier(),
+            };
+            let terms =
+                gradients.into_iter().zip(parameters).map(term).chain([Tensor::stack(sums)]);
             totals.iter().zip(terms).map(|(&total, it)| total + it.convert(DType::F32)).collect()
         });
         let sums = self.sum_everywhere(totals.pop().expect("the sums"));
 
-        let copies = |at: usize| parameters[at].spec.replicated_axes(mesh);
+        let copies = |at: usize| parameters[at].spec.replicated_axes(map.mesh());
         let gradients: Vec<_> = (0..count).map(|at| map.all_sum(totals[at], &copies(at))).collect();
         let gradient_norm = self.norm(&gradients, |it| !it.is_statistic());
         let clip = optimizer.clip(gradient_norm);
         let update = |at: usize| {
-            let own @ [weight, mean, square] = [0, 1, 2].map(|kind| state[kind * count + at]);
+            let mut own = Vec::from_iter(state[at..].iter().copied().step_by(count));
             if parameters[at].is_statistic() {
-                let terms = micro_batches.convert(DType::F32) * mesh.size(&copies(at)) as f64;
-                return [weight + (gradients[at] / terms - weight) * STATISTICS_RATE, mean, square];
+                let terms = micro_batches.convert(DType::F32) * map.mesh().size(&copies(at)) as f64;
+                own[0] = own[0] + (gradients[at] / terms - own[0]) * STATISTICS_RATE;
+                return own;
             }
-            optimizer.update(own, gradients[at] * clip, schedule, parameters[at].is_matrix())
+            optimizer.update(&own, gradients[at] * clip, schedule, parameters[at].is_matrix())
         };
         let updated: Vec<_> = (0..count).map(update).collect();
         let figures = Tensor::concatenate(&[gradient_norm.reshape(&[1]), sums], 0);
-        (0..3).flat_map(|kind| updated.iter().map(move |it| it[kind])).chain([figures]).collect()
+        (0..state.len()).map(|at| updated[at % count][at / count]).chain([figures]).collect()
     }
 
+    /// The whole model. It is rounded once an update, so each micro-batch's gradient is as narrow.
     fn working(&self, trained: &[Tensor<'g>]) -> Vec<Tensor<'g>> {
-        [self.frozen.clone(), round(trained, self.parameters, self.precision)].concat()
+        let round = |(&weight, it): (&Tensor<'g>, &Parameter)| {
+            if it.is_stacked() { weight.convert(self.precision.dtype_of(it)) } else { weight }
+        };
+        self.frozen.iter().copied().chain(trained.iter().zip(self.parameters).map(round)).collect()
     }
 
     fn norm(&self, shards: &[Tensor<'g>], counts: fn(&Parameter) -> bool) -> Tensor<'g> {
@@ -174,18 +186,6 @@ impl<'a, 'g> Builder<'a, 'g> {
     }
 }
 
-/// Once an update, so each micro-batch's gradient is as narrow as they are.
-fn round<'g>(
-    weights: &[Tensor<'g>],
-    parameters: &[Parameter],
-    precision: Precision,
-) -> Vec<Tensor<'g>> {
-    let round = |(&weight, it): (&Tensor<'g>, &Parameter)| {
-        if it.is_stacked() && it.is_matrix() { weight.convert(precision.dtype()) } else { weight }
-    };
-    weights.iter().zip(parameters).map(round).collect()
-}
-
 pub(super) fn control_layouts(updates: usize) -> [Layout; 2] {
     [Layout::replicated(DType::F32, &[updates, 3]), Layout::replicated(DType::I32, &[])]
 }
@@ -196,7 +196,7 @@ pub(crate) struct State {
     /// The steps that have been applied.
     pub(crate) version: u64,
     pub(crate) weights: Weights,
-    /// Each parameter's mean gradient, then each one's mean square.
+    /// Each parameter's first moment, then each one's second. SGD's first step lets go of those.
     pub(crate) moments: Arc<Vec<Array>>,
 }
 
@@ -221,12 +221,12 @@ impl State {
     /// Queues a step, and becomes its result.
     pub(crate) fn advance(&mut self, input: &Input) -> Result<Queued> {
         let mut arguments: Vec<_> = self.weights.arrays().map(Array::lend).collect();
+        arguments.extend(input.arrays.iter().chain(&*input.program.reference).map(Array::lend));
+        let count = input.program.moments;
         match Arc::get_mut(&mut self.moments).map(std::mem::take) {
-            Some(moments) => arguments.extend(moments.into_iter().map(Array::donate)),
-            None => arguments.extend(self.moments.iter().map(Array::lend)),
+            Some(moments) => arguments.extend(moments.into_iter().take(count).map(Array::donate)),
+            None => arguments.extend(self.moments[..count].iter().map(Array::lend)),
         }
-        arguments
-            .extend(input.arrays.iter().chain(input.program.reference.iter()).map(Array::lend));
         let (mut outputs, completion) = input.program.compiled.run(arguments)?;
         let sums = outputs.pop().expect("the sums");
         self.moments = Arc::new(outputs.split_off(self.weights.trained.len()));

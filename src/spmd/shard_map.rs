@@ -26,6 +26,8 @@ pub struct Program {
     text: String,
     pub(super) mesh: Mesh,
     pub(super) outputs: Vec<Layout>,
+    /// How many of its results are [updates](ShardMap::update).
+    pub(crate) updates: usize,
 }
 
 impl Program {
@@ -154,6 +156,7 @@ impl ShardMap {
             text: module(&self.mesh, &inputs, &outputs, &self.graph.print()),
             mesh: self.mesh.clone(),
             outputs: outputs.iter().map(|port| port.layout.clone()).collect(),
+            updates: inputs.iter().filter(|port| port.alias.is_some()).count(),
         }
     }
 }
