@@ -38,10 +38,8 @@ impl<'g> Likelihood<'g> {
         let ranks =
             sums_to_the_end(counts.convert(DType::U32).reshape(&[1, all])).reshape(&[all, 1]);
         let places = counts.select(ranks - 1.0, number(room));
-        let sources = number(all)
-            .broadcast(&[room])
-            .put(places, graph.iota(DType::U32, &[all], 0))
-            .unsqueeze(1);
+        let origins = graph.iota(DType::U32, &[all], 0);
+        let sources = number(all).broadcast(&[room]).put(places, origins).unsqueeze(1);
         let chunks = Chunks {
             hidden: hidden.reshape(&[all, width]).take(sources),
             table,
@@ -127,11 +125,8 @@ impl<'g> Chunks<'g> {
             };
             let slopes = [0, 1, 2]
                 .map(|kind| at.cotangent.slice(0, kind..kind + 1).reshape(&entropies.dims()));
-            Chunks { hidden, table, targets, turns, sizes }.gradients(
-                [normalizers, entropies],
-                slopes,
-                at.wanted[1],
-            )
+            let chunks = Chunks { hidden, table, targets, turns, sizes };
+            chunks.gradients([normalizers, entropies], slopes, at.wanted[1])
         })
     }
 
@@ -150,35 +145,25 @@ impl<'g> Chunks<'g> {
             false => (zero, zero),
         };
         let first = [zero.broadcast(&self.hidden.dims()), of_table];
-        let [of_hidden, of_table] =
-            graph.count_to(self.count(), first, |chunk, [of_hidden, of_table]| {
-                let sums = self.over_positions(
-                    chunk,
-                    [of_hidden, of_chunk],
-                    |tile, part, [of_hidden, of_chunk]| {
-                        let column =
-                            |it: Tensor<'g>| it.window(tile.entry, self.sizes.height).unsqueeze(1);
-                        let ([normalizer, entropy], slopes) =
-                            (found.map(column), slopes.map(column));
-                        let logs = tile.logits - normalizer;
-                        let of_logits = logs.exp() * (slopes[0] - slopes[1] * (logs + entropy))
-                            + tile.is_target.select(slopes[2], zero);
-                        let of_logits = (of_logits * (1.0 / self.sizes.temperature)).convert(dtype);
-                        let of_part =
-                            || of_chunk + of_logits.dot_as(DType::F32, tile.hidden, "pv,pw->vw");
-                        [
-                            of_hidden.add_to_window(
-                                tile.start,
-                                of_logits.dot_as(DType::F32, part, "pv,vw->pw"),
-                            ),
-                            if is_trained { of_part() } else { of_chunk },
-                        ]
-                    },
-                );
-                let added =
-                    || of_table.add_to_window(self.first_token(chunk), sums[1].convert(dtype));
-                [sums[0], if is_trained { added() } else { of_table }]
-            });
+        let over_chunk = |chunk, [of_hidden, of_table]: [Tensor<'g>; 2]| {
+            let over_tile = |tile: Tile<'g>, part, [of_hidden, of_chunk]: [Tensor<'g>; 2]| {
+                let column = |it: Tensor<'g>| it.window(tile.entry, self.sizes.height).unsqueeze(1);
+                let [normalizer, entropy] = found.map(column);
+                let slopes = slopes.map(column);
+                let logs = tile.logits - normalizer;
+                let of_logits = logs.exp() * (slopes[0] - slopes[1] * (logs + entropy))
+                    + tile.is_target.select(slopes[2], zero);
+                let of_logits = (of_logits * (1.0 / self.sizes.temperature)).convert(dtype);
+                let of_tile = of_logits.dot_as(DType::F32, part, "pv,vw->pw");
+                let of_hidden = of_hidden.add_to_window(tile.start, of_tile);
+                let of_part = || of_chunk + of_logits.dot_as(DType::F32, tile.hidden, "pv,pw->vw");
+                [of_hidden, if is_trained { of_part() } else { of_chunk }]
+            };
+            let sums = self.over_positions(chunk, [of_hidden, of_chunk], over_tile);
+            let added = || of_table.add_to_window(self.first_token(chunk), sums[1].convert(dtype));
+            [sums[0], if is_trained { added() } else { of_table }]
+        };
+        let [of_hidden, of_table] = graph.count_to(self.count(), first, over_chunk);
         vec![Some(of_hidden.convert(dtype)), is_trained.then_some(of_table)]
     }
 

@@ -109,19 +109,13 @@ mod tests {
                 let seen = if at >= 6 && at / 2 % 3 < count { start + at / 2 % 3 + 1 } else { 0 };
                 let score =
                     |key: &[f32]| key.iter().zip(query).map(|(a, b)| f64::from(a * b)).sum::<f64>();
-                let odds = Vec::from_iter(
-                    keys.clone().take(seen).map(|key| (score(key) / (size as f64).sqrt()).exp()),
-                );
+                let scores = keys.clone().take(seen).map(score);
+                let odds = Vec::from_iter(scores.map(|it| (it / (size as f64).sqrt()).exp()));
                 let total: f64 = odds.iter().sum();
                 for (lane, &found) in found.iter().enumerate() {
-                    let terms = values
-                        .clone()
-                        .zip(&odds)
-                        .map(|(value, odds)| f64::from(value[lane]) * odds / total);
-                    assert!(
-                        (terms.sum::<f64>() - f64::from(found)).abs() < 1e-5,
-                        "{path:?}, {length}"
-                    );
+                    let lanes = values.clone().map(|value| f64::from(value[lane]));
+                    let expected: f64 = lanes.zip(&odds).map(|(it, odds)| it * odds / total).sum();
+                    assert!((expected - f64::from(found)).abs() < 1e-5, "{path:?}, {length}");
                 }
             }
         });

@@ -14,12 +14,8 @@ impl<'g> Tensor<'g> {
     /// Calls the host's kernel that is registered as `target`. It has no gradient.
     pub(crate) fn call(target: &str, operands: &[Self], dims: &[usize]) -> Self {
         let result = Shape::new(operands[0].dtype(), dims);
-        Self::call_with(
-            target,
-            "api_version = 4 : i32, backend_config = {}",
-            operands,
-            vec![result],
-        )[0]
+        let attributes = "api_version = 4 : i32, backend_config = {}";
+        Self::call_with(target, attributes, operands, vec![result])[0]
     }
 
     /// Calls `target` on row-major arrays, with more `attributes`. It has no gradient.

@@ -72,15 +72,10 @@ impl<'g> Tensor<'g> {
         );
         let formulas = [format!("{natural},{right}->{left}"), format!("{natural},{left}->{right}")];
         let rule = rule(formulas);
+        let shape = Shape::new(dtype, &dims);
         let product = match host_dot([self, other], [left, right], [&batch, &summed], &dims) {
             Some(product) => product.with_gradient(&[self, other], rule),
-            None => self.graph.op(
-                DOT,
-                &[self, other],
-                details,
-                Shape::new(dtype, &dims),
-                Gradient::rule(rule),
-            ),
+            None => self.graph.op(DOT, &[self, other], details, shape, Gradient::rule(rule)),
         };
         product.transpose(&places(result, &natural))
     }

@@ -82,11 +82,8 @@ impl Graph {
             };
             for (&input, cotangent) in node.inputs.iter().zip(pulled) {
                 if let Some(cotangent) = cotangent {
-                    assert_eq!(
-                        cotangent.shape(),
-                        self.tensor(input).shape(),
-                        "a cotangent's shape"
-                    );
+                    let shape = self.tensor(input).shape();
+                    assert_eq!(cotangent.shape(), shape, "a cotangent's shape");
                     accumulate(&mut cotangents, input, cotangent);
                 }
             }

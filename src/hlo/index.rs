@@ -13,29 +13,21 @@ impl<'g> Tensor<'g> {
     pub fn take(self, indices: Self) -> Self {
         let (table, (places, depth)) = (self.dims(), indices.places_and_depth());
         let dims = [&places, &table[depth..]].concat();
+        let sizes = [&vec![1; depth], &table[depth..]].concat();
         let details = format!(
             "{{dimension_numbers = #stablehlo.gather<offset_dims = [{}], collapsed_slice_dims = \
              [{indexed}], start_index_map = [{indexed}], index_vector_dim = {}>, slice_sizes = {}}}",
             list(places.len()..dims.len()),
             places.len(),
-            integers(table.iter().enumerate().map(|(dim, &size)| if dim < depth {
-                1
-            } else {
-                size
-            })),
+            integers(sizes),
             indexed = list(0..depth),
         );
         let gradient = Gradient::rule(|at| {
             let add = combiner("add", at.cotangent.dtype());
             at.inputs[0].full_like(0.0).scatter(at.inputs[1], at.cotangent, &add)
         });
-        self.graph.op(
-            "gather",
-            &[self, indices],
-            details,
-            Shape::new(self.dtype(), &dims),
-            gradient,
-        )
+        let shape = Shape::new(self.dtype(), &dims);
+        self.graph.op("gather", &[self, indices], details, shape, gradient)
     }
 
     /// This table with `entries` at `indices`, which are as for [`Tensor::take`]. Places outside
@@ -60,13 +52,8 @@ impl<'g> Tensor<'g> {
     /// This array with `part` in the place of [`Tensor::window`].
     pub(crate) fn with_window(self, start: Self, part: Self) -> Self {
         let inputs = [vec![self, part], self.corner(start)].concat();
-        self.graph.op(
-            "dynamic_update_slice",
-            &inputs,
-            String::new(),
-            self.shape(),
-            Gradient::Undefined,
-        )
+        let name = "dynamic_update_slice";
+        self.graph.op(name, &inputs, String::new(), self.shape(), Gradient::Undefined)
     }
 
     /// This array with `term` added to a [`Tensor::window`].

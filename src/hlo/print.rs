@@ -90,20 +90,16 @@ impl Graph {
         let start = |stack: &Shape| {
             let zeros = std::iter::repeat_n(&zero, stack.dims().len() - 1);
             let slice = Shape::new(stack.dtype(), &[&[1], &stack.dims()[1..]].concat());
-            (
-                list([&index].into_iter().chain(zeros)),
-                list(stack.dims().iter().map(|_| INDEX)),
-                slice,
-            )
+            let types = list(stack.dims().iter().map(|_| INDEX));
+            (list([&index].into_iter().chain(zeros)), types, slice)
         };
 
         for (name, value) in [(&zero, 0), (&one, 1), (&last, scan.length - 1)] {
             lines.push(format!("{name} = stablehlo.constant dense<{value}> : {INDEX}"));
         }
         let mut state = vec![format!("{turn} = {zero}")];
-        state.extend(
-            scan.carried.iter().zip(&node.inputs).map(|(name, first)| format!("{name} = {first}")),
-        );
+        let firsts = scan.carried.iter().zip(&node.inputs);
+        state.extend(firsts.map(|(name, first)| format!("{name} = {first}")));
         for (number, stack) in node.results[carries..].iter().enumerate() {
             let [fill, empty] = ["fill", "empty"].map(|role| numbered(role, number));
             let scalar = Shape::new(stack.dtype(), &[]);
@@ -115,11 +111,8 @@ impl Graph {
         }
         let results = list((0..node.results.len()).map(|result| Value { node: id, result }));
         let types = format!("{INDEX}, {}", list(&node.results));
-        lines.push(format!(
-            "{}, {results} = stablehlo.while({}) : {types}",
-            own("turns"),
-            list(state)
-        ));
+        let counter = own("turns");
+        lines.push(format!("{counter}, {results} = stablehlo.while({}) : {types}", list(state)));
         lines.push("cond {".into());
         lines.push(format!(
             "{more} = stablehlo.compare LT, {turn}, {turns} : ({INDEX}, {INDEX}) -> tensor<i1>"
@@ -135,25 +128,20 @@ impl Graph {
                 "{read} = stablehlo.dynamic_slice {stack}, {start}, sizes = [{}] : ({shape}, {start_types}) -> {slice}",
                 list(slice.dims())
             ));
-            lines.push(format!(
-                "{name} = stablehlo.reshape {read} : ({slice}) -> {}",
-                self.tensor(name).shape()
-            ));
+            let flat = self.tensor(name).shape();
+            lines.push(format!("{name} = stablehlo.reshape {read} : ({slice}) -> {flat}"));
         }
         self.print_block(lines, &scan.body, &scan.bound(), &scan.returned());
         lines.push(format!("{following} = stablehlo.add {turn}, {one} : {INDEX}"));
         let mut returned = vec![following];
         returned.extend(scan.next.iter().map(Value::to_string));
-        for (number, (&output, shape)) in
-            scan.outputs.iter().zip(&node.results[carries..]).enumerate()
-        {
+        let outputs = scan.outputs.iter().zip(&node.results[carries..]);
+        for (number, (&output, shape)) in outputs.enumerate() {
             let [stack, entry, written] =
                 ["stack", "entry", "written"].map(|role| numbered(role, number));
             let (start, start_types, slice) = start(shape);
-            lines.push(format!(
-                "{entry} = stablehlo.reshape {output} : ({}) -> {slice}",
-                self.tensor(output).shape()
-            ));
+            let flat = self.tensor(output).shape();
+            lines.push(format!("{entry} = stablehlo.reshape {output} : ({flat}) -> {slice}"));
             lines.push(format!(
                 "{written} = stablehlo.dynamic_update_slice {stack}, {entry}, {start} : ({shape}, {slice}, {start_types}) -> {shape}"
             ));

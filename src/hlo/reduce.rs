@@ -43,11 +43,8 @@ impl<'g> Tensor<'g> {
     /// stop the gradient first.
     pub fn row_max(self) -> Self {
         let last = self.rank() - 1;
-        host_reduce(self, MAXIMUM)
-            .unwrap_or_else(|| {
-                self.reduce("maximum", f64::NEG_INFINITY, &[last], Gradient::Undefined)
-            })
-            .unsqueeze(last)
+        let plain = || self.reduce("maximum", f64::NEG_INFINITY, &[last], Gradient::Undefined);
+        host_reduce(self, MAXIMUM).unwrap_or_else(plain).unsqueeze(last)
     }
 
     /// The softmax over the last dimension.

@@ -132,10 +132,9 @@ impl Graph {
             let carried: Vec<_> = first.iter().map(|it| self.parameter(it.shape())).collect();
             let slices: Vec<_> = stacks.iter().map(|&stack| self.slice_of(stack)).collect();
             let next = body(&carried, &slices);
-            assert!(
-                next.iter().map(|it| it.shape()).eq(first.iter().map(|it| it.shape())),
-                "carry"
-            );
+            let shapes =
+                |tensors: &[Tensor<'g>]| Vec::from_iter(tensors.iter().map(|it| it.shape()));
+            assert_eq!(shapes(&next), shapes(first), "carry");
             (self.values(&carried), self.values(&slices), self.values(&next))
         });
         Scan { length, reverse: false, body, carried, slices, next, outputs: Vec::new(), keep }
@@ -215,11 +214,8 @@ impl Graph {
         first.extend(summed.iter().map(|&index| zeros(index)));
         let (pullback, (carried, mut next)) = self.in_block(|| {
             let carried: Vec<_> = first.iter().map(|it| self.parameter(it.shape())).collect();
-            let seeds: Vec<_> = flowing
-                .iter()
-                .zip(&carried)
-                .map(|(&index, &seed)| (forward.next[index], seed))
-                .collect();
+            let returned = flowing.iter().map(|&index| forward.next[index]);
+            let seeds: Vec<_> = returned.zip(carried.iter().copied()).collect();
             let variables: Vec<_> = places.iter().map(|&index| inside[index]).collect();
             let mut pulled = self.pull_back(&forward.body, &seeds, &variables);
             for (term, &sum) in pulled.iter_mut().zip(&carried).skip(flowing.len()) {

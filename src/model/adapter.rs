@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
-use crate::shard::{Adapter, ModelFamily};
+use crate::shard::{Adapter, ModelFamily, check_range};
 
 pub(crate) const CONFIG: &str = "adapter_config.json";
 
@@ -35,8 +35,7 @@ impl Lora {
     /// The same adapter with its targets in one order, if it is sound.
     pub(crate) fn checked(&self) -> Result<Self> {
         let Self { rank, alpha, targets } = self;
-        let most = Adapter::MAX_RANK;
-        ensure!(*rank <= most, "lora.rank is {rank}: it must be 0 to {most}");
+        check_range("lora.rank", *rank, 0..=Adapter::MAX_RANK)?;
         ensure!(*alpha > 0.0 && *alpha < 1e9, "lora.alpha is {alpha}: it must be above 0");
         let mut all = Self::default().targets;
         let choices = all.join(", ");
@@ -100,15 +99,12 @@ impl Lora {
                 return refuse(key);
             }
         }
-        let targets = match &config["target_modules"] {
-            all if all == "all-linear" => Self::default().targets,
-            list => match Vec::<&str>::deserialize(list) {
-                // PEFT may name each layer's. One that lacks its tensors is refused on loading.
-                Ok(all) => {
-                    all.iter().flat_map(|it| it.rsplit('.').next()).map(Into::into).collect()
-                }
-                Err(_) => return refuse("target_modules"),
-            },
+        let listed = &config["target_modules"];
+        let targets = match Vec::<&str>::deserialize(listed) {
+            // PEFT may name each layer's. One that lacks its tensors is refused on loading.
+            Ok(all) => all.iter().flat_map(|it| it.rsplit('.').next()).map(Into::into).collect(),
+            Err(_) if listed == "all-linear" => Self::default().targets,
+            Err(_) => return refuse("target_modules"),
         };
         let (Some(rank @ 1..), Some(mut alpha), Some(name)) = (
             config["r"].as_u64(),

@@ -46,10 +46,9 @@ impl Manifest {
     pub(crate) fn read(folder: &Path) -> Result<Self> {
         let manifest: serde_json::Value = files::read_json(folder.join(FILE))?;
         if let Some(format) = manifest["format"].as_u64().filter(|&it| it > u64::from(FORMAT)) {
-            let message = format!(
-                "{} has format {format}, and this keepfed reads up to {FORMAT}",
-                folder.display()
-            );
+            let name = folder.display();
+            let message =
+                format!("{name} has format {format}, and this keepfed reads up to {FORMAT}");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let manifest = serde_json::from_value(manifest).ok().filter(Self::is_sound);

@@ -90,7 +90,7 @@ impl AdamW {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        for (name, value, range) in [
+        for (name, value, std::ops::Range { start, end }) in [
             ("learning_rate", self.learning_rate, 0.0..f64::INFINITY),
             ("final_learning_rate", self.final_learning_rate, 0.0..f64::INFINITY),
             ("beta1", self.beta1, 0.0..1.0),
@@ -99,10 +99,9 @@ impl AdamW {
             ("weight_decay", self.weight_decay, 0.0..f64::INFINITY),
             ("max_gradient_norm", self.max_gradient_norm, 0.0..f64::INFINITY),
         ] {
-            let (least, limit) = (range.start, range.end);
             ensure!(
-                range.contains(&value),
-                "optimizer.{name} is {value}: it must be at least {least:?} and below {limit}"
+                start <= value && value < end,
+                "optimizer.{name} is {value}: it must be at least {start:?} and below {end}"
             );
         }
         ensure!(

@@ -43,7 +43,8 @@ impl Scorer {
     /// Refuses a sequence that cannot be scored.
     #[doc(hidden)]
     pub fn check(architecture: &Architecture, tokens: &[u32]) -> Result<()> {
-        let (length, limit) = (tokens.len(), Self::MAX_TOKENS);
+        let length = tokens.len();
+        let limit = Self::MAX_TOKENS;
         ensure!(length <= limit, "it has {length} tokens, and the limit is {limit}");
         architecture.check_length(length)?;
         architecture.check_tokens(tokens)

@@ -78,11 +78,11 @@ struct Sheet {
     tflops: f64,
     memory_gbps: f64,
     link_gbps: f64,
-    hardware: Hardware,
+    design: Design,
 }
 
 #[derive(Clone, Copy)]
-enum Hardware {
+enum Design {
     Tpu { devices: usize, usable_gib: f64, dimensions: usize, pod: usize },
     Gpu { bytes: u64, float32_tflops: f64, network_gbps: f64 },
 }
@@ -92,14 +92,14 @@ const A100: Sheet = Sheet {
     tflops: 312.0,
     memory_gbps: 2039.0,
     link_gbps: 300.0,
-    hardware: Hardware::Gpu { bytes: 85_100_068_864, float32_tflops: 19.5, network_gbps: 25.0 },
+    design: Design::Gpu { bytes: 85_100_068_864, float32_tflops: 19.5, network_gbps: 25.0 },
 };
 const H100: Sheet = Sheet {
     name: "h100",
     tflops: 989.0,
     memory_gbps: 3352.0,
     link_gbps: 450.0,
-    hardware: Hardware::Gpu { bytes: 84_942_979_072, float32_tflops: 67.0, network_gbps: 50.0 },
+    design: Design::Gpu { bytes: 84_942_979_072, float32_tflops: 67.0, network_gbps: 50.0 },
 };
 const SHEETS: [Sheet; 10] = [
     Sheet {
@@ -107,41 +107,41 @@ const SHEETS: [Sheet; 10] = [
         tflops: 275.0,
         memory_gbps: 1200.0,
         link_gbps: 45.0,
-        hardware: Hardware::Tpu { devices: 1, usable_gib: 30.5, dimensions: 3, pod: 4096 },
+        design: Design::Tpu { devices: 1, usable_gib: 30.5, dimensions: 3, pod: 4096 },
     },
     Sheet {
         name: "v5e",
         tflops: 197.0,
         memory_gbps: 820.0,
         link_gbps: 45.0,
-        hardware: Hardware::Tpu { devices: 1, usable_gib: 15.75, dimensions: 2, pod: 256 },
+        design: Design::Tpu { devices: 1, usable_gib: 15.75, dimensions: 2, pod: 256 },
     },
     Sheet {
         name: "v5p",
         tflops: 459.0,
         memory_gbps: 2800.0,
         link_gbps: 90.0,
-        hardware: Hardware::Tpu { devices: 1, usable_gib: 95.73, dimensions: 3, pod: 8960 },
+        design: Design::Tpu { devices: 1, usable_gib: 95.73, dimensions: 3, pod: 8960 },
     },
     Sheet {
         name: "v6e",
         tflops: 920.0,
         memory_gbps: 1600.0,
         link_gbps: 90.0,
-        hardware: Hardware::Tpu { devices: 1, usable_gib: 31.24, dimensions: 2, pod: 256 },
+        design: Design::Tpu { devices: 1, usable_gib: 31.24, dimensions: 2, pod: 256 },
     },
     Sheet {
         name: "tpu7x",
         tflops: 2300.0,
         memory_gbps: 7400.0,
         link_gbps: 90.0,
-        hardware: Hardware::Tpu { devices: 2, usable_gib: 189.48, dimensions: 3, pod: 9216 },
+        design: Design::Tpu { devices: 2, usable_gib: 189.48, dimensions: 3, pod: 9216 },
     },
     A100,
     Sheet {
         name: "a100-40gb",
         memory_gbps: 1555.0,
-        hardware: Hardware::Gpu { bytes: 42_298_834_944, float32_tflops: 19.5, network_gbps: 25.0 },
+        design: Design::Gpu { bytes: 42_298_834_944, float32_tflops: 19.5, network_gbps: 25.0 },
         ..A100
     },
     H100,
@@ -149,11 +149,7 @@ const SHEETS: [Sheet; 10] = [
         name: "h200",
         memory_gbps: 4800.0,
         // What nvidia-smi shows, less as much as the driver keeps of an H100.
-        hardware: Hardware::Gpu {
-            bytes: 150_176_000_000,
-            float32_tflops: 67.0,
-            network_gbps: 50.0,
-        },
+        design: Design::Gpu { bytes: 150_176_000_000, float32_tflops: 67.0, network_gbps: 50.0 },
         ..H100
     },
     Sheet {
@@ -161,11 +157,7 @@ const SHEETS: [Sheet; 10] = [
         tflops: 2250.0,
         memory_gbps: 7672.0,
         link_gbps: 900.0,
-        hardware: Hardware::Gpu {
-            bytes: 191_502_876_672,
-            float32_tflops: 75.0,
-            network_gbps: 50.0,
-        },
+        design: Design::Gpu { bytes: 191_502_876_672, float32_tflops: 75.0, network_gbps: 50.0 },
     },
 ];
 
@@ -180,15 +172,14 @@ impl Chip {
         let alias = ALIASES.iter().find(|(alias, _)| alias.eq_ignore_ascii_case(name));
         let name = alias.map_or(name, |(_, own)| own);
         let found = SHEETS.into_iter().find(|sheet| sheet.name.eq_ignore_ascii_case(name));
-        let Some(Sheet { name, tflops, memory_gbps, link_gbps, hardware }) = found else {
+        let Some(Sheet { name, tflops, memory_gbps, link_gbps, design }) = found else {
             let known = SHEETS.map(|sheet| sheet.name).join(", ");
-            return Err(Error::invalid(format!(
-                "unknown chip {name:?}: use {known}, or describe your own with `keepfed plan --chip`"
-            )));
+            let advice = format!("use {known}, or describe your own with `keepfed plan --chip`");
+            return Err(Error::invalid(format!("unknown chip {name:?}: {advice}")));
         };
         let common = Self { name, ..Self::with_speeds(tflops, memory_gbps, link_gbps) };
-        Ok(match hardware {
-            Hardware::Tpu { devices, usable_gib, dimensions, pod } => Self {
+        Ok(match design {
+            Design::Tpu { devices, usable_gib, dimensions, pod } => Self {
                 devices,
                 memory_bytes: usable_gib * GIB,
                 source: TPU_SOURCE,
@@ -199,7 +190,7 @@ impl Chip {
                 pod,
                 ..common
             },
-            Hardware::Gpu { bytes, float32_tflops, network_gbps } => Self {
+            Design::Gpu { bytes, float32_tflops, network_gbps } => Self {
                 memory_bytes: bytes as f64 * GPU_MEMORY_SHARE,
                 network_bandwidth: Some(network_gbps * 1e9),
                 source: GPU_SOURCE,
@@ -269,11 +260,8 @@ impl FromStr for Chip {
                     value.trim().parse::<f64>().ok().filter(|it| (0.0..1e9).contains(it))?;
                 Some((KEYS.iter().position(|&known| known == key.trim())?, value))
             });
-            let (key, value) = entry.ok_or_else(|| {
-                Error::invalid(format!(
-                    "{part:?} is no figure of a chip: write them like {EXAMPLE}"
-                ))
-            })?;
+            let fault = || format!("{part:?} is no figure of a chip: write them like {EXAMPLE}");
+            let (key, value) = entry.ok_or_else(|| Error::invalid(fault()))?;
             ensure!(values[key].replace(value).is_none(), "{} is given twice", KEYS[key]);
         }
         let figure = |key: usize| {

@@ -91,10 +91,8 @@ impl Mesh {
 
     /// The sets of devices that differ only along `axes`, each in the order of [`Mesh::index`].
     pub fn groups(&self, axes: &[&str]) -> Vec<Vec<usize>> {
-        assert!(
-            (1..axes.len()).all(|at| !axes[..at].contains(&axes[at])),
-            "{axes:?} repeats an axis"
-        );
+        let is_new = |at: usize| !axes[..at].contains(&axes[at]);
+        assert!((1..axes.len()).all(is_new), "{axes:?} repeats an axis");
         let others: Vec<_> =
             self.axes().map(|(name, _)| name).filter(|name| !axes.contains(name)).collect();
         let mut groups = vec![vec![0; self.size(axes)]; self.size(&others)];
@@ -126,11 +124,9 @@ impl FromStr for Mesh {
     fn from_str(text: &str) -> Result<Self> {
         let parts = text.split(',').map(str::trim).filter(|part| !part.is_empty());
         let axes = parts.map(|part| {
-            part.split_once('=')
-                .and_then(|(name, size)| Some((name.trim(), size.trim().parse().ok()?)))
-                .ok_or_else(|| {
-                    Error::invalid(format!("{part:?} is not a mesh axis: write it like fsdp=2"))
-                })
+            let fault = || format!("{part:?} is not a mesh axis: write it like fsdp=2");
+            let (name, size) = part.split_once('=').unwrap_or_default();
+            Ok((name.trim(), size.trim().parse().map_err(|_| Error::invalid(fault()))?))
         });
         Self::new(&axes.collect::<Result<Vec<_>>>()?)
     }

@@ -24,10 +24,6 @@ mod topology;
 mod transformer;
 
 pub use adapter::Adapter;
-#[cfg(feature = "pjrt")]
-pub(crate) use adapter::Parameters;
-#[cfg(feature = "pjrt")]
-pub(crate) use chip::GPU_MEMORY_SHARE;
 pub use chip::{Chip, Platform};
 pub use family::ModelFamily;
 pub use memory::Memory;
@@ -40,4 +36,6 @@ pub use time::{Collective, Limit, Time};
 pub use topology::Topology;
 pub use transformer::TransformerShape;
 #[cfg(feature = "pjrt")]
-pub(crate) use transformer::{attention_tile, logits_tile};
+pub(crate) use transformer::{attention_tile, check_range, logits_tile};
+#[cfg(feature = "pjrt")]
+pub(crate) use {adapter::Parameters, chip::GPU_MEMORY_SHARE};

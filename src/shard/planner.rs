@@ -122,15 +122,11 @@ impl Workload {
     pub fn plan(&self, topology: &Topology) -> Result<Vec<Plan>> {
         self.shape.check()?;
         let Self { row_length, batch, .. } = *self;
-        ensure!(
-            (1..=MAX_ROW_LENGTH).contains(&row_length),
-            "a row has 1 to {MAX_ROW_LENGTH} tokens"
-        );
+        let longest = MAX_ROW_LENGTH;
+        ensure!((1..=longest).contains(&row_length), "a row has 1 to {longest} tokens");
         ensure!((1..=MAX_BATCH).contains(&batch), "a batch has 1 to {MAX_BATCH} rows");
-        ensure!(
-            self.rows_per_device.is_none_or(|rows| (1..=batch).contains(&rows)),
-            "a device takes 1 to {batch} rows at once"
-        );
+        let rows = self.rows_per_device.unwrap_or(1);
+        ensure!((1..=batch).contains(&rows), "a device takes 1 to {batch} rows at once");
         ensure!((1..=MAX_BATCH).contains(&self.updates), "a step has 1 to {MAX_BATCH} updates");
         if let Some(Adapter { rank, .. }) = self.adapter {
             let most = Adapter::MAX_RANK;
@@ -271,25 +267,22 @@ impl Workload {
     fn advice(&self, topology: &Topology) -> String {
         let open = Self { mesh: None, ..self.clone() };
         if let (Some(wanted), Ok(plans)) = (&self.mesh, open.search(topology)) {
-            let nearest = plans
-                .iter()
-                .min_by_key(|plan| plan.mesh.distance(wanted))
-                .expect("a search finds a plan or fails");
-            return format!("the nearest mesh that works is {}", nearest.mesh);
+            let meshes = plans.iter().map(|plan| &plan.mesh);
+            let nearest = meshes.min_by_key(|mesh| mesh.distance(wanted)).expect("a plan");
+            return format!("the nearest mesh that works is {nearest}");
         }
         let works = |slice: &Topology| {
             open.search(slice).is_ok_and(|plans| !self.splits_an_actor(&plans[0].mesh, slice))
         };
+        let chip = topology.chip().name;
         match topology.usual_slices().find(works) {
             Some(slice) => format!("the smallest topology that works is {slice}"),
             None if self.job != Job::Train => format!(
-                "no host of {} holds one sampler: shorten the rows, or take a chip with more memory",
-                topology.chip().name
+                "no host of {chip} holds one sampler: shorten the rows, or take a chip with more memory"
             ),
             None => format!(
-                "no slice of {} is enough: shorten the rows, train an adapter, or take a chip with more \
-                 memory",
-                topology.chip().name
+                "no slice of {chip} is enough: shorten the rows, train an adapter, or take a chip with \
+                 more memory"
             ),
         }
     }
@@ -315,10 +308,8 @@ impl Proposal<'_> {
         parameters: &[Parameter],
         select: impl Fn(&Parameter) -> bool,
     ) -> f64 {
-        let elements = |it: &Parameter| -> f64 {
-            let sizes = it.dims.iter().enumerate();
-            sizes.map(|(dim, &size)| (size / self.mesh.size(it.spec.axes(dim))) as f64).product()
-        };
+        let copies = |it: &Parameter| self.mesh.size(&it.spec.replicated_axes(self.mesh));
+        let elements = |it: &Parameter| (it.elements() / (self.mesh.devices() / copies(it))) as f64;
         parameters.iter().filter(|it| select(it)).map(elements).sum()
     }
 

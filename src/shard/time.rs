@@ -144,30 +144,24 @@ impl Proposal<'_> {
         let gathered = turns * (gathers * all_layers + (updates + surveys) * output);
         let (stream, stream_calls) = (tokens * hidden * width, turns * layers * 2.0 * passes);
         let streams = stream * (layers * 2.0 * passes + logit_passes);
-        let mut collectives = vec![
-            ("all-gather of weights", FSDP, gathered, gathers * calls),
-            match is_frozen {
-                true => {
-                    ("all-reduce of the adapter's gradients", FSDP, updates * 2.0 * trained, 2.0)
-                }
-                false => {
-                    let scattered = updates * turns * (all_layers + output);
-                    ("reduce-scatter of gradients", FSDP, scattered, updates * calls)
-                }
-            },
-        ];
+        let summed = if is_frozen {
+            ("all-reduce of the adapter's gradients", FSDP, updates * 2.0 * trained, 2.0)
+        } else {
+            let scattered = updates * turns * (all_layers + output);
+            ("reduce-scatter of gradients", FSDP, scattered, updates * calls)
+        };
         let lookups = updates * backwards + surveys;
-        collectives.extend([
+        let collectives = vec![
+            ("all-gather of weights", FSDP, gathered, gathers * calls),
+            summed,
             ("all-to-all of embeddings", FSDP, lookups * 4.0 * tokens * hidden, lookups * turns),
             ("all-gather of activations", TP, streams, stream_calls),
             ("reduce-scatter of activations", TP, streams, stream_calls),
             ("all-reduce of gradients", DATA, updates * 2.0 * trained, updates * 2.0),
-        ]);
-        let useful_flops = updates
-            * (1.0 + backwards)
-            * self.token_flops(length / 2.0)
-            * length
-            * self.workload.batch as f64;
+        ];
+        let all_tokens = length * self.workload.batch as f64;
+        let useful_flops =
+            updates * (1.0 + backwards) * self.token_flops(length / 2.0) * all_tokens;
         StepCost { flops, bytes, collectives, useful_flops }
     }
 

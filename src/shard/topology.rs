@@ -16,6 +16,11 @@ const NETWORK_HOPS: usize = 5;
 /// as in `h100:4x8`. It also parses from the names that are rented by: `v5p-256`, `32xH100`.
 ///
 /// Its devices are numbered row-major by their chip's coordinates and then by core.
+///
+/// ```
+/// assert_eq!("32xH100".parse::<keepfed::shard::Topology>()?.hosts(), 4);
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Topology {
     chip: Chip,

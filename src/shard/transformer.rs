@@ -1,5 +1,7 @@
 //! The parameters of a transformer, and how each is split over a mesh.
 
+use std::ops::RangeInclusive;
+
 use super::family::Declaration;
 use super::{FSDP, Mesh, ModelFamily, Module, Parameter, Role, Spec, TP};
 use crate::error::{At, Error, Result, ensure};
@@ -7,6 +9,13 @@ use crate::error::{At, Error, Result, ensure};
 /// No dimension of a real model comes near this, and products of two cannot overflow.
 const MAX_DIMENSION: usize = 1 << 22;
 const MAX_LAYERS: usize = 4096;
+
+/// Refuses a size outside its `range`.
+pub(crate) fn check_range(name: &str, size: usize, range: RangeInclusive<usize>) -> Result<()> {
+    let (least, most) = range.into_inner();
+    ensure!((least..=most).contains(&size), "{name} is {size}: it must be {least} to {most}");
+    Ok(())
+}
 
 /// The side of attention's tiles in a row of `tokens`. A row that is only two of the smallest has
 /// none and is taken whole, since a loop would cost it more than skipping saves.
@@ -97,10 +106,8 @@ impl TransformerShape {
             "k_proj: its {kv_heads} heads can be neither split over tp={tp} nor copied evenly"
         );
         ensure!(heads.is_multiple_of(tp), "q_proj: its {heads} heads do not divide by tp={tp}");
-        ensure!(
-            hidden.is_multiple_of(tp),
-            "activations: their width {hidden} does not divide by tp={tp}"
-        );
+        let is_even = hidden.is_multiple_of(tp);
+        ensure!(is_even, "activations: their width {hidden} does not divide by tp={tp}");
         let parameters = self.split(tp <= kv_heads);
         for parameter in &parameters {
             parameter.spec.shard_dims(mesh, &parameter.dims).at(&parameter.name)?;
@@ -109,23 +116,16 @@ impl TransformerShape {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        for (name, size, limit) in [
-            ("vocabulary", self.vocabulary, MAX_DIMENSION),
-            ("hidden size", self.hidden, MAX_DIMENSION),
-            ("intermediate size", self.intermediate, MAX_DIMENSION),
-            ("number of layers", self.layers, MAX_LAYERS),
-            ("number of heads", self.heads, 2048),
-            ("number of key-value heads", self.kv_heads, 2048),
-            ("head size", self.head_size, 2048),
-        ] {
-            ensure!((1..=limit).contains(&size), "the {name} is {size}: it must be 1 to {limit}");
-        }
-        ensure!(
-            self.heads.is_multiple_of(self.kv_heads),
-            "{} heads do not divide among {} key-value heads",
-            self.heads,
-            self.kv_heads
-        );
+        let Self { heads, kv_heads, .. } = *self;
+        check_range("the vocabulary", self.vocabulary, 1..=MAX_DIMENSION)?;
+        check_range("the hidden size", self.hidden, 1..=MAX_DIMENSION)?;
+        check_range("the intermediate size", self.intermediate, 1..=MAX_DIMENSION)?;
+        check_range("the number of layers", self.layers, 1..=MAX_LAYERS)?;
+        check_range("the number of heads", heads, 1..=2048)?;
+        check_range("the number of key-value heads", kv_heads, 1..=2048)?;
+        check_range("the head size", self.head_size, 1..=2048)?;
+        let is_even = heads.is_multiple_of(kv_heads);
+        ensure!(is_even, "{heads} heads do not divide among {kv_heads} key-value heads");
         ensure!(self.head_size.is_multiple_of(2), "rotary positions need an even head size");
         Ok(())
     }

@@ -123,10 +123,8 @@ impl Array {
             self.shards[device].read(&mut part)?;
             let mut rest = &part[..];
             for run in runs(shape, &regions[device]) {
-                write(
-                    run.start,
-                    rest.split_off(..run.len()).expect("a shard of its region's size"),
-                )?;
+                let bytes = rest.split_off(..run.len()).expect("a shard of its region's size");
+                write(run.start, bytes)?;
             }
         }
         Ok(())

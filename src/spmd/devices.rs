@@ -18,7 +18,8 @@ pub struct Devices {
     /// For each place that this process holds, the client's device.
     order: Vec<usize>,
     pub(crate) part: Arc<Part>,
-    has_host_kernels: bool,
+    /// Whether programs for these devices call the host's kernels.
+    pub(super) has_host_kernels: bool,
 }
 
 /// A [`Program`] that is ready to run.
@@ -53,11 +54,6 @@ impl Devices {
         Self { client, mesh, order, part: Arc::new(part), has_host_kernels }
     }
 
-    /// Whether programs for these devices call the host's kernels.
-    pub(crate) fn has_host_kernels(&self) -> bool {
-        self.has_host_kernels
-    }
-
     /// These devices, for programs that leave everything to the compiler.
     pub(crate) fn without_host_kernels(self) -> Self {
         Self { has_host_kernels: false, ..self }
@@ -84,10 +80,8 @@ impl Devices {
         ensure!(built == own, "the program was built for mesh {built}, not {own}");
         let outputs = program.outputs.iter().map(|layout| Placement::new(layout, self));
         let outputs = outputs.collect::<Result<_>>()?;
-        Ok(Compiled {
-            executable: self.client.compile_for(program.text(), &self.part.ids)?,
-            outputs,
-        })
+        let executable = self.client.compile_for(program.text(), &self.part.ids)?;
+        Ok(Compiled { executable, outputs })
     }
 
     /// Splits a whole row-major array over the devices.
@@ -133,10 +127,8 @@ impl Devices {
     ) -> Result<Array> {
         self.scatter_with(layout, |region, mut part| {
             runs(layout.shape(), region).try_for_each(|run| {
-                read(
-                    run.start,
-                    part.split_off_mut(..run.len()).expect("a part of the region's size"),
-                )
+                let bytes = part.split_off_mut(..run.len()).expect("a part of the region's size");
+                read(run.start, bytes)
             })
         })
     }

@@ -32,15 +32,12 @@ impl DeviceSettings {
         moved.spares = spares.collect();
         let left = moved.ids.len();
         if left == 0 {
-            return Err(Error::new(
-                ErrorKind::Device,
-                format!("devices {failed:?} have failed, and none is left"),
-            ));
+            let message = format!("devices {failed:?} have failed, and none is left");
+            return Err(Error::new(ErrorKind::Device, message));
         } else if left < used {
             let smaller = mesh.map(|mesh| shrink(&mesh, left)).transpose()?;
-            moved.spares.extend(
-                moved.ids.split_off(smaller.as_ref().map_or(1 << left.ilog2(), Mesh::devices)),
-            );
+            let count = smaller.as_ref().map_or(1 << left.ilog2(), Mesh::devices);
+            moved.spares.extend(moved.ids.split_off(count));
             moved.mesh = smaller.map_or(moved.mesh, |mesh| mesh.to_string());
         }
         let mesh = if left < used { format!(", with mesh {}", moved.mesh) } else { String::new() };

@@ -47,29 +47,24 @@ fn typed(name: &str, value: &ClientOption) -> Result<ClientOption> {
         (VISIBLE_DEVICES, &ClientOption::Integer(one)) => ClientOption::Integers(vec![one]),
         _ => value.clone(),
     };
-    match name {
+    let counts = 1..=MAX_CPU_DEVICES as i64;
+    let (is_sound, wanted) = match name {
         // The CPU plugin aborts the process at an option of the wrong type.
-        CPU_DEVICE_COUNT => {
-            let counts = 1..=MAX_CPU_DEVICES as i64;
-            ensure!(
-                matches!(value, ClientOption::Integer(count) if counts.contains(&count)),
-                "options.{name} must be a whole number from 1 to {MAX_CPU_DEVICES}"
-            );
-        }
-        MEMORY_FRACTION => {
-            ensure!(
-                matches!(value, ClientOption::Float(share) if share > 0.0 && share.is_finite()),
-                "options.{name} must be a number above 0, such as 0.4"
-            );
-        }
-        VISIBLE_DEVICES => {
-            ensure!(
-                matches!(&value, ClientOption::Integers(ids) if ids.iter().min() >= Some(&0)),
-                "options.{name} must list some devices' numbers, such as [0, 1]"
-            );
-        }
-        _ => {}
-    }
+        CPU_DEVICE_COUNT => (
+            matches!(value, ClientOption::Integer(count) if counts.contains(&count)),
+            format!("be a whole number from 1 to {MAX_CPU_DEVICES}"),
+        ),
+        MEMORY_FRACTION => (
+            matches!(value, ClientOption::Float(share) if share > 0.0 && share.is_finite()),
+            "be a number above 0, such as 0.4".into(),
+        ),
+        VISIBLE_DEVICES => (
+            matches!(&value, ClientOption::Integers(ids) if ids.iter().min() >= Some(&0)),
+            "list some devices' numbers, such as [0, 1]".into(),
+        ),
+        _ => return Ok(value),
+    };
+    ensure!(is_sound, "options.{name} must {wanted}");
     Ok(value)
 }
 

@@ -35,11 +35,8 @@ impl Part {
         let order =
             Survey::of_tpus(all).map_or(Ok((0..present).collect()), |slice| slice.order(mesh))?;
         let held = Vec::from_iter((0..present).filter(|&place| is_own(&all[order[place]])));
-        Ok(Self {
-            ids: order.iter().map(|&index| all[index].id()).collect(),
-            written: held.clone(),
-            held,
-        })
+        let ids = order.iter().map(|&index| all[index].id()).collect();
+        Ok(Self { ids, written: held.clone(), held })
     }
 }
 

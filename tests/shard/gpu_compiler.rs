@@ -7,6 +7,7 @@ use keepfed::agent::{Outline, Settings};
 use keepfed::model::Architecture;
 use keepfed::shard::{Topology, TransformerShape};
 use keepfed::spmd::{Layout, ShardMap};
+use keepfed::zero;
 use serde_json::{Value, json};
 
 use crate::compiler::holding;
@@ -131,6 +132,16 @@ fn no_program_for_an_accelerator_calls_the_host() {
             !programs.is_empty() && programs.iter().all(|it| !it.text().contains("custom_call"))
         );
     }
+}
+
+#[test]
+fn sgd_keeps_half_as_many_arrays_as_adamw() {
+    let [sgd, adamw] = [zero::Method::Sgd, zero::Method::Adamw].map(|method| {
+        let mut settings = zero::Settings::default();
+        settings.optimizer.method = method;
+        zero::planned_programs(&settings).unwrap()[0].text().matches("aliasing_output").count()
+    });
+    assert!(sgd > 0 && adamw == 2 * sgd, "{sgd} and {adamw}");
 }
 
 #[test]

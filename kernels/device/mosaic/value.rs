@@ -71,22 +71,14 @@ impl Function {
     }
 
     pub(super) fn point(&self) -> Point<'_> {
-        Point {
-            indices: [0, 1, 2].map(|at| Value {
-                function: self,
-                id: Id(at),
-                dtype: DType::I32,
-                dims: None,
-            }),
-        }
+        let index = |at| Value { function: self, id: Id(at), dtype: DType::I32, dims: None };
+        Point { indices: [0, 1, 2].map(index) }
     }
 
     /// Adds an argument.
     pub(super) fn block(&self, dtype: DType, dims @ [rows, columns]: [usize; 2]) -> Block<'_> {
-        let id = self.declare(format!(
-            "memref<{rows}x{columns}x{}, #tpu.memory_space<vmem>>",
-            element(dtype)
-        ));
+        let kind = format!("memref<{rows}x{columns}x{}, #tpu.memory_space<vmem>>", element(dtype));
+        let id = self.declare(kind);
         self.arguments.borrow_mut().push(id);
         Block(Value { function: self, id, dtype, dims: Some(dims) })
     }
@@ -199,20 +191,14 @@ impl Value<'_> {
         let (own, others) = (1 - left, 1 - right);
         let dims = self.dims.zip(other.dims).map(|(rows, columns)| [rows[own], columns[others]]);
         let (like, kind) = (Self { dtype: DType::F32, dims, ..self }, type_of(DType::F32, dims));
-        let precision = if self.dtype == DType::F32 {
-            ", precision = #tpu.contract_precision<fp32>"
-        } else {
-            ""
-        };
+        let is_wide = self.dtype == DType::F32;
+        let precision = if is_wide { ", precision = #tpu.contract_precision<fp32>" } else { "" };
         let attributes = format!(
             "dimension_numbers = #tpu.dot_dimension_numbers<[{left}], [{right}], [{own}], [{others}], \
              [0, {own}, 1, {others}], [], []>, transpose_lhs = false, transpose_rhs = false{precision}"
         );
-        like.op(
-            "tpu.matmul",
-            &[self.id, other.id, self.function.constant("dense<0.0>", &kind)],
-            &attributes,
-        )
+        let zeros = self.function.constant("dense<0.0>", &kind);
+        like.op("tpu.matmul", &[self.id, other.id, zeros], &attributes)
     }
 
     /// It only narrows.
@@ -262,10 +248,8 @@ impl Value<'_> {
 
     /// An operation whose result has this value's type.
     fn op(self, name: &str, operands: &[Id], attributes: &str) -> Self {
-        Self {
-            id: self.function.op(name, operands, attributes, &type_of(self.dtype, self.dims)),
-            ..self
-        }
+        let id = self.function.op(name, operands, attributes, &type_of(self.dtype, self.dims));
+        Self { id, ..self }
     }
 
     fn broadcast(self, dims: Option<[usize; 2]>) -> Self {

@@ -148,12 +148,8 @@ unsafe fn by_lines<V: Vector, const HEIGHT: usize, const SPAN: usize>(block: &Bl
                 } else {
                     let within = (row - rows.start) % COPIED_LINES;
                     if within == 0 {
-                        streamed.pack(
-                            row..rows.end.min(row + COPIED_LINES),
-                            terms.clone(),
-                            HEIGHT,
-                            copied,
-                        );
+                        let ahead = row..rows.end.min(row + COPIED_LINES);
+                        streamed.pack(ahead, terms.clone(), HEIGHT, copied);
                     }
                     each_line!(at => { lines[at] = copied.as_ptr().add(within * terms.len() + at); });
                     across::<V, HEIGHT, SPAN, HEIGHT>(block, lines, own, panels, terms.clone());

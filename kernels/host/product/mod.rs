@@ -37,9 +37,8 @@ pub(crate) fn run(path: Path, operands: &[Operand<'_>], result: &mut [f32], thre
         };
         (Lines { values, count, steps, chosen: None, result_step: 1 }, batch, depth)
     });
-    assert!(
-        (batch, depth) == (others, other_depth) && result.len() == batch * left.count * right.count
-    );
+    assert_eq!((batch, depth), (others, other_depth));
+    assert_eq!(result.len(), batch * left.count * right.count);
     let (mut left, area) = (Lines { result_step: right.count, ..left }, left.count * right.count);
 
     let is_zero = |line: usize| {
@@ -135,15 +134,9 @@ mod tests {
             for (at, found) in result.into_iter().enumerate() {
                 let (matrix, own) =
                     (at / lines[1] / lines[0], [at / lines[1] % lines[0], at % lines[1]]);
-                let term = |at| {
-                    values[0][place(0, matrix, own[0], at)]
-                        * values[1][place(1, matrix, own[1], at)]
-                };
-                assert_eq!(
-                    found,
-                    (0..depth).map(term).sum::<f32>(),
-                    "{path:?}, {lines:?}, {depth}, {control:?}"
-                );
+                let factor = |side: usize, at| values[side][place(side, matrix, own[side], at)];
+                let expected: f32 = (0..depth).map(|at| factor(0, at) * factor(1, at)).sum();
+                assert_eq!(found, expected, "{path:?}, {lines:?}, {depth}, {control:?}");
             }
         });
     }

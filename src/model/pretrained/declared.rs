@@ -37,11 +37,9 @@ impl Declared {
         let is_old_layout = listed.is_none();
         for (id, token) in listed.into_iter().flatten() {
             let entry = id.parse().ok().zip(added_token(token, false));
-            let fault =
-                || Error::invalid(format!("`added_tokens_decoder` cannot hold {id}: {token}"));
-            added.extend([entry
-                .ok_or_else(fault)
-                .at(folder.join("tokenizer_config.json").display())?]);
+            let fault = || format!("`added_tokens_decoder` cannot hold {id}: {token}");
+            let entry = entry.ok_or_else(|| Error::invalid(fault()));
+            added.extend([entry.at(folder.join("tokenizer_config.json").display())?]);
         }
         if is_old_layout {
             for (name, value) in optional_fields(folder, "special_tokens_map.json")? {

@@ -132,10 +132,8 @@ fn has_tokenizer(folder: &Path) -> bool {
 /// The folder that a model's name stands for, unless it is a name on the hub.
 fn local_folder(name_or_dir: &str) -> Result<Option<PathBuf>> {
     let folder = expand_home(name_or_dir);
-    ensure!(
-        !folder.is_file(),
-        "{name_or_dir}: this is a file; give the folder that holds the model"
-    );
+    let is_file = folder.is_file();
+    ensure!(!is_file, "{name_or_dir}: this is a file; give the folder that holds the model");
     let checkpoints = folder.join("checkpoints");
     let is_model = [CONFIG, adapter::CONFIG].iter().any(|file| folder.join(file).exists());
     if is_model || !checkpoints.is_dir() {

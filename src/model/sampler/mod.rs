@@ -14,7 +14,7 @@ use self::programs::{CachePrograms, CallSize, Chunk, SamplerSpec};
 use super::{Architecture, Precision, Weights};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::random::Random;
-use crate::shard::{Mesh, Parameters};
+use crate::shard::{Mesh, Parameters, check_range};
 use crate::spmd::{Array, Devices, Program, ShardMap};
 
 /// The sampler's sizes. They trade memory for speed, and never change what is sampled.
@@ -48,18 +48,10 @@ impl Default for SamplerSettings {
 
 impl SamplerSettings {
     pub(crate) fn check(&self) -> Result<()> {
-        for (name, value) in [
-            ("slots", self.slots),
-            ("decode_rows", self.decode_rows),
-            ("prefill_rows", self.prefill_rows),
-            ("prefill_tokens", self.prefill_tokens),
-        ] {
-            ensure!(
-                (1..=1 << 16).contains(&value),
-                "sampler.{name} is {value}: it must be 1 to 65536"
-            );
-        }
-        Ok(())
+        check_range("sampler.slots", self.slots, 1..=1 << 16)?;
+        check_range("sampler.decode_rows", self.decode_rows, 1..=1 << 16)?;
+        check_range("sampler.prefill_rows", self.prefill_rows, 1..=1 << 16)?;
+        check_range("sampler.prefill_tokens", self.prefill_tokens, 1..=1 << 16)
     }
 
     /// The most slots that get a copy of their group's prompt in one call.
@@ -210,11 +202,9 @@ impl Sampler {
     /// Starts one sequence for each of `seeds`. The prompt goes through the model once for all.
     pub fn start(&mut self, prompt: &[u32], seeds: &[u64]) -> Result<Vec<Slot>> {
         self.check_tokens(0, prompt)?;
-        let (wanted, free) = (seeds.len(), self.free.len());
-        ensure!(
-            (1..=free).contains(&wanted),
-            "{wanted} sequences cannot start in {free} free slots"
-        );
+        let [wanted, free] = [seeds.len(), self.free.len()];
+        let fits = (1..=free).contains(&wanted);
+        ensure!(fits, "{wanted} sequences cannot start in {free} free slots");
         let slots = self.free.split_off(free - wanted);
         for (&slot, &seed) in slots.iter().zip(seeds) {
             let random = Random::new(seed);
@@ -314,7 +304,8 @@ impl Sampler {
 
     fn check_tokens(&self, cached: usize, tokens: &[u32]) -> Result<()> {
         ensure!(!tokens.is_empty(), "a sequence needs a token to go on from");
-        let (length, limit) = (cached + tokens.len(), self.max_tokens);
+        let length = cached + tokens.len();
+        let limit = self.max_tokens;
         ensure!(length <= limit, "the sequence has {length} tokens, and the limit is {limit}");
         self.architecture.check_tokens(tokens)
     }

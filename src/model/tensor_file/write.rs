@@ -1,6 +1,7 @@
 //! Writing each shard straight to its place in the file.
 
 use std::fs::File;
+use std::iter::repeat;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -45,11 +46,9 @@ pub(crate) fn write(
     prefixes: &[&str],
     arrays: &[Array],
 ) -> Result<()> {
-    let tensors = prefixes.iter().flat_map(|prefix| {
-        parameters
-            .iter()
-            .flat_map(|it| tensor_names(prefix, it).map(|name| (name, tensor_dims(it))))
-    });
+    let all = prefixes.iter().flat_map(|prefix| parameters.iter().map(move |it| (prefix, it)));
+    let tensors =
+        all.flat_map(|(prefix, it)| tensor_names(prefix, it).zip(repeat(tensor_dims(it))));
     // A stack's layers follow each other, so in the file too it is one row-major array.
     let (file, Range { mut start, end }) = create(path, Precision::Float32, tensors)?;
     for array in arrays {

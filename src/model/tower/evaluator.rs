@@ -163,17 +163,15 @@ impl Evaluations {
         compute(self)?;
 
         let Self { logits, values, leads, symmetries, rows, .. } = self;
-        if rows.len() != symmetries.len() * (pass + 3)
-            || !rows.iter().fold(true, |all, it| all & it.is_finite())
-        {
+        let is_finite = rows.iter().fold(true, |all, it| all & it.is_finite());
+        if rows.len() != symmetries.len() * (pass + 3) || !is_finite {
             return Err(Error::new(ErrorKind::NotFinite, "the network's output is not finite"));
         }
         logits.resize(symmetries.len() * (pass + 1), 0.0);
         values.clear();
         leads.clear();
-        for ((row, logits), symmetry) in
-            rows.chunks(pass + 3).zip(logits.chunks_mut(pass + 1)).zip(symmetries)
-        {
+        let pairs = rows.chunks(pass + 3).zip(logits.chunks_mut(pass + 1));
+        for ((row, logits), symmetry) in pairs.zip(symmetries) {
             symmetry.for_each(shape.size, |point, seen| logits[point] = row[seen]);
             logits[pass] = row[pass];
             values.push(row[pass + 1]);

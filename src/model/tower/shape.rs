@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Result, ensure};
 use crate::go::PLANES;
 use crate::model::weights;
-use crate::shard::{Module, Parameter, Role, Spec};
+use crate::shard::{Module, Parameter, Role, Spec, check_range};
 use crate::spmd::Layout;
 
 /// Leela Zero has a plane for each colour to move.
@@ -68,17 +68,10 @@ impl TowerShape {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        for (name, value, least, most) in [
-            ("size", self.size, 2, 19),
-            ("blocks", self.blocks, 0, 256),
-            ("filters", self.filters, 1, 1024),
-            ("planes", self.planes, PLANES, LEELA_PLANES),
-        ] {
-            ensure!(
-                (least..=most).contains(&value),
-                "{name} is {value}: it must be {least} to {most}"
-            );
-        }
+        check_range("size", self.size, 2..=19)?;
+        check_range("blocks", self.blocks, 0..=256)?;
+        check_range("filters", self.filters, 1..=1024)?;
+        check_range("planes", self.planes, PLANES..=LEELA_PLANES)?;
         let count = self.parameter_count();
         ensure!(count <= MAX_PARAMETERS, "{count} parameters pass the limit of 2^28");
         Ok(())
