@@ -100,6 +100,7 @@ fn model(criterion: &mut Criterion) {
     on_every_path(criterion, "row-sum", Throughput::Elements(256 * 576), |path| {
         reduction::sum(path, &operands, &mut result[..256], Threads::ONE);
     });
+    let window = [f32::from_bits(256)];
     let (row, cache) = ([0, 255, 1].map(f32::from_bits), &[1, 1, 3, 256, 64]);
     let operands = [
         operand(&[1, 1, 3, 3, 64], &inputs[..576]),
@@ -107,6 +108,7 @@ fn model(criterion: &mut Criterion) {
         operand(cache, &matrix[..3 * 256 * 64]),
         operand(&[1, 3], &row),
         operand(&[], &[0.0]),
+        operand(&[], &window),
     ];
     on_every_path(criterion, "cached-attention", Throughput::Elements(4 * 576 * 256), |path| {
         cached_attention::run(path, &operands, &mut result[..576], Threads::ONE);

@@ -8,7 +8,9 @@ Each episode goes through the model alone and unpadded, so nothing here shares k
 import copy
 import json
 import random
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +42,19 @@ LLAMA3_ROPE = {
     "original_max_position_embeddings": 16,
 }
 QWEN2 = {"model_type": "qwen2", "num_key_value_heads": 2, "tie_word_embeddings": True}
+GEMMA3 = {
+    "model_type": "gemma3_text",
+    "num_key_value_heads": 2,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "sliding_window": 4,
+    "query_pre_attn_scalar": 7,
+    "rope_parameters": {
+        "full_attention": {"rope_type": "linear", "factor": 2.0, "rope_theta": 200.0},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 10.0},
+    },
+    # PyTorch gives no gradient to a padding token's embedding, and keepfed knows no such token.
+    "pad_token_id": None,
+}
 # What keepfed's presets should mean, written out.
 PRESETS: dict[str, dict[str, Any]] = {
     "grpo": {"advantage": "normalized", "average": "sequences", "updates": 1},
@@ -70,15 +85,55 @@ MODELS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
         QWEN2,
         {"preset": "dr_grpo", "fixed_length": 4, "kl": 0.2, "importance": "none"},
     ),
+    "gemma3": (GEMMA3, {"importance_cap": 1.5, "average": "tokens"}),
+    "mistral": (
+        {"model_type": "mistral", "num_key_value_heads": 1, "sliding_window": 5},
+        {"importance_cap": 1.5, "average": "tokens"},
+    ),
 }
+# The same weights under other configs: keys to drop, keys to set, and a sequence's length.
+VARIANTS: list[dict[str, Any]] = [
+    {
+        "model": "gemma3",
+        "drop": ["layer_types", "rope_parameters", "tie_word_embeddings", "query_pre_attn_scalar"],
+        "set": {
+            "sliding_window": 100,
+            "sliding_window_pattern": 2,
+            "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+            "rope_local_base_freq": 30.0,
+            "max_position_embeddings": 512,
+        },
+        "length": 400,
+    },
+    {"model": "gemma3", "drop": ["layer_types", "rope_parameters"], "set": {}, "length": 12},
+    {"model": "mistral", "drop": [], "set": {"sliding_window": None}, "length": 12},
+    {
+        "model": "mistral",
+        "drop": [],
+        "set": {"layer_types": ["full_attention", "sliding_attention"]},
+        "length": 12,
+    },
+    {
+        "model": "qwen3",
+        "drop": ["layer_types"],
+        "set": {"use_sliding_window": True, "sliding_window": 3, "max_window_layers": 1},
+        "length": 12,
+    },
+    {
+        "model": "untied",
+        "drop": ["rope_parameters"],
+        "set": {"rope_scaling": {"type": "linear", "factor": 4.0}},
+        "length": 12,
+    },
+]
 TEMPERATURE = 0.7
 
 
-def scatter(weights: dict[str, Any], seed: int) -> None:
+def scatter(weights: dict[str, Any], seed: int, norm_mean: float = 1.0) -> None:
     """Wide weights, so that attention and every scale matter to the result."""
     draw = random.Random(seed)
     for name, weight in sorted(weights.items()):
-        mean = 1.0 if name.endswith("norm.weight") else 0.0
+        mean = norm_mean if name.endswith("norm.weight") else 0.0
         values = [draw.gauss(mean, 0.25) for _ in range(weight.numel())]
         weight.data = torch.tensor(values).reshape(weight.shape)
 
@@ -95,7 +150,7 @@ def new_model(options: dict[str, Any]) -> Any:
         **options,
     )
     model = AutoModelForCausalLM.from_config(config)
-    scatter(dict(model.named_parameters()), 1)
+    scatter(dict(model.named_parameters()), 1, 0.0 if options is GEMMA3 else 1.0)
     return model
 
 
@@ -272,6 +327,23 @@ def write(folder: Path, options: dict[str, Any], loss_settings: dict[str, Any]) 
     (folder / "run.json").write_text(json.dumps(run) + "\n")
 
 
+def scored_variant(root: Path, variant: dict[str, Any]) -> dict[str, Any]:
+    """`variant` with a sequence, and the log-probabilities that transformers gives it."""
+    draw = random.Random(5)
+    tokens = [draw.randrange(VOCABULARY) for _ in range(variant["length"])]
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(root / variant["model"], folder, dirs_exist_ok=True)
+        path = Path(folder) / "config.json"
+        config = json.loads(path.read_text())
+        kept = {key: value for key, value in config.items() if key not in variant["drop"]}
+        path.write_text(json.dumps(kept | variant["set"]))
+        found = predict(AutoModelForCausalLM.from_pretrained(folder), tokens, 1.0)[0]
+    return variant | {"tokens": tokens, "logprobs": [round(it, 5) for it in found.tolist()]}
+
+
 if __name__ == "__main__":
+    root = Path(sys.argv[1])
     for name, (options, loss_settings) in MODELS.items():
-        write(Path(sys.argv[1]) / name, options, loss_settings)
+        write(root / name, options, loss_settings)
+    lines = [json.dumps(scored_variant(root, variant)) + "\n" for variant in VARIANTS]
+    (root / "variants.jsonl").write_text("".join(lines))

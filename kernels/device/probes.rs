@@ -128,7 +128,7 @@ fn attention_over_the_cache<'g>(form: Form<'g>, inputs: &[Tensor<'g>]) -> Vec<Te
     // Each row's slot, position and count of tokens.
     let rows = form.table(DType::U32, &[3, 3], |at| [2, 95, 1, 0, 7, 1, 3, 40, 1][at]);
     let layer = form.map.graph().scalar(DType::U32, 1.0);
-    vec![cached_attention([0, 1, 2].map(|at| inputs[at].convert(form.dtype)), rows, layer)]
+    vec![cached_attention([0, 1, 2].map(|at| inputs[at].convert(form.dtype)), rows, layer, None)]
 }
 
 fn log_probabilities<'g>(form: Form<'g>, inputs: &[Tensor<'g>]) -> Vec<Tensor<'g>> {

@@ -7,16 +7,17 @@ use super::softmax::softmax;
 use super::vector::{Vector, prefetch, with_vector};
 use super::{Operand, Path, Threads};
 
-/// `(queries, keys, values, rows, layer)`. Queries are `[rows, tokens, kv_heads, group, size]`, like
+/// `(queries, keys, values, rows, layer, window)`. Queries are `[rows, tokens, kv_heads, group, size]`, like
 /// the result, and the caches `[slots, layers, kv_heads, length, size]`. `rows` has a slot, a first
-/// position and a count of tokens for each. The tokens past that count get zeros.
+/// position and a count of tokens for each. The tokens past that count get zeros. A token sees
+/// the last `window` places, its own included.
 pub(crate) const NAME: &str = "keepfed_cached_attention";
 
 /// A head's size must be a multiple of this.
 pub(crate) const SIZE_STEP: usize = BLOCK;
 
 pub(crate) fn run(path: Path, operands: &[Operand<'_>], result: &mut [f32], threads: Threads<'_>) {
-    let [queries, keys, values, rows, layer] = operands else { panic!("five operands") };
+    let [queries, keys, values, rows, layer, window] = operands else { panic!("six operands") };
     let ([count, tokens, heads, group, size], [_, layers, _, length, _]) =
         (queries.sizes(), keys.sizes());
     assert!(size.is_multiple_of(SIZE_STEP) && result.len() == queries.values.len());
@@ -27,7 +28,8 @@ pub(crate) fn run(path: Path, operands: &[Operand<'_>], result: &mut [f32], thre
         let [slot, start, own_tokens] = [0, 1, 2].map(|at| rows.integer(3 * row + at));
         for token in 0..own_tokens.min(tokens) {
             let first = ((slot * layers + layer.integer(0)) * heads + head) * length * size;
-            let seen = first..first + (start + token + 1).min(length) * size;
+            let end = (start + token + 1).min(length);
+            let seen = first + end.saturating_sub(window.integer(0)) * size..first + end * size;
             let cache = [&keys.values[seen.clone()], &values.values[seen]];
             for member in 0..group {
                 let at = (((row * tokens + token) * heads + head) * group + member) * size;
@@ -92,13 +94,15 @@ mod tests {
             let [queries, keys, values] = [own, cached, cached].map(|dims| {
                 Vec::from_iter((0..dims.iter().product()).map(|_| random.normal() as f32))
             });
-            let words = [2, 0, 0, 1, start, count, 1].map(|it| f32::from_bits(it as u32));
+            let window = 1 + random.below(2 * length);
+            let words = [2, 0, 0, 1, start, count, 1, window].map(|it| f32::from_bits(it as u32));
             let operands = [
                 (&own[..], &queries[..]),
                 (&cached, &keys),
                 (&cached, &values),
                 (&[2, 3], &words[..6]),
-                (&[], &words[6..]),
+                (&[], &words[6..7]),
+                (&[], &words[7..]),
             ]
             .map(|(dims, values)| Operand { dims, values });
             let mut result = vec![f32::NAN; queries.len()];
@@ -107,13 +111,14 @@ mod tests {
             let [keys, values] = [&keys, &values].map(|it| it[3 * length * size..].chunks(size));
             for (at, (query, found)) in queries.chunks(size).zip(result.chunks(size)).enumerate() {
                 let seen = if at >= 6 && at / 2 % 3 < count { start + at / 2 % 3 + 1 } else { 0 };
+                let hidden = seen.saturating_sub(window);
                 let score =
                     |key: &[f32]| key.iter().zip(query).map(|(a, b)| f64::from(a * b)).sum::<f64>();
-                let scores = keys.clone().take(seen).map(score);
+                let scores = keys.clone().take(seen).skip(hidden).map(score);
                 let odds = Vec::from_iter(scores.map(|it| (it / (size as f64).sqrt()).exp()));
                 let total: f64 = odds.iter().sum();
                 for (lane, &found) in found.iter().enumerate() {
-                    let lanes = values.clone().map(|value| f64::from(value[lane]));
+                    let lanes = values.clone().skip(hidden).map(|value| f64::from(value[lane]));
                     let expected: f64 = lanes.zip(&odds).map(|(it, odds)| it * odds / total).sum();
                     assert!((expected - f64::from(found)).abs() < 1e-5, "{path:?}, {length}");
                 }

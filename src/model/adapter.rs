@@ -61,13 +61,13 @@ impl Lora {
     }
 
     /// The text of PEFT's settings, for this adapter on the model `base`.
-    pub(crate) fn config(&self, base: &str) -> String {
+    pub(crate) fn config(&self, base: &str, is_multimodal: bool) -> String {
         let is_folder = Path::new(base).is_absolute();
         let (name, revision) = base.split_once('@').filter(|_| !is_folder).unzip();
         // PEFT declares an integer, and takes any number.
         let alpha =
             if self.alpha.fract() == 0.0 { json!(self.alpha as u64) } else { json!(self.alpha) };
-        let config = json!({
+        let mut config = json!({
             "peft_type": "LORA",
             "task_type": "CAUSAL_LM",
             "base_model_name_or_path": name.unwrap_or(base),
@@ -79,6 +79,10 @@ impl Lora {
             "target_modules": self.targets,
             "inference_mode": true,
         });
+        if is_multimodal {
+            // Its vision tower has matrices of the same names.
+            config["exclude_modules"] = ".*vision_tower.*".into();
+        }
         format!("{config:#}\n")
     }
 

@@ -1,27 +1,14 @@
-//! A model's `config.json`.
+//! What a transformer computes, from its `config.json` or from a shape.
 
-use std::f64::consts::TAU;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
 use super::Lora;
-use crate::error::{At, Error, ErrorKind, Result, ensure};
+use super::config::{self, FULL, SLIDING, field, positive};
+use crate::error::{At, Error, Result, ensure};
 use crate::files;
-use crate::shard::{Mesh, ModelFamily, Parameters, TransformerShape};
-
-/// Keys of a config that change the computation when they are true.
-const SWITCHES: &str = "use_sliding_window attention_bias mlp_bias use_bidirectional_attention \
-    alibi rope_interleaved rope_traditional qk_layernorm use_qk_norm parallel_attn \
-    use_parallel_residual";
-/// Those that count experts.
-const EXPERTS: &str = "num_experts num_local_experts n_routed_experts moe_num_experts";
-/// Those that scale activations.
-const FACTORS: &str =
-    "embedding_multiplier residual_multiplier logits_scaling logit_scale scale_emb";
-/// Those that change it with any value.
-const EXTRAS: &str = "attn_logit_softcapping final_logit_softcapping clip_qkv attention_multiplier \
-    query_pre_attn_scalar scale_depth no_rope_layers kv_lora_rank";
+use crate::shard::{Mesh, Parameters, SlidingLayers, TransformerShape};
 
 /// What a transformer computes, apart from its weights.
 ///
@@ -36,6 +23,10 @@ pub struct Architecture {
     pub(super) norm_epsilon: f64,
     /// Radians per position, for each pair of a head's elements.
     pub(super) frequencies: Vec<f64>,
+    /// Those of the layers with a sliding window, where they have their own.
+    pub(super) local_frequencies: Option<Vec<f64>>,
+    /// What queries are multiplied by, where scores are not divided by the root of a head's size.
+    pub(super) query_factor: Option<f64>,
     max_positions: Option<usize>,
     config: Value,
     pub(crate) lora: Option<Lora>,
@@ -46,7 +37,7 @@ pub struct Architecture {
 impl Architecture {
     /// A model of `shape`, with rotary base 10,000.
     pub fn new(shape: &TransformerShape) -> Result<Self> {
-        Self::from_config(json!({
+        let mut config = json!({
             "architectures": [shape.family.class],
             "model_type": shape.family.model_type,
             "vocab_size": shape.vocabulary,
@@ -59,7 +50,22 @@ impl Architecture {
             "tie_word_embeddings": shape.tied,
             "rms_norm_eps": 1e-5,
             "rope_theta": 10_000.0,
-        }))
+        });
+        if !config::defaults(shape.family)["query_pre_attn_scalar"].is_null() {
+            config["query_pre_attn_scalar"] = shape.head_size.into();
+        }
+        match (&shape.sliding_window, shape.family.sliding_layers) {
+            (Some(window), _) => {
+                let kinds = window.layers.iter().map(|&slides| if slides { SLIDING } else { FULL });
+                config["layer_types"] = kinds.collect();
+                config["sliding_window"] = window.tokens.into();
+                config["use_sliding_window"] = true.into();
+            }
+            (None, SlidingLayers::All) => config["sliding_window"] = Value::Null,
+            (None, SlidingLayers::Interleaved) => config["sliding_window_pattern"] = 1.into(),
+            (None, SlidingLayers::Never | SlidingLayers::Upper) => {}
+        }
+        Self::from_config(config)
     }
 
     /// Reads a Hugging Face `config.json`, or the one in a folder. It refuses, by name, whatever
@@ -102,7 +108,25 @@ impl Architecture {
     pub(crate) fn parameters(&self, mesh: &Mesh) -> Result<Parameters> {
         let plain = self.shape.parameters(mesh)?;
         let adapter = self.lora.as_ref().map(Lora::sizes);
-        Ok(Parameters::new(&self.shape, plain, adapter.as_ref(), self.has_value_head))
+        let mut parameters =
+            Parameters::new(&self.shape, plain, adapter.as_ref(), self.has_value_head);
+        if adapter.is_some() && self.is_multimodal() {
+            // PEFT names a tensor by its path in the whole model.
+            for parameter in &mut parameters.trained {
+                parameter.name = parameter.name.replace(".layers.", ".language_model.layers.");
+            }
+        }
+        Ok(parameters)
+    }
+
+    /// Whether it is the text model within one that also sees images.
+    pub(super) fn is_multimodal(&self) -> bool {
+        self.config["model_type"] != self.shape.family.model_type
+    }
+
+    /// The config of the weights that keepfed writes, which have no vision tower.
+    pub(super) fn text_config(&self) -> Value {
+        config::of_text_model(&self.config, self.shape.family)
     }
 
     pub(crate) fn config(&self) -> &Value {
@@ -110,22 +134,20 @@ impl Architecture {
     }
 
     pub(crate) fn from_config(given: Value) -> Result<Self> {
-        let family = family(&given["model_type"])?;
-        let mut config: Value = serde_json::from_str(family.defaults).expect("a family's JSON");
-        for (key, value) in given.as_object().into_iter().flatten() {
-            config[key] = value.clone();
-        }
+        let family = config::family(&given)?;
+        let defaults = config::defaults(family);
+        let config = config::overlaid(defaults, &config::of_text_model(&given, family));
         let max_positions = match config["max_position_embeddings"] {
             Value::Null => None,
             _ => Some(positive(&config, "max_position_embeddings", None)? as usize),
         };
-        refuse_other_mathematics(&config, max_positions)?;
+        config::refuse_other_mathematics(&config, family, max_positions)?;
         let size = |key: &str, default: Option<usize>| {
             field(&config, key, default, |value| usize::try_from(value.as_u64()?).ok())
         };
         let hidden = size("hidden_size", None)?;
         let heads = size("num_attention_heads", None)?;
-        let shape = TransformerShape {
+        let mut shape = TransformerShape {
             family,
             vocabulary: size("vocab_size", None)?,
             hidden,
@@ -135,14 +157,22 @@ impl Architecture {
             kv_heads: size("num_key_value_heads", Some(heads))?,
             head_size: size("head_dim", Some(hidden / heads.max(1)))?,
             tied: field(&config, "tie_word_embeddings", Some(false), Value::as_bool)?,
+            sliding_window: None,
         };
         shape.parameters(&Mesh::default())?;
+        shape.sliding_window = config::sliding_window(&config, family, shape.layers)?;
         // Padding is zero, and its gradient goes through this to the power -1.5, in float32.
         let norm_epsilon = positive(&config, "rms_norm_eps", Some(1e-6))?;
         ensure!(norm_epsilon >= 1e-20, "rms_norm_eps is {norm_epsilon:e}; give at least 1e-20");
+        let (frequencies, local_frequencies) =
+            config::rotary_tables(&config, family, shape.head_size)?;
+        let head_size = shape.head_size as f64;
+        let query_scalar = positive(&config, "query_pre_attn_scalar", Some(head_size))?;
         Ok(Self {
             norm_epsilon,
-            frequencies: frequencies(&config, shape.head_size)?,
+            frequencies,
+            local_frequencies,
+            query_factor: (query_scalar != head_size).then(|| (head_size / query_scalar).sqrt()),
             shape,
             max_positions,
             config: given,
@@ -150,102 +180,4 @@ impl Architecture {
             has_value_head: false,
         })
     }
-}
-
-fn family(model_type: &Value) -> Result<&'static ModelFamily> {
-    ensure!(model_type.is_string(), "there is no model_type");
-    let known = Vec::from_iter(ModelFamily::ALL.iter().map(|family| family.model_type));
-    let found = ModelFamily::ALL.iter().find(|family| model_type == family.model_type);
-    found.copied().ok_or_else(|| unsupported("model_type", model_type, &known.join(", ")))
-}
-
-/// Models that derive from Llama often keep its `model_type`, and say by one more key how they differ.
-fn refuse_other_mathematics(config: &Value, max_positions: Option<usize>) -> Result<()> {
-    let is_number = |value: &Value, number: f64| value.as_f64() == Some(number);
-    let check = |keys: &str, supported: &str, is_plain: &dyn Fn(&Value) -> bool| {
-        let other = keys.split(' ').find(|&key| !config[key].is_null() && !is_plain(&config[key]));
-        other.map_or(Ok(()), |key| Err(unsupported(key, &config[key], supported)))
-    };
-    let mut layer_types = config["layer_types"].as_array().into_iter().flatten();
-    if let Some(kind) = layer_types.find(|&kind| kind != "full_attention") {
-        return Err(unsupported("layer type", kind, "full attention"));
-    }
-    if !config["quantization_config"].is_null() {
-        let method = &config["quantization_config"]["quant_method"];
-        return Err(unsupported("quantization", method, "weights that are not quantised"));
-    }
-    check("hidden_act hidden_activation", "\"silu\"", &|it| it == "silu" || it == "swish")?;
-    check("is_causal", "causal attention", &|it| it == true)?;
-    check(SWITCHES, "false", &|it| it == false)?;
-    check(EXPERTS, "models without experts", &|it| is_number(it, 0.0) || is_number(it, 1.0))?;
-    check(FACTORS, "1", &|it| is_number(it, 1.0))?;
-    check(EXTRAS, "models without it", &|_| false)?;
-    // A window that holds every position changes nothing.
-    let is_wide = |window: &Value| {
-        max_positions.is_some_and(|all| window.as_u64().is_some_and(|it| it >= all as u64))
-    };
-    check("attention_chunk_size", "full attention", &is_wide)?;
-    // Qwen's configs name a window, which only `use_sliding_window` turns on.
-    let is_off = config["model_type"] != "llama" || config["use_sliding_window"] == false;
-    check("sliding_window", "full attention", &|window| is_off || is_wide(window))
-}
-
-/// transformers 5 keeps the rotary settings in `rope_parameters`; 4 has `rope_scaling`.
-fn frequencies(config: &Value, head_size: usize) -> Result<Vec<f64>> {
-    let is_unset = config["rope_scaling"].is_null() || config["rope_scaling"] == json!({});
-    let key = if is_unset { "rope_parameters" } else { "rope_scaling" };
-    let rope = &config[key];
-    ensure!(rope.is_null() || rope.is_object(), "{key} cannot be {rope}");
-    if rope.as_object().is_some_and(|entries| entries.values().any(Value::is_object)) {
-        return Err(unsupported(key, rope, "the same rotary positions in every layer"));
-    }
-    for share in [&config["partial_rotary_factor"], &rope["partial_rotary_factor"]] {
-        if !share.is_null() && share.as_f64() != Some(1.0) {
-            return Err(unsupported("partial_rotary_factor", share, "1"));
-        }
-    }
-    let base = positive(rope, "rope_theta", Some(positive(config, "rope_theta", Some(10_000.0))?))?;
-    let plain = (0..head_size / 2).map(|pair| base.powf(-2.0 * pair as f64 / head_size as f64));
-    let kind = if rope["rope_type"].is_null() { &rope["type"] } else { &rope["rope_type"] };
-    match kind.as_str() {
-        None if !rope["factor"].is_null() => Err(Error::invalid(format!(
-            "{key} has a factor, and no rope_type that says how to use it"
-        ))),
-        None if kind.is_null() => Ok(plain.collect()),
-        Some("default") => Ok(plain.collect()),
-        Some("llama3") => {
-            let get = |key| positive(rope, key, None);
-            let (low, high) = (get("low_freq_factor")?, get("high_freq_factor")?);
-            let (factor, context) = (get("factor")?, get("original_max_position_embeddings")?);
-            ensure!(low < high, "low_freq_factor must be below high_freq_factor");
-            // Waves that fit the old context often stay, slow ones are stretched, the rest blend.
-            let stretch = |frequency: f64| {
-                let kept = ((context * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
-                frequency * (kept + (1.0 - kept) / factor)
-            };
-            Ok(plain.map(stretch).collect())
-        }
-        _ => Err(unsupported("rope_type", kind, "\"default\" and \"llama3\"")),
-    }
-}
-
-fn positive(config: &Value, key: &str, default: Option<f64>) -> Result<f64> {
-    field(config, key, default, |value| value.as_f64().filter(|&number| number > 0.0))
-}
-
-fn field<T>(
-    config: &Value,
-    key: &str,
-    default: Option<T>,
-    read: impl Fn(&Value) -> Option<T>,
-) -> Result<T> {
-    match &config[key] {
-        Value::Null => default.ok_or_else(|| Error::invalid(format!("there is no {key}"))),
-        value => read(value).ok_or_else(|| Error::invalid(format!("{key} cannot be {value}"))),
-    }
-}
-
-fn unsupported(key: &str, found: &Value, supported: &str) -> Error {
-    let message = format!("unsupported model: its {key} is {found}, and keepfed runs {supported}");
-    Error::new(ErrorKind::Unsupported, message)
 }

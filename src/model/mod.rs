@@ -1,7 +1,8 @@
-//! The transformer of the Llama and Qwen families with its sampler and scorer, the Go network, and their optimisers.
+//! The transformer of each [family](crate::shard::ModelFamily) with its sampler and scorer, the Go network, and their optimisers.
 
 pub(crate) mod adapter;
 mod architecture;
+mod config;
 pub(crate) mod export;
 pub(crate) mod feed;
 pub(crate) mod manifest;

@@ -5,19 +5,21 @@
 //! `fsdp` where it is used, so a device holds one layer's at a time.
 
 use std::collections::BTreeMap;
+use std::f64::consts::FRAC_2_PI;
 
 use super::{Architecture, Precision};
 use crate::DType;
-use crate::device_kernels::{Attention, embed};
+use crate::device_kernels::{Attention, embed, within_window};
 use crate::hlo::{Keep, Tensor};
-use crate::shard::{FSDP, Module, Role, TP};
+use crate::shard::{Activation, FSDP, Module, Role, TP};
 use crate::spmd::ShardMap;
 
 pub(crate) struct Transformer<'a, 'g> {
     pub(crate) map: &'g ShardMap,
     architecture: &'a Architecture,
     precision: Precision,
-    /// The parameters that are stacked over the layers, and what each is within a layer.
+    /// The parameters that are stacked over the layers, and what each is within a layer. With a
+    /// sliding window one more stack follows them, which is 1 for the layers that have it.
     stacks: Vec<Tensor<'g>>,
     stack_keys: Vec<(Module, Role)>,
     others: ByRole<'g>,
@@ -32,13 +34,23 @@ pub(super) struct Heads<'g> {
     /// `[rows, tokens, kv_heads, size]`, like `values`.
     pub(super) keys: Tensor<'g>,
     pub(super) values: Tensor<'g>,
+    /// How many tokens each sees in this layer, if the model has a sliding window.
+    pub(super) window: Option<Tensor<'g>>,
 }
 
 /// The cosine and sine of each token's angles, `[rows, tokens, 1, size / 2]`.
 #[derive(Clone, Copy)]
-pub(super) struct Rotation<'g> {
+struct Rotation<'g> {
     cos: Tensor<'g>,
     sin: Tensor<'g>,
+}
+
+/// The rotary positions of all layers.
+#[derive(Clone, Copy)]
+pub(super) struct Rotations<'g> {
+    usual: Rotation<'g>,
+    /// Those of the layers with a sliding window, where they differ.
+    local: Option<Rotation<'g>>,
 }
 
 impl<'a, 'g> Transformer<'a, 'g> {
@@ -56,7 +68,11 @@ impl<'a, 'g> Transformer<'a, 'g> {
             let chosen = all.filter(move |(parameter, _)| parameter.is_stacked() == is_stacked);
             chosen.map(|(parameter, &weight)| ((parameter.module, parameter.role), weight))
         };
-        let (stack_keys, stacks) = select(true).unzip();
+        let (stack_keys, mut stacks): (_, Vec<_>) = select(true).unzip();
+        if let Some(window) = &architecture.shape().sliding_window {
+            let slides = Vec::from_iter(window.layers.iter().map(|&slides| f64::from(slides)));
+            stacks.push(map.graph().vector(DType::U32, &slides));
+        }
         Self { map, architecture, precision, stacks, stack_keys, others: select(false).collect() }
     }
 
@@ -67,12 +83,19 @@ impl<'a, 'g> Transformer<'a, 'g> {
         attention: Attention,
         keep: Keep,
     ) -> Tensor<'g> {
-        let rotation = self.rotation(positions);
+        let rotations = self.rotations(positions);
         let first = self.embed(tokens, is_real);
         self.map.graph().scan(&[first], &self.stacks, keep, |carried, layer| {
-            vec![self.layer(carried[0], layer, rotation, |Heads { queries, keys, values }| {
-                attention.packed([queries, keys, values], positions)
-            })]
+            vec![self.layer(
+                carried[0],
+                layer,
+                rotations,
+                |Heads { queries, keys, values, window }| {
+                    let earlier =
+                        window.map_or(positions, |window| within_window(positions, window));
+                    attention.packed([queries, keys, values], earlier)
+                },
+            )]
         })[0]
     }
 
@@ -85,15 +108,44 @@ impl<'a, 'g> Transformer<'a, 'g> {
     pub(super) fn embed(&self, tokens: Tensor<'g>, is_real: Tensor<'g>) -> Tensor<'g> {
         // A trained table is float32, so that the gradients of a frequent token add up without loss.
         let table = self.others[&(Module::Embedding, Role::Weight)];
-        let found = embed(self.map, table, tokens).convert(self.precision.dtype());
+        let mut found = embed(self.map, table, tokens).convert(self.precision.dtype());
+        let shape = self.architecture.shape();
+        if shape.family.scales_embeddings {
+            // In bfloat16 the factor is rounded too, as it is in transformers.
+            found = found * (shape.hidden as f64).sqrt();
+        }
         is_real.unsqueeze(2).select(found, found.constant(0.0))
     }
 
-    pub(super) fn rotation(&self, positions: Tensor<'g>) -> Rotation<'g> {
-        let frequencies = self.map.graph().vector(DType::F32, &self.architecture.frequencies);
-        let angles = positions.convert(DType::F32).unsqueeze(2).unsqueeze(3) * frequencies;
-        let dtype = self.precision.dtype();
-        Rotation { cos: angles.cos().convert(dtype), sin: angles.sin().convert(dtype) }
+    pub(super) fn rotations(&self, positions: Tensor<'g>) -> Rotations<'g> {
+        let rotation = |frequencies: &[f64]| {
+            let frequencies = self.map.graph().vector(DType::F32, frequencies);
+            let angles = positions.convert(DType::F32).unsqueeze(2).unsqueeze(3) * frequencies;
+            let dtype = self.precision.dtype();
+            Rotation { cos: angles.cos().convert(dtype), sin: angles.sin().convert(dtype) }
+        };
+        let Architecture { frequencies, local_frequencies, .. } = self.architecture;
+        Rotations {
+            usual: rotation(frequencies),
+            local: local_frequencies.as_deref().map(rotation),
+        }
+    }
+
+    /// The rotation and the window of the layer with these `slices`.
+    fn positions_in(
+        &self,
+        slices: &[Tensor<'g>],
+        Rotations { usual, local }: Rotations<'g>,
+    ) -> (Rotation<'g>, Option<Tensor<'g>>) {
+        let Some(window) = &self.architecture.shape().sliding_window else { return (usual, None) };
+        let flag = slices[self.stack_keys.len()];
+        let slides = flag.equals(flag.constant(1.0));
+        let rotation = local.map_or(usual, |local| Rotation {
+            cos: slides.select(local.cos, usual.cos),
+            sin: slides.select(local.sin, usual.sin),
+        });
+        let unlimited = flag.constant(u32::MAX.into());
+        (rotation, Some(slides.select(flag.constant(window.tokens as f64), unlimited)))
     }
 
     /// One layer on `stream` `[rows, tokens, hidden / tp]`.
@@ -101,32 +153,49 @@ impl<'a, 'g> Transformer<'a, 'g> {
         &self,
         stream: Tensor<'g>,
         slices: &[Tensor<'g>],
-        rotation: Rotation<'g>,
+        rotations: Rotations<'g>,
         attend: impl FnOnce(Heads<'g>) -> Tensor<'g>,
     ) -> Tensor<'g> {
         let layer: &ByRole<'g> = &self.stack_keys.iter().copied().zip(slices.to_vec()).collect();
         let [rows, tokens, _] = stream.sizes();
         let size = self.architecture.shape().head_size;
+        let (rotation, window) = self.positions_in(slices, rotations);
 
         let normal = self.normalize(stream, layer, Module::AttentionNorm);
         let heads = |module, norm: Option<Module>| {
             let flat = self.widen(normal, layer, module);
             let heads = flat.reshape(&[rows, tokens, flat.dims()[2] / size, size]);
             let scale = norm.and_then(|norm| layer.get(&(norm, Role::Scale)));
-            scale.map_or(heads, |&scale| self.rms_norm(heads, scale))
+            scale.map_or(heads, |&scale| self.rms_norm(heads, scale, &[]))
         };
-        let queries = rotation.apply(heads(Module::Query, Some(Module::QueryNorm)));
+        let mut queries = rotation.apply(heads(Module::Query, Some(Module::QueryNorm)));
+        if let Some(factor) = self.architecture.query_factor {
+            queries = (queries.convert(DType::F32) * factor).convert(queries.dtype());
+        }
         let keys = rotation.apply(heads(Module::Key, Some(Module::KeyNorm)));
         let values = heads(Module::Value, None);
         let [query_heads, kv_heads] = [queries, keys].map(|it| it.dims()[2]);
         let queries = queries.reshape(&[rows, tokens, kv_heads, query_heads / kv_heads, size]);
-        let attended = attend(Heads { queries, keys, values });
+        let attended = attend(Heads { queries, keys, values, window });
         let attended = attended.reshape(&[rows, tokens, query_heads * size]);
-        let stream = stream + self.narrow(attended, layer, Module::Output);
+        let added = self.narrow(attended, layer, Module::Output);
+        let stream = stream + self.normalize_part(added, layer, Module::AfterAttentionNorm);
 
         let normal = self.normalize(stream, layer, Module::FeedForwardNorm);
         let [gate, up] = [Module::Gate, Module::Up].map(|it| self.widen(normal, layer, it));
-        stream + self.narrow(gate * gate.sigmoid() * up, layer, Module::Down)
+        let added = self.narrow(self.activate(gate) * up, layer, Module::Down);
+        stream + self.normalize_part(added, layer, Module::AfterFeedForwardNorm)
+    }
+
+    fn activate(&self, gate: Tensor<'g>) -> Tensor<'g> {
+        match self.architecture.shape().family.activation {
+            Activation::Silu => gate * gate.sigmoid(),
+            Activation::GeluTanh => {
+                let wide = gate.convert(DType::F32);
+                let inner = (wide + wide * wide * wide * 0.044715) * FRAC_2_PI.sqrt();
+                (wide * 0.5 * (inner.tanh() + 1.0)).convert(gate.dtype())
+            }
+        }
     }
 
     /// The two factors of the logits: the last layer's output `[rows, tokens, hidden]`, normalised,
@@ -148,12 +217,21 @@ impl<'a, 'g> Transformer<'a, 'g> {
 
     /// RMSNorm of the whole width.
     fn normalize(&self, stream: Tensor<'g>, weights: &ByRole<'g>, norm: Module) -> Tensor<'g> {
-        self.rms_norm(self.map.all_gather(stream, &[TP], 2), weights[&(norm, Role::Scale)])
+        self.rms_norm(self.map.all_gather(stream, &[TP], 2), weights[&(norm, Role::Scale)], &[])
     }
 
-    fn rms_norm(&self, values: Tensor<'g>, scale: Tensor<'g>) -> Tensor<'g> {
+    /// RMSNorm of this device's `part` of the width, if the layer has that `norm`.
+    fn normalize_part(&self, part: Tensor<'g>, layer: &ByRole<'g>, norm: Module) -> Tensor<'g> {
+        layer.get(&(norm, Role::Scale)).map_or(part, |&scale| self.rms_norm(part, scale, &[TP]))
+    }
+
+    /// The last dimension of `values` is split over `axes`, and so is `scale`.
+    fn rms_norm(&self, values: Tensor<'g>, scale: Tensor<'g>, axes: &[&str]) -> Tensor<'g> {
         let wide = values.convert(DType::F32);
-        let mean_square = (wide * wide).row_sum() * (1.0 / scale.dims()[0] as f64);
+        let width = scale.dims()[0] * self.map.mesh().size(axes);
+        let mean_square = self.map.all_sum((wide * wide).row_sum(), axes) * (1.0 / width as f64);
+        let scale =
+            if self.architecture.shape().family.norms_add_one { scale + 1.0 } else { scale };
         (wide * (mean_square + self.architecture.norm_epsilon).rsqrt() * scale)
             .convert(values.dtype())
     }

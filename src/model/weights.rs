@@ -63,7 +63,7 @@ impl Weights {
     /// Weights to train from scratch. A seed gives the same ones on every mesh.
     pub fn random(devices: &Devices, architecture: &Architecture, seed: u64) -> Result<Self> {
         let parameters = architecture.shape().parameters(devices.mesh())?;
-        fresh(devices, &parameters, seed).map(Self::new)
+        fresh(devices, architecture, &parameters, seed).map(Self::new)
     }
 
     pub(crate) fn new(trained: Vec<Array>) -> Self {
@@ -89,7 +89,7 @@ impl Weights {
                     file.refuse_others(parameters)?;
                     added.extend(file.load(devices, parameters, "")?);
                 }
-                None => added.extend(fresh(devices, parameters, seed)?),
+                None => added.extend(fresh(devices, architecture, parameters, seed)?),
             }
         }
         if architecture.lora.is_some() {
@@ -244,7 +244,12 @@ pub(crate) fn total_bytes(layouts: &[Layout]) -> usize {
 }
 
 /// A new adapter or value head changes nothing that the model computes.
-fn fresh(devices: &Devices, parameters: &[Parameter], seed: u64) -> Result<Vec<Array>> {
+fn fresh(
+    devices: &Devices,
+    architecture: &Architecture,
+    parameters: &[Parameter],
+    seed: u64,
+) -> Result<Vec<Array>> {
     let mut random = Random::new(seed);
     let array = |(parameter, layout): (&Parameter, Layout)| {
         let mut values = vec![0f32; parameter.elements()];
@@ -254,7 +259,7 @@ fn fresh(devices: &Devices, parameters: &[Parameter], seed: u64) -> Result<Vec<A
                 let bound = (parameter.dims[2] as f64).sqrt().recip();
                 values.fill_with(|| ((2.0 * random.uniform() - 1.0) * bound) as f32);
             }
-            Role::Scale => values.fill(1.0),
+            Role::Scale if !architecture.shape().family.norms_add_one => values.fill(1.0),
             Role::Weight if parameter.is_matrix() => {
                 values.fill_with(|| (random.normal() * INITIAL_SPREAD) as f32);
             }

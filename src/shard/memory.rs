@@ -6,7 +6,7 @@
 use super::adapter::Parameters;
 use super::planner::{Proposal, Widths};
 use super::transformer::{attention_tile, logits_tile};
-use super::{FSDP, Job, Parameter, Platform};
+use super::{FSDP, Job, Module, Parameter, Platform};
 
 /// The compiler's schedule and padding are its own, so a plan must fit with this much to spare.
 const MARGIN: f64 = 0.1;
@@ -103,12 +103,17 @@ impl Proposal<'_> {
     }
 
     /// Each layer's input. Without recomputation also its products: queries, keys, values, the
-    /// attention's result before and after its matrix, gate, up, and a short row's scores.
+    /// attention's result before and after its matrix, gate, up, the feed-forward result if
+    /// that is normalised, and a short row's scores.
     fn kept(&self) -> f64 {
         let Widths { layers, stream, queries, keys, inner, .. } = self.widths();
         let mut kept = self.tokens() * stream;
         if !self.recompute {
             kept += self.tokens() * (2.0 * queries + 2.0 * keys + stream + 2.0 * inner);
+            let mut block = self.workload.shape.family.block();
+            if block.any(|(module, ..)| module == Module::AfterFeedForwardNorm) {
+                kept += self.tokens() * stream;
+            }
             let is_short = attention_tile(self.workload.row_length).is_none();
             kept += if is_short { self.scores() } else { 0.0 };
         }

@@ -26,6 +26,8 @@ mod transformer;
 pub use adapter::Adapter;
 pub use chip::{Chip, Platform};
 pub use family::ModelFamily;
+#[cfg(feature = "pjrt")]
+pub(crate) use family::{Activation, SlidingLayers};
 pub use memory::Memory;
 pub use mesh::{DATA, FSDP, Mesh, TP};
 pub use parameter::Parameter;
@@ -34,7 +36,7 @@ pub use planner::{Job, Plan, Workload};
 pub use spec::Spec;
 pub use time::{Collective, Limit, Time};
 pub use topology::Topology;
-pub use transformer::TransformerShape;
+pub use transformer::{SlidingWindow, TransformerShape};
 #[cfg(feature = "pjrt")]
 pub(crate) use transformer::{attention_tile, check_range, logits_tile};
 #[cfg(feature = "pjrt")]

@@ -115,9 +115,11 @@ impl Proposal<'_> {
         // A product's gradient takes one product for its input, and one for a matrix that is trained.
         let is_frozen = self.workload.adapter.is_some();
         let backwards = if is_frozen { 1.0 } else { 2.0 };
-        // At worst a row is one episode, and then only the tiles in the future are skipped.
+        // At worst a row is one episode, and then only tiles in the future or past a window are skipped.
         let side = attention_tile(self.workload.row_length);
-        let context = side.map_or(length, |side| (length + side as f64) / 2.0);
+        let context = side.map_or(length, |side| {
+            self.workload.shape.mean_context((length + side as f64) / 2.0, side as f64)
+        });
         let (products, attention) = (2.0 * matrices, 4.0 * context * queries);
         // Tiles of scores and of logits are computed again for their gradients.
         let scores_again = if side.is_some() { attention / 2.0 } else { 0.0 };
@@ -203,6 +205,7 @@ impl Proposal<'_> {
         let shape = &self.workload.shape;
         // An embedding is looked up, not multiplied.
         let looked_up = if shape.tied { 0 } else { shape.vocabulary * shape.hidden };
+        let context = shape.mean_context(context, 0.0);
         let attention = 2.0 * context * (shape.layers * shape.heads * shape.head_size) as f64;
         2.0 * (shape.parameter_count() as f64 - looked_up as f64 + attention)
     }

@@ -58,6 +58,17 @@ pub struct TransformerShape {
     pub head_size: usize,
     /// Whether the embedding also turns the last layer's output into logits.
     pub tied: bool,
+    /// Where attention sees only the latest tokens.
+    pub sliding_window: Option<SlidingWindow>,
+}
+
+/// The layers of a transformer whose attention sees only the latest tokens.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SlidingWindow {
+    /// How many a token sees, itself included.
+    pub tokens: usize,
+    /// For each layer, whether it has the window.
+    pub layers: Vec<bool>,
 }
 
 impl Default for TransformerShape {
@@ -72,6 +83,7 @@ impl Default for TransformerShape {
             kv_heads: 2,
             head_size: 16,
             tied: false,
+            sliding_window: None,
         }
     }
 }
@@ -127,6 +139,11 @@ impl TransformerShape {
         let is_even = heads.is_multiple_of(kv_heads);
         ensure!(is_even, "{heads} heads do not divide among {kv_heads} key-value heads");
         ensure!(self.head_size.is_multiple_of(2), "rotary positions need an even head size");
+        if let Some(SlidingWindow { tokens, layers }) = &self.sliding_window {
+            ensure!(*tokens > 0, "a sliding window needs a token");
+            let [listed, all] = [layers.len(), self.layers];
+            ensure!(listed == all, "the sliding window lists {listed} layers, and there are {all}");
+        }
         Ok(())
     }
 
@@ -140,8 +157,18 @@ impl TransformerShape {
             Module::QueryNorm | Module::KeyNorm => self.head_size,
             Module::Gate | Module::Up | Module::Down => self.intermediate / tp,
             Module::AttentionNorm | Module::FeedForwardNorm | Module::FinalNorm => self.hidden,
+            Module::AfterAttentionNorm | Module::AfterFeedForwardNorm => self.hidden / tp,
             Module::ValueHead | Module::Tower => unreachable!("no family declares {module:?}"),
         }
+    }
+
+    /// The tokens that attention goes over, as a mean over the layers. That is `full` without a
+    /// window, and with one at most `margin` more than it shows.
+    pub(super) fn mean_context(&self, full: f64, margin: f64) -> f64 {
+        let Some(SlidingWindow { tokens, layers }) = &self.sliding_window else { return full };
+        let context =
+            |&slides: &bool| if slides { full.min(*tokens as f64 + margin) } else { full };
+        layers.iter().map(context).sum::<f64>() / layers.len() as f64
     }
 
     /// A head is never cut: with more `tp` devices than key-value heads, each holds them all.
@@ -151,6 +178,9 @@ impl TransformerShape {
             let is_whole = matches!(module, Module::Key | Module::Value) && !split_kv_heads;
             let tp: &[&str] = if is_whole { &[] } else { &[TP] };
             let (mut dims, mut axes): (_, Vec<&[&str]>) = match (module, role) {
+                (Module::AfterAttentionNorm | Module::AfterFeedForwardNorm, _) => {
+                    (vec![width], vec![tp])
+                }
                 (_, Role::Scale) => (vec![width], vec![]),
                 (_, Role::Bias) => (vec![width], vec![tp]),
                 (Module::Output | Module::Down, _) => (vec![self.hidden, width], vec![&[FSDP], tp]),

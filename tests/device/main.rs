@@ -4,6 +4,7 @@
 mod arrays;
 #[cfg(feature = "cli")]
 mod doctor;
+mod families;
 mod gradients;
 mod models;
 mod pjrt;
@@ -18,6 +19,8 @@ use keepfed::spmd::{DeviceSettings, Devices};
 
 const UNTIED: &str = "tests/data/reference/untied";
 const TIED: &str = "tests/data/reference/tied";
+const GEMMA: &str = "tests/data/reference/gemma3";
+const MISTRAL: &str = "tests/data/reference/mistral";
 
 fn devices(mesh: &str) -> Devices {
     DeviceSettings::default().open_mesh(mesh.parse().unwrap()).unwrap()

@@ -9,7 +9,7 @@ use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
 
 use crate::support::{assert_fails, assert_near, copy_folder};
-use crate::{TIED, UNTIED, load};
+use crate::{GEMMA, MISTRAL, TIED, UNTIED, load};
 
 const QWENS: [&str; 2] = ["tests/data/reference/qwen2", "tests/data/reference/qwen3"];
 
@@ -44,8 +44,8 @@ fn log_probabilities_match_transformers_packed_or_not() {
 }
 
 #[test]
-fn qwen_2_and_qwen_3_match_transformers() {
-    for folder in QWENS {
+fn qwen_gemma_and_mistral_match_transformers() {
+    for folder in [QWENS[0], QWENS[1], GEMMA, MISTRAL] {
         for mesh in ["", "fsdp=2,tp=4"] {
             check(folder.as_ref(), folder, mesh, true, 5e-5);
         }

@@ -1,20 +1,20 @@
 //! The sampler and its cache, against the forward pass that training uses.
 
 use keepfed::model::{Architecture, Precision, Sampled, Sampler, SamplerSettings, Scorer, Weights};
-use keepfed::shard::TransformerShape;
+use keepfed::shard::{ModelFamily, SlidingWindow, TransformerShape};
 use keepfed::spmd::Devices;
 
 use crate::support::{assert_fails, assert_near, copy_folder};
-use crate::{TIED, UNTIED, load};
+use crate::{GEMMA, MISTRAL, TIED, UNTIED, load};
 
-fn sizes(slots: usize, decode_rows: usize, prefill_tokens: usize) -> SamplerSettings {
+pub(crate) fn sizes(slots: usize, decode_rows: usize, prefill_tokens: usize) -> SamplerSettings {
     let mut settings = SamplerSettings::default();
     (settings.slots, settings.decode_rows) = (slots, decode_rows);
     (settings.prefill_rows, settings.prefill_tokens) = (2, prefill_tokens);
     settings
 }
 
-fn drain(sampler: &mut Sampler, weights: &Weights) -> Vec<Sampled> {
+pub(crate) fn drain(sampler: &mut Sampler, weights: &Weights) -> Vec<Sampled> {
     let step = || (!sampler.is_idle()).then(|| sampler.step(weights).unwrap());
     std::iter::from_fn(step).flatten().collect()
 }
@@ -64,6 +64,13 @@ fn sizes_and_meshes_change_neither_the_tokens_nor_their_log_probabilities() {
     assert_eq!(play("data=2,tp=4", sizes(8, 8, 4)), plain);
 }
 
+#[test]
+fn windows_slide_over_the_cache_as_they_do_over_a_row() {
+    let plain = play(load(GEMMA, "").unwrap(), &sizes(6, 6, 8));
+    assert_eq!(play(load(GEMMA, "fsdp=2,tp=2").unwrap(), &sizes(6, 4, 3)), plain);
+    play(load(MISTRAL, "").unwrap(), &sizes(6, 6, 8));
+}
+
 /// The second is rounded by the host as it loads, and the first by the device.
 #[test]
 fn a_sampler_in_bfloat16_takes_float32_weights_and_follows_when_they_change() {
@@ -92,10 +99,15 @@ fn a_model_large_enough_for_the_hosts_kernels_agrees_with_the_scorer() {
     let mut shape = TransformerShape::default();
     shape.vocabulary = 512;
     (shape.hidden, shape.head_size, shape.heads, shape.kv_heads) = (256, 32, 8, 4);
-    let (devices, architecture) =
-        (crate::devices("data=1,fsdp=1,tp=2"), Architecture::new(&shape).unwrap());
-    let weights = Weights::random(&devices, &architecture, 1).unwrap();
-    play((devices, architecture, weights), &sizes(8, 8, 4));
+    let mut gemma = shape.clone();
+    gemma.family = ModelFamily::GEMMA3;
+    gemma.sliding_window = Some(SlidingWindow { tokens: 5, layers: vec![true, false] });
+    for shape in [shape, gemma] {
+        let devices = crate::devices("data=1,fsdp=1,tp=2");
+        let architecture = Architecture::new(&shape).unwrap();
+        let weights = Weights::random(&devices, &architecture, 1).unwrap();
+        play((devices, architecture, weights), &sizes(8, 8, 4));
+    }
 }
 
 #[test]

@@ -13,10 +13,15 @@ use crate::support::copy_folder;
 use crate::{Scratch, assert_fails};
 
 const TIED: &str = "tests/data/reference/tied";
+const GEMMA: &str = "tests/data/reference/gemma3";
 
 fn changed(changes: Value) -> Scratch {
+    changed_from(TIED, changes)
+}
+
+fn changed_from(model: &str, changes: Value) -> Scratch {
     let folder = Scratch::new();
-    copy_folder(TIED, folder.path());
+    copy_folder(model, folder.path());
     let mut config: Value = read_json(folder.path().join("config.json")).unwrap();
     config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     folder.write("config.json", config.to_string());
@@ -40,6 +45,7 @@ fn a_llama_that_computes_something_else_is_refused_by_the_key() {
         ("num_local_experts", json!(2)),
         ("sliding_window", json!(16)),
         ("attention_chunk_size", json!(16)),
+        ("query_pre_attn_scalar", json!(16)),
         ("is_causal", json!(false)),
         ("rope_interleaved", json!(true)),
         ("final_logit_softcapping", json!(30.0)),
@@ -50,6 +56,43 @@ fn a_llama_that_computes_something_else_is_refused_by_the_key() {
     ] {
         assert_fails(read(json!({ key: value })), &["config.json", key]);
     }
+}
+
+#[test]
+fn a_gemma_that_computes_something_else_or_contradicts_itself_is_refused_by_the_key() {
+    for (key, value) in [
+        ("attn_logit_softcapping", json!(50.0)),
+        ("final_logit_softcapping", json!(30.0)),
+        ("use_bidirectional_attention", json!(true)),
+        ("attention_bias", json!(true)),
+        ("hidden_activation", json!("silu")),
+        ("query_pre_attn_scalar", json!(0)),
+        ("sliding_window", json!(null)),
+        ("sliding_window", json!(0)),
+        ("layer_types", json!(["sliding_attention"])),
+        ("layer_types", json!("sliding_attention")),
+        ("rope_parameters", json!({ "rope_theta": 1e6 })),
+        ("rope_scaling", json!("linear")),
+        ("model_type", json!("gemma2")),
+    ] {
+        let folder = changed_from(GEMMA, json!({ key: value }));
+        assert_fails(Architecture::read(folder.path()), &["config.json", key]);
+    }
+    let sliding = ["sliding_attention"; 2];
+    for (changes, said) in [
+        (json!({ "layer_types": ["chunked_attention", sliding[0]] }), "chunked_attention"),
+        (json!({ "layer_types": null, "sliding_window_pattern": 0 }), "sliding_window_pattern"),
+        (json!({ "model_type": "gemma3" }), "no text_config"),
+        (json!({ "model_type": "gemma3", "text_config": { "model_type": "llama" } }), "llama"),
+        (
+            json!({ "model_type": "gemma3", "text_config": {}, "quantization_config": { "quant_method": "awq" } }),
+            "awq",
+        ),
+    ] {
+        assert_fails(Architecture::read(changed_from(GEMMA, changes).path()), &[said]);
+    }
+    let qwen = json!({ "model_type": "qwen2", "layer_types": sliding });
+    assert_fails(read(qwen), &["use_sliding_window"]);
 }
 
 #[test]

@@ -106,6 +106,13 @@ fn outside_the_sampler_compiles_for_one_h100_and_for_several() {
 
 #[test]
 #[ignore = "needs the GPU compiler, and leave to make user namespaces"]
+fn outside_gemmas_step_and_sampler_compile_for_one_h100_and_for_several() {
+    compile_small("gemma3_text", "--seq-len 512", 1);
+    compile_small("gemma3_text", "--seq-len 512 --sampler", 5);
+}
+
+#[test]
+#[ignore = "needs the GPU compiler, and leave to make user namespaces"]
 fn outside_the_go_tower_compiles_for_one_h100_and_for_several() {
     for (topology, setting) in
         [("h100:1x1", "precision=float32"), ("h100:2x4", "precision=bfloat16")]

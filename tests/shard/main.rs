@@ -5,6 +5,8 @@ mod command;
 #[cfg(feature = "cli")]
 mod compiler;
 #[cfg(feature = "cli")]
+mod families;
+#[cfg(feature = "cli")]
 mod gpu_compiler;
 #[cfg(feature = "cli")]
 mod long_rows;

@@ -92,11 +92,18 @@ mod tests {
     use std::io::Write;
     use std::process::{Command, Stdio};
 
-    use super::super::whole_rows;
+    use super::super::{whole_rows, within_window};
     use super::*;
     use crate::spmd::DeviceSettings;
 
     const TILED: Form<'_> = &|heads, positions| Attention::StableHlo.packed(heads, positions);
+
+    /// A window that is neither a whole number of tiles nor within one.
+    fn sliding(positions: Tensor<'_>) -> Tensor<'_> {
+        within_window(positions, positions.constant(150.0))
+    }
+
+    const WHOLE_SLIDING: Form<'_> = &|heads, positions| whole_rows(heads, sliding(positions));
 
     #[test]
     fn tiles_agree_with_whole_rows() {
@@ -108,6 +115,8 @@ mod tests {
         ] {
             compare(&devices, dtype, dims, [TILED, &whole_rows]).unwrap();
         }
+        let tiled: Form<'_> = &|heads, positions| TILED(heads, sliding(positions));
+        compare(&devices, DType::F32, [2, 600, 1, 2, 4], [tiled, WHOLE_SLIDING]).unwrap();
     }
 
     #[test]
@@ -139,13 +148,15 @@ mod tests {
     #[test]
     #[ignore = "needs Python with JAX"]
     fn outside_the_mosaic_text_computes_attention_when_interpreted() {
+        interpret([&|heads, positions| Attention::Mosaic.packed(heads, positions), &whole_rows]);
+        interpret([&|heads, it| Attention::Mosaic.packed(heads, sliding(it)), WHOLE_SLIDING]);
+    }
+
+    fn interpret(forms: [Form<'_>; 2]) {
         let python =
             Command::new("scripts/python.sh").arg("jax").stderr(Stdio::inherit()).output().unwrap();
-        let mosaic: Form<'_> = &|heads, positions| Attention::Mosaic.packed(heads, positions);
         let mut file = tempfile::NamedTempFile::new().unwrap();
-        let program =
-            comparison(&Mesh::default(), DType::F32, [3, 400, 2, 2, 8], [mosaic, &whole_rows])
-                .unwrap();
+        let program = comparison(&Mesh::default(), DType::F32, [3, 400, 2, 2, 8], forms).unwrap();
         file.write_all(program.text().as_bytes()).unwrap();
         let mut script = Command::new(String::from_utf8(python.stdout).unwrap().trim());
         let output = script
@@ -160,14 +171,21 @@ mod tests {
 
     /// A tile that was computed and then masked would still spread a NaN.
     #[test]
-    fn tiles_of_other_segments_and_of_the_future_are_skipped() {
+    fn tiles_of_other_segments_of_the_future_and_past_a_window_are_skipped() {
+        // Two segments of two tiles each.
+        assert_spread(|at| at % 256, 128..256);
+        // One segment, in which the third tile still sees the second, and the fourth does not.
+        assert_spread(|at| at.min(128), 128..384);
+    }
+
+    /// The second tile's values are not numbers, and only the results in `spread` show it.
+    fn assert_spread(earlier: fn(usize) -> usize, spread: std::ops::Range<usize>) {
         let devices = DeviceSettings::default().open().unwrap();
         let map = ShardMap::new(devices.mesh());
         let vector = |dtype, value: &dyn Fn(usize) -> f64| {
             map.graph().vector(dtype, &Vec::from_iter((0..512).map(value))).reshape(&[1, 512, 1, 1])
         };
-        // Two segments of two tiles each. The second tile's values are not numbers.
-        let positions = vector(DType::U32, &|at| (at % 256) as f64).reshape(&[1, 512]);
+        let positions = vector(DType::U32, &|at| earlier(at) as f64).reshape(&[1, 512]);
         let values = vector(DType::F32, &|at| if at / 128 == 1 { f64::NAN } else { 1.0 });
         let queries = values.full_like(1.0).unsqueeze(4);
         let attended = TILED([queries, values.full_like(1.0), values], positions);
@@ -175,7 +193,7 @@ mod tests {
         map.output(attended.total().gradients(&[queries])[0], Spec::default());
         for output in devices.compile(&map.program()).unwrap().run(Vec::new()).unwrap().0 {
             let numbers = output.to_vec::<f32>().unwrap();
-            assert!(numbers.iter().enumerate().all(|(at, it)| it.is_nan() == (at / 128 == 1)));
+            assert!(numbers.iter().enumerate().all(|(at, it)| it.is_nan() == spread.contains(&at)));
         }
     }
 }

@@ -29,19 +29,35 @@ fn attention<'g>(
 
 /// [`attention`] over `layer` of the caches `[slots, layers, kv_heads, length, size]`. `rows` has a
 /// slot, a first position and a count of tokens for each; the results past that count mean nothing.
+/// A token sees the last `window` places, its own included.
 pub(crate) fn cached_attention<'g>(
     [queries, keys, values]: [Tensor<'g>; 3],
     rows: Tensor<'g>,
     layer: Tensor<'g>,
+    window: Option<Tensor<'g>>,
 ) -> Tensor<'g> {
     let (graph, [count, tokens, .., size]) = (queries.graph(), queries.sizes::<5>());
     if graph.has_host_kernels() && queries.dtype() == DType::F32 && size.is_multiple_of(SIZE_STEP) {
-        return Tensor::call(NAME, &[queries, keys, values, rows, layer], &queries.dims());
+        let window = window.unwrap_or_else(|| layer.constant(u32::MAX.into()));
+        return Tensor::call(NAME, &[queries, keys, values, rows, layer, window], &queries.dims());
     }
     let own = Tensor::stack([rows.slice(1, 0..1).reshape(&[count]), layer]);
     let positions = rows.slice(1, 1..2) + graph.iota(DType::U32, &[tokens], 0);
-    let visible = graph.iota(DType::U32, &[keys.dims()[3]], 0).at_most(positions.unsqueeze(2));
+    let length = keys.dims()[3];
+    let places = graph.iota(DType::U32, &[length], 0);
+    let mut visible = places.at_most(positions.unsqueeze(2));
+    if let Some(window) = window {
+        // Padding may lie past the cache's end, and must see some key too.
+        let last = positions.minimum(positions.constant((length - 1) as f64));
+        visible = visible & (last - within_window(last, window)).unsqueeze(2).at_most(places);
+    }
     attention(queries, keys.take(own), values.take(own), visible)
+}
+
+/// How many tokens before its own each token sees, at its `positions` in a segment, through a `window`
+/// of at least 1. With these for positions [`Attention::packed`] slides, and skips the hidden tiles.
+pub(crate) fn within_window<'g>(positions: Tensor<'g>, window: Tensor<'g>) -> Tensor<'g> {
+    positions.minimum(window - 1.0)
 }
 
 /// How the tile algorithm is printed.
@@ -60,7 +76,7 @@ struct Line<'g> {
     /// `[tokens, kv_heads, size]`, like `values`.
     keys: Tensor<'g>,
     values: Tensor<'g>,
-    /// `[tokens]`: where each token's segment starts.
+    /// `[tokens]`: the first place that each token sees.
     starts: Tensor<'g>,
     side: usize,
 }

@@ -133,10 +133,11 @@ impl Source {
     ) -> Result<Vec<(String, Vec<u8>)>> {
         let mut files = Vec::new();
         if let (Some(lora), Some(model)) = (&architecture.lora, model) {
-            files.push((crate::model::adapter::CONFIG.into(), lora.config(&model.name).into()));
+            let config = lora.config(&model.name, architecture.is_multimodal());
+            files.push((crate::model::adapter::CONFIG.into(), config.into()));
         } else {
             // transformers would round the weights to the type that the config names.
-            let mut config = architecture.config().clone();
+            let mut config = architecture.text_config();
             for key in ["dtype", "torch_dtype"] {
                 config[key] = dtype.into();
             }

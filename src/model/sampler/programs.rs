@@ -148,7 +148,7 @@ impl SamplerSpec<'_> {
         let positions = starts + count_to(tokens);
 
         let model = Transformer::new(map, architecture, self.settings.precision, weights);
-        let rotation = model.rotation(positions);
+        let rotations = model.rotations(positions);
         let is_real = (count_to(tokens) + 1.0).at_most(counts);
         let first =
             [model.embed(words.slice(1, HEADER..HEADER + tokens), is_real), cache[0], cache[1]];
@@ -156,16 +156,16 @@ impl SamplerSpec<'_> {
         let last = map.graph().scan(&first, &stacks, Keep::Nothing, |carried, layer| {
             let number = layer[layer.len() - 1];
             let mut next = carried.to_vec();
-            let attend = |Heads { queries, keys, values }| {
+            let attend = |Heads { queries, keys, values, window }| {
                 // A short row's padding lands past its tokens, unseen until they overwrite it.
                 let heads = count_to(keys.dims()[2]);
                 let places =
                     Tensor::stack([slots.unsqueeze(2), number, heads, positions.unsqueeze(2)]);
                 next[1] = carried[1].put(places, keys);
                 next[2] = carried[2].put(places, values);
-                cached_attention([queries, next[1], next[2]], words.slice(1, 0..3), number)
+                cached_attention([queries, next[1], next[2]], words.slice(1, 0..3), number, window)
             };
-            next[0] = model.layer(carried[0], layer, rotation, attend);
+            next[0] = model.layer(carried[0], layer, rotations, attend);
             next
         });
         map.update(cache[0], last[1]);

@@ -6,7 +6,7 @@ use super::*;
 use crate::model::Precision;
 use crate::model::tensor_file::TensorFiles;
 
-const MODELS: [&str; 5] = ["untied", "tied", "qwen2", "qwen3", "adapter"];
+const MODELS: [&str; 7] = ["untied", "tied", "qwen2", "qwen3", "adapter", "gemma3", "mistral"];
 
 #[derive(Deserialize)]
 struct Run {
@@ -96,6 +96,23 @@ fn matches_pytorch(tiny: &Tiny) {
 #[test]
 fn gradients_and_ten_steps_match_pytorch() {
     matches_on(&[("untied", ""), ("tied", ""), ("qwen3", "")]);
+}
+
+#[test]
+fn gemma_and_mistral_match_pytorch() {
+    matches_on(&[("gemma3", ""), ("mistral", ""), ("gemma3", "fsdp=2,tp=4")]);
+}
+
+#[test]
+fn gemmas_gradients_hold_in_tiles_when_recomputed_and_in_bfloat16() {
+    let tiny = Tiny::open("gemma3", "");
+    let mut run = Run::read(&tiny);
+    run.settings.batch.buckets = vec![300];
+    run.settings.batch.micro_batch_tokens = 300;
+    run.settings.learner.recompute = true;
+    run.check_gradients(&tiny, 1e-4);
+    run.settings.learner.precision = Precision::Bfloat16;
+    run.check_gradients(&tiny, 0.1);
 }
 
 #[test]
