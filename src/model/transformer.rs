@@ -85,17 +85,12 @@ impl<'a, 'g> Transformer<'a, 'g> {
     ) -> Tensor<'g> {
         let rotations = self.rotations(positions);
         let first = self.embed(tokens, is_real);
-        self.map.graph().scan(&[first], &self.stacks, keep, |carried, layer| {
-            vec![self.layer(
-                carried[0],
-                layer,
-                rotations,
-                |Heads { queries, keys, values, window }| {
-                    let earlier =
-                        window.map_or(positions, |window| within_window(positions, window));
-                    attention.packed([queries, keys, values], earlier)
-                },
-            )]
+        let attend = |Heads { queries, keys, values, window }| {
+            let earlier = window.map_or(positions, |window| within_window(positions, window));
+            attention.packed([queries, keys, values], earlier)
+        };
+        self.map.graph().scan(&[first], &self.stacks, keep, |carried, slices| {
+            vec![self.layer(carried[0], slices, rotations, attend)]
         })[0]
     }
 
