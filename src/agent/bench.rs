@@ -12,6 +12,7 @@ use crate::model::step::State;
 pub struct StepBench {
     objective: Objective,
     state: State,
+    rate: f64,
 }
 
 impl StepBench {
@@ -25,6 +26,7 @@ impl StepBench {
         Ok(Self {
             objective: Objective::new(&devices, architecture, &settings, Goal::Imitation, None)?,
             state: State::new(&devices, &parameters, model.load(&devices)?)?,
+            rate: settings.optimizer.learning_rate,
         })
     }
 
@@ -37,7 +39,7 @@ impl StepBench {
             episode
         });
         let groups = [ScoredGroup { staleness: 0, episodes: episodes.collect() }];
-        let input = self.objective.pack(&groups, self.state.version)?.feed.upload()?;
+        let input = self.objective.pack(&groups, self.state.version, self.rate)?.feed.upload()?;
         Ok(self.state.advance(&input)?.sums.to_vec()?[2])
     }
 }

@@ -52,7 +52,7 @@ impl Inputs {
         let demonstration = demonstrations.iter().map(|it| it.tokens.len()).max();
         let mut settings = given.clone();
         lengths.settle(&mut settings, prompt.unwrap_or(0), demonstration.unwrap_or(0));
-        settings.settle_steps(prompts.train.len(), prompts.held_out.len())?;
+        settings.settle_evaluations(prompts.held_out.len());
         Ok(Self { settings, prompts, prompt_limit: lengths.prompt, demonstrations })
     }
 }

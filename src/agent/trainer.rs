@@ -119,7 +119,7 @@ impl Recipe for AgentTrainer {
     fn next_batch(
         &mut self,
         version: u64,
-        done: f64,
+        learning_rate: f64,
         run: &Run<'_>,
     ) -> Result<Option<NextStep<QueuedGroups>>> {
         // The learner stands still until its weights are published and evaluated, so that one version is.
@@ -132,8 +132,8 @@ impl Recipe for AgentTrainer {
         let is_inert =
             self.progress.inert_steps == version && !self.objective.has_gradient(&groups);
         self.progress.inert_steps += u64::from(is_inert);
-        let packed = self.objective.pack(if is_inert { &[] } else { &groups }, version)?;
-        let _ = done;
+        let packed =
+            self.objective.pack(if is_inert { &[] } else { &groups }, version, learning_rate)?;
 
         let episodes = groups.iter().flat_map(|group| &group.episodes);
         self.samples.offer(&run.journal, version + 1, episodes.clone());
@@ -165,8 +165,7 @@ impl Recipe for AgentTrainer {
             timings: interval.timings,
             useless_groups: interval.useless_groups,
         };
-        let learning_rate = self.settings.optimizer.rate(version);
-        Ok(Some(NextStep { feed: packed.feed, learning_rate, queued }))
+        Ok(Some(NextStep { feed: packed.feed, queued }))
     }
 
     fn report(

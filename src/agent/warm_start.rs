@@ -13,7 +13,7 @@ use crate::error::{At, Error, ErrorKind, Result};
 use crate::model::step::State;
 use crate::model::{AdamW, Architecture, Weights};
 use crate::run::{
-    EndedStep, Learner, Limits, NextStep, Outcome, Pinned, Recipe, RecipeFiles, RunFolder,
+    EndedStep, Learner, NextStep, Outcome, Pinned, Recipe, RecipeFiles, RunFolder, Schedule,
     Training, WARM_START,
 };
 use crate::shard::Parameter;
@@ -79,6 +79,9 @@ impl WarmStart<'_> {
             .note(&format!("compiling the warm start: {steps} steps on {count} demonstrations"));
         let checkpoints =
             run.checkpoints(&settings.checkpoint, parameters.into(), self.companions.into());
+        let constant =
+            AdamW { learning_rate: settings.optimizer.learning_rate, ..AdamW::default() };
+        let schedule = Schedule { steps, optimizer: constant, ..Schedule::default() };
         let recipe = Imitator {
             objective: Objective::new(
                 devices,
@@ -94,8 +97,7 @@ impl WarmStart<'_> {
             steps,
         };
         let learner = Learner::alone(state)?;
-        let limits = Limits { steps, minutes: 0.0 };
-        Training::new(recipe, &mut run, learner, devices.clone(), limits, checkpoints).run()
+        Training::new(recipe, &mut run, learner, devices.clone(), schedule, checkpoints).run()
     }
 }
 
@@ -105,9 +107,8 @@ pub(super) fn imitating(settings: &Settings) -> Settings {
     own.batch.groups = settings.warm_start.batch;
     own.batch.group_size = 1;
     own.sampling.temperature = 1.0;
-    let rate = settings.warm_start.learning_rate.unwrap_or(settings.optimizer.learning_rate);
-    own.optimizer =
-        AdamW { learning_rate: rate, warmup_steps: 0, decay: Default::default(), ..own.optimizer };
+    own.optimizer.learning_rate =
+        settings.warm_start.learning_rate.unwrap_or(settings.optimizer.learning_rate);
     own
 }
 
@@ -121,18 +122,21 @@ impl Recipe for Imitator<'_> {
     fn next_batch(
         &mut self,
         version: u64,
-        _: f64,
+        learning_rate: f64,
         _: &Run<'_>,
     ) -> Result<Option<NextStep<WarmStartMetrics>>> {
         let size = self.settings.warm_start.batch as u64;
         let numbers = version * size..(version + 1) * size;
         let episodes =
             numbers.map(|number| self.demonstrations[self.shuffle.index(number)].clone()).collect();
-        let packed = self.objective.pack(&[ScoredGroup { staleness: 0, episodes }], version)?;
+        let packed = self.objective.pack(
+            &[ScoredGroup { staleness: 0, episodes }],
+            version,
+            learning_rate,
+        )?;
         let queued =
             WarmStartMetrics { tokens: packed.tokens, fill: packed.fill, ..Default::default() };
-        let learning_rate = self.settings.optimizer.learning_rate;
-        Ok(Some(NextStep { feed: packed.feed, learning_rate, queued }))
+        Ok(Some(NextStep { feed: packed.feed, queued }))
     }
 
     fn report(

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Result, ensure};
 use crate::hlo::Tensor;
 
+/// The share of the rate that `decay_share` leaves at the run's very end.
+const FADED_RATE: f64 = 0.05;
+
 /// The optimiser's settings. They mean what they do in PyTorch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -20,6 +23,10 @@ pub struct AdamW {
     pub decay_steps: u64,
     /// What it falls to.
     pub final_learning_rate: f64,
+    /// At each of these steps the rate drops to a tenth.
+    pub drops: Vec<u64>,
+    /// Over this last share of the run, the rate falls in a line to a twentieth.
+    pub decay_share: f64,
     /// Decay of the gradient's mean.
     pub beta1: f64,
     /// Decay of the gradient's mean square.
@@ -54,6 +61,8 @@ impl Default for AdamW {
             decay: Decay::None,
             decay_steps: 0,
             final_learning_rate: 0.0,
+            drops: Vec::new(),
+            decay_share: 0.0,
             beta1: 0.9,
             beta2: 0.999,
             epsilon: 1e-8,
@@ -64,27 +73,37 @@ impl Default for AdamW {
 }
 
 impl AdamW {
-    /// The rate of the step that starts from `version`.
-    pub(crate) fn rate(&self, version: u64) -> f64 {
+    /// The rate of the step that starts from `version`, when the share `done` of the run is over.
+    pub(crate) fn rate(&self, version: u64, done: f64) -> f64 {
+        let drops = self.drops.iter().filter(|&&step| step <= version).count();
+        let left = if self.decay_share > 0.0 { (1.0 - done) / self.decay_share } else { 1.0 };
+        let fading = FADED_RATE + (1.0 - FADED_RATE) * left.clamp(0.0, 1.0);
+        self.decayed_rate(version, done) * 0.1f64.powi(drops as i32) * fading
+    }
+
+    fn decayed_rate(&self, version: u64, done: f64) -> f64 {
         if version < self.warmup_steps {
             return self.learning_rate * ((version + 1) as f64 / self.warmup_steps as f64);
         }
-        let span = self.decay_steps.saturating_sub(self.warmup_steps).max(1);
-        let done = ((version - self.warmup_steps) as f64 / span as f64).min(1.0);
+        // A run that is limited by time or games is taken to keep its pace.
+        let last =
+            if self.decay_steps > 0 { self.decay_steps as f64 } else { version as f64 / done };
+        let span = (last - self.warmup_steps as f64).max(1.0);
+        let share = ((version - self.warmup_steps) as f64 / span).min(1.0);
         let fallen = match self.decay {
             Decay::None => 0.0,
-            Decay::Linear => done,
-            Decay::Cosine => (1.0 - (std::f64::consts::PI * done).cos()) / 2.0,
+            Decay::Linear => share,
+            Decay::Cosine => (1.0 - (std::f64::consts::PI * share).cos()) / 2.0,
         };
         self.learning_rate - fallen * (self.learning_rate - self.final_learning_rate)
     }
 
     /// What changes from step to step goes in as data, so that nothing compiles again.
-    pub(crate) fn schedule(&self, version: u64, updates: usize) -> Vec<[f32; 3]> {
+    pub(crate) fn schedule(&self, version: u64, rate: f64, updates: usize) -> Vec<[f32; 3]> {
         let entry = |update: u64| {
             let count = version * updates as u64 + update;
             let unbias = |beta: f64| 1.0 / (1.0 - beta.powf(count as f64));
-            [self.rate(version), unbias(self.beta1), unbias(self.beta2)].map(|value| value as f32)
+            [rate, unbias(self.beta1), unbias(self.beta2)].map(|value| value as f32)
         };
         (1..=updates as u64).map(entry).collect()
     }
@@ -190,7 +209,16 @@ mod tests {
             let plain = AdamW { learning_rate: 1.0, warmup_steps: 2, ..AdamW::default() };
             let optimizer = AdamW { decay, decay_steps: 6, final_learning_rate, ..plain };
             for (version, rate) in (0..).zip([0.5, 1.0].into_iter().chain(expected)) {
-                assert!((optimizer.rate(version) - rate).abs() < 1e-6, "{decay:?} at {version}");
+                assert!(
+                    (optimizer.rate(version, 0.0) - rate).abs() < 1e-6,
+                    "{decay:?} at {version}"
+                );
+                let to_the_end = AdamW { decay_steps: 0, ..optimizer.clone() };
+                let done = (version as f64 / 6.0).min(1.0);
+                assert!(
+                    (to_the_end.rate(version, done) - rate).abs() < 1e-6,
+                    "{decay:?} at {done}"
+                );
             }
         }
     }

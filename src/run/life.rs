@@ -99,7 +99,9 @@ fn attempt<S: Setup>(
         offer,
     })?;
     let recipe = setup.compile(&devices, run)?;
-    Training::new(recipe, run, learner, devices, common.limits, checkpoints).with(workers).run()
+    Training::new(recipe, run, learner, devices, common.schedule.clone(), checkpoints)
+        .with(workers)
+        .run()
 }
 
 /// Runs a process of a pod other than the first, and returns the last version. `load` puts the

@@ -79,7 +79,7 @@ pub(crate) use request::{Origin, Request};
 #[doc(hidden)]
 pub use secrets::hide_command_line;
 pub(crate) use settings::{
-    Limits, LocalWorkers, RecipeSettings, RunSettings, check_ranges, choice, recorded, section,
+    LocalWorkers, RecipeSettings, RunSettings, Schedule, check_ranges, choice, recorded, section,
     share_of,
 };
 pub(crate) use shared::slots;

@@ -123,12 +123,11 @@ pub(crate) trait Recipe {
 
     // The next batch.
 
-    /// That of the step that starts from `version`, if its data has come. `done` is the share of
-    /// the run that is over.
+    /// That of the step that starts from `version`, if its data has come.
     fn next_batch(
         &mut self,
         version: u64,
-        done: f64,
+        learning_rate: f64,
         run: &Run<'_, Self::Events>,
     ) -> Result<Option<NextStep<Self::Queued>>>;
 
@@ -180,7 +179,6 @@ pub(crate) trait Recipe {
 /// One step's data, ready for the devices.
 pub(crate) struct NextStep<Queued> {
     pub(crate) feed: Feed,
-    pub(crate) learning_rate: f64,
     pub(crate) queued: Queued,
 }
 

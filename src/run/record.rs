@@ -14,8 +14,8 @@ use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::files;
 
 pub(super) const FILE: &str = "run.json";
-const FORMAT: u64 = 2;
-/// Format 1 had these under `sampling`, always with the values that cut nothing.
+const FORMAT: u64 = 1;
+/// A stored record may have these under `sampling`, always with the values that cut nothing.
 const RETIRED: [&str; 2] = ["top_p", "top_k"];
 
 /// Settings by their full names, such as `optimizer.learning_rate`.

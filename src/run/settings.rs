@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::{CheckpointSettings, PodSettings, RemoteSettings, RunRecord};
 use crate::error::{At, Result, ensure};
+use crate::model::{AdamW, Decay};
 use crate::spmd::{DeviceSettings, Tenants};
 
 /// A recipe's `Settings`.
@@ -46,7 +47,7 @@ pub(crate) trait RecipeSettings: Clone + Default + Serialize + DeserializeOwned 
 pub(crate) struct RunSettings {
     /// Empty saves nothing.
     pub(crate) run_dir: PathBuf,
-    pub(crate) limits: Limits,
+    pub(crate) schedule: Schedule,
     pub(crate) learner: DeviceSettings,
     pub(crate) workers: LocalWorkers,
     pub(crate) remote: RemoteSettings,
@@ -67,11 +68,14 @@ pub(crate) struct LocalWorkers {
     pub(crate) device: DeviceSettings,
 }
 
-/// Over all of a run's resumes. Zero is no limit.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Limits {
+/// When a run ends, over all its resumes, and its learning rate until then. Zero is no limit.
+#[derive(Clone, Default)]
+pub(crate) struct Schedule {
     pub(crate) steps: u64,
     pub(crate) minutes: f64,
+    /// Whether the recipe has a limit of its own, such as epochs or games.
+    pub(crate) has_other_limit: bool,
+    pub(crate) optimizer: AdamW,
 }
 
 impl RunSettings {
@@ -90,16 +94,30 @@ impl RunSettings {
     }
 
     fn check(&self) -> Result<()> {
-        check_ranges(&[("stop.minutes", self.limits.minutes, 0.0, 1e8)])?;
+        self.schedule.check()?;
         self.workers.device.check_threads().at(format_args!("{}.device", self.workers.section))?;
         self.checkpoint.check()?;
         self.pod.check(&self.remote, &self.run_dir)
     }
 }
 
-impl Limits {
+impl Schedule {
+    fn check(&self) -> Result<()> {
+        let optimizer = &self.optimizer;
+        check_ranges(&[
+            ("stop.minutes", self.minutes, 0.0, 1e8),
+            ("optimizer.decay_share", optimizer.decay_share, 0.0, 1.0),
+        ])?;
+        let has_end = self.steps > 0 || self.minutes > 0.0 || self.has_other_limit;
+        ensure!(
+            optimizer.decay == Decay::None || optimizer.decay_steps > 0 || has_end,
+            "optimizer.decay needs an end: set optimizer.decay_steps, stop.steps or stop.minutes"
+        );
+        optimizer.check()
+    }
+
     /// The share of the nearer limit that is used up at `version`, after `seconds` of training.
-    pub(super) fn share(self, version: u64, seconds: f64) -> f64 {
+    pub(super) fn share(&self, version: u64, seconds: f64) -> f64 {
         share_of(version as f64, self.steps as f64).max(share_of(seconds, 60.0 * self.minutes))
     }
 }

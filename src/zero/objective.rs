@@ -16,9 +16,6 @@ use crate::pjrt::as_bytes;
 use crate::shard::{DATA, Mesh, Parameters, Spec};
 use crate::spmd::{Devices, Layout, Program, ShardMap};
 
-/// The share of the rate that is left at the very end of a decay.
-const FINAL_RATE: f64 = 0.05;
-
 /// A batch on the host.
 #[derive(Default)]
 pub(super) struct ExampleBatch {
@@ -31,11 +28,12 @@ impl ExampleBatch {
     pub(super) fn push(&mut self, example: &Example, symmetry: Symmetry, search_value_share: f32) {
         let size = example.view.size;
         let pass = example.view.size.pow(2);
-        let starts = (self.points.len(), self.numbers.len());
-        self.points.resize(starts.0 + pass, 0);
-        example.view.write_words(symmetry, &mut self.points[starts.0..]);
-        self.numbers.resize(starts.1 + 2 * pass + 1, 0.0);
-        let (policy, ownership) = self.numbers[starts.1..].split_at_mut(pass + 1);
+        let first_point = self.points.len();
+        let first_number = self.numbers.len();
+        self.points.resize(first_point + pass, 0);
+        example.view.write_words(symmetry, &mut self.points[first_point..]);
+        self.numbers.resize(first_number + 2 * pass + 1, 0.0);
+        let (policy, ownership) = self.numbers[first_number..].split_at_mut(pass + 1);
         symmetry.for_each(size, |point, seen| {
             policy[seen] = example.policy[point];
             ownership[seen] = example.ownership.as_ref().map_or(0.0, |owners| owners[point].into());
@@ -48,7 +46,7 @@ impl ExampleBatch {
 
 pub(super) struct Objective {
     pub(super) program: Arc<StepProgram>,
-    optimizer: OptimizerSettings,
+    optimizer: AdamW,
 }
 
 impl Objective {
@@ -59,46 +57,13 @@ impl Objective {
     fn with(devices: &Devices, settings: &Settings, kernels: BoardKernels) -> Result<Self> {
         let program = program(devices.mesh(), settings, kernels)?;
         let program = StepProgram::new(devices, &program, (1, &layouts(settings)), None)?;
-        Ok(Self { program, optimizer: settings.optimizer.clone() })
+        Ok(Self { program, optimizer: settings.optimizer.adamw() })
     }
 
-    /// The step that starts from `version` when the share `done` of the run is over, and its rate.
-    pub(super) fn pack(&self, batch: &ExampleBatch, version: u64, done: f64) -> (Feed, f64) {
-        let scaled = scheduled(&self.optimizer, version, done);
+    /// The step that starts from `version`.
+    pub(super) fn pack(&self, batch: &ExampleBatch, version: u64, rate: f64) -> Feed {
         let columns = vec![as_bytes(&batch.points).to_vec(), as_bytes(&batch.numbers).to_vec()];
-        (self.program.feed(&scaled.schedule(version, 1), 1, columns), scaled.rate(version))
-    }
-}
-
-/// With the rate after its drops and its decay.
-fn scheduled(settings: &OptimizerSettings, version: u64, done: f64) -> AdamW {
-    let mut scaled = adamw(settings);
-    let drops = settings.drops.iter().filter(|&&at| at <= version);
-    scaled.learning_rate *= 0.1f64.powi(drops.count() as i32);
-    if settings.decay_share > 0.0 {
-        let left = ((1.0 - done) / settings.decay_share).clamp(0.0, 1.0);
-        scaled.learning_rate *= FINAL_RATE + (1.0 - FINAL_RATE) * left;
-    }
-    scaled
-}
-
-fn adamw(settings: &OptimizerSettings) -> AdamW {
-    let &OptimizerSettings {
-        learning_rate,
-        warmup_steps,
-        momentum,
-        weight_decay,
-        max_gradient_norm,
-        ..
-    } = settings;
-    AdamW {
-        learning_rate,
-        warmup_steps,
-        beta1: momentum,
-        beta2: 0.99,
-        weight_decay,
-        max_gradient_norm,
-        ..AdamW::default()
+        self.program.feed(&self.optimizer.schedule(version, rate, 1), 1, columns)
     }
 }
 
@@ -116,7 +81,7 @@ pub(super) fn program(mesh: &Mesh, settings: &Settings, kernels: BoardKernels) -
     let parameters = settings.network.parameters();
     let OptimizerSettings { method, momentum, max_gradient_norm, .. } = settings.optimizer;
     let optimizer = match method {
-        Method::Adamw => Optimizer::AdamW(adamw(&settings.optimizer)),
+        Method::Adamw => Optimizer::AdamW(settings.optimizer.adamw()),
         Method::Sgd => Optimizer::Sgd { momentum, max_gradient_norm },
     };
     let loss = &settings.loss;
@@ -144,8 +109,10 @@ pub(super) fn program(mesh: &Mesh, settings: &Settings, kernels: BoardKernels) -
         let [policy, value, ownership] =
             errors.map(|it| it.total() / settings.learner.batch as f64);
         let mut total = policy + value * loss.value_weight + ownership * loss.ownership_weight;
-        for (&weight, _) in
-            weights.iter().zip(&parameters).filter(|it| it.1.is_matrix() && loss.l2 > 0.0)
+        for (&weight, _) in weights
+            .iter()
+            .zip(&parameters)
+            .filter(|(_, parameter)| parameter.is_matrix() && loss.l2 > 0.0)
         {
             total = total + (weight * weight).total() * (loss.l2 / mesh.devices() as f64);
         }

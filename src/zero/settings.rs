@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::{At, Result, ensure};
-use crate::model::{Precision, TowerShape};
+use crate::model::{AdamW, Decay, Precision, TowerShape};
 use crate::os;
 use crate::run::{
-    CheckpointSettings, Limits, LocalWorkers, PodSettings, RecipeSettings, RemoteSettings,
-    RunRecord, RunSettings, check_ranges, choice, section,
+    CheckpointSettings, LocalWorkers, PodSettings, RecipeSettings, RemoteSettings, RunRecord,
+    RunSettings, Schedule, check_ranges, choice, section,
 };
 use crate::shard::{DATA, Mesh};
 use crate::spmd::{DeviceSettings, Tenants};
@@ -114,7 +114,7 @@ section! {
         noise_alpha: f64 = 0.03,
         /// The noise's share of each prior.
         noise_share: f64 = 0.25,
-        /// For so many moves, one is drawn by its visits. Gumbel has its own way.
+        /// The moves at a game's start that are drawn by their visits. Gumbel has its own way.
         temperature_moves: usize = 8,
         /// The weight of the priors in PUCT.
         c_puct: f64 = 1.25,
@@ -143,7 +143,7 @@ section! {
     ReplaySettings {
         /// The most that it holds.
         examples: usize = 200_000,
-        /// Training begins once there are so many.
+        /// The examples that it needs before training begins.
         warm_up: usize = 2000,
         /// It holds the warm-up's number, and this share of all that came later.
         recent_share: f64 = 0.35,
@@ -185,6 +185,12 @@ section! {
         learning_rate: f64 = 3e-3,
         /// Steps over which the rate rises in a line.
         warmup_steps: u64 = 50,
+        /// How it falls after them.
+        decay: Decay = Decay::None,
+        /// The step at which it has fallen. Zero is the run's last.
+        decay_steps: u64 = 0,
+        /// What it falls to.
+        final_learning_rate: f64 = 0.0,
         /// At each of these steps the rate drops to a tenth.
         drops: Vec<u64> = Vec::new(),
         /// Over this last share of the run, the rate falls in a line to a twentieth.
@@ -244,6 +250,26 @@ section! {
     }
 }
 
+impl OptimizerSettings {
+    /// SGD takes only its learning rate from this.
+    pub(super) fn adamw(&self) -> AdamW {
+        AdamW {
+            learning_rate: self.learning_rate,
+            warmup_steps: self.warmup_steps,
+            decay: self.decay,
+            decay_steps: self.decay_steps,
+            final_learning_rate: self.final_learning_rate,
+            drops: self.drops.clone(),
+            decay_share: self.decay_share,
+            beta1: self.momentum,
+            beta2: 0.99,
+            weight_decay: self.weight_decay,
+            max_gradient_norm: self.max_gradient_norm,
+            ..AdamW::default()
+        }
+    }
+}
+
 /// The mesh of `device`, over which only batches are split.
 pub(super) fn data_mesh(device: &DeviceSettings) -> Result<Mesh> {
     let mesh = device.model_mesh()?;
@@ -277,7 +303,12 @@ impl RecipeSettings for Settings {
     fn common(&self) -> RunSettings {
         RunSettings {
             run_dir: self.run_dir.clone(),
-            limits: Limits { steps: self.stop.steps, minutes: self.stop.minutes },
+            schedule: Schedule {
+                steps: self.stop.steps,
+                minutes: self.stop.minutes,
+                has_other_limit: self.stop.games > 0,
+                optimizer: self.optimizer.adamw(),
+            },
             learner: self.learner.device.clone(),
             workers: LocalWorkers {
                 section: "workers",
@@ -340,7 +371,6 @@ impl RecipeSettings for Settings {
             ("loss.ownership_weight", loss.ownership_weight, 0.0, 1e3),
             ("loss.l2", loss.l2, 0.0, 1.0),
             ("optimizer.learning_rate", optimizer.learning_rate, 0.0, 1e30),
-            ("optimizer.decay_share", optimizer.decay_share, 0.0, 1.0),
             ("optimizer.momentum", optimizer.momentum, 0.0, 0.9999),
             ("optimizer.weight_decay", optimizer.weight_decay, 0.0, 1e3),
             ("optimizer.max_gradient_norm", optimizer.max_gradient_norm, 0.0, 1e30),

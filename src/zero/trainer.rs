@@ -145,7 +145,7 @@ impl Recipe for SelfPlayTrainer {
     fn next_batch(
         &mut self,
         version: u64,
-        done: f64,
+        learning_rate: f64,
         _: &Run<'_>,
     ) -> Result<Option<NextStep<StepMetrics>>> {
         let supervised = self.supervised.is_some();
@@ -155,9 +155,9 @@ impl Recipe for SelfPlayTrainer {
         let window = self.supervised.as_mut().unwrap_or(&mut self.window);
         let random = &mut Random::stream(self.settings.seed, BATCH_STREAMS + version);
         let Some(examples) = window.draw(&self.settings, random)? else { return Ok(None) };
-        let (feed, learning_rate) = self.objective.pack(&examples, version, done);
+        let feed = self.objective.pack(&examples, version, learning_rate);
         let queued = StepMetrics { supervised, window: window.replay.len(), ..Default::default() };
-        Ok(Some(NextStep { feed, learning_rate, queued }))
+        Ok(Some(NextStep { feed, queued }))
     }
 
     fn report(

@@ -7,8 +7,8 @@ fn a_bad_setting_is_named_and_leaves_the_folder_usable() {
     for (settings, said) in [
         ("optimizer.learning_rat=1", &["learning_rat", "optimizer.learning_rate"][..]),
         ("staleness.late=never", &["staleness.late", "drop", "wait"]),
-        ("sampling.top_p=0.9", &["top_p", "unknown"]),
-        ("sampling.top_k=40", &["top_k", "unknown"]),
+        ("sampling.top_p=0.9", &["no setting `sampling.top_p`"]),
+        ("sampling.top_k=40", &["no setting `sampling.top_k`"]),
         ("sampling.temperature=0", &["sampling.temperature"]),
         ("sampling.max_tokens=25", &["sampling.max_tokens", "24"]),
         ("batch.group_size=1", &["batch.group_size"]),

@@ -173,7 +173,7 @@ fn the_corridor_example_learns_in_under_80_lines() {
     assert!(include_str!("../../examples/corridor.rs").lines().count() < 80);
     let program =
         std::path::Path::new(env!("CARGO_BIN_EXE_keepfed")).with_file_name("examples/corridor");
-    let output = std::process::Command::new(program).output().unwrap();
+    let output = std::process::Command::new(program).output().expect("`cargo test` builds it");
     let printed = String::from_utf8(output.stdout).unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let reward = |line: &str| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap();

@@ -101,7 +101,12 @@ impl Objective {
     }
 
     /// Packs the step that starts from `version`.
-    pub(super) fn pack(&mut self, groups: &[ScoredGroup], version: u64) -> Result<PackedStep> {
+    pub(super) fn pack(
+        &mut self,
+        groups: &[ScoredGroup],
+        version: u64,
+        rate: f64,
+    ) -> Result<PackedStep> {
         let credited = self.credit(groups);
         let method = self.settings.loss.method();
         self.packer.plan(credited.iter().map(|it| it.episode.tokens.len()), &mut self.plan)?;
@@ -136,7 +141,7 @@ impl Objective {
         }
         let tokens = self.plan.summary().tokens;
         let fill = tokens as f64 / rows.elements().max(1) as f64;
-        let schedule = self.settings.optimizer().schedule(version, method.updates);
+        let schedule = self.settings.optimizer().schedule(version, rate, method.updates);
         Ok(PackedStep {
             feed: program.feed(&schedule, self.layout.shape()[0], columns),
             tokens,

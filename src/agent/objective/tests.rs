@@ -46,7 +46,8 @@ impl Trainee {
 
     /// The gradient's norm, and the step's statistics.
     fn step(&mut self, groups: &[ScoredGroup]) -> (f32, Statistics) {
-        let batch = self.objective.pack(groups, self.state.version).unwrap();
+        let rate = self.objective.settings.optimizer.rate(self.state.version, 0.0);
+        let batch = self.objective.pack(groups, self.state.version, rate).unwrap();
         let sums =
             self.state.advance(&batch.feed.upload().unwrap()).unwrap().sums.to_vec().unwrap();
         (sums[1], Statistics::new(&sums[2..]))
@@ -131,7 +132,7 @@ fn imitation_is_the_mean_cross_entropy_of_the_sampled_tokens() {
     let expected = -(first[1] + first[3] + second[1]) / 3.0;
     let parameters = tiny.architecture.parameters(tiny.devices.mesh()).unwrap().trained;
     let mut state = State::new(&tiny.devices, &parameters, tiny.weights.clone()).unwrap();
-    let input = objective.pack(&[scored(episodes.into())], 0).unwrap().feed.upload().unwrap();
+    let input = objective.pack(&[scored(episodes.into())], 0, 0.0).unwrap().feed.upload().unwrap();
     let [before, after] =
         [(); 2].map(|()| state.advance(&input).unwrap().sums.to_vec::<f32>().unwrap()[2]);
     assert_close(&[before], &[expected], 1e-5, "loss");
@@ -174,7 +175,7 @@ fn a_tools_tokens_and_a_final_zero_stay_and_only_sampled_ones_carry_loss() {
     settings.loss.entropy_bonus = 0.1;
     let mut trainee = Trainee::frozen(&tiny, &settings);
     let groups = [scored(vec![member(1.0), member(0.0)])];
-    assert_eq!(trainee.objective.pack(&groups, 0).unwrap().tokens, 16);
+    assert_eq!(trainee.objective.pack(&groups, 0, 0.0).unwrap().tokens, 16);
     let mismatch = trainee.step(&groups).1.mismatch;
     assert_close(&[mismatch], &[0.01 * (2.0 + 4.0 + 64.0 + 128.0) / 4.0], 1e-4, "mismatch");
     assert_eq!(tokens_with_gradient(&trainee), [5, 10, 11, 12, 20, 21, 22]);
@@ -192,7 +193,7 @@ fn no_episode_is_trained_to_predict_its_neighbour() {
     settings.batch.micro_batch_tokens = 6;
     let mut trainee = Trainee::frozen(&tiny, &settings);
     let groups = [group];
-    assert_eq!(trainee.objective.pack(&groups, 0).unwrap().fill, 1.0, "they share a row");
+    assert_eq!(trainee.objective.pack(&groups, 0, 0.0).unwrap().fill, 1.0, "they share a row");
     let statistics = trainee.step(&groups).1;
     // Two tokens with the advantage and one against it, all predicted as when they were alone.
     assert_close(&[statistics.loss], &[-(0.5f32.sqrt()) / 3.0], 1e-4, "loss");

@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 pub use self::data::DataSettings;
 pub(super) use self::loss::LossMethod;
 pub use self::loss::{Advantage, Average, Importance, LossSettings, Preset, Ratio};
-use crate::error::{At, Error, Result, ensure};
-use crate::model::{AdamW, Decay, Lora, Precision, SamplerSettings};
+use crate::error::{At, Result, ensure};
+use crate::model::{AdamW, Lora, Precision, SamplerSettings};
 use crate::pack::Buckets;
 use crate::run::{
-    CheckpointSettings, Limits, LocalWorkers, PodSettings, RecipeSettings, RemoteSettings,
-    RunSettings, check_ranges, choice, section,
+    CheckpointSettings, LocalWorkers, PodSettings, RecipeSettings, RemoteSettings, RunSettings,
+    Schedule, check_ranges, choice, section,
 };
 use crate::spmd::{DeviceSettings, Tenants};
 
@@ -401,25 +401,13 @@ impl Settings {
         (epochs > 0).then(|| epochs.saturating_mul(prompts as u64))
     }
 
-    /// Gives a value to each count of steps that follows from the numbers of prompts.
-    pub(super) fn settle_steps(&mut self, train: usize, held_out: usize) -> Result<()> {
+    /// Gives `held_out.every_steps` its value, if that follows from the held-out `prompts`.
+    pub(super) fn settle_evaluations(&mut self, prompts: usize) {
         if self.held_out.every_steps == 0 {
             let episodes_per_step = self.batch.groups * self.batch.group_size;
-            let steps = (10 * held_out * self.held_out.samples).div_ceil(episodes_per_step);
+            let steps = (10 * prompts * self.held_out.samples).div_ceil(episodes_per_step);
             self.held_out.every_steps = steps.max(1).next_multiple_of(100) as u64;
         }
-        if self.optimizer.decay != Decay::None && self.optimizer.decay_steps == 0 {
-            let by_epochs =
-                self.prompts_in_all_epochs(train).map(|it| it.div_ceil(self.batch.groups as u64));
-            let by_steps = Some(self.stop.steps).filter(|&steps| steps > 0);
-            let endless = "optimizer.decay needs an end: set optimizer.decay_steps or stop.steps";
-            self.optimizer.decay_steps = by_epochs
-                .into_iter()
-                .chain(by_steps)
-                .min()
-                .ok_or_else(|| Error::invalid(endless))?;
-        }
-        Ok(())
     }
 }
 
@@ -429,7 +417,12 @@ impl RecipeSettings for Settings {
     fn common(&self) -> RunSettings {
         RunSettings {
             run_dir: self.run_dir.clone(),
-            limits: Limits { steps: self.stop.steps, minutes: self.stop.minutes },
+            schedule: Schedule {
+                steps: self.stop.steps,
+                minutes: self.stop.minutes,
+                has_other_limit: self.prompts_in_all_epochs(1).is_some(),
+                optimizer: self.optimizer.clone(),
+            },
             learner: self.learner.device.clone(),
             workers: LocalWorkers {
                 section: "actors",
@@ -465,7 +458,6 @@ impl RecipeSettings for Settings {
         let Self { sampling, batch, actors, .. } = self;
         let slots = actors.sampler.slots;
         actors.sampler.check().at("actors")?;
-        self.optimizer.check()?;
         self.loss.check(batch.group_size)?;
         self.environment.check()?;
         ensure!(

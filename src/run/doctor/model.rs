@@ -98,7 +98,11 @@ fn train(devices: &Devices, precision: Precision) -> Result<Vec<f32>> {
     let mut state = State::new(devices, &parameters.trained, weights)?;
     let mut figures = Vec::new();
     for version in 0..STEPS {
-        let feed = program.feed(&optimizer.schedule(version, 1), BATCH[0], columns.to_vec());
+        let feed = program.feed(
+            &optimizer.schedule(version, optimizer.learning_rate, 1),
+            BATCH[0],
+            columns.to_vec(),
+        );
         // The weights' norm comes first, and would drown the others.
         figures.extend(&state.advance(&feed.upload()?)?.sums.to_vec::<f32>()?[1..]);
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use self::saving::Saving;
 use super::metrics::Busy;
-use super::settings::Limits;
+use super::settings::Schedule;
 use super::sizing::{StepTiming, TimingLine};
 use super::{
     Checkpoints, CommonMetrics, EndedStep, Flow, Learner, Outcome, Recipe, RecipeFiles, Run,
@@ -31,7 +31,7 @@ pub(crate) struct Training<'r, 'a, R: Recipe> {
     saving: Saving,
     run: &'r mut Run<'a, R::Events>,
     devices: Devices,
-    limits: Limits,
+    schedule: Schedule,
     busy: Busy,
     /// When warm-up ended.
     began: Instant,
@@ -56,7 +56,7 @@ impl<'r, 'a, R: Recipe> Training<'r, 'a, R> {
         run: &'r mut Run<'a, R::Events>,
         learner: Learner,
         devices: Devices,
-        limits: Limits,
+        schedule: Schedule,
         checkpoints: Option<Checkpoints>,
     ) -> Self {
         Self {
@@ -66,7 +66,7 @@ impl<'r, 'a, R: Recipe> Training<'r, 'a, R> {
             saving: Saving::new(checkpoints, run.checkpoint.clone()),
             run,
             devices,
-            limits,
+            schedule,
             busy: Busy::default(),
             began: Instant::now(),
             queue: VecDeque::new(),
@@ -185,7 +185,7 @@ impl<'r, 'a, R: Recipe> Training<'r, 'a, R> {
 
     /// The share of the run that is over at `version`, by its nearest limit.
     fn done(&self, version: u64) -> f64 {
-        self.limits.share(version, self.seconds()).max(self.recipe.done(version)).min(1.0)
+        self.schedule.share(version, self.seconds()).max(self.recipe.done(version)).min(1.0)
     }
 
     fn reason_to_stop(&self) -> Option<Stop> {
@@ -231,7 +231,8 @@ impl<'r, 'a, R: Recipe> Training<'r, 'a, R> {
         if done >= 1.0 {
             return Ok(false);
         }
-        let Some(batch) = self.recipe.next_batch(version, done, self.run)? else {
+        let learning_rate = self.schedule.optimizer.rate(version, done);
+        let Some(batch) = self.recipe.next_batch(version, learning_rate, self.run)? else {
             return Ok(false);
         };
         let is_due = self.saving.is_due() && !self.holds_snapshot();
@@ -240,7 +241,7 @@ impl<'r, 'a, R: Recipe> Training<'r, 'a, R> {
         self.learner.submit(&batch.feed, files.is_some())?;
         self.queue.push_back(QueuedStep {
             own: batch.queued,
-            learning_rate: batch.learning_rate,
+            learning_rate,
             files,
             packing: packed - started,
             upload: packed.elapsed(),

@@ -72,7 +72,8 @@ fn check_against_pytorch(kind: &str, mesh: &str, kernels: Option<BoardKernels>) 
     let mut state =
         State::new(&devices, &parameters, first.unwrap().upload(&devices).unwrap()).unwrap();
     for expected in tensor("losses") {
-        let input = objective.pack(&batch, state.version, 0.0).0.upload().unwrap();
+        let rate = objective.optimizer.rate(state.version, 0.0);
+        let input = objective.pack(&batch, state.version, rate).upload().unwrap();
         let loss = state.advance(&input).unwrap().sums.to_vec::<f32>().unwrap()[2];
         assert!((loss - expected).abs() < 1e-4, "{loss}, not {expected}");
     }
@@ -137,9 +138,6 @@ fn the_rate_warms_up_drops_and_decays() {
         (5, 0.75, 0.525),
         (5, 1.0, 0.05),
     ] {
-        assert!(
-            (scheduled(&settings, version, done).rate(version) - rate).abs() < 1e-12,
-            "{version} {done}"
-        );
+        assert!((settings.adamw().rate(version, done) - rate).abs() < 1e-12, "{version} {done}");
     }
 }
