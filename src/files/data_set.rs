@@ -62,11 +62,8 @@ pub(super) fn shards(path: &Path) -> Result<Vec<PathBuf>> {
     let files = entries(path)?;
     ensure!(!files.is_empty(), "this folder holds no data");
     let pick = format!("name the files that you mean, as in {}", path.join("train*").display());
-    if let Some(folder) = files.iter().find(|it| it.is_dir()) {
-        let folder = folder.display();
-        return Err(crate::Error::invalid(format!(
-            "it holds the folder {folder}; give that, or {pick}"
-        )));
+    for entry in &files {
+        ensure!(!entry.is_dir(), "it holds the folder {}; give that, or {pick}", entry.display());
     }
     let endings: BTreeSet<_> = files.iter().map(|it| it.extension()).collect();
     ensure!(endings.len() == 1, "it holds files of several kinds; {pick}");

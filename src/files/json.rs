@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::text::{Line, Lines, line_at, place, read_text};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Reads a file that holds one JSON value.
 ///
@@ -22,6 +22,20 @@ pub fn read_json<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T> {
     serde_json::from_str(&read_text(path)?).map_err(|error| {
         Error::invalid(explain(&error, 0)).at(place(path.display(), error.line().max(1)))
     })
+}
+
+/// Refuses `what`, which was stored in `format`, if that is later than the `newest` that is known.
+pub(crate) fn check_format(what: impl Display, format: u64, newest: u64) -> Result<()> {
+    if format > newest {
+        let message = format!("{what} has format {format}, and this keepfed reads up to {newest}");
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+    Ok(())
+}
+
+/// The dotted path of `key` in `section`, which is empty for the top level.
+pub(crate) fn full_name(section: &str, key: &str) -> String {
+    if section.is_empty() { key.to_owned() } else { format!("{section}.{key}") }
 }
 
 /// An object of a JSON file.

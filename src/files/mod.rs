@@ -57,6 +57,7 @@ pub(crate) use self::settings::Layers;
 pub(crate) use self::{
     checksum::{checksum, data_checksum, input_checksum},
     gzip::unpacked,
+    json::{check_format, full_name},
     paths::path_variable,
     prompts::{Columns, DAY_VARIABLE, today},
     replace::{create, is_taken, link, publish, replace, set_aside},

@@ -211,20 +211,15 @@ pub(crate) fn template_variables(record: &JsonRecord) -> Result<Map<String, Valu
         Value::Object(arguments) => arguments,
         other => return Err(wrong_type("an object", &other).at(format!("`{TEMPLATE_ARGUMENTS}`"))),
     };
-    match parsed(TOOLS)? {
-        Value::Null => {}
-        Value::Array(tools) if tools.iter().all(Value::is_object) => {
-            ensure!(
-                variables.insert(TOOLS.into(), tools.into()).is_none(),
-                "`{TOOLS}` is in `{TEMPLATE_ARGUMENTS}` too; keep one"
-            );
-        }
-        _ => {
-            return Err(Error::invalid(format!(
-                "`{TOOLS}` goes to the chat template, and is not a list of objects, each a tool's \
-                 JSON schema; mend or rename it"
-            )));
-        }
+    let tools = parsed(TOOLS)?;
+    if !tools.is_null() {
+        ensure!(
+            tools.as_array().is_some_and(|tools| tools.iter().all(Value::is_object)),
+            "`{TOOLS}` goes to the chat template, and is not a list of objects, each a tool's \
+             JSON schema; mend or rename it"
+        );
+        let is_new = variables.insert(TOOLS.into(), tools).is_none();
+        ensure!(is_new, "`{TOOLS}` is in `{TEMPLATE_ARGUMENTS}` too; keep one");
     }
     Ok(variables)
 }

@@ -10,6 +10,9 @@ use crate::{Error, Result};
 /// The most that is held in memory at once: one line, or a file that is read whole.
 pub(super) const MAX_TEXT_BYTES: usize = 256 << 20;
 
+const UTF_16_NEEDS: &str =
+    if cfg!(feature = "encodings") { "a byte order mark" } else { "the feature `encodings`" };
+
 /// How the files start that people most often give in place of text.
 const NOT_TEXT: [(&[u8], &str); 6] = [
     (b"\x1f\x8b", "it is compressed with gzip; unpack it first"),
@@ -149,12 +152,7 @@ impl Lines {
             self.reader.consume(length + usize::from(end.is_some()));
             ensure!(
                 self.line_end != Some(0),
-                "a zero byte: this is not text, or is UTF-16 without {}; save it as UTF-8",
-                if cfg!(feature = "encodings") {
-                    "a byte order mark"
-                } else {
-                    "the feature `encodings`"
-                }
+                "a zero byte: this is not text, or is UTF-16 without {UTF_16_NEEDS}; save it as UTF-8"
             );
             if end.is_some() {
                 return Ok(Some(line));

@@ -15,6 +15,11 @@ const DRAFT: &str = ".best-unfinished";
 const REPLACED: &str = ".best-replaced";
 
 /// The weights that did best in a series of evaluations.
+///
+/// ```no_run
+/// let best = keepfed::run::Best::of("runs/sums").expect("a run with a held-out set");
+/// println!("{} scored {}", best.checkpoint.display(), best.reward);
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Best {

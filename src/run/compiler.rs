@@ -1,12 +1,13 @@
 //! An accelerator's compiler in a child process, where it needs no accelerator and its crashes are only errors.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{At, Error, ErrorKind, Result, ensure};
+use super::child;
+use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::pjrt::{CompiledMemory, Target, plugins};
 use crate::shard::{GPU_MEMORY_SHARE, Mesh, Platform, Topology};
 use crate::spmd::{Program, Survey};
@@ -15,15 +16,23 @@ use crate::spmd::{Program, Survey};
 const MESSAGE_LINES: usize = 12;
 
 #[derive(Serialize, Deserialize)]
-struct Request {
+struct CompileRequest {
     topology: String,
     mesh: String,
     program: String,
 }
 
-type Answer = std::result::Result<CompiledMemory, String>;
+type CompileAnswer = Result<CompiledMemory, String>;
 
 /// Compiles programs for GPU clusters and TPU slices that are not there.
+///
+/// ```no_run
+/// # fn example(program: &keepfed::spmd::Program) -> keepfed::Result<()> {
+/// // That program calls `Compiler::serve`.
+/// let compiler = keepfed::run::Compiler::new(|| std::process::Command::new("my-compiler"));
+/// println!("{} bytes", compiler.memory(program, &"v5p:2x2x1".parse()?)?.peak_bytes);
+/// # Ok(()) }
+/// ```
 pub struct Compiler<'a> {
     command: Box<dyn Fn() -> Command + 'a>,
 }
@@ -45,17 +54,14 @@ impl<'a> Compiler<'a> {
         let room = topology.device_bytes();
         let topology = topology.to_string();
         let mesh = program.mesh().to_string();
-        let request = Request { topology, mesh, program: program.text().to_owned() };
-        let mut command = (self.command)();
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = command.spawn().at(command.get_program().display())?;
-        // The child ends when this closes, so it stays open. One that is dead shows up below.
-        let mut input = child.stdin.take().expect("a piped input");
-        let _ = writeln!(input, "{}", serde_json::json!(request));
+        let request = CompileRequest { topology, mesh, program: program.text().to_owned() };
+        let (child, _input) = child::ask((self.command)(), &request)?;
         let output = child.wait_with_output()?;
 
         let mut lines = output.stdout.split(|&byte| byte == b'\n');
-        let message = match lines.find_map(|line| serde_json::from_slice::<Answer>(line).ok()) {
+        let message = match lines
+            .find_map(|line| serde_json::from_slice::<CompileAnswer>(line).ok())
+        {
             // The TPU's refuses a program that does not fit. The GPU's leaves that to the device.
             Some(Ok(memory)) if platform == Platform::Gpu && memory.allocated_bytes > room => {
                 format!(
@@ -73,11 +79,8 @@ impl<'a> Compiler<'a> {
                 format!("the {platform} compiler failed: {}{advice}", first.join("\n"))
             }
             None => {
-                format!(
-                    "the {platform} compiler crashed ({}){}",
-                    output.status,
-                    cause(&output.stderr[..])
-                )
+                let cause = child::crash_cause(&String::from_utf8_lossy(&output.stderr));
+                format!("the {platform} compiler crashed ({}){cause}", output.status)
             }
         };
         Err(Error::new(ErrorKind::Device, message))
@@ -86,7 +89,7 @@ impl<'a> Compiler<'a> {
     /// Answers the request on standard input, and calls `leave` to end the process: then, or as
     /// soon as the caller is gone. The process must have only one thread.
     pub fn serve(leave: fn() -> !) -> ! {
-        let answer: Answer = compile(leave).map_err(|error| error.to_string());
+        let answer: CompileAnswer = compile(leave).map_err(|error| error.to_string());
         let _ = writeln!(io::stdout(), "{}", serde_json::json!(answer));
         leave()
     }
@@ -99,10 +102,7 @@ fn platform(topology: &Topology) -> Result<Platform> {
 }
 
 fn compile(orphaned: fn() -> !) -> Result<CompiledMemory> {
-    let mut line = String::new();
-    io::stdin().lock().read_line(&mut line)?;
-    let Request { topology, mesh, program } = serde_json::from_str(&line)
-        .map_err(|error| Error::invalid(format!("no request: {error}")))?;
+    let CompileRequest { topology, mesh, program } = child::read_request()?;
     let topology: Topology = topology.parse()?;
     let mesh: Mesh = mesh.parse()?;
     let target = target(&topology)?;
@@ -127,11 +127,4 @@ fn target(topology: &Topology) -> Result<Target> {
     let hosts = [topology.hosts(), topology.devices() / topology.hosts()];
     let bytes = chip.memory_bytes / GPU_MEMORY_SHARE;
     Target::gpu(chip.name, hosts, bytes as u64, chip.memory_bandwidth as u64)
-}
-
-/// The line of a crashed plugin's log that says why: its fatal one, or else its last.
-pub(super) fn cause(log: impl Read) -> String {
-    let lines: Vec<_> = BufReader::new(log).lines().map_while(Result::ok).collect();
-    let is_fatal = |line: &&String| line.starts_with('F') || line.contains("Check failed");
-    lines.iter().find(is_fatal).or(lines.last()).map(|line| format!(": {line}")).unwrap_or_default()
 }

@@ -14,7 +14,7 @@ pub(super) const FOLDER: &str = "tensorboard";
 const SESSION_START: i32 = 1;
 
 #[derive(Clone, PartialEq, Message)]
-struct Event {
+struct EventMessage {
     #[prost(double, tag = 1)]
     wall_time: f64,
     #[prost(int64, tag = 2)]
@@ -22,19 +22,19 @@ struct Event {
     #[prost(string, optional, tag = 3)]
     file_version: Option<String>,
     #[prost(message, optional, tag = 5)]
-    summary: Option<Summary>,
+    summary: Option<SummaryMessage>,
     #[prost(message, optional, tag = 7)]
     session_log: Option<SessionLog>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-struct Summary {
+struct SummaryMessage {
     #[prost(message, repeated, tag = 1)]
-    value: Vec<Scalar>,
+    value: Vec<ScalarMessage>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-struct Scalar {
+struct ScalarMessage {
     #[prost(string, tag = 1)]
     tag: String,
     /// Optional, so that a zero is written too.
@@ -48,17 +48,18 @@ struct SessionLog {
     status: i32,
 }
 
-pub(super) struct Events(File);
+pub(super) struct EventFile(File);
 
-impl Events {
+impl EventFile {
     /// Begins the file of this `restart`. TensorBoard forgets what earlier ones have after `step`.
     pub(super) fn create(run: &Path, restart: u32, step: u64) -> io::Result<Self> {
         fs::create_dir_all(run.join(FOLDER))?;
         let name = format!("events.out.tfevents.{:.0}.keepfed.{restart:06}", now().floor());
         let mut events = Self(File::create(run.join(FOLDER).join(name))?);
-        events.write(Event { file_version: Some("brain.Event:2".into()), ..Event::default() })?;
+        let file_version = Some("brain.Event:2".into());
+        events.write(EventMessage { file_version, ..Default::default() })?;
         let session_log = Some(SessionLog { status: SESSION_START });
-        events.write(Event { step: step as i64 + 1, session_log, ..Event::default() })?;
+        events.write(EventMessage { step: step as i64 + 1, session_log, ..Default::default() })?;
         Ok(events)
     }
 
@@ -66,15 +67,16 @@ impl Events {
     pub(super) fn add(&mut self, section: &str, metrics: &Value) -> io::Result<()> {
         let mut value = Vec::new();
         for_each_number(section, metrics, &mut |tag, number| {
-            value.push(Scalar { tag, simple_value: Some(number as f32) });
+            value.push(ScalarMessage { tag, simple_value: Some(number as f32) });
         });
         let step = metrics["step"].as_i64().unwrap_or(0);
-        self.write(Event { step, summary: Some(Summary { value }), ..Event::default() })
+        let summary = Some(SummaryMessage { value });
+        self.write(EventMessage { step, summary, ..Default::default() })
     }
 
-    fn write(&mut self, event: Event) -> io::Result<()> {
+    fn write(&mut self, event: EventMessage) -> io::Result<()> {
         let masked = |bytes: &[u8]| crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8);
-        let data = Event { wall_time: now(), ..event }.encode_to_vec();
+        let data = EventMessage { wall_time: now(), ..event }.encode_to_vec();
         let length = (data.len() as u64).to_le_bytes();
         let [of_length, of_data] = [&length[..], &data].map(|part| masked(part).to_le_bytes());
         self.0.write_all(&[&length[..], &of_length, &data, &of_data].concat())

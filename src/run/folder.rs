@@ -1,12 +1,9 @@
 //! A run's folder.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::journal::JournalThread;
@@ -20,8 +17,6 @@ pub(crate) const SAMPLES: &str = "samples.jsonl";
 pub(crate) const WARM_START: &str = "warm_start";
 /// Where self-play keeps its games.
 pub(crate) const GAMES: &str = "games";
-/// That of the lines of `samples.jsonl`, `episodes.jsonl` and `timeline.jsonl`.
-const LINE_FORMAT: u32 = 1;
 const RESTARTS: &str = "restarts";
 /// What a run of any recipe would replace, remove or append to.
 const NAMES: [&str; 7] = [
@@ -45,14 +40,6 @@ pub(crate) struct Sample {
     pub(crate) rewards: std::collections::BTreeMap<String, f32>,
     /// What the model was given and what it wrote, in turns.
     pub(crate) parts: Vec<String>,
-}
-
-/// Each line has its own format, since a later release may resume the run and append to the file.
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    format: u32,
-    #[serde(flatten)]
-    line: T,
 }
 
 /// The record as a resume found it.
@@ -87,7 +74,8 @@ impl RunFolder {
             }
         }
         fs::create_dir_all(path).at(&shown)?;
-        let metrics = open_lines(&path.join(METRICS)).at(&shown)?;
+        let metrics =
+            File::options().create(true).append(true).open(path.join(METRICS)).at(&shown)?;
         ensure!(lock(&metrics), "another run is using {shown}");
         ensure!(
             resume || metrics.metadata()?.len() == 0 && !path.join(checkpoint::FOLDER).exists(),
@@ -175,10 +163,6 @@ pub(super) fn series_section(section: &str, series: &str, first: &str) -> String
     if series == first { section.to_owned() } else { format!("{section}-{series}") }
 }
 
-fn open_lines(path: &Path) -> io::Result<File> {
-    File::options().create(true).read(true).append(true).open(path)
-}
-
 /// Returns false if another process keeps the lock. Some network file systems have no locks,
 /// which is no reason not to train.
 fn lock(file: &File) -> bool {
@@ -190,71 +174,6 @@ fn lock(file: &File) -> bool {
         std::thread::sleep(Duration::from_millis(20));
     }
     true
-}
-
-/// Opens a file of lines. A crash may have cut its last, and the next must not run into that.
-pub(super) fn append_to(path: &Path) -> Result<File> {
-    let end_line = |mut file: File| {
-        let mut last = [b'\n'];
-        if let Some(end) = file.metadata()?.len().checked_sub(1) {
-            file.read_exact_at(&mut last, end)?;
-        }
-        if last != [b'\n'] {
-            writeln!(file)?;
-        }
-        Ok(file)
-    };
-    open_lines(path).and_then(end_line).at(path.display())
-}
-
-pub(super) fn write_line(mut file: &File, value: &impl Serialize) -> io::Result<()> {
-    // Not through a `Value`, which would sort the fields and print floats at double width.
-    let mut line = serde_json::to_vec(value)?;
-    line.push(b'\n');
-    file.write_all(&line)
-}
-
-pub(super) fn write_versioned_line(file: &File, line: &impl Serialize) -> io::Result<()> {
-    write_line(file, &Versioned { format: LINE_FORMAT, line })
-}
-
-/// As [`read_lines`], for those of [`write_versioned_line`]. A newer format is an error.
-pub(super) fn read_versioned_lines<T: DeserializeOwned>(
-    path: &Path,
-    mut visit: impl FnMut(T),
-) -> Result<()> {
-    let mut newest = 0;
-    read_lines(path, |Versioned::<serde_json::Value> { format, line }| {
-        newest = newest.max(format);
-        T::deserialize(line).into_iter().for_each(&mut visit);
-    })?;
-    let shown = path.display();
-    ensure!(
-        newest <= LINE_FORMAT,
-        "{shown} has format {newest}, and this keepfed reads up to {LINE_FORMAT}"
-    );
-    Ok(())
-}
-
-/// Visits the lines of a file that may be absent, and returns how many it could not read. A crash
-/// leaves such lines.
-pub(super) fn read_lines<T: DeserializeOwned>(
-    path: &Path,
-    mut visit: impl FnMut(T),
-) -> Result<usize> {
-    let file = match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
-        file => file.at(path.display())?,
-    };
-    let mut unreadable = 0;
-    for line in BufReader::new(file).split(b'\n') {
-        let line = line.at(path.display())?;
-        match serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line)) {
-            Ok(value) => visit(value),
-            Err(_) => unreadable += usize::from(!line.trim_ascii().is_empty()),
-        }
-    }
-    Ok(unreadable)
 }
 
 #[cfg(test)]
@@ -270,10 +189,7 @@ mod tests {
                 std::thread::sleep(Duration::from_millis(100));
                 drop(dying);
             });
-            assert_eq!(
-                RunFolder::open(folder.path(), false, &[]).err().map(|it| it.to_string()),
-                None
-            );
+            RunFolder::open(folder.path(), false, &[]).unwrap();
         });
     }
 }

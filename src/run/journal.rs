@@ -10,12 +10,11 @@ use std::thread::JoinHandle;
 
 use serde::Serialize;
 
-use super::events::{self, Events as EventFile};
-use super::folder::{
-    METRICS, append_to, read_lines, series_of, series_section, write_line, write_versioned_line,
-};
+use super::events::{self, EventFile};
+use super::folder::{METRICS, series_of, series_section};
+use super::json_lines::{append_to, read_lines, write_line, write_versioned_line};
 use super::sizing::{self, TimingLine};
-use super::timeline::{self, Entry as TimelineEntry, Stretch};
+use super::timeline::{self, Stretch, TimelineEntry};
 use crate::error::{At, Result};
 
 /// Behind this many writes the learner waits after all, since nothing may be lost.

@@ -7,12 +7,12 @@
 
 use std::path::Path;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, SyncSender, channel, sync_channel};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::publisher::{Newest, Outlet, Publication, Version};
-use super::{Pod, shared};
+use super::publisher::{Newest, Publication, SlotWriter, WeightSet};
+use super::thread::lock;
+use super::{JoinedThread, Pod, Service, shared};
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::model::Weights;
 use crate::model::feed::{Feed, Input};
@@ -24,8 +24,10 @@ use crate::spmd::Layout;
 /// One step runs and the others wait behind it.
 pub(super) const QUEUE_DEPTH: u64 = 3;
 
-/// As [`Outlet::publish`].
-type Publish = dyn FnMut(Version, &Newest) -> Result<Option<Publication>> + Send;
+/// As [`SlotWriter::publish`].
+type Publish = dyn FnMut(WeightSet, &Newest) -> Result<Option<Publication>> + Send;
+
+type Reporter = Sender<StepEvent>;
 
 /// A step that has ended, and has proved finite.
 pub(crate) struct Step {
@@ -41,7 +43,7 @@ pub(crate) struct Step {
     pub(crate) snapshot: Option<State>,
 }
 
-struct Order {
+struct StepOrder {
     input: Input,
     /// Whether to take a snapshot after it.
     snapshot: bool,
@@ -55,28 +57,30 @@ struct Dispatched {
     snapshot: Option<State>,
 }
 
-enum News {
+enum StepEvent {
     Ended(Step),
     /// It comes after the end of the step that made this version.
     Published(Publication),
     /// The publisher has ended. The steps are sound all the same.
     Unpublished(Error),
+    /// A step has failed, and none follows it.
+    Failed(Error),
 }
 
 pub(crate) struct Learner {
+    /// The threads end first: a process that exits during a step would race the plugin's destructors.
+    dispatcher: Service<StepOrder>,
+    threads: Vec<JoinedThread>,
     state: Arc<Mutex<State>>,
     newest: Newest,
-    /// Only a learner that has workers has them.
+    /// Only a learner with workers has slots.
     slots: Option<WeightSlots>,
     pod: Option<Pod>,
     submitted: u64,
     completed: u64,
-    published: u64,
-    publishing_time: Duration,
+    published: Publication,
     publishing_failure: Option<Error>,
-    orders: Option<Sender<Order>>,
-    news: Receiver<Result<News>>,
-    threads: Vec<JoinHandle<()>>,
+    events: Receiver<StepEvent>,
 }
 
 impl Learner {
@@ -89,9 +93,9 @@ impl Learner {
         pod: Option<Pod>,
     ) -> Result<Self> {
         let slots = shared::slots(folder, total_bytes(&layouts))?;
-        let mut outlet = Outlet::new(&slots, layouts, pod.clone())?;
-        outlet.publish(Version::of(&state), &Newest::new(Version::of(&state)))?;
-        let publish = move |version, newest: &Newest| outlet.publish(version, newest);
+        let mut writer = SlotWriter::new(&slots, layouts, pod.clone())?;
+        writer.publish(WeightSet::of(&state), &Newest::new(WeightSet::of(&state)))?;
+        let publish = move |version, newest: &Newest| writer.publish(version, newest);
         let mut learner = Self::start(state, Some(Box::new(publish)))?;
         learner.slots = Some(slots);
         learner.pod = pod;
@@ -106,47 +110,42 @@ impl Learner {
     /// `publish` gets versions after that of `state`.
     fn start(state: State, publish: Option<Box<Publish>>) -> Result<Self> {
         let version = state.version;
-        let (orders, ordered) = channel();
-        let (reporter, news) = channel();
+        let (reporter, events) = channel();
         // A dispatched step takes the memory for its weights at once. With no room in this channel,
         // only one waits on the device, and the planner counts that copy.
         let (dispatched, running) = sync_channel(0);
+        let newest = Newest::new(WeightSet::of(&state));
+        let state = Arc::new(Mutex::new(state));
+        let stepped = Arc::clone(&state);
+        let dispatch = move |orders| dispatch_all(&stepped, orders, &dispatched);
         let mut learner = Self {
-            newest: Newest::new(Version::of(&state)),
-            state: Arc::new(Mutex::new(state)),
+            dispatcher: Service::spawn("dispatcher", dispatch)?,
+            threads: Vec::new(),
+            state,
+            newest: newest.clone(),
             slots: None,
             pod: None,
             submitted: version,
             completed: version,
-            published: version,
-            publishing_time: Duration::ZERO,
+            published: Publication { version, took: Duration::ZERO },
             publishing_failure: None,
-            orders: Some(orders),
-            news,
-            threads: Vec::new(),
+            events,
         };
-        let state = Arc::clone(&learner.state);
-        learner.spawn("dispatcher", move || dispatch_all(&state, ordered, &dispatched))?;
         if let Some(publish) = publish {
-            let newest = learner.newest.clone();
+            let newest = newest.clone();
             let reporter = reporter.clone();
-            learner
-                .spawn("publisher", move || publish_all(publish, &newest, version, &reporter))?;
+            let publish = move || publish_all(publish, &newest, version, &reporter);
+            learner.threads.push(JoinedThread::spawn("publisher", publish)?);
         }
-        let newest = learner.newest.clone();
-        learner.spawn("checker", move || check_all(running, &newest, &reporter))?;
+        let check = move || check_all(running, &newest, &reporter);
+        learner.threads.push(JoinedThread::spawn("checker", check)?);
         Ok(learner)
-    }
-
-    fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
-        self.threads.push(thread::Builder::new().name(name.into()).spawn(work)?);
-        Ok(())
     }
 
     /// The state of the completed version. No step may be queued.
     pub(crate) fn snapshot(&self) -> State {
         assert!(self.is_idle(), "a queued step may yet turn out not to be finite");
-        self.state.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.state).clone()
     }
 
     pub(super) fn newest(&self) -> &Newest {
@@ -173,12 +172,12 @@ impl Learner {
 
     /// The newest version that workers can take.
     pub(crate) fn published(&self) -> u64 {
-        self.published
+        self.published.version
     }
 
     /// How long the last publication took.
     pub(super) fn publishing_time(&self) -> Duration {
-        self.publishing_time
+        self.published.took
     }
 
     /// Fails if workers will get no further version.
@@ -196,7 +195,7 @@ impl Learner {
 
     /// Whether a step will end, or workers will get a version, with no further order.
     pub(super) fn expects_news(&self) -> bool {
-        !self.is_idle() || self.slots.is_some() && self.published < self.completed
+        !self.is_idle() || self.slots.is_some() && self.published() < self.completed
     }
 
     /// Queues a step. With `snapshot`, it comes back with the state that it made.
@@ -209,31 +208,29 @@ impl Learner {
     pub(super) fn queue(&mut self, input: Input, snapshot: bool) {
         self.submitted += 1;
         // If the other threads have stopped, `finished` says why.
-        let _ = self.orders.as_ref().expect("open until the drop").send(Order { input, snapshot });
+        self.dispatcher.send(StepOrder { input, snapshot });
     }
 
     /// The oldest queued step, if it ends within `timeout`. A publication cuts the wait short.
     pub(crate) fn finished(&mut self, mut timeout: Duration) -> Result<Option<Step>> {
         loop {
-            let news = match self.news.recv_timeout(timeout) {
-                Ok(news) => news,
+            match self.events.recv_timeout(timeout) {
                 Err(RecvTimeoutError::Timeout) => return Ok(None),
                 Err(RecvTimeoutError::Disconnected) => {
-                    Err(Error::new(ErrorKind::Training, "the learner has stopped after a failure"))
+                    let message = "the learner has stopped after a failure";
+                    return Err(Error::new(ErrorKind::Training, message));
                 }
-            };
-            match news? {
-                News::Ended(step) => {
+                Ok(StepEvent::Failed(error)) => return Err(error),
+                Ok(StepEvent::Ended(step)) => {
                     self.completed = step.version;
                     return Ok(Some(step));
                 }
-                News::Unpublished(error) => {
+                Ok(StepEvent::Unpublished(error)) => {
                     self.publishing_failure = Some(error);
                     return Ok(None);
                 }
-                News::Published(Publication { version, took }) => {
-                    self.published = version;
-                    self.publishing_time = took;
+                Ok(StepEvent::Published(publication)) => {
+                    self.published = publication;
                     timeout = Duration::ZERO;
                 }
             }
@@ -243,22 +240,24 @@ impl Learner {
 
 impl Drop for Learner {
     fn drop(&mut self) {
-        // A process that exits during a step would race the plugin's destructors.
-        self.orders = None;
         self.newest.close();
-        for thread in self.threads.drain(..) {
-            let _ = thread.join();
-        }
     }
 }
 
 fn dispatch_all(
     state: &Mutex<State>,
-    orders: Receiver<Order>,
+    orders: Receiver<StepOrder>,
     dispatched: &SyncSender<Result<Dispatched>>,
 ) {
-    for order in orders {
-        let step = dispatch(&mut state.lock().unwrap_or_else(PoisonError::into_inner), &order);
+    for StepOrder { input, snapshot } in orders {
+        let mut state = lock(state);
+        let version = state.version + 1;
+        let at = Instant::now();
+        let step = state.advance(&input).at(format_args!("step {version}")).map(|queued| {
+            let snapshot = snapshot.then(|| state.clone());
+            Dispatched { queued, at, version, weights: state.weights.clone(), snapshot }
+        });
+        drop(state);
         let has_failed = step.is_err();
         if dispatched.send(step).is_err() || has_failed {
             return;
@@ -266,33 +265,24 @@ fn dispatch_all(
     }
 }
 
-fn dispatch(state: &mut State, order: &Order) -> Result<Dispatched> {
-    let version = state.version + 1;
-    let at = Instant::now();
-    let queued = state.advance(&order.input).at(format_args!("step {version}"))?;
-    let weights = state.weights.clone();
-    let snapshot = order.snapshot.then(|| state.clone());
-    Ok(Dispatched { queued, at, version, weights, snapshot })
-}
-
 /// Nothing that follows a failed step is published.
-fn check_all(running: Receiver<Result<Dispatched>>, newest: &Newest, news: &Sender<Result<News>>) {
+fn check_all(running: Receiver<Result<Dispatched>>, newest: &Newest, events: &Reporter) {
     let mut last_end = None;
     for step in running {
         match step.and_then(|step| check(step, last_end)) {
             Ok((step, weights)) => {
-                let version = Version { number: step.version, weights };
+                let version = WeightSet { number: step.version, weights };
                 last_end = Some(step.ended);
-                let _ = news.send(Ok(News::Ended(step)));
+                let _ = events.send(StepEvent::Ended(step));
                 newest.replace(version);
             }
             Err(error) => {
-                let _ = news.send(Err(error));
+                let _ = events.send(StepEvent::Failed(error));
                 break;
             }
         }
     }
-    // The publisher ends too, so that nobody waits for news that cannot come.
+    // The publisher ends too, so that nobody waits for an event that cannot come.
     newest.close();
 }
 
@@ -300,7 +290,8 @@ fn check(step: Dispatched, last_end: Option<Instant>) -> Result<(Step, Weights)>
     let Dispatched { queued, at, version, weights, snapshot } = step;
     let ended = queued.completion.wait().at(format_args!("step {version}"))?;
     let mut sums = queued.sums.to_vec::<f32>()?;
-    let [weight_norm, gradient_norm] = [sums.remove(0), sums.remove(0)];
+    let weight_norm = sums.remove(0);
+    let gradient_norm = sums.remove(0);
     let loss = sums[0];
     if ![loss, gradient_norm, weight_norm].iter().all(|value| value.is_finite()) {
         let message = format!(
@@ -313,23 +304,15 @@ fn check(step: Dispatched, last_end: Option<Instant>) -> Result<(Step, Weights)>
     Ok((Step { version, started, ended, gradient_norm, sums, snapshot }, weights))
 }
 
-fn publish_all(
-    mut publish: Box<Publish>,
-    newest: &Newest,
-    mut last: u64,
-    news: &Sender<Result<News>>,
-) {
+fn publish_all(mut publish: Box<Publish>, newest: &Newest, mut last: u64, events: &Reporter) {
     while let Some(version) = newest.wait_newer(last) {
-        match publish(version, newest) {
-            Ok(Some(publication)) => {
-                last = publication.version;
-                let _ = news.send(Ok(News::Published(publication)));
-            }
+        let publication = match publish(version, newest).at("publishing the weights") {
+            Ok(Some(publication)) => publication,
             Ok(None) => return,
-            Err(error) => {
-                return drop(news.send(Ok(News::Unpublished(error.at("publishing the weights")))));
-            }
-        }
+            Err(error) => return drop(events.send(StepEvent::Unpublished(error))),
+        };
+        last = publication.version;
+        let _ = events.send(StepEvent::Published(publication));
     }
 }
 

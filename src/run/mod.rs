@@ -6,6 +6,7 @@
 
 mod best;
 mod checkpoint;
+mod child;
 mod clock;
 mod compiler;
 mod doctor;
@@ -16,6 +17,7 @@ mod handover;
 mod host;
 mod job;
 mod journal;
+mod json_lines;
 mod learner;
 mod life;
 mod link;
@@ -38,6 +40,7 @@ mod start;
 mod stopped;
 mod supervisor;
 mod terminal;
+mod thread;
 mod timeline;
 mod training;
 mod worker;
@@ -75,7 +78,7 @@ pub(crate) use record::RunRecord;
 pub use record::Written;
 pub use report::report;
 #[cfg(feature = "toml")]
-pub(crate) use request::{Origin, Request};
+pub(crate) use request::{Origin, SettingsRequest as Request};
 #[doc(hidden)]
 pub use secrets::hide_command_line;
 pub(crate) use settings::{
@@ -85,8 +88,9 @@ pub(crate) use settings::{
 pub(crate) use shared::slots;
 pub(crate) use start::Run;
 pub(crate) use supervisor::{News, Supervisor, Team, back_off};
-pub(crate) use terminal::Echo;
 #[doc(hidden)]
 pub use terminal::printable;
+pub(crate) use terminal::{Echo, one_line};
+pub(crate) use thread::{JoinedThread, Service};
 pub(crate) use training::{IDLE_POLL, Training};
 pub(crate) use worker::Worker;

@@ -36,13 +36,13 @@ impl Pinned {
         Ok(self.with_content("model", model.map(Source::fingerprint).transpose()?))
     }
 
-    /// With those of `saved` that could not be checked this time.
+    /// With the settings of `saved` that could not be checked this time.
     pub(crate) fn over(self, mut saved: Self) -> Self {
         saved.0.extend(self.0);
         saved
     }
 
-    /// Of the settings that differ from `defaults`, so that a release with more of them gives the same.
+    /// The checksum of the settings that differ from `defaults`, so that a release with more of them gives the same.
     pub(crate) fn crc32c(&self, defaults: &Self) -> u32 {
         let own = self.0.iter().filter(|&(name, value)| defaults.0.get(name) != Some(value));
         crc32c(serde_json::json!(Vec::from_iter(own)).to_string().as_bytes())

@@ -10,16 +10,16 @@ use std::time::{Duration, Instant};
 
 use super::clock::LONGEST_GAP;
 use super::handover::{Handover, SharedFiles};
+use super::job::Assignment;
 use super::stopped::is_stopped;
-use super::worker::{Briefing, Notice};
-use super::{Echo, Journal, PausableClock};
+use super::worker::{Briefing, Notice, RELEASE};
+use super::{Echo, Journal, PausableClock, Team};
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::os::Family;
-use crate::ring::Writer;
+use crate::ring::{Ring, Writer};
 
-/// How long a dead worker's last words may take.
-const LAST_WORDS: Duration = Duration::from_millis(100);
-
+/// How long a dead worker's last notices may take.
+const LAST_NOTICES_WAIT: Duration = Duration::from_millis(100);
 /// A worker that has lived for this long has proved itself, whatever ends it.
 const PROVEN: Duration = Duration::from_secs(600);
 
@@ -27,14 +27,16 @@ const PROVEN: Duration = Duration::from_secs(600);
 const STOPPED_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Dropping it hangs up, whoever else has inherited an end.
-struct Link(UnixStream);
+struct WorkerLink {
+    socket: UnixStream,
+}
 
 /// A running worker.
 pub(super) struct WorkerProcess {
     pub(super) child: Family,
     /// After the child, so that it is dropped after it.
     pub(super) echo: Echo,
-    _link: Link,
+    _link: WorkerLink,
     pub(super) orders: Writer,
     notices: Receiver<Notice>,
     born: Instant,
@@ -51,7 +53,7 @@ pub(super) struct WorkerProcess {
     /// Its count of compiles, once it is ready.
     pub(super) compiles: Option<u64>,
     failure: Option<String>,
-    /// That of its row in the timeline.
+    /// The name of its row in the timeline.
     name: String,
     journal: Journal,
     /// How busy it last said that it was.
@@ -66,14 +68,26 @@ pub(crate) fn command_of(words: &[String]) -> Command {
 }
 
 impl WorkerProcess {
+    /// Starts the `team`'s worker that writes to this `lane` of `results`.
     pub(super) fn spawn(
-        mut command: Command,
-        briefing: &Briefing<&serde_json::Value>,
-        shared: &SharedFiles,
-        orders: Writer,
-        name: String,
-        journal: Journal,
+        team: &Team<'_>,
+        results: &Ring,
+        lane: usize,
+        is_restart: bool,
     ) -> Result<Self> {
+        // A new ring each time, so that a successor never acts on orders that were given up.
+        let orders = team.ring(1)?.writer()?;
+        let shared = SharedFiles {
+            orders: orders.ring().clone(),
+            results: results.clone(),
+            weights: team.weights.clone(),
+        };
+        let Assignment { job, variables } = &team.jobs[lane];
+        let briefing = Briefing { release: RELEASE.to_owned(), lane, is_restart, job };
+        let name = format!("{} {lane}", team.role);
+        let mut command = (team.command)();
+        // A user's program may have threads before it could set them itself.
+        command.envs(variables);
         let (link, other_end) = UnixStream::pair()?;
         // The learner's standard output is for its results, so both go to its standard error.
         let (echo, printed) = Echo::start()?;
@@ -82,15 +96,14 @@ impl WorkerProcess {
         let child = Family::spawn(&mut command).at(command.get_program().display())?;
         drop(command);
         let output = link.try_clone()?;
-        let link = Link(link);
+        let link = WorkerLink { socket: link };
         let (sender, notices) = channel();
         std::thread::Builder::new().name(name.clone()).spawn(move || {
             let lines = BufReader::new(output).split(b'\n').map_while(Result::ok);
-            lines
-                .filter_map(|line| serde_json::from_slice(&line).ok())
-                .try_for_each(|notice| sender.send(notice))
+            let mut notices = lines.filter_map(|line| serde_json::from_slice(&line).ok());
+            notices.try_for_each(|notice| sender.send(notice))
         })?;
-        Handover::send(&link.0, &serde_json::json!(briefing).to_string(), shared)?;
+        Handover::send(&link.socket, &serde_json::json!(briefing).to_string(), &shared)?;
         let mut clock = PausableClock::new();
         Ok(Self {
             child,
@@ -108,7 +121,7 @@ impl WorkerProcess {
             compiles: None,
             failure: None,
             name,
-            journal,
+            journal: team.journal.clone(),
             busy: None,
         })
     }
@@ -128,7 +141,10 @@ impl WorkerProcess {
                     self.journal.add_stretch(&self.name, stretch);
                 }
                 Notice::Alive => {}
-                Notice::Failed(cause) => (self.failure, self.has_complained) = (Some(cause), true),
+                Notice::Failed(cause) => {
+                    self.failure = Some(cause);
+                    self.has_complained = true;
+                }
                 Notice::NotFinite(cause) => {
                     let message =
                         format!("{cause} with the newest weights; lower optimizer.learning_rate");
@@ -144,7 +160,7 @@ impl WorkerProcess {
         self.child.kill();
     }
 
-    /// Kills it if it has warmed up, and then been silent for so many `seconds`.
+    /// Kills the worker if it has warmed up, and then been silent for that many `seconds`.
     pub(super) fn kill_if_silent(&mut self, seconds: f64) {
         let silence = self.clock.now() - self.heard;
         if self.compiles.is_some() && silence.as_secs_f64() > seconds {
@@ -152,7 +168,7 @@ impl WorkerProcess {
         }
     }
 
-    /// Kills it if a signal has stopped it for good, be it warming up or at work.
+    /// Kills the worker if a signal has stopped it for good, be it warming up or at work.
     pub(super) fn kill_if_stopped(&mut self) {
         if self.looked.elapsed() < LONGEST_GAP {
             return;
@@ -185,13 +201,13 @@ impl WorkerProcess {
             return Ok(None);
         }
         let status = self.child.end().map_or("an unknown status".into(), |it| it.to_string());
-        self.listen(LAST_WORDS)?;
+        self.listen(LAST_NOTICES_WAIT)?;
         Ok(Some(self.failure.take().unwrap_or_else(|| format!("it ended with {status}"))))
     }
 }
 
-impl Drop for Link {
+impl Drop for WorkerLink {
     fn drop(&mut self) {
-        let _ = self.0.shutdown(Shutdown::Both);
+        let _ = self.socket.shutdown(Shutdown::Both);
     }
 }

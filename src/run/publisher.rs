@@ -1,10 +1,12 @@
 //! Publishing beside the steps. No step waits for it, and the newest version wins.
 
+use std::cmp::Ordering;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::Pod;
+use super::thread::lock;
 use crate::error::{Error, Result};
 use crate::model::Weights;
 use crate::model::step::State;
@@ -16,7 +18,7 @@ const DELAY_VARIABLE: &str = "KEEPFED_PUBLISH_DELAY";
 
 /// The weights that one step has made.
 #[derive(Clone)]
-pub(crate) struct Version {
+pub(crate) struct WeightSet {
     pub(crate) number: u64,
     pub(crate) weights: Weights,
 }
@@ -25,25 +27,24 @@ pub(crate) struct Version {
 ///
 /// It takes no memory of its own, since that version is what the next step starts from.
 #[derive(Clone)]
-pub(super) struct Newest(Arc<Shared>);
-
-struct Shared {
+pub(super) struct Newest {
     /// `None` once the learner has ended.
-    held: Mutex<Option<Held>>,
-    changed: Condvar,
+    held: Arc<Mutex<Option<NewestVersion>>>,
+    changed: Arc<Condvar>,
 }
 
-struct Held {
-    version: Version,
-    /// A version that is still to come, and who waits for it.
-    claim: Option<(u64, Sender<Version>)>,
+struct NewestVersion {
+    version: WeightSet,
+    /// The number of a version that is still to come, and who waits for it.
+    claim: Option<(u64, Sender<WeightSet>)>,
 }
 
-/// One version, which is kept for its holder however many follow it.
-pub(super) struct Claim(Receiver<Version>);
+/// Brings one version, however many follow it. It closes empty if the version was gone when it was
+/// claimed, or if the learner ends before it comes.
+pub(super) type Claimed = Receiver<WeightSet>;
 
 /// The slots that this host's workers and the link read.
-pub(super) struct Outlet {
+pub(super) struct SlotWriter {
     publisher: Publisher,
     layouts: Vec<Layout>,
     pod: Option<Pod>,
@@ -57,67 +58,56 @@ pub(super) struct Publication {
     pub(super) took: Duration,
 }
 
-impl Version {
+impl WeightSet {
     pub(super) fn of(state: &State) -> Self {
         Self { number: state.version, weights: state.weights.clone() }
     }
 }
 
 impl Newest {
-    pub(super) fn new(version: Version) -> Self {
-        let held = Mutex::new(Some(Held { version, claim: None }));
-        Self(Arc::new(Shared { held, changed: Condvar::new() }))
+    pub(super) fn new(version: WeightSet) -> Self {
+        let held = Some(NewestVersion { version, claim: None });
+        Self { held: Arc::new(Mutex::new(held)), changed: Arc::default() }
     }
 
-    pub(super) fn replace(&self, newer: Version) {
-        if let Some(held) = &mut *self.lock() {
+    pub(super) fn replace(&self, newer: WeightSet) {
+        if let Some(held) = &mut *lock(&self.held) {
             if let Some((_, claimant)) = held.claim.take_if(|(number, _)| *number == newer.number) {
                 let _ = claimant.send(newer.clone());
             }
             held.version = newer;
         }
-        self.0.changed.notify_all();
+        self.changed.notify_all();
     }
 
     pub(super) fn close(&self) {
-        *self.lock() = None;
-        self.0.changed.notify_all();
+        *lock(&self.held) = None;
+        self.changed.notify_all();
     }
 
     /// The newest version, once its number is above `than`. `None` if the learner ends first.
-    pub(super) fn wait_newer(&self, than: u64) -> Option<Version> {
-        let is_older =
-            |it: &mut Option<Held>| it.as_ref().is_some_and(|it| it.version.number <= than);
-        let waited = self.0.changed.wait_while(self.lock(), is_older);
+    pub(super) fn wait_newer(&self, than: u64) -> Option<WeightSet> {
+        let waited = self.changed.wait_while(lock(&self.held), |held| {
+            held.as_ref().is_some_and(|held| held.version.number <= than)
+        });
         waited.unwrap_or_else(PoisonError::into_inner).as_ref().map(|held| held.version.clone())
     }
 
     /// Asks for the version `number`. Only one that is still to come can be claimed at a time.
-    pub(super) fn claim(&self, number: u64) -> Claim {
+    pub(super) fn claim(&self, number: u64) -> Claimed {
         let (claimant, claim) = channel();
-        match &mut *self.lock() {
-            Some(held) if held.version.number == number => {
-                drop(claimant.send(held.version.clone()))
+        if let Some(held) = &mut *lock(&self.held) {
+            match held.version.number.cmp(&number) {
+                Ordering::Less => held.claim = Some((number, claimant)),
+                Ordering::Equal => drop(claimant.send(held.version.clone())),
+                Ordering::Greater => {}
             }
-            Some(held) if held.version.number < number => held.claim = Some((number, claimant)),
-            _ => {}
         }
-        Claim(claim)
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Option<Held>> {
-        self.0.held.lock().unwrap_or_else(PoisonError::into_inner)
+        claim
     }
 }
 
-impl Claim {
-    /// `None` if the version was gone when it was claimed, or if the learner ends before it comes.
-    pub(super) fn wait(self) -> Option<Version> {
-        self.0.recv().ok()
-    }
-}
-
-impl Outlet {
+impl SlotWriter {
     pub(super) fn new(slots: &WeightSlots, layouts: Vec<Layout>, pod: Option<Pod>) -> Result<Self> {
         let seconds = std::env::var(DELAY_VARIABLE).unwrap_or_else(|_| "0".into());
         let delay = seconds.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
@@ -128,7 +118,7 @@ impl Outlet {
     /// Publishes `version`, or in a pod perhaps a later one of `newest`. `None` if the learner ends first.
     pub(super) fn publish(
         &mut self,
-        version: Version,
+        version: WeightSet,
         newest: &Newest,
     ) -> Result<Option<Publication>> {
         let started = Instant::now();
@@ -136,7 +126,7 @@ impl Outlet {
             Some(pod) => pod.agree(version, newest, &self.layouts)?,
             None => Some(version),
         };
-        let Some(Version { number, weights }) = agreed else { return Ok(None) };
+        let Some(WeightSet { number, weights }) = agreed else { return Ok(None) };
         let mut draft = self.publisher.reserve(number, total_bytes(&self.layouts))?;
         match &self.pod {
             Some(pod) => pod.take_shards(number, &mut draft)?,

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::secrets::{NOT_SAVED, conceal, is_secret};
 use super::worker::RELEASE;
 use crate::error::{Error, ErrorKind, Result, ensure};
-use crate::files;
+use crate::files::{self, full_name};
 
 pub(super) const FILE: &str = "run.json";
 const FORMAT: u64 = 1;
@@ -26,7 +26,7 @@ pub(super) type Named = BTreeMap<String, Value>;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Written {
     pub(super) file: Named,
-    /// Those of all starts, unless the file has been edited there since.
+    /// The overrides of all starts, unless the file has been edited there since.
     pub(super) overrides: Named,
 }
 
@@ -41,7 +41,7 @@ pub(crate) struct RunRecord {
     inputs: BTreeMap<String, String>,
     #[serde(flatten)]
     pub(super) written: Written,
-    /// All of them, defaults too.
+    /// All settings, defaults too.
     pub(super) settings: Value,
 }
 
@@ -62,7 +62,7 @@ struct Change {
 }
 
 impl RunRecord {
-    /// That of a run of `recipe` with these `settings`, which has not started yet.
+    /// The record of a run of `recipe` with these `settings`, which has not started yet.
     pub(crate) fn new(recipe: &str, settings: &impl Serialize) -> Result<Self> {
         let settings = serde_json::to_value(settings)
             .map_err(|error| Error::invalid(error.to_string()).at("the settings"))?;
@@ -81,7 +81,7 @@ impl RunRecord {
         self
     }
 
-    /// That in the folder `run`, if it has one. It must be of `recipe`.
+    /// The record in the folder `run`, if it has one. It must be of `recipe`.
     pub(crate) fn read(run: &Path, recipe: &str) -> Result<Option<Self>> {
         let path = run.join(FILE);
         if !path.exists() || !super::RunFolder::exists(run) {
@@ -93,11 +93,7 @@ impl RunRecord {
             Error::new(ErrorKind::Corrupt, format!("{error}; {advice}"))
         };
         let record: Value = files::read_json(&path).map_err(damaged)?;
-        if let Some(format) = record["format"].as_u64().filter(|&format| format > FORMAT) {
-            let message =
-                format!("{shown} has format {format}, and this keepfed reads up to {FORMAT}");
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
+        files::check_format(&shown, record["format"].as_u64().unwrap_or(0), FORMAT)?;
         let mut record = Self::deserialize(record).map_err(|error| {
             damaged(Error::invalid(format!("{shown} is no record of a run: {error}")))
         })?;
@@ -214,10 +210,6 @@ impl Change {
 pub(super) fn is_there(path: &Path) -> bool {
     let is_pattern = path.file_name().is_some_and(|name| name.to_string_lossy().contains('*'));
     path.exists() || is_pattern && Path::new(".").join(path).with_file_name("").is_dir()
-}
-
-pub(super) fn full_name(section: &str, key: &str) -> String {
-    if section.is_empty() { key.to_owned() } else { format!("{section}.{key}") }
 }
 
 /// Every setting in `settings` that is no section.

@@ -22,7 +22,7 @@ pub(crate) enum Origin {
     Earlier,
 }
 
-pub(crate) struct Request<'a> {
+pub(crate) struct SettingsRequest<'a> {
     config: Option<&'a Path>,
     layers: Layers,
     /// What the file and the overrides say, without their secrets.
@@ -31,7 +31,7 @@ pub(crate) struct Request<'a> {
     record: Option<RunRecord>,
 }
 
-impl<'a> Request<'a> {
+impl<'a> SettingsRequest<'a> {
     /// The settings that the TOML file `config` and `overrides` ask for. With `resume`, they lie
     /// over the run's recorded ones.
     pub(crate) fn read<S: RecipeSettings>(
@@ -46,13 +46,11 @@ impl<'a> Request<'a> {
         });
         let mut request = Self { config, layers, file, overrides, record: None };
         let given = request.settings(&S::default())?;
-        let run_dir = match (given.common().run_dir, config) {
-            (unset, Some(config))
-                if unset.as_os_str().is_empty() && !S::default().common().saves() =>
-            {
-                Path::new("runs").join(config.file_stem().unwrap_or_default())
-            }
-            (named, _) => expand_home(named),
+        let named = given.common().run_dir;
+        let needs_a_name = named.as_os_str().is_empty() && !S::default().common().saves();
+        let run_dir = match config.filter(|_| needs_a_name) {
+            Some(config) => Path::new("runs").join(config.file_stem().unwrap_or_default()),
+            None => expand_home(named),
         };
         if resume {
             request.record = S::record_in(&run_dir)?;
@@ -150,12 +148,14 @@ impl<'a> Request<'a> {
         self.config.is_some() && before != self.file.get(name)
     }
 
+    fn was_overridden(&self, name: &str) -> bool {
+        self.record.as_ref().is_some_and(|record| mentions(&record.written.overrides, name))
+    }
+
     /// Whether an override of an earlier start still decides `name`.
     fn is_overridden_earlier(&self, name: &str) -> bool {
-        let was_overridden =
-            self.record.as_ref().is_some_and(|record| mentions(&record.written.overrides, name));
         let is_replaced = self.is_edited(name) && self.file.contains_key(name);
-        was_overridden && !is_replaced && !self.is_cleared(name) && !is_secret(name)
+        self.was_overridden(name) && !is_replaced && !self.is_cleared(name) && !is_secret(name)
     }
 
     /// Whether an override of the form `SECTION={}` takes back what earlier starts had in there.
@@ -170,10 +170,8 @@ impl<'a> Request<'a> {
 
     /// Whether the user has taken `name` back, so that it has its default again.
     fn is_withdrawn(&self, name: &str) -> bool {
-        let was_overridden =
-            self.record.as_ref().is_some_and(|record| mentions(&record.written.overrides, name));
         let is_deleted = self.is_edited(name) && !self.file.contains_key(name);
-        is_deleted && !was_overridden || self.is_cleared(name)
+        is_deleted && !self.was_overridden(name) || self.is_cleared(name)
     }
 }
 

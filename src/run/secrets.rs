@@ -6,7 +6,9 @@ use std::os::unix::fs::FileExt;
 
 use serde_json::Value;
 
+use super::stopped::stat_fields;
 use super::{ServerUrl, hide_passwords};
+use crate::files::full_name;
 
 /// What a record has in place of a variable's value. It has no checksum either, since a short
 /// secret could be found from that.
@@ -24,7 +26,7 @@ pub(super) fn conceal(name: &str, value: &mut Value) {
         Value::String(url) if name == "remote.url" => *url = ServerUrl::from(&*url).to_string(),
         Value::Object(entries) => {
             for (key, value) in entries {
-                conceal(&super::record::full_name(name, key), value);
+                conceal(&full_name(name, key), value);
             }
         }
         _ => {}
@@ -40,11 +42,9 @@ pub fn hide_command_line() -> io::Result<()> {
     if hidden == line {
         return Ok(());
     }
-    // The fields are counted from 1, and the second, which may hold any sign, ends with a bracket.
+    /// Counted from 1.
     const ARG_START_FIELD: usize = 48;
-    let stat = fs::read_to_string("/proc/self/stat")?;
-    let from_third = stat.rsplit_once(") ").unwrap_or_default().1;
-    let address = from_third.split(' ').nth(ARG_START_FIELD - 3).and_then(|it| it.parse().ok());
+    let address = stat_fields("self")?.get(ARG_START_FIELD - 3).and_then(|it| it.parse().ok());
     let address = address.filter(|&it| it > 0).ok_or(io::ErrorKind::Unsupported)?;
     File::options().write(true).open("/proc/self/mem")?.write_all_at(&hidden, address)
 }

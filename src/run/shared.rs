@@ -23,7 +23,6 @@ pub(super) fn create<T>(
 pub(crate) fn slots(fallback: &Path, bytes: usize) -> Result<WeightSlots> {
     // With two slots, an actor that loads more slowly than the learner steps would never finish.
     let options = SlotOptions::new(bytes).slots(3);
-    create(fallback, bytes.saturating_mul(3), |folder| {
-        WeightSlots::create_unnamed(folder, &options)
-    })
+    let make = |folder: &Path| WeightSlots::create_unnamed(folder, &options);
+    create(fallback, bytes.saturating_mul(3), make)
 }

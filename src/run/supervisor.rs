@@ -1,17 +1,15 @@
 //! Starts worker processes, hands them orders, and restarts those that die. Workers on other hosts
 //! are numbered after this one's, and their results come through one more lane of the same ring.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::handover::SharedFiles;
 use super::job::Assignment;
 use super::link::{Hub, Offer};
 use super::process::WorkerProcess;
-use super::worker::{Briefing, RELEASE};
 use super::{Flow, Journal, shared};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::os::Family;
@@ -22,7 +20,7 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
 /// How long workers have to end by themselves. A user's may have something to put away.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// The wait before the restart that follows so many `failures`.
+/// The wait before the restart that follows that many `failures` in a row.
 pub(crate) fn back_off(failures: u32) -> Duration {
     (FIRST_BACK_OFF * 2u32.pow(failures.clamp(1, 10) - 1)).min(LONGEST_BACK_OFF)
 }
@@ -74,7 +72,7 @@ pub(crate) struct News {
 
 /// Where one worker after another runs.
 #[derive(Default)]
-struct Post {
+struct WorkerSlot {
     process: Option<WorkerProcess>,
     deaths: u32,
     restart_at: Option<Instant>,
@@ -82,7 +80,7 @@ struct Post {
 
 pub(crate) struct Supervisor<'a> {
     team: Team<'a>,
-    posts: Vec<Post>,
+    slots: Vec<WorkerSlot>,
     hub: Option<Hub>,
     results: Reader,
     news: News,
@@ -108,7 +106,7 @@ impl<'a> Supervisor<'a> {
         let mut supervisor = Self {
             hub: hub.transpose()?,
             team,
-            posts: Vec::new(),
+            slots: Vec::new(),
             results,
             news,
             was_ready: false,
@@ -118,8 +116,9 @@ impl<'a> Supervisor<'a> {
             received_bytes: 0,
         };
         for worker in 0..local {
-            let process = Some(supervisor.spawn(worker, false)?);
-            supervisor.posts.push(Post { process, ..Post::default() });
+            let ring = supervisor.results.ring();
+            let process = Some(WorkerProcess::spawn(&supervisor.team, ring, worker, false)?);
+            supervisor.slots.push(WorkerSlot { process, ..WorkerSlot::default() });
         }
         Ok(supervisor)
     }
@@ -133,8 +132,8 @@ impl<'a> Supervisor<'a> {
         let mut decoded = Vec::new();
         let local = self.team.jobs.len();
         for record in self.results.read(timeout)? {
-            let (lane, bytes) =
-                record.map_or_else(|it| (it.lane, None), |it| (it.lane(), Some(it.bytes())));
+            let lane = record.as_ref().map_or_else(|damage| damage.lane, |it| it.lane());
+            let bytes = record.ok().map(|it| it.bytes());
             let result = match (self.hub.as_mut().filter(|_| lane == local), bytes) {
                 (Some(hub), Some(bytes)) => hub.take(bytes, &mut self.news),
                 (Some(hub), None) => {
@@ -148,7 +147,7 @@ impl<'a> Supervisor<'a> {
             self.received_bytes += bytes.map_or(0, |it| it.len() as u64);
             let found = bytes.and_then(&decode);
             self.news.suspects.extend((found.is_none() && lane < local).then_some(lane));
-            if let Some(process) = self.posts.get_mut(lane).and_then(|it| it.process.as_mut()) {
+            if let Some(process) = self.slots.get_mut(lane).and_then(|it| it.process.as_mut()) {
                 process.has_delivered |= found.is_some();
             }
             decoded.push(found);
@@ -160,12 +159,12 @@ impl<'a> Supervisor<'a> {
 
     /// The share of their time in which the workers computed, as they last told it.
     pub(crate) fn busy(&self) -> Option<f32> {
-        let local = self.posts.iter().filter_map(|post| post.process.as_ref()?.busy);
+        let local = self.slots.iter().filter_map(|slot| slot.process.as_ref()?.busy);
         let shares = Vec::from_iter(local.chain(self.hub.iter().flat_map(Hub::shares)));
         (!shares.is_empty()).then(|| shares.iter().sum::<f32>() / shares.len() as f32)
     }
 
-    /// The workers' side of it, since the last call.
+    /// The workers' side of the flow, since the last call.
     pub(super) fn flow(&mut self) -> Flow {
         Flow {
             actor_idle: self.busy().map_or(f64::NAN, |busy| 1.0 - f64::from(busy)),
@@ -180,8 +179,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn ready_here(&self) -> impl Iterator<Item = usize> {
-        let is_ready = |post: &Post| post.process.as_ref().is_some_and(|it| it.compiles.is_some());
-        (0..self.posts.len()).filter(move |&worker| is_ready(&self.posts[worker]))
+        (0..self.slots.len()).filter(|&worker| self.slots[worker].is_ready())
     }
 
     /// The workers that can take orders.
@@ -207,8 +205,7 @@ impl<'a> Supervisor<'a> {
     /// Whether no worker of this host is still warming up. It fails once one has taken too long
     /// `since` the learner was ready.
     pub(super) fn has_started(&self, since: Instant) -> Result<bool> {
-        let is_in_use = |post: &&Post| post.process.is_some() || post.restart_at.is_some();
-        let has_started = self.ready_here().count() == self.posts.iter().filter(is_in_use).count();
+        let has_started = self.slots.iter().all(|slot| slot.is_ready() || !slot.is_in_use());
         let is_late = self.team.start_seconds.is_some_and(|it| since.elapsed().as_secs_f64() >= it);
         ensure!(
             has_started || !is_late,
@@ -229,8 +226,7 @@ impl<'a> Supervisor<'a> {
         order: &impl Serialize,
         files: &[String],
     ) -> Result<bool> {
-        let record =
-            serde_json::to_vec(order).map_err(|error| Error::invalid(error.to_string()))?;
+        let record = serde_json::to_vec(order).map_err(|it| Error::invalid(it.to_string()))?;
         self.order_bytes(worker, &record, files)
     }
 
@@ -240,13 +236,11 @@ impl<'a> Supervisor<'a> {
         order: &[u8],
         files: &[String],
     ) -> Result<bool> {
-        let Some(post) = self.posts.get_mut(worker) else {
-            return Ok(self
-                .hub
-                .as_ref()
-                .is_some_and(|hub| hub.order(worker, order, &self.team.folder, files)));
+        let Some(slot) = self.slots.get_mut(worker) else {
+            let order = |hub: &Hub| hub.order(worker, order, &self.team.folder, files);
+            return Ok(self.hub.as_ref().is_some_and(order));
         };
-        let Some(process) = &mut post.process else { return Ok(false) };
+        let Some(process) = &mut slot.process else { return Ok(false) };
         match process.orders.try_write(order) {
             Err(ring::Error::Full) => Ok(false),
             written => Ok(written.map(|()| true)?),
@@ -256,7 +250,7 @@ impl<'a> Supervisor<'a> {
     /// Ends a worker that no longer answers. It is restarted like any that dies.
     pub(crate) fn kill(&mut self, worker: usize, cause: &str) {
         self.hub.iter().for_each(|hub| hub.kill(worker, cause));
-        if let Some(process) = self.posts.get_mut(worker).and_then(|it| it.process.as_mut()) {
+        if let Some(process) = self.slots.get_mut(worker).and_then(|it| it.process.as_mut()) {
             process.kill(cause.to_owned());
         }
     }
@@ -265,31 +259,29 @@ impl<'a> Supervisor<'a> {
     /// by itself before any was ever ready, since a restart would not cure that.
     pub(crate) fn poll(&mut self) -> Result<News> {
         let role = self.team.role;
-        for worker in 0..self.posts.len() {
-            if self.posts[worker].restart_at.take_if(|at| *at <= Instant::now()).is_some() {
-                self.posts[worker].process = Some(self.spawn(worker, true)?);
+        for worker in 0..self.slots.len() {
+            if self.slots[worker].restart_at.take_if(|at| *at <= Instant::now()).is_some() {
+                let process = WorkerProcess::spawn(&self.team, self.results.ring(), worker, true)?;
+                self.slots[worker].process = Some(process);
             }
-            let post = &mut self.posts[worker];
-            let Some(process) = &mut post.process else { continue };
+            let slot = &mut self.slots[worker];
+            let Some(process) = &mut slot.process else { continue };
             self.late_compiles += process.listen(Duration::ZERO)?;
             self.was_ready |= process.compiles.is_some();
             self.team.silence_seconds.into_iter().for_each(|it| process.kill_if_silent(it));
             process.kill_if_stopped();
             let Some(cause) = process.death()? else { continue };
-            let earlier = if process.is_proven() { 0 } else { post.deaths };
+            let earlier = if process.is_proven() { 0 } else { slot.deaths };
             let was_stopped = process.was_stopped();
-            post.process = None;
-            post.deaths = earlier + 1;
+            slot.process = None;
+            slot.deaths = earlier + 1;
             if !self.was_ready && !was_stopped {
-                return Err(Error::new(
-                    ErrorKind::Training,
-                    format!("{role} {worker} could not start: {cause}"),
-                ));
+                let message = format!("{role} {worker} could not start: {cause}");
+                return Err(Error::new(ErrorKind::Training, message));
             }
-            post.restart_at =
-                (post.deaths <= self.team.restarts).then(|| Instant::now() + back_off(post.deaths));
-            let is_gone = |post: &Post| post.process.is_none() && post.restart_at.is_none();
-            if self.hub.is_none() && self.posts.iter().all(is_gone) {
+            slot.restart_at =
+                (slot.deaths <= self.team.restarts).then(|| Instant::now() + back_off(slot.deaths));
+            if self.hub.is_none() && !self.slots.iter().any(WorkerSlot::is_in_use) {
                 let message = format!(
                     "no {role} is left, and {role}s.restarts is used up; the last one: {cause}"
                 );
@@ -297,48 +289,25 @@ impl<'a> Supervisor<'a> {
             }
             self.news.deaths.push(Death { worker, cause: Some(cause) });
         }
-        self.hub.iter().try_for_each(Hub::check)?;
         let has_local_workers = self.ready_here().next().is_some();
         self.hub.iter_mut().try_for_each(|hub| hub.poll(has_local_workers, &mut self.news))?;
         let mut news = std::mem::take(&mut self.news);
         for Death { worker, cause } in &news.deaths {
-            news.notes.extend(
-                cause.as_ref().map(|cause| format!("warning: {role} {worker} died: {cause}")),
-            );
+            let Some(cause) = cause else { continue };
+            news.notes.push(format!("warning: {role} {worker} died: {cause}"));
         }
         Ok(news)
     }
 
-    fn spawn(&self, worker: usize, is_restart: bool) -> Result<WorkerProcess> {
-        // A new ring each time, so that a successor never acts on orders that were given up.
-        let orders = self.team.ring(1)?.writer()?;
-        let shared = SharedFiles {
-            orders: orders.ring().clone(),
-            results: self.results.ring().clone(),
-            weights: self.team.weights.clone(),
-        };
-        let briefing = Briefing {
-            release: RELEASE.to_owned(),
-            lane: worker,
-            is_restart,
-            job: &self.team.jobs[worker].job,
-        };
-        let name = format!("{} {worker}", self.team.role);
-        let mut command = (self.team.command)();
-        // A user's program may have threads before it could set them itself.
-        command.envs(&self.team.jobs[worker].variables);
-        WorkerProcess::spawn(command, &briefing, &shared, orders, name, self.team.journal.clone())
-    }
-
     /// Lets the other hosts go home. Otherwise they wait for a resume.
     pub(crate) fn conclude(&mut self) {
-        self.hub.iter_mut().for_each(|hub| hub.has_ended = true);
+        self.hub.iter_mut().for_each(Hub::conclude);
     }
 
     /// Ends this host's workers. What they have committed can still be received.
     pub(crate) fn dismiss(&mut self) {
         // Without its orders and its link, a worker knows that the run is over.
-        let processes = self.posts.iter_mut().filter_map(|post| std::mem::take(post).process);
+        let processes = self.slots.iter_mut().filter_map(|slot| std::mem::take(slot).process);
         let (running, echoes): (Vec<_>, Vec<_>) = processes.map(|it| (it.child, it.echo)).unzip();
         let started = Instant::now();
         while !running.iter().all(Family::has_ended) && started.elapsed() < GRACE {
@@ -350,13 +319,22 @@ impl<'a> Supervisor<'a> {
     }
 }
 
+impl WorkerSlot {
+    fn is_ready(&self) -> bool {
+        self.process.as_ref().is_some_and(|it| it.compiles.is_some())
+    }
+
+    fn is_in_use(&self) -> bool {
+        self.process.is_some() || self.restart_at.is_some()
+    }
+}
+
 impl Team<'_> {
-    fn ring(&self, lanes: usize) -> Result<Ring> {
+    pub(super) fn ring(&self, lanes: usize) -> Result<Ring> {
         let lane_bytes = lane_bytes(self.record_bytes);
         let options = RingOptions::new().lanes(lanes).lane_bytes(lane_bytes);
-        shared::create(&self.folder, lanes * lane_bytes, |folder| {
-            Ring::create_unnamed(folder, &options)
-        })
+        let create = |folder: &Path| Ring::create_unnamed(folder, &options);
+        shared::create(&self.folder, lanes * lane_bytes, create)
     }
 }
 

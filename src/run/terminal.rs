@@ -1,6 +1,5 @@
 //! Text from files and from other programs, made safe for a terminal.
 
-use std::fmt::Write as _;
 use std::io::{self, BufRead, BufReader, PipeWriter, Read, Write};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
@@ -16,12 +15,17 @@ pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for sign in text.chars() {
         if sign.is_control() && sign != '\n' && sign != '\t' {
-            write!(shown, "\\u{:04x}", u32::from(sign)).expect("a string takes any text");
+            shown += &format!("\\u{:04x}", u32::from(sign));
         } else {
             shown.push(sign);
         }
     }
     shown
+}
+
+/// The start of `text`, with a space for each control character: another program's words, for a message.
+pub(crate) fn one_line(text: &str) -> String {
+    text.chars().take(500).map(|it| if it.is_control() { ' ' } else { it }).collect()
 }
 
 /// Passes what a child process prints to standard error, as [`printable`] text. Drop it after the

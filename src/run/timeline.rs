@@ -16,7 +16,7 @@ pub(super) struct Stretch {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(super) struct TimelineEntry {
     pub(super) lane: String,
     #[serde(flatten)]
     pub(super) stretch: Stretch,
@@ -52,11 +52,8 @@ impl Meter {
         let due =
             ((now - self.born) / 1000).clamp(Duration::from_millis(250), Duration::from_secs(30));
         (now - self.since >= due).then(|| {
-            Stretch::new(
-                std::mem::replace(&mut self.since, now),
-                now,
-                std::mem::take(&mut self.idle),
-            )
+            let start = std::mem::replace(&mut self.since, now);
+            Stretch::new(start, now, std::mem::take(&mut self.idle))
         })
     }
 }

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Job;
 use super::handover::Handover;
-use super::publisher::Version;
+use super::publisher::WeightSet;
 use super::timeline::{Meter, Stretch};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::model::Weights;
@@ -26,10 +26,9 @@ use crate::ring::{self, Reader, WeightSlots, Writer};
 use crate::spmd::Devices;
 
 /// How long one wait on the learner lasts before it is tried again.
-const PATIENCE: Duration = Duration::from_secs(1);
-
+const LEARNER_WAIT: Duration = Duration::from_secs(1);
 /// The least time between two signs of life.
-const BEAT: Duration = Duration::from_millis(250);
+const HEARTBEAT: Duration = Duration::from_millis(250);
 
 /// A learner sends the briefing at once, so a socket that is silent for this long is not its.
 const BRIEFING_WAIT: Duration = Duration::from_secs(30);
@@ -38,7 +37,7 @@ pub(super) const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
 /// The part of a briefing that every release understands.
 #[derive(Deserialize)]
-struct Release {
+struct BriefingRelease {
     release: String,
 }
 
@@ -82,7 +81,7 @@ pub(crate) struct Worker {
     orders: Reader,
     results: Writer,
     slots: WeightSlots,
-    weights: Option<Version>,
+    weights: Option<WeightSet>,
     compiles: Option<u64>,
     meter: Option<Meter>,
     /// When the learner was last seen alive.
@@ -107,7 +106,8 @@ impl Worker {
             link.set_read_timeout(Some(BRIEFING_WAIT))?;
             let handover = Handover::receive(&link).map_err(no_briefing)?;
             link.set_read_timeout(None)?;
-            let Release { release } = serde_json::from_str(&handover.line).map_err(no_briefing)?;
+            let BriefingRelease { release } =
+                serde_json::from_str(&handover.line).map_err(no_briefing)?;
             let mut briefing: Briefing<J> = serde_json::from_str(&handover.line).map_err(|error| {
                 Error::invalid(format!(
                     "this worker has keepfed {RELEASE}, and cannot follow a learner of {release}: {error}"
@@ -165,7 +165,7 @@ impl Worker {
 
     /// Gives a sign of life. It comes from the working thread, so that it stops when that hangs.
     pub(crate) fn beat(&mut self) {
-        if self.last_beat.elapsed() >= BEAT {
+        if self.last_beat.elapsed() >= HEARTBEAT {
             Notice::Alive.send(&self.link);
             self.last_beat = Instant::now();
         }
@@ -203,7 +203,7 @@ impl Worker {
     /// Commits a result, waiting while the lane is full.
     pub(crate) fn send(&mut self, record: &[u8]) -> Result<()> {
         loop {
-            match self.results.write(record, PATIENCE) {
+            match self.results.write(record, LEARNER_WAIT) {
                 Err(ring::Error::Full) => check_learner(&self.orders)?,
                 written => return Ok(written?),
             }
@@ -212,14 +212,14 @@ impl Worker {
     }
 
     /// The newest published weights.
-    pub(crate) fn weights(&mut self, devices: &Devices, transit: &Transit) -> Result<&Version> {
+    pub(crate) fn weights(&mut self, devices: &Devices, transit: &Transit) -> Result<&WeightSet> {
         let newest = self.slots.newest()?;
         // The old ones go first, so the devices never hold two versions.
         self.weights.take_if(|version| Some(version.number) < newest);
         while self.weights.is_none() {
             check_learner(&self.orders)?;
             self.beat();
-            let Some(held) = self.slots.hold(None, PATIENCE)? else { continue };
+            let Some(held) = self.slots.hold(None, LEARNER_WAIT)? else { continue };
             let version = held.version();
             let mut is_whole = true;
             let weights = Weights::scatter(devices, transit, version.len, |offset, run| {
@@ -228,7 +228,7 @@ impl Worker {
                 Ok(())
             });
             if is_whole {
-                self.weights = Some(Version { number: version.number, weights: weights? });
+                self.weights = Some(WeightSet { number: version.number, weights: weights? });
             }
         }
         Ok(self.weights.as_ref().expect("the loop ends with weights"))

@@ -8,6 +8,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use ureq::http::{HeaderValue, Method, Request, Response};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
+use self::FetchError::{Permanent, Postponed, Refused, Transient};
 use super::Url;
 use crate::files::Progress;
 use crate::{Error, ErrorKind, Result};
@@ -24,10 +25,10 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(180);
 const MAX_PAGE_BYTES: u64 = 64 << 20;
 
 /// Where progress goes.
-pub(crate) type Report<'a> = &'a mut dyn FnMut(Progress<'_>);
+pub(crate) type Observer<'a> = &'a mut dyn FnMut(Progress<'_>);
 
 /// Why a request failed.
-pub(crate) enum Failure {
+pub(crate) enum FetchError {
     /// Asking again may work. If the attempt `advanced`, it is not counted against the limit.
     Transient { error: Error, advanced: bool },
     /// The server is busy, and has said when to ask again.
@@ -38,32 +39,32 @@ pub(crate) enum Failure {
     Permanent(Error),
 }
 
-impl Failure {
+impl FetchError {
     pub(super) fn transient(error: Error) -> Self {
         Self::Transient { error, advanced: false }
     }
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        let (Failure::Transient { error, .. }
-        | Failure::Postponed { error, .. }
-        | Failure::Refused { error, .. }
-        | Failure::Permanent(error)) = failure;
+impl From<FetchError> for Error {
+    fn from(failure: FetchError) -> Self {
+        let (Transient { error, .. }
+        | Postponed { error, .. }
+        | Refused { error, .. }
+        | Permanent(error)) = failure;
         error
     }
 }
 
 /// Repeats `attempt`, with growing pauses, while it fails for a reason that may pass.
 pub(crate) fn with_retries<T>(
-    report: Report,
-    mut attempt: impl FnMut(Report) -> Result<T, Failure>,
-) -> Result<T, Failure> {
+    report: Observer,
+    mut attempt: impl FnMut(Observer) -> Result<T, FetchError>,
+) -> Result<T, FetchError> {
     let mut failures = 0;
     loop {
         let (error, advanced, asked) = match attempt(report) {
-            Err(Failure::Transient { error, advanced }) => (error, advanced, Duration::ZERO),
-            Err(Failure::Postponed { error, pause }) if pause <= MAX_PAUSE => (error, false, pause),
+            Err(Transient { error, advanced }) => (error, advanced, Duration::ZERO),
+            Err(Postponed { error, pause }) if pause <= MAX_PAUSE => (error, false, pause),
             outcome => return outcome,
         };
         failures = if advanced { 1 } else { failures + 1 };
@@ -72,7 +73,7 @@ pub(crate) fn with_retries<T>(
                 "{error}; gave up after {MAX_ATTEMPTS} tries. Check the network and HTTPS_PROXY, \
                  then run this again: it carries on where it stopped"
             );
-            return Err(Failure::Permanent(Error::new(error.kind(), message)));
+            return Err(Permanent(Error::new(error.kind(), message)));
         }
         report(Progress::Retrying(&error));
         thread::sleep(asked.max(FIRST_PAUSE * (1 << (failures - 1))));
@@ -87,7 +88,7 @@ pub(super) struct Body {
 }
 
 /// Trusts the system's certificates, or those in `SSL_CERT_FILE`, and obeys the proxy variables.
-pub(crate) struct Client {
+pub(crate) struct HttpClient {
     agent: ureq::Agent,
     token: Option<BearerToken>,
 }
@@ -97,7 +98,7 @@ struct BearerToken {
     header: HeaderValue,
 }
 
-impl Client {
+impl HttpClient {
     pub(crate) fn new() -> Self {
         let roots = rustls_native_certs::load_native_certs().certs;
         let roots: Vec<_> = roots.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
@@ -128,12 +129,12 @@ impl Client {
     }
 
     /// The last word of `url`'s own host on it, which may be a redirect to another host.
-    pub(crate) fn head(&self, url: &Url) -> Result<Response<ureq::Body>, Failure> {
+    pub(crate) fn head(&self, url: &Url) -> Result<Response<ureq::Body>, FetchError> {
         self.request(Method::HEAD, url, 0).map(|(_, response)| response)
     }
 
     /// A web page, and the address that its links start from.
-    pub(crate) fn page(&self, url: &Url) -> Result<(Url, String), Failure> {
+    pub(crate) fn page(&self, url: &Url) -> Result<(Url, String), FetchError> {
         let (url, response) = self.request(Method::GET, url, 0)?;
         let body = response.into_body().into_with_config().limit(MAX_PAGE_BYTES).lossy_utf8(true);
         let text = body.read_to_string().map_err(|error| transport_failure(error, &url))?;
@@ -141,11 +142,11 @@ impl Client {
     }
 
     /// The file from `start_bytes` on or, if the server cannot do that, from its start.
-    pub(super) fn get(&self, url: &Url, start_bytes: u64) -> Result<Body, Failure> {
+    pub(super) fn get(&self, url: &Url, start_bytes: u64) -> Result<Body, FetchError> {
         const PARTIAL_CONTENT: u16 = 206;
         const PAST_THE_END: u16 = 416;
         let response = match self.request(Method::GET, url, start_bytes) {
-            Err(Failure::Refused { status: PAST_THE_END, .. }) if start_bytes > 0 => {
+            Err(Refused { status: PAST_THE_END, .. }) if start_bytes > 0 => {
                 let reader = Box::new(std::io::empty());
                 return Ok(Body { reader, start_bytes, total_bytes: Some(start_bytes) });
             }
@@ -161,8 +162,8 @@ impl Client {
         method: Method,
         first: &Url,
         start_bytes: u64,
-    ) -> Result<(Url, Response<ureq::Body>), Failure> {
-        let permanent = |message| Failure::Permanent(Error::new(ErrorKind::Io, message).at(first));
+    ) -> Result<(Url, Response<ureq::Body>), FetchError> {
+        let permanent = |message| Permanent(Error::new(ErrorKind::Io, message).at(first));
         let mut url = first.clone();
         for _ in 0..MAX_REDIRECTS {
             let response = self.send(&method, &url, start_bytes)?;
@@ -187,7 +188,7 @@ impl Client {
         method: &Method,
         url: &Url,
         start_bytes: u64,
-    ) -> Result<Response<ureq::Body>, Failure> {
+    ) -> Result<Response<ureq::Body>, FetchError> {
         let mut request = Request::builder().method(method).uri(url.0.as_str());
         if start_bytes > 0 {
             request = request.header("range", format!("bytes={start_bytes}-"));
@@ -209,11 +210,11 @@ impl Client {
                 Some(pause) => {
                     let message =
                         format!("{}, and asks for a pause of {} s", error(), pause.as_secs());
-                    Failure::Postponed { error: Error::new(ErrorKind::Io, message), pause }
+                    Postponed { error: Error::new(ErrorKind::Io, message), pause }
                 }
-                None => Failure::transient(error()),
+                None => FetchError::transient(error()),
             }),
-            status @ 400.. => Err(Failure::Refused { error: error(), status }),
+            status @ 400.. => Err(Refused { error: error(), status }),
             _ => Ok(response),
         }
     }
@@ -238,7 +239,7 @@ fn asked_pause(response: &Response<ureq::Body>) -> Option<Duration> {
     })
 }
 
-fn transport_failure(error: ureq::Error, url: &Url) -> Failure {
+fn transport_failure(error: ureq::Error, url: &Url) -> FetchError {
     let tls = match &error {
         ureq::Error::Rustls(error) => Some(error),
         ureq::Error::Io(error) => error.get_ref().and_then(|cause| cause.downcast_ref()),
@@ -249,11 +250,11 @@ fn transport_failure(error: ureq::Error, url: &Url) -> Failure {
             "{url}: the server's certificate is not trusted ({cause}); install ca-certificates, \
              or set SSL_CERT_FILE to your organisation's certificates"
         );
-        return Failure::Permanent(Error::new(ErrorKind::Io, message));
+        return Permanent(Error::new(ErrorKind::Io, message));
     }
     let cause = match error {
         ureq::Error::Io(error) => error.to_string(),
         error => error.to_string(),
     };
-    Failure::transient(Error::new(ErrorKind::Io, cause).at(url))
+    FetchError::transient(Error::new(ErrorKind::Io, cause).at(url))
 }

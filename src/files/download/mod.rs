@@ -9,7 +9,7 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 pub(crate) use checksum::Checksum;
-pub(crate) use http::{Client, Failure, Report, header, with_retries};
+pub(crate) use http::{FetchError, HttpClient, Observer, header, with_retries};
 pub(crate) use url::Url;
 
 use super::{Progress, publish};
@@ -19,18 +19,14 @@ use crate::{Error, ErrorKind, Result};
 /// Keeps other processes from fetching into `folder` while the returned file is open.
 ///
 /// The kernel releases the lock of a process that is killed.
-pub(crate) fn lock(folder: &Path, report: Report) -> Result<File> {
-    let mut acquire = || {
+pub(crate) fn lock(folder: &Path, report: Observer) -> Result<File> {
+    let mut acquire = || -> std::io::Result<File> {
         fs::create_dir_all(folder)?;
         let file = File::options().create(true).append(true).open(folder.join(".lock"))?;
-        match file.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => {
-                report(Progress::Waiting);
-                file.lock()?;
-            }
-            Err(TryLockError::Error(error)) => return Err(error),
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            report(Progress::Waiting);
         }
+        file.lock()?;
         Ok(file)
     };
     acquire().map_err(|error| {
@@ -41,16 +37,16 @@ pub(crate) fn lock(folder: &Path, report: Report) -> Result<File> {
 
 /// Fetches `url` to `path`. The caller holds the folder's [`lock`].
 pub(crate) fn fetch(
-    client: &Client,
+    client: &HttpClient,
     url: &Url,
     checksum: &Checksum,
     path: &Path,
-    report: Report,
+    report: Observer,
 ) -> Result<()> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     // With the checksum in its name, a part is only ever continued with the same content.
     let part = path.with_file_name(format!("{checksum}.part"));
-    let local = |error| Failure::Permanent(Error::from(error).at(part.display()));
+    let local = |error| FetchError::Permanent(Error::from(error).at(part.display()));
     let file = with_retries(report, |report| {
         let mut file = File::options().create(true).append(true).open(&part).map_err(local)?;
         let held_bytes = file.metadata().map_err(local)?.len();
@@ -67,7 +63,7 @@ pub(crate) fn fetch(
                 Ok(count) => count,
                 Err(error) => {
                     let error = Error::from(error).at(url);
-                    return Err(Failure::Transient { error, advanced: done_bytes > held_bytes });
+                    return Err(FetchError::Transient { error, advanced: done_bytes > held_bytes });
                 }
             };
             file.write_all(&buffer[..count]).map_err(local)?;
@@ -87,7 +83,7 @@ pub(crate) fn fetch(
         let error = Error::new(ErrorKind::Corrupt, message);
         // The fault may lie in the bytes that an earlier run left.
         let resumed = body.start_bytes > 0;
-        Err(if resumed { Failure::transient(error) } else { Failure::Permanent(error) })
+        Err(if resumed { FetchError::transient(error) } else { FetchError::Permanent(error) })
     })?;
     publish(&file, &part, path).at(path.display())
 }

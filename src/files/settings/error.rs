@@ -40,11 +40,8 @@ impl SettingError {
             let pointer = format!("/{}", name.replace('.', "/"));
             let is_section = !defaults.pointer(&pointer)?.as_object()?.is_empty();
             let message = "invalid type: sequence, expected struct".into();
-            (is_section && values.pointer(&pointer)?.is_array()).then_some(Self {
-                pointer,
-                name,
-                message,
-            })
+            let is_list = values.pointer(&pointer)?.is_array();
+            (is_section && is_list).then_some(Self { pointer, name, message })
         })
     }
 

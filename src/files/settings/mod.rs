@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use self::error::SettingError;
 use self::layer::Layer;
+use super::full_name;
 use crate::{Error, Result};
 
 /// Reads the TOML file at `path`, if any, and lays `overrides` of the form `a.b=VALUE` over it.
@@ -142,10 +143,6 @@ fn retain(section: &str, values: &mut Value, keep: &impl Fn(&str) -> bool) {
         retain(&name, value, keep);
         has_entries(value)
     });
-}
-
-fn full_name(section: &str, key: &str) -> String {
-    if section.is_empty() { key.to_owned() } else { format!("{section}.{key}") }
 }
 
 /// The JSON pointer to `key` within the value at `pointer`.

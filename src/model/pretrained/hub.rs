@@ -10,7 +10,9 @@ use super::{
 };
 use crate::error::{At, ensure};
 use crate::files::Progress;
-use crate::files::download::{self, Checksum, Client, Failure, Report, Url, header, with_retries};
+use crate::files::download::{
+    self, Checksum, FetchError, HttpClient, Observer, Url, header, with_retries,
+};
 use crate::model::Architecture;
 use crate::{Error, ErrorKind, Result};
 
@@ -54,7 +56,7 @@ pub(super) fn by_name(
     }
 
     let partial = cache.join(format!(".{own_name}.partial"));
-    let mut hub = Hub::connect(name, &mut progress)?;
+    let mut hub = HubClient::connect(name, &mut progress)?;
     hub.pin_commit().map_err(explain)?;
     let _lock = download::lock(&cache, hub.report)?;
     if !folder.is_dir() {
@@ -86,21 +88,21 @@ struct Listing {
     commit: Option<Checksum>,
 }
 
-struct Hub<'a> {
-    client: Client,
+struct HubClient<'a> {
+    client: HttpClient,
     /// The address that revisions are under.
     base: Url,
     revision: String,
     python_cache: Option<PathBuf>,
     has_token: bool,
-    report: Report<'a>,
+    report: Observer<'a>,
 }
 
-impl<'a> Hub<'a> {
-    fn connect(name: HubName, report: Report<'a>) -> Result<Self> {
+impl<'a> HubClient<'a> {
+    fn connect(name: HubName, report: Observer<'a>) -> Result<Self> {
         let endpoint = Url::from_variable("HF_ENDPOINT", "https://huggingface.co")?;
         let token = token();
-        let mut client = Client::new();
+        let mut client = HttpClient::new();
         if let Some(token) = &token {
             client.authorize(&endpoint, token).at("HF_TOKEN")?;
         }
@@ -145,10 +147,8 @@ impl<'a> Hub<'a> {
             return Err(no_weights());
         }
         for file in indexed_files(&folder.join(WEIGHTS_INDEX))? {
-            ensure!(
-                self.fetch(&file, folder)?,
-                "{WEIGHTS_INDEX} names {file}, which the hub lacks"
-            );
+            let is_there = self.fetch(&file, folder)?;
+            ensure!(is_there, "{WEIGHTS_INDEX} names {file}, which the hub lacks");
         }
         Ok(())
     }
@@ -178,9 +178,9 @@ impl<'a> Hub<'a> {
     fn list(&mut self, file: &str) -> Result<Option<Listing>> {
         let url = self.base.child([self.revision.as_str()]).child(file.split('/'));
         let response = match with_retries(self.report, |_| self.client.head(&url)) {
-            Err(Failure::Refused { status: 404, .. }) => return Ok(None),
+            Err(FetchError::Refused { status: 404, .. }) => return Ok(None),
             // The hub answers the same for a private model and for one that does not exist.
-            Err(Failure::Refused { status: 401 | 403, error }) => {
+            Err(FetchError::Refused { status: 401 | 403, error }) => {
                 let token =
                     if self.has_token { "check that HF_TOKEN may read it" } else { "set HF_TOKEN" };
                 let message = format!(

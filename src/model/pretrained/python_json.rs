@@ -7,7 +7,7 @@ use minijinja::{Error, ErrorKind, Value};
 const MAX_DEPTH: usize = 200;
 const MAX_INDENT: usize = 64;
 
-struct Layout {
+struct JsonStyle {
     ensure_ascii: bool,
     indent: Option<String>,
     /// What follows an item that is not the last.
@@ -33,7 +33,7 @@ pub(super) fn to_json(value: &Value, arguments: Rest<ValueOrKwargs>) -> Result<S
         Some(pair) => pair.get_item_by_index(at).map(|it| it.to_string()),
         None => Ok(usual.to_owned()),
     };
-    let layout = Layout {
+    let style = JsonStyle {
         ensure_ascii: argument(0, "ensure_ascii")?.is_some_and(|it| it.is_true()),
         comma: separator(0, if indent.is_some() { "," } else { ", " })?,
         colon: separator(1, ": ")?,
@@ -41,10 +41,10 @@ pub(super) fn to_json(value: &Value, arguments: Rest<ValueOrKwargs>) -> Result<S
         sort_keys: argument(3, "sort_keys")?.is_some_and(|it| it.is_true()),
     };
     named.assert_all_used()?;
-    layout.dump(value, 0)
+    style.dump(value, 0)
 }
 
-impl Layout {
+impl JsonStyle {
     fn dump(&self, value: &Value, depth: usize) -> Result<String, Error> {
         let refuse = |cause: String| Err(Error::new(ErrorKind::InvalidOperation, cause));
         match value.kind() {
@@ -98,11 +98,6 @@ impl Layout {
 /// As Python's `repr`. Rust turns to an exponent at the same sizes, but gives it no sign or padding.
 pub(super) fn float(number: f64) -> String {
     let text = format!("{number:?}");
-    match text
-        .split_once('e')
-        .and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?)))
-    {
-        Some((digits, power)) => format!("{digits}e{power:+03}"),
-        None => text,
-    }
+    let Some((digits, power)) = text.split_once('e') else { return text };
+    format!("{digits}e{:+03}", power.parse::<i32>().expect("an exponent"))
 }

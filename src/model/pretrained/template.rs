@@ -22,14 +22,14 @@ pub(super) type Variables = Map<String, Value>;
 pub(super) struct ChatTemplates {
     /// Holds each template under its name.
     jinja: Environment<'static>,
-    /// Those that cannot be read, which matters only once one is needed.
+    /// The templates that cannot be read, which matters only once one is needed.
     broken: BTreeMap<String, Error>,
     /// For every chat.
     variables: Variables,
 }
 
 impl ChatTemplates {
-    /// Those in `folder`, or else those in its `tokenizer_config.json`, which is `settings`.
+    /// The templates in `folder`, or else those in its `tokenizer_config.json`, which is `settings`.
     pub(super) fn open(folder: &Path, settings: &Variables) -> Result<Self> {
         let mut jinja = jinja::environment();
         let mut broken = BTreeMap::new();
@@ -47,7 +47,7 @@ impl ChatTemplates {
         self.variables.insert(name.to_owned(), value);
     }
 
-    /// Whether there is one for a chat with these variables. A base model has none.
+    /// Whether there is a template for a chat with these variables. A base model has none.
     pub(super) fn applies(&self, own: &Variables) -> bool {
         self.jinja.templates().next().is_some()
             || !self.broken.is_empty()

@@ -162,7 +162,7 @@ impl Tokenizer {
         let render = |messages: &[Message]| {
             let before = [Message::new("user", "?"), Message::new("assistant", MARK)];
             let text = self.templates.render(&[&before, messages].concat(), variables, true)?;
-            Result::<_>::Ok(text.split_once(MARK).unwrap_or_default().1.to_owned())
+            Result::<_>::Ok(text.split_once(MARK).map_or("", |(_, after)| after).to_owned())
         };
         let mut marked = messages.to_vec();
         marked.iter_mut().for_each(|message| message.content = MARK.into());

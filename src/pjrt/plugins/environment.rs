@@ -9,7 +9,7 @@ use crate::error::At;
 use crate::files::{expand_home, path_variable};
 
 /// A plugin that the user has pointed to.
-pub(super) struct Offer {
+pub(super) struct Offered {
     name: Option<String>,
     path: PathBuf,
 }
@@ -32,7 +32,7 @@ pub(super) fn named(name: &str) -> Result<Option<PathBuf>> {
 }
 
 /// The first of `offers`, unless they are for different devices: that choice is the user's.
-pub(super) fn only(offers: Vec<Offer>) -> Result<Option<PathBuf>> {
+pub(super) fn only(offers: Vec<Offered>) -> Result<Option<PathBuf>> {
     if offers.iter().any(|offer| offer.name != offers[0].name) {
         let paths: Vec<_> = offers.iter().map(|offer| offer.path.display().to_string()).collect();
         return Err(missing(format!(
@@ -44,7 +44,7 @@ pub(super) fn only(offers: Vec<Offer>) -> Result<Option<PathBuf>> {
 }
 
 /// The plugins in the folder at `path`, or else the one that `path` names.
-pub(super) fn offered_at(path: &Path) -> Vec<Offer> {
+pub(super) fn offered_at(path: &Path) -> Vec<Offered> {
     let Ok(entries) = fs::read_dir(path) else {
         return vec![offer(path.to_owned())];
     };
@@ -71,9 +71,9 @@ pub(super) fn usual_name(name: &str) -> String {
     }
 }
 
-fn variables() -> impl Iterator<Item = (&'static str, Vec<Offer>)> {
-    type Reader = fn(&Path) -> Vec<Offer>;
-    let readers: [(_, Reader); 4] = [
+fn variables() -> impl Iterator<Item = (&'static str, Vec<Offered>)> {
+    type ListOffers = fn(&Path) -> Vec<Offered>;
+    let readers: [(_, ListOffers); 4] = [
         // go-xla: folders, with colons between them.
         ("PJRT_PLUGIN_LIBRARY_PATH", |value| {
             let paths = env::split_paths(value);
@@ -85,13 +85,13 @@ fn variables() -> impl Iterator<Item = (&'static str, Vec<Offer>)> {
         // JAX: `name:path`, with commas between them.
         ("PJRT_NAMES_AND_LIBRARY_PATHS", |value| {
             let entry = |entry: &str| match entry.split_once(':') {
-                Some((name, path)) => Offer { name: Some(usual_name(name)), path: path.into() },
+                Some((name, path)) => Offered { name: Some(usual_name(name)), path: path.into() },
                 None => offer(entry.into()),
             };
             value.to_string_lossy().split_terminator(',').map(entry).collect()
         }),
         ("TPU_LIBRARY_PATH", |value| {
-            vec![Offer { name: Some("tpu".to_owned()), path: value.to_owned() }]
+            vec![Offered { name: Some("tpu".to_owned()), path: value.to_owned() }]
         }),
     ];
     readers
@@ -99,10 +99,10 @@ fn variables() -> impl Iterator<Item = (&'static str, Vec<Offer>)> {
         .filter_map(|(variable, read)| Some((variable, read(&path_variable(variable)?))))
 }
 
-fn offer(path: PathBuf) -> Offer {
+fn offer(path: PathBuf) -> Offered {
     // What is offered as a plugin is one, so any trace of a TPU in its name counts.
     let kind = Kind::of_file(&path).or(file_name(&path).contains("tpu").then_some(Kind::Tpu));
-    Offer { name: kind.map(|kind| kind.name().to_owned()), path }
+    Offered { name: kind.map(|kind| kind.name().to_owned()), path }
 }
 
 fn file_name(path: &Path) -> String {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::wheels::{Release, Wheel};
 use super::{has_gpu, usual_name};
 use crate::error::At;
-use crate::files::download::{self, Checksum, Client, Failure, Report, Url, with_retries};
+use crate::files::download::{self, Checksum, FetchError, HttpClient, Observer, Url, with_retries};
 use crate::files::{Progress, publish};
 use crate::{Error, ErrorKind, Result};
 
@@ -29,15 +29,15 @@ pub fn install_whole(name: &str, mut progress: impl FnMut(Progress<'_>)) -> Resu
     install_with(&release, release.to_execute, &mut progress)
 }
 
-fn install_with(release: &Release, libraries: &[Wheel], report: Report) -> Result<PathBuf> {
+fn install_with(release: &Release, libraries: &[Wheel], report: Observer) -> Result<PathBuf> {
     // The plugin comes last, so that nothing finds it before it can work.
-    for wheel in release.to_compile.iter().chain(libraries).chain([release.plugin()]) {
+    for wheel in release.to_compile.iter().chain(libraries).chain([release.plugin]) {
         install_wheel(release, wheel, report)?;
     }
     release.plugin_path()
 }
 
-fn install_wheel(release: &Release, wheel: &Wheel, report: Report) -> Result<()> {
+fn install_wheel(release: &Release, wheel: &Wheel, report: Observer) -> Result<()> {
     let folder = release.folder()?;
     let main = release.path_of(wheel.main)?;
     if main.is_file() {
@@ -47,11 +47,11 @@ fn install_wheel(release: &Release, wheel: &Wheel, report: Report) -> Result<()>
     if main.is_file() {
         return Ok(());
     }
-    let (file, sha256) = wheel.build()?;
+    let (sha256, file) = wheel.build()?;
     let archive = folder.join(file);
     // A wheel gets its name only once it has been checked.
     if !archive.is_file() {
-        let client = Client::new();
+        let client = HttpClient::new();
         let url = find(&client, wheel.project, file, report)?;
         let checksum = Checksum::parse(sha256).expect("a pinned SHA-256");
         download::fetch(&client, &url, &checksum, &archive, report)?;
@@ -62,7 +62,7 @@ fn install_wheel(release: &Release, wheel: &Wheel, report: Report) -> Result<()>
 }
 
 /// The wheel's address, from the index's "simple" page for its project.
-fn find(client: &Client, project: &str, file: &str, report: Report) -> Result<Url> {
+fn find(client: &HttpClient, project: &str, file: &str, report: Observer) -> Result<Url> {
     let advice = |error: Error| {
         let message = format!("{error}; set PIP_INDEX_URL to an index that serves {file}");
         Error::new(ErrorKind::Io, message)
@@ -70,7 +70,7 @@ fn find(client: &Client, project: &str, file: &str, report: Report) -> Result<Ur
     let index = Url::from_variable("PIP_INDEX_URL", "https://pypi.org/simple")?;
     let url = index.child([project, ""]);
     let (url, page) = match with_retries(report, |_| client.page(&url)) {
-        Err(Failure::Refused { error, .. }) => return Err(advice(error)),
+        Err(FetchError::Refused { error, .. }) => return Err(advice(error)),
         outcome => outcome?,
     };
     let mut links = page.split("href=").skip(1).filter_map(|rest| rest.split(['"', '\'']).nth(1));

@@ -19,7 +19,7 @@ pub(super) fn cuda_plugin() -> Option<PathBuf> {
     first(active_folders()).or_else(|| first(folders_of_python()))
 }
 
-/// Those that the environment names.
+/// The folders of packages that the environment names.
 fn active_folders() -> Vec<PathBuf> {
     let listed = path_variable("PYTHONPATH").unwrap_or_default();
     let prefixes = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(path_variable);

@@ -13,7 +13,7 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    /// That of the plugin that [`locate`](super::locate) gives for `setting`, or would give once
+    /// The kind of the plugin that [`locate`](super::locate) gives for `setting`, or would give once
     /// it is installed.
     pub(crate) fn of_setting(setting: &str) -> Option<Self> {
         let name = super::usual_name(setting);
@@ -22,7 +22,7 @@ impl Kind {
         named.next().or_else(|| Self::of_plugin(&super::locate(Some(setting)).ok()?))
     }
 
-    /// That of the plugin at `path`, by its own name, a link's target, or the variable that offers it.
+    /// The kind of the plugin at `path`, by its own name, a link's target, or the variable that offers it.
     pub(crate) fn of_plugin(path: &Path) -> Option<Self> {
         let real = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let is_offered_as = |kind: &Self| {

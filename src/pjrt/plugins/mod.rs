@@ -50,10 +50,9 @@ fn by_path_or_name(setting: &Path) -> Result<PathBuf> {
 
 fn cached(name: &str) -> Result<PathBuf> {
     let path = Release::named(name)?.plugin_path()?;
-    if path.is_file() {
-        return Ok(path);
-    } else if let Some(path) = (name == "cuda").then(jax::cuda_plugin).flatten() {
-        return Ok(path);
+    let of_jax = || (name == "cuda").then(jax::cuda_plugin).flatten();
+    if let Some(found) = path.is_file().then_some(path).or_else(of_jax) {
+        return Ok(found);
     }
     Err(missing(format!(
         "the {name} plugin is not installed: run `keepfed plugin install {name}`, or name one \

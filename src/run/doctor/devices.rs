@@ -4,31 +4,25 @@ use std::time::{Duration, Instant};
 
 use super::checks::Patient;
 use crate::DType;
-use crate::error::{At, Result, ensure};
+use crate::error::{At, Error, Result, ensure};
 use crate::pjrt::{as_bytes, as_bytes_mut};
 use crate::shard::{Mesh, Spec};
-use crate::spmd::{Array, Devices, Layout, ShardMap};
+use crate::spmd::{Devices, Layout, ShardMap};
 
 /// No side is a multiple of a tile, so a device that reorders or pads must undo that.
 const TRANSFER_DIMS: [usize; 3] = [257, 129, 255];
 /// How long the product is timed for.
 const TIMED: Duration = Duration::from_millis(500);
-/// So many products are queued at once, so that the device never waits for the host.
+/// This many products are queued at once, so that the device never waits for the host.
 const QUEUED_PRODUCTS: usize = 4;
 
 pub(super) fn describe(patient: &Patient) -> Result<String> {
     let client = &patient.client;
     let (major, minor) = client.plugin().api_version();
-    let kind = client.devices().first().map(|device| device.kind());
-    ensure!(kind.is_some(), "it has no devices");
+    let kind = client.devices().first().ok_or(Error::invalid("it has no devices"))?.kind();
     let memory = client.memory_bytes(0).map(|bytes| format!(" with {:.1} GB", bytes as f64 / 1e9));
-    Ok(format!(
-        "{}, PJRT API {major}.{minor}: {} × {}{}",
-        client.platform(),
-        client.devices().len(),
-        kind.unwrap_or_default(),
-        memory.unwrap_or_default()
-    ))
+    let devices = format!("{} × {kind}{}", client.devices().len(), memory.unwrap_or_default());
+    Ok(format!("{}, PJRT API {major}.{minor}: {devices}", client.platform()))
 }
 
 /// Sends an array to each device, turns it there, and reads it back.
@@ -61,11 +55,8 @@ pub(super) fn transfer(patient: &Patient) -> Result<String> {
         trip().at(format_args!("device {device}"))?;
     }
     let speed = |time: Duration| (count * layout.shape().bytes()) as f64 / time.as_secs_f64() / 1e9;
-    Ok(format!(
-        "{:.1} GB/s there and through a program, {:.1} GB/s back",
-        speed(upload),
-        speed(download)
-    ))
+    let [there, back] = [upload, download].map(speed);
+    Ok(format!("{there:.1} GB/s there and through a program, {back:.1} GB/s back"))
 }
 
 /// Each kind of collective over all devices, which are taken in reverse to try their assignment too.
@@ -121,9 +112,8 @@ pub(super) fn product_flops(patient: &Patient, dtype: DType) -> Result<f64> {
     map.output(product.slice(0, 0..1).convert(DType::F32), Spec::default());
     let program = devices.compile(&map.program())?;
     let multiply = || -> Result<()> {
-        let queue = |_| Ok(program.run(vec![matrices[0].lend(), matrices[0].lend()])?.0);
-        let products: Vec<Vec<Array>> = (0..QUEUED_PRODUCTS).map(queue).collect::<Result<_>>()?;
-        for outputs in products {
+        let queue = |_| program.run(vec![matrices[0].lend(), matrices[0].lend()]);
+        for (outputs, _) in (0..QUEUED_PRODUCTS).map(queue).collect::<Result<Vec<_>>>()? {
             ensure!(outputs[1].to_vec::<f32>()?[0] > 0.0, "a sum of squares is not positive");
         }
         Ok(())

@@ -7,7 +7,7 @@ mod devices;
 mod model;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -15,12 +15,12 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use self::checks::{Check, Patient};
-use super::compiler::cause;
+use super::child;
 use crate::error::{At, Error, Result};
 use crate::pjrt::plugins::{self, Kind};
 use crate::spmd::DeviceSettings;
 
-/// A failure is shown with so many of the lines that were printed before it.
+/// A failure is shown with this many of the lines that were printed before it.
 const LAST_LINES: usize = 6;
 
 /// What one check has shown.
@@ -40,13 +40,22 @@ pub struct Finding {
 }
 
 /// Tries a plugin's devices.
+///
+/// ```no_run
+/// use std::{process::Command, time::Duration};
+///
+/// // That program calls `Doctor::serve`.
+/// let doctor = keepfed::run::Doctor::new(|| Command::new("my-checks"), Duration::from_secs(600));
+/// assert!(doctor.examine("cuda", |_| Ok(()))?.iter().all(|finding| finding.passed));
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 pub struct Doctor<'a> {
     command: Box<dyn Fn() -> Command + 'a>,
     patience: Duration,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Request {
+struct CheckRequest {
     device: DeviceSettings,
     /// The number of the check to begin with.
     first: usize,
@@ -69,15 +78,11 @@ impl<'a> Doctor<'a> {
         let device = DeviceSettings { plugin: plugin.into(), ..DeviceSettings::default() };
         let checks = Check::all(device.kind());
         let mut findings = Vec::<Finding>::new();
-        while findings.len() < checks.len() && findings.first().is_none_or(|start| start.passed) {
-            let request = Request { device: device.clone(), first: findings.len() };
-            let ending = self.visit(&request, &mut |finding| {
-                report(&finding)?;
-                findings.push(finding);
-                Ok(())
-            })?;
-            let was_running = findings.first().is_none_or(|start| start.passed);
-            if let Some(check) = checks.get(findings.len()).filter(|_| was_running) {
+        let has_started = |all: &[Finding]| all.first().is_none_or(|start| start.passed);
+        while findings.len() < checks.len() && has_started(&findings) {
+            let request = CheckRequest { device: device.clone(), first: findings.len() };
+            let ending = self.visit(&request, |it| report(&it).map(|()| findings.push(it)))?;
+            if let Some(check) = checks.get(findings.len()).filter(|_| has_started(&findings)) {
                 let finding = check.failed_with(ending, device.kind());
                 report(&finding)?;
                 findings.push(finding);
@@ -89,26 +94,22 @@ impl<'a> Doctor<'a> {
     /// Takes the findings of one child, and says how it ended.
     fn visit(
         &self,
-        request: &Request,
-        take: &mut dyn FnMut(Finding) -> Result<()>,
+        request: &CheckRequest,
+        mut take: impl FnMut(Finding) -> Result<()>,
     ) -> Result<String> {
-        let mut command = (self.command)();
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = Reaped(command.spawn().at(command.get_program().display())?);
-        // The child ends when this closes, so it stays open. One that is dead shows up below.
-        let mut input = child.0.stdin.take().expect("a piped input");
-        let _ = writeln!(input, "{}", serde_json::json!(request));
+        let (mut child, _input) = child::ask((self.command)(), request)?;
         let (heard, lines) = channel();
-        listen(child.0.stdout.take().expect("a piped output"), heard.clone());
-        listen(child.0.stderr.take().expect("a piped log"), heard);
+        listen(child.stdout.take().expect("a piped output"), heard.clone());
+        listen(child.stderr.take().expect("a piped log"), heard);
+        let Reaped(child) = &mut Reaped(child);
         let mut log = Vec::new();
         let mut started = Instant::now();
-        let ending = loop {
+        loop {
             match lines.recv_timeout(self.patience.saturating_sub(started.elapsed())) {
                 Ok(line) => match serde_json::from_str::<Finding>(&line) {
                     Ok(mut finding) => {
                         if !finding.passed {
-                            finding.detail += &last_words(&log);
+                            finding.detail += &log_tail(&log);
                         }
                         take(finding)?;
                         log.clear();
@@ -117,15 +118,15 @@ impl<'a> Doctor<'a> {
                     Err(_) => log.push(line),
                 },
                 Err(RecvTimeoutError::Timeout) => {
-                    break format!("it did not end within {} s", self.patience.as_secs_f64());
+                    let seconds = self.patience.as_secs_f64();
+                    return Ok(format!("it did not end within {seconds} s{}", log_tail(&log)));
                 }
                 Err(RecvTimeoutError::Disconnected) => {
-                    let cause = cause(log.join("\n").as_bytes());
-                    return Ok(format!("it crashed ({}){cause}", child.0.wait()?));
+                    let cause = child::crash_cause(&log.join("\n"));
+                    return Ok(format!("it crashed ({}){cause}", child.wait()?));
                 }
             }
-        };
-        Ok(ending + &last_words(&log))
+        }
     }
 
     /// Answers the request on standard input, and calls `leave` to end the process: then, or as
@@ -138,6 +139,7 @@ impl<'a> Doctor<'a> {
     }
 
     /// Whether `plugin` is an accelerator's, and only the CPU plugin is missing for its checks.
+    #[doc(hidden)]
     pub fn lacks_its_twin(plugin: &str) -> bool {
         plugins::locate(Some(plugin)).is_ok()
             && plugins::locate(Some("cpu")).is_err()
@@ -145,6 +147,7 @@ impl<'a> Doctor<'a> {
     }
 
     /// A remark, if this machine has an accelerator that `plugin` does not drive.
+    #[doc(hidden)]
     pub fn overlooked(plugin: &str) -> Option<String> {
         let (device, name) = match Kind::of_setting(plugin) {
             Some(Kind::Cpu) | None if plugins::has_tpu() => ("a TPU", "tpu"),
@@ -158,7 +161,7 @@ impl<'a> Doctor<'a> {
     }
 }
 
-/// Sends on each line of `stream`. Plugins and NCCL print on both of a process's.
+/// Sends on each line of `stream`. Plugins and NCCL print on both of a process's outputs.
 fn listen(stream: impl Read + Send + 'static, heard: Sender<String>) {
     thread::spawn(move || {
         let lines = BufReader::new(stream).split(b'\n').map_while(Result::ok);
@@ -168,7 +171,7 @@ fn listen(stream: impl Read + Send + 'static, heard: Sender<String>) {
 }
 
 /// The end of what was printed during a check, each line after a line end.
-fn last_words(log: &[String]) -> String {
+fn log_tail(log: &[String]) -> String {
     log[log.len().saturating_sub(LAST_LINES)..].iter().map(|line| format!("\n{line}")).collect()
 }
 
@@ -183,27 +186,20 @@ impl Drop for Reaped {
 }
 
 fn answer(orphaned: fn() -> !) -> Result<()> {
-    let mut line = String::new();
-    io::stdin().lock().read_line(&mut line)?;
-    let Request { device, first } = serde_json::from_str(&line)
-        .map_err(|error| Error::invalid(format!("no request: {error}")))?;
+    let CheckRequest { device, first } = child::read_request()?;
     device.apply_environment()?;
     super::Worker::watch_parent(orphaned)?;
     let kind = device.kind();
     let checks = Check::all(kind);
     let say = |finding: Finding| writeln!(io::stdout(), "\n{}", serde_json::json!(finding));
-    let patient = match Patient::open(&device) {
-        Ok(patient) => patient,
-        Err(error) if first == 0 => return Ok(say(checks[0].failed(&error, kind))?),
-        Err(error) => {
-            let error = error.at("not run, since the plugin no longer starts");
-            return Ok(checks[first..]
-                .iter()
-                .try_for_each(|check| say(check.failed(&error, kind)))?);
-        }
-    };
+    let patient = Patient::open(&device);
+    if let (Err(error), 0) = (&patient, first) {
+        return Ok(say(checks[0].failed(error, kind))?);
+    }
+    let patient = patient.at("not run, since the plugin no longer starts");
     for check in &checks[first..] {
-        say(check.run(&patient).unwrap_or_else(|error| check.failed(&error, kind)))?;
+        let finding = patient.as_ref().map_err(Error::clone).and_then(|it| check.run(it));
+        say(finding.unwrap_or_else(|error| check.failed(&error, kind)))?;
     }
     Ok(())
 }

@@ -62,12 +62,10 @@ fn steps_go_on_while_a_publication_hangs_and_then_the_newest_version_wins() {
     let (taken, takings) = channel();
     let (permit, permits) = channel();
     // It tells of each version that it takes, and publishes that once it is let.
-    let gate = move |version: Version, _: &Newest| {
+    let gate = move |version: WeightSet, _: &Newest| {
         taken.send(version.number).unwrap();
-        Ok(permits
-            .recv()
-            .ok()
-            .map(|()| Publication { version: version.number, took: Duration::ZERO }))
+        let publication = Publication { version: version.number, took: Duration::ZERO };
+        Ok(permits.recv().ok().map(|()| publication))
     };
     let mut learner = Learner::start(model.state.clone(), Some(Box::new(gate))).unwrap();
     // Bound after the learner, so that a failed assertion opens the gate before that is joined.

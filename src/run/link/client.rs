@@ -5,7 +5,7 @@ use std::time::Duration;
 use redis::{ConnectionLike, IntoConnectionInfo, RedisError, Value};
 
 use super::PASSWORD_VARIABLE;
-use super::server::{Command, Reply, refusal};
+use super::server::{RespCommand, RespValue, refusal};
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::files::path_variable;
 
@@ -13,11 +13,11 @@ use crate::files::path_variable;
 const SILENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
-pub(super) struct Client(redis::Client);
+pub(super) struct ServerClient(redis::Client);
 
 pub(super) struct Connection(redis::Connection);
 
-impl Client {
+impl ServerClient {
     pub(super) fn new(url: &str) -> Result<Self> {
         // The crate's own message may quote the URL.
         let mut info = url.into_connection_info().map_err(|_| {
@@ -47,10 +47,8 @@ impl Client {
         };
         let certificates =
             redis::TlsCertificates { client_tls, root_cert: read("KEEPFED_TLS_CA")? };
-        let client = redis::Client::build_with_tls(info, certificates);
-        client
-            .map(Self)
-            .map_err(|error| Error::invalid(format!("KEEPFED_TLS_CA, _CERT or _KEY: {error}")))
+        let refused = |error| Error::invalid(format!("KEEPFED_TLS_CA, _CERT or _KEY: {error}"));
+        redis::Client::build_with_tls(info, certificates).map(Self).map_err(refused)
     }
 
     pub(super) fn connect(&self) -> Result<Connection> {
@@ -63,33 +61,29 @@ impl Client {
 
 impl Connection {
     /// Sends all `commands` at once. One that the server refuses has the refusal as its reply.
-    pub(super) fn ask(&mut self, commands: &[Command]) -> Result<Vec<Reply>> {
+    pub(super) fn ask(&mut self, commands: &[RespCommand]) -> Result<Vec<RespValue>> {
         let mut packed = Vec::new();
         for words in commands {
-            let mut command = redis::Cmd::new();
-            for word in words {
-                command.arg(&word[..]);
-            }
-            command.write_packed_command(&mut packed);
+            redis::Cmd::new().arg(words).write_packed_command(&mut packed);
         }
         let values = self.0.req_packed_commands(&packed, 0, commands.len()).map_err(fault)?;
         Ok(values.into_iter().map(reply).collect())
     }
 }
 
-fn reply(value: Value) -> Reply {
+fn reply(value: Value) -> RespValue {
     match value {
-        Value::Int(number) => Reply::Bytes(number.to_string().into()),
-        Value::BulkString(bytes) => Reply::Bytes(bytes),
-        Value::SimpleString(text) => Reply::Bytes(text.into()),
-        Value::Okay => Reply::Bytes("OK".into()),
+        Value::Int(number) => RespValue::Bytes(number.to_string().into()),
+        Value::BulkString(bytes) => RespValue::Bytes(bytes),
+        Value::SimpleString(text) => RespValue::Bytes(text.into()),
+        Value::Okay => RespValue::Bytes("OK".into()),
         Value::Array(values) | Value::Set(values) => {
-            Reply::List(values.into_iter().map(reply).collect())
+            RespValue::List(values.into_iter().map(reply).collect())
         }
         Value::ServerError(error) => {
-            Reply::Refused(format!("{} {}", error.code(), error.details().unwrap_or_default()))
+            RespValue::Refused(format!("{} {}", error.code(), error.details().unwrap_or_default()))
         }
-        _ => Reply::Nil,
+        _ => RespValue::Nil,
     }
 }
 

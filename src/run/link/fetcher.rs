@@ -1,16 +1,15 @@
 //! What a host fetches from the server: the lease, the invitation, files, and weights.
 
 use std::path::{Component, Path, PathBuf};
-use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
-use std::thread::JoinHandle;
+use std::sync::mpsc::{Receiver, TryRecvError, channel};
 
-use super::messages::{
-    FILES, FORMAT, INVITATION, Invitation, LEASE, Lease, POINTER, Pointer, unsealed,
-};
+use super::messages::unsealed;
+use super::messages::{FILES, FORMAT, INVITATION, Invitation, LEASE, Lease, POINTER, Pointer};
 use super::parcel::Parcel;
-use super::server::{RETRY, Server, command};
+use super::server::{RETRY, Server, StreamEntry, command};
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::ring::Publisher;
+use crate::run::Service;
 
 const WAIT_MS: u64 = 100;
 
@@ -20,21 +19,21 @@ pub(super) struct Fetcher {
     pub(super) host: u64,
     /// This host's name for the learner's shared folder, if it has one of its own.
     pub(super) shared_folder: Option<PathBuf>,
-    /// The last one that it began to fetch.
+    /// The last parcel that this host began to fetch.
     pub(super) parcel: u64,
 }
 
-pub(super) enum Sighting {
-    /// Another lease than the one that is being served.
-    Lease,
+pub(super) enum FetchEvent {
+    /// The server has another lease than the one that is being served.
+    NewLease,
     /// With the parcel that was being fetched.
-    Failure(Error, u64),
+    Failed { error: Error, parcel: u64 },
 }
 
 /// Keeps a host's weight slots up to date, until it is dropped.
 pub(super) struct Follower {
-    pub(super) sightings: Receiver<Sighting>,
-    running: Option<(Sender<()>, JoinHandle<()>)>,
+    pub(super) events: Receiver<FetchEvent>,
+    _thread: Service,
 }
 
 impl Fetcher {
@@ -67,35 +66,34 @@ impl Fetcher {
         let found = self.server.ask(command!["HGET", self.server.key(FILES), name])?;
         let Some(parcel) = unsealed::<Parcel>(found) else { return Ok(false) };
         std::fs::create_dir_all(path.with_file_name("")).at(folder.display())?;
-        let reader = (self.host, self.shared_folder.as_deref());
+        crate::files::replace(&path, |out| {
+            let is_whole = self.get(&parcel, |_, chunk| out.write_all(chunk).at(path.display()))?;
+            if is_whole { Ok(true) } else { Err(lost_chunk()) }
+        })
+    }
+
+    fn get<W>(&mut self, parcel: &Parcel, write: W) -> Result<bool>
+    where
+        W: FnMut(usize, &[u8]) -> Result<()>,
+    {
         self.parcel = parcel.id;
-        let fetched = crate::files::replace(&path, |out| {
-            match parcel
-                .get(&mut self.server, reader, |_, chunk| out.write_all(chunk).at(path.display()))?
-            {
-                true => Ok(()),
-                false => Err(lost_chunk()),
-            }
-        });
-        fetched.map(|()| true)
+        parcel.get(&mut self.server, self.host, self.shared_folder.as_deref(), write)
     }
 
     pub(super) fn follow(mut self, lease: Lease, mut publisher: Publisher) -> Result<Follower> {
-        let (seen, sightings) = channel();
-        let (stop, stopped) = channel::<()>();
-        let thread = std::thread::Builder::new().name("link-weights".into()).spawn(move || {
+        let (sender, events) = channel();
+        let _thread = Service::spawn("link-weights", move |stop| {
             let mut last = None;
-            while stopped.try_recv() == Err(TryRecvError::Empty) {
-                let sighting = match self.advance(lease, &mut publisher, &mut last) {
+            while stop.try_recv() == Err(TryRecvError::Empty) {
+                let _ = sender.send(match self.advance(lease, &mut publisher, &mut last) {
                     Ok(None) => continue,
-                    Ok(Some(_)) => Sighting::Lease,
-                    Err(error) => Sighting::Failure(error, self.parcel),
-                };
-                let _ = seen.send(sighting);
+                    Ok(Some(_)) => FetchEvent::NewLease,
+                    Err(error) => FetchEvent::Failed { error, parcel: self.parcel },
+                });
                 std::thread::sleep(RETRY);
             }
         })?;
-        Ok(Follower { sightings, running: Some((stop, thread)) })
+        Ok(Follower { events, _thread })
     }
 
     /// Waits a moment for the pointer after the entry `last`, and fetches its weights.
@@ -108,7 +106,8 @@ impl Fetcher {
         let key = self.server.key(POINTER);
         let after = last.take().unwrap_or("0-0".into());
         let found = self.server.ask(command!["XREAD", "BLOCK", WAIT_MS, "STREAMS", key, after])?;
-        let Some((id, value)) = found.streams().flat_map(|it| it.1.entries()).last() else {
+        let entries = found.streams().flat_map(|(_, stream)| stream.entries());
+        let Some(StreamEntry { id, value }) = entries.last() else {
             // With `last` gone, the next look also finds a stream whose ids have begun anew.
             return Ok(self.lease()?.filter(|it| *it != lease));
         };
@@ -119,10 +118,8 @@ impl Fetcher {
                 return Ok(self.lease()?.filter(|it| *it != lease));
             }
             Some(Pointer { version, parcel, .. }) if Some(version) > newest => {
-                self.parcel = parcel.id;
                 let mut draft = publisher.reserve(version, parcel.bytes)?;
-                let reader = (self.host, self.shared_folder.as_deref());
-                let is_whole = parcel.get(&mut self.server, reader, |at, chunk| {
+                let is_whole = self.get(&parcel, |at, chunk| {
                     draft[at..at + chunk.len()].copy_from_slice(chunk);
                     Ok(())
                 })?;
@@ -141,13 +138,4 @@ impl Fetcher {
 
 fn lost_chunk() -> Error {
     Error::new(ErrorKind::Corrupt, "the server has lost a chunk")
-}
-
-impl Drop for Follower {
-    fn drop(&mut self) {
-        if let Some((stop, thread)) = self.running.take() {
-            drop(stop);
-            let _ = thread.join();
-        }
-    }
 }

@@ -4,9 +4,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::parcel::Parcel;
-use super::server::{Reply, seal, unseal};
+use super::server::{RespValue, seal, unseal};
 
-/// Of all that lies in the server.
+/// The format of all that lies in the server.
 pub(super) const FORMAT: u32 = 1;
 
 /// The keys that the learner writes.
@@ -21,7 +21,7 @@ pub(super) struct Lease {
     pub(super) format: u32,
     /// The same for all of a run's resumes.
     pub(super) run: u64,
-    /// New with each of them.
+    /// New with each resume.
     pub(super) start: u64,
     pub(super) has_ended: bool,
     /// Hosts go on from one engine's search to the next one's.
@@ -56,29 +56,26 @@ pub(super) enum Up {
     Record,
     /// One of its workers' results was damaged.
     Damaged,
+    /// An order reached it damaged.
     DamagedOrder,
     /// Weights or a file, by the parcel's id.
     DamagedParcel(u64),
-    Status(Status),
-    Died {
-        worker: u64,
-        cause: String,
-    },
-    Left {
-        cause: String,
-        /// The weights computed nothing finite there.
-        is_not_finite: bool,
-    },
+    /// Sent whenever it changes, and repeated.
+    Status(HostStatus),
+    /// One of its workers is gone.
+    Died { worker: u64, cause: String },
+    /// The host is gone. With `is_not_finite`, the weights computed nothing finite there.
+    Left { cause: String, is_not_finite: bool },
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Status {
+pub(super) struct HostStatus {
     /// The learner's start that it works for.
     pub(super) start: u64,
     pub(super) name: String,
     /// The newest weights that its workers can take.
     pub(super) version: Option<u64>,
-    /// Those that are ready. A restarted one has a new number.
+    /// The workers that are ready. A restarted one has a new number.
     pub(super) workers: Vec<u64>,
     pub(super) busy: Option<f32>,
 }
@@ -112,6 +109,6 @@ pub(super) fn sealed(value: &impl Serialize) -> Vec<u8> {
     seal(0, encode(value, &[]))
 }
 
-pub(super) fn unsealed<T: DeserializeOwned>(value: Reply) -> Option<T> {
-    decode(&unseal(0, value.bytes()?)?).map(|it| it.0)
+pub(super) fn unsealed<T: DeserializeOwned>(value: RespValue) -> Option<T> {
+    decode(&unseal(0, value.bytes()?)?).map(|(head, _)| head)
 }

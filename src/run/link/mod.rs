@@ -22,7 +22,7 @@ pub(crate) mod tests;
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 pub(super) use address::PASSWORD_VARIABLE;
 pub use address::{ServerUrl, hide_passwords};
@@ -55,6 +55,10 @@ impl RemoteSettings {
         !self.url.is_empty()
     }
 
+    fn timeout(&self) -> Duration {
+        Duration::from_secs_f64(self.timeout_seconds)
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         self.url.parts().at("remote.url")?;
         check_ranges(&[("remote.timeout_seconds", self.timeout_seconds, 0.5, 1e6)])?;
@@ -65,8 +69,4 @@ impl RemoteSettings {
 /// A number that no other process will draw.
 pub(crate) fn unique() -> u64 {
     RandomState::new().hash_one(std::time::SystemTime::now())
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,19 +1,17 @@
 //! What stands for the client in a build without it.
 
-use super::server::{Command, Reply};
+use super::server::{RespCommand, RespValue};
 use crate::error::{Error, ErrorKind, Result};
 
 #[derive(Clone)]
-pub(super) enum Client {}
+pub(super) enum ServerClient {}
 
 pub(super) enum Connection {}
 
-impl Client {
+impl ServerClient {
     pub(super) fn new(_: &str) -> Result<Self> {
-        Err(Error::new(
-            ErrorKind::Unsupported,
-            "this keepfed was built without the feature `valkey`",
-        ))
+        let message = "this keepfed was built without the feature `valkey`";
+        Err(Error::new(ErrorKind::Unsupported, message))
     }
 
     pub(super) fn connect(&self) -> Result<Connection> {
@@ -22,7 +20,7 @@ impl Client {
 }
 
 impl Connection {
-    pub(super) fn ask(&mut self, _: &[Command]) -> Result<Vec<Reply>> {
+    pub(super) fn ask(&mut self, _: &[RespCommand]) -> Result<Vec<RespValue>> {
         match *self {}
     }
 }

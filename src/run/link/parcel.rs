@@ -2,10 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::server::{Server, command, seal, unseal};
 use super::{RemoteSettings, unique};
@@ -46,16 +48,13 @@ impl Parcel {
     }
 
     fn path(&self, folder: Option<&Path>) -> Option<PathBuf> {
-        self.folder
-            .as_deref()
-            .map(|own| folder.unwrap_or(own).join(format!("keepfed-{}.parcel", self.id)))
+        let own = self.folder.as_deref()?;
+        Some(folder.unwrap_or(own).join(format!("keepfed-{}.parcel", self.id)))
     }
 
-    /// Each chunk's number and place.
-    fn chunks(&self) -> Vec<(u64, std::ops::Range<usize>)> {
-        let places =
-            (0..self.bytes).step_by(CHUNK_BYTES).map(|at| at..self.bytes.min(at + CHUNK_BYTES));
-        (0..).zip(places).collect()
+    /// Where the chunk with this `number` lies in the parcel.
+    fn place(&self, number: usize) -> Range<usize> {
+        number * CHUNK_BYTES..self.bytes.min((number + 1) * CHUNK_BYTES)
     }
 
     /// `read` fills a chunk from an offset.
@@ -64,19 +63,19 @@ impl Parcel {
         server: &mut Server,
         mut read: impl FnMut(usize, &mut [u8]) -> Result<()>,
     ) -> Result<()> {
-        let mut commands =
-            vec![command!["HSET", server.key(ALL), self.id, serde_json::json!(self)]];
+        let mut commands = vec![command!["HSET", server.key(ALL), self.id, json!(self)]];
         let mut file = None;
         if let (Some(folder), Some(path)) = (&self.folder, self.path(None)) {
             server.ask_all(&std::mem::take(&mut commands))?;
             let created = fs::create_dir_all(folder).and_then(|()| File::create(&path));
             file = Some(created.at("remote.shared_folder")?);
         }
-        for (number, place) in self.chunks() {
+        for number in 0..self.bytes.div_ceil(CHUNK_BYTES) {
+            let place = self.place(number);
             let mut chunk = Vec::with_capacity(place.len() + SEAL_BYTES);
             chunk.resize(place.len(), 0);
             read(place.start, &mut chunk)?;
-            let chunk = seal(self.id ^ number, chunk);
+            let chunk = seal(self.id ^ number as u64, chunk);
             match &mut file {
                 Some(file) => file.write_all(&chunk).at("remote.shared_folder")?,
                 None => commands.push(command!["HSET", self.key(server), number; chunk]),
@@ -96,39 +95,40 @@ impl Parcel {
     pub(super) fn get(
         &self,
         server: &mut Server,
-        (host, folder): (u64, Option<&Path>),
+        host: u64,
+        folder: Option<&Path>,
         mut write: impl FnMut(usize, &[u8]) -> Result<()>,
     ) -> Result<bool> {
         let mut commands = vec![command!["HSET", server.key(READING), host, self.id]];
         let mut file = None;
         if let Some(path) = self.path(folder) {
             server.ask_all(&commands)?;
-            let is_current =
-                |server: &mut Server| server.ask(command!["HGET", server.key(ALL), self.id]);
-            file = match File::open(&path) {
-                Err(_) if is_current(server)?.bytes().is_none() => return Ok(false),
-                opened => {
-                    Some(opened.at(format_args!("{}, in the shared folder", path.display()))?)
-                }
-            };
+            let listing = command!["HGET", server.key(ALL), self.id];
+            let opened = File::open(&path);
+            if opened.is_err() && server.ask(listing)?.bytes().is_none() {
+                return Ok(false);
+            }
+            file = Some(opened.at(format_args!("{}, in the shared folder", path.display()))?);
         }
-        for round in self.chunks().chunks(PIPELINE) {
+        for round in Vec::from_iter(0..self.bytes.div_ceil(CHUNK_BYTES)).chunks(PIPELINE) {
             let sealed: Vec<_> = if let Some(file) = &file {
-                let read = |(number, place): &(u64, std::ops::Range<usize>)| {
-                    let mut chunk = vec![0; place.len() + SEAL_BYTES];
-                    let offset = place.start as u64 + number * SEAL_BYTES as u64;
+                let read = |&number: &usize| {
+                    let mut chunk = vec![0; self.place(number).len() + SEAL_BYTES];
+                    let offset = (number * (CHUNK_BYTES + SEAL_BYTES)) as u64;
                     Some(file.read_exact_at(&mut chunk, offset).map_or(Vec::new(), |()| chunk))
                 };
                 round.iter().map(read).collect()
             } else {
                 let skipped = commands.len();
-                commands.extend(round.iter().map(|it| command!["HGET", self.key(server), it.0]));
+                commands.extend(round.iter().map(|it| command!["HGET", self.key(server), it]));
                 let replies = server.ask_all(&std::mem::take(&mut commands))?;
                 replies.into_iter().skip(skipped).map(|it| it.bytes()).collect()
             };
-            for ((number, place), sealed) in round.iter().zip(sealed) {
+            for (&number, sealed) in round.iter().zip(sealed) {
+                let place = self.place(number);
                 let Some(sealed) = sealed else { return Ok(false) };
-                let chunk = unseal(self.id ^ number, sealed).filter(|it| it.len() == place.len());
+                let chunk =
+                    unseal(self.id ^ number as u64, sealed).filter(|it| it.len() == place.len());
                 let damaged = || Error::new(ErrorKind::Corrupt, "a chunk failed its checksum");
                 write(place.start, &chunk.ok_or_else(damaged)?)?;
             }
@@ -143,14 +143,13 @@ impl Parcel {
         keep: &[u64],
         spares_read: bool,
     ) -> Result<()> {
-        let lists = [ALL, READING].map(|name| command!["HVALS", server.key(name)]);
-        let mut lists = server.ask_all(&lists)?.into_iter().map(|it| it.items());
-        let all = lists.next().unwrap_or_default();
-        let read = lists.next().unwrap_or_default();
-        let read: Vec<u64> = read.filter(|_| spares_read).filter_map(|it| it.json()).collect();
+        let lists = [ALL, READING].map(|hash| command!["HVALS", server.key(hash)]);
+        let [all, read] = server.ask_each(lists)?;
+        let read = Vec::from_iter(read.items().filter_map(|it| it.json::<u64>()));
         let mut commands = Vec::new();
-        for parcel in all.filter_map(|it| it.json::<Self>()) {
-            if !keep.contains(&parcel.id) && !read.contains(&parcel.id) {
+        for parcel in all.items().filter_map(|it| it.json::<Self>()) {
+            let is_spared = keep.contains(&parcel.id) || spares_read && read.contains(&parcel.id);
+            if !is_spared {
                 // Only in our own folder, whatever the server says.
                 parcel.path(Some(&settings.shared_folder)).map(fs::remove_file);
                 commands.push(command!["UNLINK", parcel.key(server)]);

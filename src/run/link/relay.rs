@@ -1,65 +1,60 @@
 //! The bridge on a host, for one start of the learner: its workers see only rings and weight slots.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::depot::RECENT_FILES;
-use super::fetcher::{Follower, Sighting};
-use super::join::{Guest, JoinHost};
-use super::messages::{self, Down, Invitation, Lease, Status, Up};
+use super::fetcher::{FetchEvent, Follower};
+use super::join::{ArrivedOrder, Guest};
+use super::messages::{self, Down, HostStatus, Invitation, Lease, Up};
 use super::server::RETRY;
-use super::unique;
-use crate::error::{Error, ErrorKind, Result};
+use super::{JoinSettings, unique};
+use crate::error::{Error, Result};
 use crate::ring::WeightSlots;
-use crate::run::{Journal, Supervisor, Team, shared};
+use crate::run::{Journal, Role, Supervisor, Team, shared};
 
 /// Orders and results come on different channels, so neither is waited for longer than this.
 const BUSY_POLL: Duration = Duration::from_millis(1);
 /// The status is repeated, for a learner that had given up on this host.
-const REPEAT: Duration = Duration::from_millis(250);
+const STATUS_INTERVAL: Duration = Duration::from_millis(250);
 /// An order whose files have not come after this long is reported as damaged.
 const FILE_WAIT: Duration = Duration::from_secs(60);
 
 struct Relay<'r, 'g, 's> {
     guest: &'r mut Guest<'g>,
-    note: &'r mut dyn FnMut(&str),
     supervisor: Supervisor<'s>,
     slots: WeightSlots,
     follower: Follower,
-    files: PathBuf,
     fetched: VecDeque<String>,
     /// What the learner calls the process that is now in each place.
     numbers: Vec<u64>,
-    status: Status,
+    status: HostStatus,
     told: Instant,
-    /// The oldest order, with its number and since when it has waited.
-    order: Option<(u64, Vec<u8>, Instant)>,
-    said: String,
+    /// The oldest order, and since when it has waited.
+    order: Option<(ArrivedOrder, Instant)>,
 }
 
 /// Returns when the learner has another lease, or the host is interrupted.
 pub(super) fn serve(
     guest: &mut Guest<'_>,
-    host: &mut JoinHost<'_>,
+    roles: &[Role<'_>],
     lease: Lease,
     invitation: Invitation,
 ) -> Result<()> {
     let Invitation { release, role, job, record_bytes, weights_bytes, .. } = invitation;
     let settings = guest.settings;
-    let files = guest.folder.join("files");
+    let files = guest.files();
     let unknown =
         || Error::invalid(format!("this program cannot be a {role} for keepfed {release}"));
-    let role = host.roles.iter().find(|it| it.name == role).ok_or_else(unknown)?;
+    let role = roles.iter().find(|it| it.name == role).ok_or_else(unknown)?;
     let jobs = (role.jobs)(job, settings, &files)?;
     for name in &invitation.files {
         if !files.join(name).exists() {
-            (host.note)(&format!("fetching {}", name.escape_debug()));
+            guest.note(&format!("fetching {}", name.escape_debug()));
         }
-        let mut said = String::new();
-        while !fetch(guest, name, &mut said, &mut host.note)? {
-            if (host.interrupted)()
-                || matches!(guest.fetcher.lease(), Ok(Some(now)) if now != lease)
+        while !guest.fetch(name)? {
+            if guest.is_interrupted()
+                || matches!(guest.fetcher.lease(), Ok(Some(it)) if it != lease)
             {
                 return Ok(());
             }
@@ -85,88 +80,46 @@ pub(super) fn serve(
         journal: Journal::default(),
         offer: None,
     })?;
-    (host.note)(&format!(
-        "joined {}, and starting {} of its {}s",
-        settings.url, settings.count, role.name
-    ));
-    let name = match &settings.name[..] {
-        "" => {
-            std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into()
-        }
-        name => name.to_owned(),
-    };
+    let JoinSettings { url, count, name, .. } = settings;
+    guest.note(&format!("joined {url}, and starting {count} of its {}s", role.name));
+    let host_name = || std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    let name = if name.is_empty() { host_name().trim().into() } else { name.clone() };
     let mut relay = Relay {
         numbers: (0..settings.count).map(|_| unique()).collect(),
-        status: Status { start: lease.start, name, ..Status::default() },
+        status: HostStatus { start: lease.start, name, ..HostStatus::default() },
         guest,
-        note: &mut host.note,
         supervisor,
         slots,
         follower,
-        files,
         fetched: VecDeque::new(),
         told: Instant::now(),
         order: None,
-        said: String::new(),
     };
-    while !(host.interrupted)() && relay.turn()? {}
+    while !relay.guest.is_interrupted() && relay.turn()? {}
     // What the workers have committed is still sent, unless there is no room.
     relay.supervisor.dismiss();
     while relay.send_results(Duration::ZERO)? {}
-    if let Some((number, ..)) = relay.order {
-        relay.guest.spool.exchange.take(relay.guest.fetcher.host, number);
+    if let Some((order, _)) = relay.order {
+        relay.guest.spool.exchange.take(relay.guest.fetcher.host, order.number);
     }
     // After a resume, a name may stand for other weights.
-    relay.fetched.iter().for_each(|name| drop(std::fs::remove_file(relay.files.join(name))));
-    Ok(())
-}
-
-/// Whether the file is there now.
-fn fetch(
-    guest: &mut Guest<'_>,
-    name: &str,
-    said: &mut String,
-    note: &mut dyn FnMut(&str),
-) -> Result<bool> {
-    match guest.fetcher.file(name, &guest.folder.join("files")) {
-        Err(error) => cope((error, guest.fetcher.parcel), guest, said, note).map(|()| false),
-        found => found,
-    }
-}
-
-/// Fails unless trying again may help.
-fn cope(
-    (error, parcel): (Error, u64),
-    guest: &mut Guest<'_>,
-    said: &mut String,
-    note: &mut dyn FnMut(&str),
-) -> Result<()> {
-    match error.kind() {
-        ErrorKind::Corrupt => guest.spool.send(&Up::DamagedParcel(parcel), &[])?,
-        ErrorKind::Io => {}
-        _ => return Err(error),
-    }
-    if std::mem::replace(said, error.to_string()) != *said {
-        note(&format!("warning: {said}; trying again"));
-    }
+    relay.fetched.iter().for_each(|name| drop(std::fs::remove_file(files.join(name))));
     Ok(())
 }
 
 impl Relay<'_, '_, '_> {
     /// Returns whether the lease still stands.
     fn turn(&mut self) -> Result<bool> {
-        match self.follower.sightings.try_recv() {
-            Ok(Sighting::Lease) => return Ok(false),
-            Ok(Sighting::Failure(error, parcel)) => {
-                cope((error, parcel), self.guest, &mut self.said, self.note)?
-            }
+        match self.follower.events.try_recv() {
+            Ok(FetchEvent::NewLease) => return Ok(false),
+            Ok(FetchEvent::Failed { error, parcel }) => self.guest.fetch_failed(error, parcel)?,
             Err(_) => {}
         }
         self.guest.spool.advance()?;
         let news = self.supervisor.poll()?;
         // What a dead worker committed goes before the word of its death.
         while !news.deaths.is_empty() && self.send_results(Duration::ZERO)? {}
-        news.notes.iter().for_each(|text| (self.note)(text));
+        news.notes.iter().for_each(|text| self.guest.note(text));
         for death in news.deaths {
             let worker = std::mem::replace(&mut self.numbers[death.worker], unique());
             let cause = death.cause.unwrap_or_default();
@@ -185,15 +138,12 @@ impl Relay<'_, '_, '_> {
 
     /// Returns whether there were any.
     fn send_results(&mut self, timeout: Duration) -> Result<bool> {
-        let results = self
-            .supervisor
-            .receive(timeout, |record| (!record.is_empty()).then(|| record.to_vec()))?;
+        let sound = |record: &[u8]| (!record.is_empty()).then(|| record.to_vec());
+        let results = self.supervisor.receive(timeout, sound)?;
         for result in &results {
             self.guest.contribution.records += 1;
-            match result {
-                Some(record) => self.guest.spool.send(&Up::Record, record)?,
-                None => self.guest.spool.send(&Up::Damaged, &[])?,
-            }
+            let head = if result.is_some() { Up::Record } else { Up::Damaged };
+            self.guest.spool.send(&head, result.as_deref().unwrap_or_default())?;
         }
         Ok(!results.is_empty())
     }
@@ -202,16 +152,15 @@ impl Relay<'_, '_, '_> {
         let workers: Vec<_> = self.supervisor.ready().map(|worker| self.numbers[worker]).collect();
         let version = self.slots.newest()?;
         let has_changed = workers != self.status.workers;
-        let is_due = version != self.status.version || self.told.elapsed() > REPEAT;
-        // Routine ones would only fill the buffer of a host that is cut off.
+        let is_due = version != self.status.version || self.told.elapsed() > STATUS_INTERVAL;
+        // Routine statuses would only fill the buffer of a host that is cut off.
         if has_changed
             || is_due && !self.guest.spool.is_behind()
-            || self.told.elapsed() > 40 * REPEAT && !self.guest.spool.is_full()
+            || self.told.elapsed() > 40 * STATUS_INTERVAL && !self.guest.spool.is_full()
         {
-            let busy = self.supervisor.busy();
             self.status.workers = workers;
             self.status.version = version;
-            self.status.busy = busy;
+            self.status.busy = self.supervisor.busy();
             self.guest.spool.send(&Up::Status(self.status.clone()), &[])?;
             self.told = Instant::now();
         }
@@ -220,24 +169,15 @@ impl Relay<'_, '_, '_> {
 
     /// Returns whether an order was dealt with.
     fn pass_order(&mut self) -> Result<bool> {
-        let next = || {
-            self.guest
-                .orders
-                .try_recv()
-                .ok()
-                .map(|(number, it)| (number, it.unwrap_or_default(), Instant::now()))
+        let next = || Some((self.guest.orders.try_recv().ok()?, Instant::now()));
+        let Some((order, since)) = self.order.take().or_else(next) else { return Ok(false) };
+        let is_done = match messages::decode(&order.message) {
+            Some((head, body)) if since.elapsed() < FILE_WAIT => self.carry_out(head, body)?,
+            _ => self.guest.spool.send(&Up::DamagedOrder, &[]).map(|()| true)?,
         };
-        let Some((number, message, since)) = self.order.take().or_else(next) else {
-            return Ok(false);
-        };
-        let is_done =
-            match messages::decode::<Down>(&message).filter(|_| since.elapsed() < FILE_WAIT) {
-                Some((down, order)) => self.carry_out(down, order)?,
-                None => self.guest.spool.send(&Up::DamagedOrder, &[]).map(|()| true)?,
-            };
         match is_done {
-            true => self.guest.spool.exchange.take(self.guest.fetcher.host, number),
-            false => self.order = Some((number, message, since)),
+            true => self.guest.spool.exchange.take(self.guest.fetcher.host, order.number),
+            false => self.order = Some((order, since)),
         }
         Ok(is_done)
     }
@@ -252,14 +192,14 @@ impl Relay<'_, '_, '_> {
             return Ok(true);
         }
         for name in files {
-            if !fetch(self.guest, &name, &mut self.said, self.note)? {
+            if !self.guest.fetch(&name)? {
                 std::thread::sleep(10 * BUSY_POLL);
                 return Ok(false);
             }
             self.fetched.retain(|it| *it != name);
             self.fetched.push_front(name);
             for old in self.fetched.drain(self.fetched.len().min(2 * RECENT_FILES)..) {
-                let _ = std::fs::remove_file(self.files.join(old));
+                let _ = std::fs::remove_file(self.guest.files().join(old));
             }
         }
         self.supervisor.order_bytes(worker, order, &[])

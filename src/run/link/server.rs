@@ -4,14 +4,14 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 
-use super::client::{Client, Connection};
+use super::client::{Connection, ServerClient};
 use super::{PASSWORD_VARIABLE, ServerUrl};
 use crate::error::{At, Error, ErrorKind, Result};
 
 /// The pause before a command that failed is tried again.
 pub(super) const RETRY: Duration = Duration::from_millis(100);
 
-pub(super) type Command = Vec<Vec<u8>>;
+pub(super) type RespCommand = Vec<Vec<u8>>;
 
 /// A command of words that print, and after a semicolon one of bytes.
 macro_rules! command {
@@ -23,17 +23,23 @@ pub(super) use command;
 
 #[derive(Debug, Default, PartialEq)]
 #[cfg_attr(not(feature = "valkey"), allow(dead_code, reason = "only the client makes replies"))]
-pub(super) enum Reply {
+pub(super) enum RespValue {
     #[default]
     Nil,
     Bytes(Vec<u8>),
-    List(Vec<Reply>),
+    List(Vec<RespValue>),
     Refused(String),
+}
+
+pub(super) struct StreamEntry {
+    pub(super) id: String,
+    /// That of its last field.
+    pub(super) value: RespValue,
 }
 
 /// One run's keys on a server. A clone has a connection of its own.
 pub(crate) struct Server {
-    client: Client,
+    client: ServerClient,
     connection: Option<Connection>,
     prefix: String,
     pub(super) url: ServerUrl,
@@ -42,7 +48,7 @@ pub(crate) struct Server {
 impl Server {
     pub(crate) fn new(url: &ServerUrl) -> Result<Self> {
         let (address, name) = url.parts()?;
-        let client = Client::new(address)?;
+        let client = ServerClient::new(address)?;
         let prefix = format!("keepfed:{name}:");
         Ok(Self { client, connection: None, prefix, url: url.clone() })
     }
@@ -52,25 +58,18 @@ impl Server {
     }
 
     /// The replies to `commands`. A failure that may pass is an [`ErrorKind::Io`].
-    pub(super) fn ask_all(&mut self, commands: &[Command]) -> Result<Vec<Reply>> {
+    pub(super) fn ask_all(&mut self, commands: &[RespCommand]) -> Result<Vec<RespValue>> {
         let started = Instant::now();
-        let (connection, replies) = match self
-            .connection
-            .take()
-            .map(|mut it| it.ask(commands).map(|replies| (it, replies)))
-        {
+        let ask = |mut link: Connection| link.ask(commands).map(|replies| (link, replies));
+        let (connection, replies) = match self.connection.take().map(ask) {
             Some(Ok(answered)) => answered,
             Some(Err(error)) if started.elapsed() > RETRY => return Err(error.at(&self.url)),
             // A connection that was closed while it lay idle fails at once. Every command bears repeating.
-            _ => {
-                let mut connection = self.client.connect().at(&self.url)?;
-                let replies = connection.ask(commands).at(&self.url)?;
-                (connection, replies)
-            }
+            _ => self.client.connect().and_then(ask).at(&self.url)?,
         };
         for reply in &replies {
             // An entry that is there already: its id has made the retry harmless.
-            if let Reply::Refused(cause) = reply
+            if let RespValue::Refused(cause) = reply
                 && !cause.contains("equal or smaller")
             {
                 return Err(refusal(cause).at(&self.url));
@@ -80,12 +79,21 @@ impl Server {
         Ok(replies)
     }
 
-    pub(super) fn ask(&mut self, command: Command) -> Result<Reply> {
+    /// As [`Server::ask_all`], for replies that each get a name.
+    pub(super) fn ask_each<const N: usize>(
+        &mut self,
+        all: [RespCommand; N],
+    ) -> Result<[RespValue; N]> {
+        let mut replies = self.ask_all(&all)?.into_iter();
+        Ok(all.map(|_| replies.next().unwrap_or_default()))
+    }
+
+    pub(super) fn ask(&mut self, command: RespCommand) -> Result<RespValue> {
         Ok(self.ask_all(&[command])?.pop().unwrap_or_default())
     }
 
     /// Repeats `attempt` for as long as `patience`, while the server is out of reach.
-    pub(super) fn insist<T>(
+    pub(super) fn retry_for<T>(
         &mut self,
         patience: Duration,
         mut attempt: impl FnMut(&mut Self) -> Result<T>,
@@ -104,9 +112,8 @@ impl Server {
 
 impl Clone for Server {
     fn clone(&self) -> Self {
-        let prefix = self.prefix.clone();
-        let url = self.url.clone();
-        Self { prefix, url, connection: None, client: self.client.clone() }
+        let Self { client, prefix, url, .. } = self;
+        Self { client: client.clone(), connection: None, prefix: prefix.clone(), url: url.clone() }
     }
 }
 
@@ -123,7 +130,7 @@ pub(super) fn refusal(cause: &str) -> Error {
     Error::invalid(format!("the server says {cause}; {advice}"))
 }
 
-impl Reply {
+impl RespValue {
     pub(super) fn bytes(self) -> Option<Vec<u8>> {
         if let Self::Bytes(bytes) = self { Some(bytes) } else { None }
     }
@@ -146,11 +153,10 @@ impl Reply {
         std::iter::from_fn(move || items.next().zip(items.next()))
     }
 
-    /// A stream's entries: each id, with the value of its last field.
-    pub(super) fn entries(self) -> impl Iterator<Item = (String, Self)> {
-        self.items()
-            .flat_map(Self::pairs)
-            .filter_map(|(id, fields)| Some((id.text()?, fields.items().last()?)))
+    pub(super) fn entries(self) -> impl Iterator<Item = StreamEntry> {
+        self.items().flat_map(Self::pairs).filter_map(|(id, fields)| {
+            Some(StreamEntry { id: id.text()?, value: fields.items().last()? })
+        })
     }
 
     /// What `XREAD` found: each stream's key, with its entries.

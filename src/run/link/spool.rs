@@ -11,7 +11,9 @@ use crate::ring::{self, Reader, Ring, RingOptions, Writer};
 pub(super) struct Spool {
     pub(super) exchange: Exchange,
     host: u64,
-    disk: (Writer, Reader),
+    /// The two ends of the ring on disk.
+    writer: Writer,
+    reader: Reader,
     on_disk: bool,
     /// What came when the disk was full. Meanwhile no more is taken from the workers.
     overflow: VecDeque<Vec<u8>>,
@@ -21,8 +23,9 @@ impl Spool {
     pub(super) fn new(exchange: Exchange, host: u64, folder: &Path, bytes: usize) -> Result<Self> {
         let options = RingOptions::new().lanes(1).lane_bytes(bytes);
         let ring = Ring::create_unnamed(folder, &options).at("the buffer")?;
-        let disk = (ring.writer()?, ring.reader()?);
-        Ok(Self { exchange, host, disk, on_disk: false, overflow: VecDeque::new() })
+        let writer = ring.writer()?;
+        let reader = ring.reader()?;
+        Ok(Self { exchange, host, writer, reader, on_disk: false, overflow: VecDeque::new() })
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -52,24 +55,24 @@ impl Spool {
     /// Moves on what can move.
     pub(super) fn advance(&mut self) -> Result<()> {
         while self.on_disk && self.exchange.has_room(self.host) {
-            let Some(record) = self.disk.1.try_read()?.next() else {
+            let Some(record) = self.reader.try_read()?.next() else {
                 self.on_disk = false;
                 break;
             };
             let damaged = |_| messages::encode(&Up::Damaged, &[]);
             self.exchange.send(self.host, record.map_or_else(damaged, |it| it.to_vec()));
-            self.disk.1.acknowledge()?;
+            self.reader.acknowledge()?;
         }
         self.store()
     }
 
     fn store(&mut self) -> Result<()> {
         while let Some(message) = self.overflow.front() {
-            match self.disk.0.try_write(message) {
+            match self.writer.try_write(message) {
                 Err(ring::Error::Full) => break,
                 written => written.at("the buffer")?,
             }
-            _ = self.overflow.pop_front();
+            self.overflow.pop_front();
             self.on_disk = true;
         }
         Ok(())

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::lock;
-use super::server::{Server, command, seal, unseal};
+use super::server::{RespCommand, RespValue, Server, command, seal, unseal};
 use crate::error::{Error, ErrorKind, Result};
+use crate::run::thread::lock;
 
 /// One blocking read, well below the connection's own limit.
 const WAIT: Duration = Duration::from_millis(250);
@@ -23,43 +23,37 @@ impl Store {
         Self { server, idle: Default::default(), patience }
     }
 
-    fn with<T>(
-        &self,
-        name: &str,
-        mut work: impl FnMut(&mut Server, &str) -> Result<T>,
-    ) -> Result<T> {
+    fn key(&self, name: &str) -> String {
+        self.server.key(format!("pod:{name}"))
+    }
+
+    /// The reply to the last of `commands`.
+    fn ask(&self, commands: &[RespCommand]) -> Result<RespValue> {
         let mut server = lock(&self.idle).pop().unwrap_or_else(|| self.server.clone());
-        let key = server.key(format!("pod:{name}"));
-        let done = server.insist(self.patience, |server| work(server, &key));
+        let replies = server.retry_for(self.patience, |server| server.ask_all(commands));
         lock(&self.idle).push(server);
-        done
+        Ok(replies?.pop().unwrap_or_default())
     }
 
     /// A value that is there already stays, so a retry is harmless.
     pub(crate) fn put(&self, name: &str, value: Vec<u8>) -> Result<()> {
-        let sealed = seal(0, value);
-        self.with(name, |server, key| {
-            let commands = [
-                command!["XADD", key, "1-0", "v"; &sealed[..]],
-                command!["EXPIRE", key, LIFE_SECONDS],
-            ];
-            server.ask_all(&commands).map(drop)
-        })
+        let add = command!["XADD", self.key(name), "1-0", "v"; seal(0, value)];
+        self.ask(&[add, command!["EXPIRE", self.key(name), LIFE_SECONDS]]).map(drop)
     }
 
     /// The value, if it is there or comes within `timeout`.
     pub(crate) fn get(&self, name: &str, timeout: Duration) -> Result<Option<Vec<u8>>> {
         let started = Instant::now();
+        let damaged = || Error::new(ErrorKind::Corrupt, format!("{name} is damaged in the server"));
         loop {
             let wait = timeout.saturating_sub(started.elapsed()).min(WAIT).as_millis();
-            let found = self.with(name, |server, key| match wait {
-                0 => server.ask(command!["XREAD", "STREAMS", key, "0-0"]),
-                _ => server.ask(command!["XREAD", "BLOCK", wait, "STREAMS", key, "0-0"]),
-            })?;
-            if let Some((_, value)) = found.streams().flat_map(|it| it.1.entries()).next() {
-                let damaged =
-                    || Error::new(ErrorKind::Corrupt, format!("{name} is damaged in the server"));
-                return value.bytes().and_then(|it| unseal(0, it)).map(Some).ok_or_else(damaged);
+            let found = self.ask(&[match wait {
+                0 => command!["XREAD", "STREAMS", self.key(name), "0-0"],
+                _ => command!["XREAD", "BLOCK", wait, "STREAMS", self.key(name), "0-0"],
+            }])?;
+            if let Some(entry) = found.streams().flat_map(|(_, stream)| stream.entries()).next() {
+                let value = entry.value.bytes().and_then(|sealed| unseal(0, sealed));
+                return value.map(Some).ok_or_else(damaged);
             } else if wait == 0 {
                 return Ok(None);
             }
@@ -67,24 +61,21 @@ impl Store {
     }
 
     pub(crate) fn delete(&self, name: &str) -> Result<()> {
-        self.with(name, |server, key| server.ask(command!["UNLINK", key]).map(drop))
+        self.ask(&[command!["UNLINK", self.key(name)]]).map(drop)
     }
 
     /// Sets a number that is gone after the store's patience, unless it is set again.
     pub(crate) fn show(&self, name: &str, number: u64) -> Result<()> {
         let life = self.patience.as_millis();
-        self.with(name, |server, key| {
-            server.ask(command!["SET", key, number, "PX", life]).map(drop)
-        })
+        self.ask(&[command!["SET", self.key(name), number, "PX", life]]).map(drop)
     }
 
     /// Lets a shown number stay, if it is still there.
     pub(crate) fn prolong(&self, name: &str) -> Result<()> {
-        let life = self.patience.as_millis();
-        self.with(name, |server, key| server.ask(command!["PEXPIRE", key, life]).map(drop))
+        self.ask(&[command!["PEXPIRE", self.key(name), self.patience.as_millis()]]).map(drop)
     }
 
     pub(crate) fn shown(&self, name: &str) -> Result<Option<u64>> {
-        self.with(name, |server, key| Ok(server.ask(command!["GET", key])?.json()))
+        Ok(self.ask(&[command!["GET", self.key(name)]])?.json())
     }
 }

@@ -11,7 +11,7 @@ use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 use self::processes::wait_for;
-use super::exchange::{Exchange, Side, WINDOW_BYTES};
+use super::exchange::{Exchange, LinkEnd, WINDOW_BYTES};
 use super::messages::{Up, decode};
 use super::parcel::Parcel;
 use super::spool::Spool;
@@ -28,8 +28,8 @@ fn connect(real: &server::Server) -> Server {
 /// A learner's end, and each message's number with the number in its record.
 fn learner(real: &server::Server) -> (Exchange, Receiver<(u64, u64)>) {
     let (sender, records) = channel();
-    let exchange = Exchange::start(&connect(real), Side::Learner, move |_, number, message| {
-        let record = decode::<Up>(message.unwrap()).unwrap().1;
+    let exchange = Exchange::start(&connect(real), LinkEnd::Learner, move |_, number, message| {
+        let (_, record) = decode::<Up>(message.unwrap()).unwrap();
         sender.send((number, u64::from_le_bytes(*record.first_chunk().unwrap()))).is_ok()
     });
     (exchange.unwrap(), records)
@@ -40,7 +40,7 @@ fn learner(real: &server::Server) -> (Exchange, Receiver<(u64, u64)>) {
 fn outside_records_wait_within_their_bounds_and_then_arrive_once_in_order() {
     let mut real = server::Server::start("");
     let folder = tempfile::tempdir().unwrap();
-    let exchange = Exchange::start(&connect(&real), Side::Host(HOST), |_, _, _| true).unwrap();
+    let exchange = Exchange::start(&connect(&real), LinkEnd::Host(HOST), |_, _, _| true).unwrap();
     wait_for("the server", || exchange.has_room(HOST).then_some(()));
     let mut spool = Spool::new(exchange, HOST, folder.path(), 4 << 20).unwrap();
     let mut sent = 0u64;
@@ -57,7 +57,7 @@ fn outside_records_wait_within_their_bounds_and_then_arrive_once_in_order() {
 
     // A learner that reads and does not take leaves all to the next, which meets an empty server.
     let (first, records) = learner(&real);
-    assert!(records.iter().take(window).map(|it| it.1).eq(0..window as u64));
+    assert!(records.iter().take(window).map(|(_, record)| record).eq(0..window as u64));
     let wait_until_gone = |taken| {
         let left = window - taken;
         wait_for("the host to let go", || (spool.exchange.untaken(HOST) == left).then_some(()));
@@ -85,7 +85,7 @@ fn outside_records_wait_within_their_bounds_and_then_arrive_once_in_order() {
         for (number, record) in records.try_iter().take(8) {
             assert_eq!(Some(record), expected.next());
             second.take(HOST, number);
-            faults.pop_if(|fault| fault.0 == record).map(|fault| real.ask(fault.1));
+            faults.pop_if(|(at, _)| *at == record).map(|(_, command)| real.ask(command));
         }
         spool.is_through().then_some(())
     });
@@ -113,7 +113,7 @@ fn outside_a_parcel_is_whole_or_refused_and_stays_while_it_is_read() {
         parcel.put(&mut server, read).unwrap();
         let get = |server: &mut Server| {
             let mut found = Vec::<u8>::new();
-            let is_whole = parcel.get(server, (HOST, None), |_, chunk| {
+            let is_whole = parcel.get(server, HOST, None, |_, chunk| {
                 found.extend(chunk);
                 Ok(())
             });

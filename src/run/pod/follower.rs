@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::{Order, PULSE, Pod};
+use super::{HEARTBEAT, Pod, PodOrder, connect, has_other_release};
 use crate::error::{Error, Result, ensure};
 use crate::model::feed::StepProgram;
 use crate::model::step::State;
@@ -18,43 +18,38 @@ use crate::spmd::Layout;
 impl Pod {
     /// Waits for process 0, and returns the checkpoint that this goes on from.
     pub(crate) fn join(
-        RunSettings { pod: settings, remote, run_dir: folder, .. }: &RunSettings,
+        run: &RunSettings,
         mut note: impl FnMut(&str),
     ) -> Result<(Self, Option<Checkpoint>)> {
-        ensure!(settings.process > 0, "pod.process = 0 leads, and does not follow");
-        let store = settings.store(remote)?;
+        ensure!(run.pod.process > 0, "pod.process = 0 leads, and does not follow");
+        let store = connect(run)?;
         let mut joined = None::<Self>;
         note("waiting for process 0 of the pod");
         loop {
             // A leader that was killed while it waited leaves its number behind for a while.
             if let Some(start) = store.shown("start")?
-                && joined.as_ref().is_none_or(|pod| pod.0.start != start)
+                && joined.as_ref().is_none_or(|pod| pod.start != start)
             {
-                joined = Some(Self::new(Arc::clone(&store), start, settings, folder)?);
+                joined = Some(Self::new(Arc::clone(&store), start, run)?);
             }
             let Some(pod) = &joined else {
-                std::thread::sleep(PULSE / 5);
+                std::thread::sleep(HEARTBEAT / 5);
                 continue;
             };
-            let first = store.get(&pod.name(0, settings.process), PULSE)?;
-            if first.is_some_and(|it| decode::<Order>(&it).is_some())
-                && let Order::Start { checkpoint } = pod.next_order()?.0
+            let first = store.get(&pod.name(0, run.pod.process), HEARTBEAT)?;
+            if first.is_some_and(|it| decode::<PodOrder>(&it).is_some())
+                && let (PodOrder::Start { checkpoint }, _) = pod.next_order()?
             {
-                let path = |name: String| {
-                    folder
-                        .join(checkpoint::FOLDER)
-                        .join(Path::new(&name).file_name().unwrap_or_default())
-                };
-                return Ok((
-                    pod.clone(),
-                    checkpoint.map(|(name, step)| Checkpoint { path: path(name), step }),
-                ));
+                let folder = run.run_dir.join(checkpoint::FOLDER);
+                let path = |name| folder.join(Path::new(&name).file_name().unwrap_or_default());
+                let found = checkpoint.map(|(name, step)| Checkpoint { path: path(name), step });
+                return Ok((pod.clone(), found));
             }
         }
     }
 
-    pub(super) fn next_order(&self) -> Result<(Order, Vec<u8>)> {
-        self.take(&self.name(self.0.orders.fetch_add(1, Relaxed), self.0.settings.process), 0)
+    pub(super) fn next_order(&self) -> Result<(PodOrder, Vec<u8>)> {
+        self.take(&self.name(self.state.orders.fetch_add(1, Relaxed), self.settings.process), 0)
     }
 
     /// Runs the leader's steps on `state` until it ends the run, and returns the last version.
@@ -71,29 +66,29 @@ impl Pod {
     ) -> Result<u64> {
         let mut learner = Learner::alone(state)?;
         // The leader publishes the first version before it compiles, and GPUs compile together.
-        let round = self.0.orders.load(Relaxed);
-        let (Order::Publish { version }, _) = self.next_order()? else {
-            return Err(Error::invalid("process 0 of the pod runs another release"));
+        let round = self.state.orders.load(Relaxed);
+        let (PodOrder::Publish { version }, _) = self.next_order()? else {
+            return Err(has_other_release(0));
         };
         self.contribute(round, learner.newest().claim(version), published)?;
         let programs = compile()?;
         let mut snapshot = None::<State>;
-        let draft = &self.0.folder.join(checkpoint::FOLDER).join(checkpoint::UNFINISHED);
+        let draft = &self.folder.join(checkpoint::FOLDER).join(checkpoint::UNFINISHED);
         std::thread::scope(|scope| {
             loop {
                 interrupted();
-                let round = self.0.orders.load(Relaxed);
-                let name = self.name(round, self.0.settings.process);
+                let round = self.state.orders.load(Relaxed);
+                let name = self.name(round, self.settings.process);
                 // A step that fails must end this process, though the leader then sends no more.
                 while !learner.is_idle()
-                    && self.0.store.get(&name, IDLE_POLL)?.is_none()
+                    && self.store.get(&name, IDLE_POLL)?.is_none()
                     && self.is_alive(0)?
                 {
                     collect(&mut learner, &mut snapshot, 0)?;
                 }
                 collect(&mut learner, &mut snapshot, 0)?;
                 match self.next_order()? {
-                    (Order::Step { version, program, snapshot }, rows) => {
+                    (PodOrder::Step { version, program, snapshot }, rows) => {
                         let own = learner.submitted();
                         let program = programs.iter().find(|it| it.fingerprint == program);
                         ensure!(
@@ -101,29 +96,23 @@ impl Pod {
                             "process 0 of the pod is at version {version}, and this one at {own}"
                         );
                         let differs = "process 0 of the pod runs another program: give all the same settings and release";
-                        learner.queue(
-                            program.ok_or(Error::invalid(differs))?.upload_cut(&rows)?,
-                            snapshot,
-                        );
+                        let program = program.ok_or(Error::invalid(differs))?;
+                        learner.queue(program.upload_cut(&rows)?, snapshot);
                     }
-                    (Order::Save { version }, _) => {
+                    (PodOrder::Save { version }, _) => {
                         collect(&mut learner, &mut snapshot, version)?;
-                        let state = snapshot
-                            .take_if(|it| it.version == version)
-                            .unwrap_or_else(|| learner.snapshot());
+                        let taken = snapshot.take_if(|it| it.version == version);
+                        let state = taken.unwrap_or_else(|| learner.snapshot());
                         scope.spawn(move || {
                             let saved = checkpoint::write_shards(draft, &state, parameters);
-                            let process = self.0.settings.process;
-                            let saved =
-                                saved.map_err(|error| format!("process {process}: {error}"));
-                            self.reply(format!("saved-{version}"), &saved)
+                            self.report(format!("saved-{version}"), saved)
                         });
                     }
-                    (Order::Publish { version }, _) => {
+                    (PodOrder::Publish { version }, _) => {
                         let claim = learner.newest().claim(version);
                         scope.spawn(move || self.contribute(round, claim, published));
                     }
-                    (Order::End | Order::Start { .. }, _) => return Ok(learner.submitted()),
+                    (PodOrder::End | PodOrder::Start { .. }, _) => return Ok(learner.submitted()),
                 }
             }
         })

@@ -8,40 +8,36 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::PoisonError;
 
-use super::{Order, Pod, SHARDS};
+use super::{Pod, PodOrder, SHARDS};
 use crate::error::{At, Error, ErrorKind, Result};
-use crate::run::publisher::{Claim, Newest, Version};
+use crate::run::publisher::{Claimed, Newest, WeightSet};
+use crate::run::thread::lock;
 use crate::spmd::Layout;
-
-/// Whether a follower had the version, or why it could not write it.
-type Written = std::result::Result<bool, String>;
 
 impl Pod {
     /// Has all write `version` or a later one, and returns which. `None` if the learner ends first.
     pub(in crate::run) fn agree(
         &self,
-        version: Version,
+        version: WeightSet,
         newest: &Newest,
         layouts: &[Layout],
-    ) -> Result<Option<Version>> {
-        let round = self.tell(&Order::Publish { version: version.number }, |_, _| Ok(()))?;
+    ) -> Result<Option<WeightSet>> {
+        let round = self.tell(&PodOrder::Publish { version: version.number }, None)?;
         if self.meet(round, &version, layouts)? {
             return Ok(Some(version));
         }
         drop(version);
-        let (claim, round) = {
-            let ordered = self.0.ordered.lock().unwrap_or_else(PoisonError::into_inner);
-            (
-                newest.claim(*ordered),
-                self.tell(&Order::Publish { version: *ordered }, |_, _| Ok(()))?,
-            )
-        };
-        let Some(version) = claim.wait() else { return Ok(None) };
-        let has_failed =
-            || Error::new(ErrorKind::Training, "a step has failed in another process of the pod");
-        self.meet(round, &version, layouts)?.then_some(Some(version)).ok_or_else(has_failed)
+        let ordered = lock(&self.state.ordered);
+        let claim = newest.claim(*ordered);
+        let round = self.tell(&PodOrder::Publish { version: *ordered }, None)?;
+        drop(ordered);
+        let Ok(version) = claim.recv() else { return Ok(None) };
+        if !self.meet(round, &version, layouts)? {
+            let message = "a step has failed in another process of the pod";
+            return Err(Error::new(ErrorKind::Training, message));
+        }
+        Ok(Some(version))
     }
 
     /// Moves what [`Pod::agree`] has had written into `bytes`.
@@ -52,22 +48,17 @@ impl Pod {
         removed.at(format_args!("{}, which all processes must see", path.display()))
     }
 
-    /// A follower's part in the `round` that the order of that number has begun.
-    pub(super) fn contribute(&self, round: u64, claim: Claim, layouts: &[Layout]) -> Result<()> {
-        let written = claim.wait().map(|version| self.write_shards(&version, layouts)).transpose();
-        let process = self.0.settings.process;
-        let written: Written =
-            written.map(|it| it.is_some()).map_err(|error| format!("process {process}: {error}"));
-        self.reply(format!("written-{round}"), &written)
+    /// A follower's part in the `round` that the order of that number has begun. It reports
+    /// whether it had the version.
+    pub(super) fn contribute(&self, round: u64, claim: Claimed, layouts: &[Layout]) -> Result<()> {
+        let written = claim.recv().ok().map(|it| self.write_shards(&it, layouts)).transpose();
+        self.report(format!("written-{round}"), written.map(|it| it.is_some()))
     }
 
     /// The leader's part. It returns whether all had the version.
-    fn meet(&self, round: u64, version: &Version, layouts: &[Layout]) -> Result<bool> {
+    fn meet(&self, round: u64, version: &WeightSet, layouts: &[Layout]) -> Result<bool> {
         self.write_shards(version, layouts)?;
-        let mut is_whole = true;
-        for written in self.replies::<Written>(format!("written-{round}"))? {
-            is_whole &= written.map_err(|cause| Error::new(ErrorKind::Io, cause))?;
-        }
+        let is_whole = !self.reports::<bool>(format!("written-{round}"))?.contains(&false);
         if !is_whole {
             fs::remove_file(self.shards_path(version.number))?;
         }
@@ -75,10 +66,10 @@ impl Pod {
     }
 
     fn shards_path(&self, version: u64) -> PathBuf {
-        self.0.folder.join(SHARDS).join(version.to_string())
+        self.folder.join(SHARDS).join(version.to_string())
     }
 
-    fn write_shards(&self, version: &Version, layouts: &[Layout]) -> Result<()> {
+    fn write_shards(&self, version: &WeightSet, layouts: &[Layout]) -> Result<()> {
         let path = self.shards_path(version.number);
         let file = File::options().write(true).create(true).truncate(false).open(&path);
         let file = file.at(path.display())?;

@@ -12,9 +12,9 @@ use crate::model::{Architecture, Precision, Weights, packed};
 use crate::pjrt::{Device, Target, as_bytes};
 use crate::run::checkpoint::write_shards;
 use crate::run::link::tests::server;
-use crate::run::publisher::{Newest, Version};
+use crate::run::publisher::{Newest, WeightSet};
 use crate::shard::Spec;
-use crate::spmd::{Part, ShardMap};
+use crate::spmd::ShardMap;
 
 const SLICE: &str = "v5e:4x4";
 const MESH: &str = "data=2,fsdp=4,tp=2";
@@ -57,10 +57,8 @@ fn check_hosts(test: &str, slice: fn() -> Vec<Device>) {
     let hosts = [3, 0, 2, 1].map(|process| {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args(["--ignored", test]).envs(crate::pjrt::compiler_variables());
-        command
-            .env(ROLE, serde_json::json!((process, server.url(), folder.path())).to_string())
-            .spawn()
-            .unwrap()
+        let role = serde_json::json!((process, server.url(), folder.path()));
+        command.env(ROLE, role.to_string()).spawn().unwrap()
     });
     assert!(hosts.map(|mut host| host.wait().unwrap().success()) == [true; 4]);
     let whole = DeviceSettings { mesh: MESH.into(), ..Default::default() }.open().unwrap();
@@ -92,15 +90,12 @@ fn host(process: usize, url: &str, folder: &Path, slice: fn() -> Vec<Device>) {
     };
     let pod = match process {
         0 => Pod::lead(&settings, None, |_| {}).unwrap().unwrap(),
-        _ => Pod::join(&settings, |_| {}).unwrap().0,
+        _ => Pod::join(&settings, |_| {}).map(|(pod, _)| pod).unwrap(),
     };
     let own = format!("topology/{process}");
     let next = (process + 1) % 4;
-    let found = pod.key_values().rehearse(
-        (&own, &[0, process as u8, 0]),
-        &format!("topology/{next}"),
-        60_000,
-    );
+    let value = [0, process as u8, 0];
+    let found = pod.key_values().rehearse((&own, &value), &format!("topology/{next}"), 60_000);
     assert_eq!(found, [(); 2].map(|()| Ok(vec![0, next as u8, 0])));
     // DEADLINE_EXCEEDED, and NOT_FOUND.
     assert_eq!(pod.key_values().rehearse((&own, &[]), "absent", 10), [Err(4), Err(5)]);
@@ -129,7 +124,7 @@ fn host(process: usize, url: &str, folder: &Path, slice: fn() -> Vec<Device>) {
                 .unwrap();
             continue;
         }
-        let (Order::Step { version: told, program, .. }, cut) = pod.next_order().unwrap() else {
+        let (PodOrder::Step { version: told, program, .. }, cut) = pod.next_order().unwrap() else {
             panic!("a step")
         };
         assert_eq!((told, program), (version, programs[bucket].fingerprint));
@@ -152,12 +147,12 @@ fn host(process: usize, url: &str, folder: &Path, slice: fn() -> Vec<Device>) {
     write_shards(folder, &state, &parameters).unwrap();
 
     // Steps up to version 3 have been ordered. The leader names version 1, which process 2 is past.
-    let version = |number| Version { number, ..Version::of(&state) };
+    let version = |number| WeightSet { number, ..WeightSet::of(&state) };
     let newest = Newest::new(version(if process == 2 { 2 } else { 1 }));
     if process > 0 {
         for expected in [1, 3] {
-            let round = pod.0.orders.load(Relaxed);
-            let (Order::Publish { version: named }, _) = pod.next_order().unwrap() else {
+            let round = pod.state.orders.load(Relaxed);
+            let (PodOrder::Publish { version: named }, _) = pod.next_order().unwrap() else {
                 panic!("a round")
             };
             assert_eq!(named, expected);

@@ -1,6 +1,6 @@
 //! Curves over the steps, as SVG.
 
-use super::html::{Text, figure, ticks};
+use super::html::{Escaped, figure, ticks};
 
 /// The plot's corners within the picture.
 const LEFT: f64 = 44.0;
@@ -73,7 +73,8 @@ pub(super) fn draw(title: &str, all: &[Curve<'_>]) -> Option<String> {
         }
         body += "</g>";
         let last = figure(points[points.len() - 1].value.into());
-        legend += &format!("<span><i class='c{colour}'></i>{} <b>{last}</b></span> ", Text(name));
+        legend +=
+            &format!("<span><i class='c{colour}'></i>{} <b>{last}</b></span> ", Escaped(name));
     }
     if all.len() > MAX_CURVES {
         legend += &format!("<span>and {} more</span>", all.len() - MAX_CURVES);

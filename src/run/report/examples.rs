@@ -3,15 +3,16 @@
 use std::fs;
 use std::path::Path;
 
-use super::html::{Text, figure};
+use super::html::{Escaped, figure};
 use crate::error::Result;
 use crate::go::Color;
 use crate::go::sgf::{self, Record};
-use crate::run::folder::{GAMES, SAMPLES, Sample, read_versioned_lines};
+use crate::run::folder::{GAMES, SAMPLES, Sample};
+use crate::run::json_lines::read_versioned_lines;
 
 const MAX_PART_CHARACTERS: usize = 4000;
 
-/// Those of the last sampled step, and of three before it.
+/// The episodes of the last sampled step, and of three before it.
 pub(super) fn episodes(run: &Path) -> Result<String> {
     let mut samples: Vec<Sample> = Vec::new();
     read_versioned_lines(&run.join(SAMPLES), |new: Sample| {
@@ -41,11 +42,11 @@ fn spread(length: usize, count: usize) -> impl DoubleEndedIterator<Item = usize>
 
 fn episode(Sample { step, reward, rewards, parts, .. }: &Sample) -> String {
     let named =
-        rewards.iter().map(|(name, &it)| format!(" · {} {}", Text(name), figure(it.into())));
+        rewards.iter().map(|(name, &it)| format!(" · {} {}", Escaped(name), figure(it.into())));
     let part = |(at, text): (usize, &String)| {
         let text = match text.char_indices().nth(MAX_PART_CHARACTERS) {
-            Some((end, _)) => format!("{}…", Text(&text[..end])),
-            None => Text(text).to_string(),
+            Some((end, _)) => format!("{}…", Escaped(&text[..end])),
+            None => Escaped(text).to_string(),
         };
         if at % 2 == 1 { format!("<mark>{text}</mark>") } else { format!("<span>{text}</span>") }
     };
@@ -73,8 +74,8 @@ fn board(Record { end, moves, outcome, players, .. }: &Record) -> String {
     format!(
         "<figure><figcaption>{}</figcaption><svg viewBox='0 0 {edge} {edge}' role='img' \
          aria-label='Final position'>{body}</svg><span>{} after {} moves</span></figure>\n",
-        Text(&players[0]),
-        Text(&result),
+        Escaped(&players[0]),
+        Escaped(&result),
         moves.len(),
         edge = size + 1,
     )

@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::chart::{Curve, Point};
 use crate::error::Result;
 use crate::run::events::for_each_number;
-use crate::run::folder::{METRICS, read_lines, series_of, series_section};
+use crate::run::folder::{METRICS, series_of, series_section};
+use crate::run::json_lines::read_lines;
 
 #[derive(Default)]
 pub(super) struct History {
@@ -44,9 +45,8 @@ impl History {
             for_each_number(kind.as_deref().unwrap_or(section), &line, &mut |tag, value| {
                 let points = history.curves.entry(tag).or_default();
                 cut(points, step);
-                points.extend(
-                    Some(Point { step, value: value as f32 }).filter(|it| it.value.is_finite()),
-                );
+                let value = value as f32;
+                points.extend(value.is_finite().then_some(Point { step, value }));
             });
         })?;
         Ok(history)
@@ -68,13 +68,10 @@ impl History {
                     None => Some(field.replace('_', " ")),
                 };
                 let Some(name) = name else { continue };
-                found.push(match series {
-                    "" => (None, Curve { name, points }),
-                    _ => (
-                        Some(points[0].step),
-                        Curve { name: format!("{name}, series {series}"), points },
-                    ),
-                });
+                let later_start = (!series.is_empty()).then_some(points[0].step);
+                let name =
+                    if series.is_empty() { name } else { format!("{name}, series {series}") };
+                found.push((later_start, Curve { name, points }));
             }
             found.sort_by_key(|(later_start, _)| *later_start);
             curves.extend(found.into_iter().map(|(_, curve)| curve));

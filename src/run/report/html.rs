@@ -3,9 +3,9 @@
 use std::fmt::{self, Display, Write};
 
 /// Text from the run, which stays text in an element and in an attribute.
-pub(super) struct Text<'a>(pub(super) &'a str);
+pub(super) struct Escaped<'a>(pub(super) &'a str);
 
-impl Display for Text<'_> {
+impl Display for Escaped<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.chars().try_for_each(|sign| match sign {
             '&' | '<' | '>' | '"' | '\'' => write!(out, "&#{};", u32::from(sign)),
@@ -48,10 +48,8 @@ mod tests {
     #[test]
     fn figures_are_short() {
         let values = [0.0, 0.5, -0.12345, 100.0, 1234.0, 25_000.0, 2e-5, 3.21e7];
-        assert_eq!(
-            values.map(figure),
-            ["0", "0.5", "-0.123", "100", "1234", "25k", "2e-5", "32.1M"]
-        );
+        let shown = ["0", "0.5", "-0.123", "100", "1234", "25k", "2e-5", "32.1M"];
+        assert_eq!(values.map(figure), shown);
         assert!(ticks(0.0, 174.0, 4.0, 1.0).eq([0.0, 50.0, 100.0, 150.0]));
     }
 }

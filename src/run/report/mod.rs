@@ -11,7 +11,7 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 use self::history::History;
-use self::html::{Text, figure};
+use self::html::{Escaped, figure};
 use super::{RunFolder, WARM_START};
 use crate::error::{At, Result, ensure};
 use crate::files;
@@ -54,6 +54,11 @@ const FEEDING: &[(&str, &[&str])] = &[
 
 /// Writes the page of the run in the folder `run`, of either recipe, to `page`. It may still be training.
 /// It replaces no file but an earlier page.
+///
+/// ```no_run
+/// keepfed::run::report("runs/sums".as_ref(), "sums.html".as_ref())?;
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 pub fn report(run: &Path, page: &Path) -> Result<()> {
     ensure!(RunFolder::exists(run), "{} holds no run: it has no metrics.jsonl", run.display());
     let mut history = History::read(run, "train")?;
@@ -65,19 +70,16 @@ pub fn report(run: &Path, page: &Path) -> Result<()> {
     let charts = |all: &[(&str, &[&str])]| -> String {
         all.iter().filter_map(|(title, tags)| chart::draw(title, &history.select(tags))).collect()
     };
-    let sections = [
-        ("Learning", "charts", charts(LEARNING)),
-        ("Who was busy", "activity", activity::draw(run)?),
-        ("Feeding", "charts", charts(FEEDING)),
-        ("Sample episodes", "episodes", examples::episodes(run)?),
-        ("Sample games", "games", examples::games(run)),
-    ];
-    let sections =
-        sections.iter().filter(|(.., body)| !body.is_empty()).map(|(title, class, body)| {
-            format!("<h2>{title}</h2>\n<section class='{class}'>{body}</section>\n")
-        });
-    let sections = sections.collect::<String>();
-    let name = Text(&name);
+    let section = |title: &str, class: &str, body: String| match body.is_empty() {
+        true => body,
+        false => format!("<h2>{title}</h2>\n<section class='{class}'>{body}</section>\n"),
+    };
+    let sections = section("Learning", "charts", charts(LEARNING))
+        + &section("Who was busy", "activity", activity::draw(run)?)
+        + &section("Feeding", "charts", charts(FEEDING))
+        + &section("Sample episodes", "episodes", examples::episodes(run)?)
+        + &section("Sample games", "games", examples::games(run));
+    let name = Escaped(&name);
     let tiles = tiles(&history);
     let unread = match history.unreadable {
         0 => String::new(),
@@ -127,8 +129,6 @@ fn tiles(history: &History) -> String {
         ("episodes lost", total("train/failed_episodes/*")),
         ("resumes", (history.restart > 0).then(|| history.restart.to_string())),
     ];
-    let tile = |(name, value): (_, Option<_>)| {
-        Some(format!("<div><dt>{name}</dt><dd>{}</dd></div>", value?))
-    };
-    tiles.into_iter().filter_map(tile).collect()
+    let tile = |name, value| format!("<div><dt>{name}</dt><dd>{value}</dd></div>");
+    tiles.into_iter().filter_map(|(name, value)| Some(tile(name, value?))).collect()
 }

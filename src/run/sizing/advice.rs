@@ -76,9 +76,9 @@ impl Timings {
         let prediction = self.predict(&sized)?;
         let mut warnings = Vec::from_iter(sized.oversubscription());
         if ceiling < BUSY {
-            warnings.push(
-                "packing and upload take longer than a step, which no pool can make up for".into(),
-            );
+            let warning =
+                "packing and upload take longer than a step, which no pool can make up for";
+            warnings.push(warning.into());
         } else if prediction.learner_busy < BUSY {
             warnings.push(format!("even {actors} actors and a bound of {bound} are too few"));
         }
@@ -118,22 +118,17 @@ mod tests {
 
     #[test]
     fn a_slow_tool_needs_slots_and_a_bound_to_cover_it() {
-        let step_seconds = 2.0;
-        let environment_seconds = vec![6.0];
-        let weights_bytes = 1000;
         let timings = Timings {
-            step_seconds,
-            environment_seconds,
-            weights_bytes,
+            step_seconds: 2.0,
+            environment_seconds: vec![6.0],
+            weights_bytes: 1000,
             episodes_per_step: 512.0,
             ..Timings::default()
         };
         let found = timings.size(&Pool { slots: 512, cores: 3, ..Pool::default() }).unwrap();
         assert_eq!((found.actors, found.staleness_bound), (3, Some(3)));
-        assert!(
-            (found.records_bandwidth / 2.56e6 - 1.0).abs() < 0.01
-                && (found.weights_bandwidth - 500.0).abs() < 5.0
-        );
+        assert!((found.records_bandwidth / 2.56e6 - 1.0).abs() < 0.01);
+        assert!((found.weights_bandwidth - 500.0).abs() < 5.0);
         assert!(found.warnings[0].contains("oversubscribed"));
     }
 }

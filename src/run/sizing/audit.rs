@@ -5,13 +5,13 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::{
-    EpisodeTiming, FILE, FORMAT, LEAST_USEFUL_SHARE, Pool, StepTiming, TimingLine, Timings,
-};
-use crate::error::{Error, Result, ensure};
-use crate::run::folder::read_lines;
+use super::{EpisodeTiming, Pool, Prediction, Sizing, StepTiming, TimingLine, Timings};
+use super::{FILE, FORMAT, LEAST_USEFUL_SHARE};
+use crate::error::{Error, Result};
+use crate::files::check_format;
+use crate::run::json_lines::read_lines;
 
-/// Only so many of the last steps count.
+/// Only this many of the last steps count.
 const MOST_STEPS: usize = 100_000;
 /// From this share on, the learner's own step is the limit.
 const FED: f64 = 0.9;
@@ -33,6 +33,12 @@ pub struct Phase {
 }
 
 /// A run since its last start.
+///
+/// ```no_run
+/// let audit = keepfed::run::sizing::Audit::of("runs/sums")?;
+/// println!("{}: {}", audit.bottleneck, audit.advice.join("; "));
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Audit {
@@ -60,13 +66,8 @@ impl Phase {
         let mut sorted = Vec::from_iter(seconds.map(f64::from));
         sorted.sort_by(f64::total_cmp);
         let at = |share: f64| sorted[((sorted.len() as f64 * share).ceil() as usize).max(1) - 1];
-        Self {
-            name,
-            p50: at(0.5),
-            p90: at(0.9),
-            p99: at(0.99),
-            mean: sorted.iter().sum::<f64>() / sorted.len() as f64,
-        }
+        let mean = sorted.iter().sum::<f64>() / sorted.len() as f64;
+        Self { name, p50: at(0.5), p90: at(0.9), p99: at(0.99), mean }
     }
 }
 
@@ -78,9 +79,7 @@ impl Audit {
         let mut start = None;
         let mut steps = VecDeque::new();
         read_lines(&run.as_ref().join(FILE), |line| match line {
-            TimingLine::Start { format, pool, group_size, weights_bytes } => {
-                next = Some((format, pool, group_size, weights_bytes))
-            }
+            TimingLine::Start(start) => next = Some(start),
             TimingLine::Step(step) => {
                 if next.is_some() {
                     start = next.take();
@@ -91,19 +90,14 @@ impl Audit {
             }
         })?;
         let timed = || steps.iter().flat_map(|step| step.episodes.iter().map(move |it| (step, it)));
-        let no_steps = || {
-            Error::invalid(format!(
-                "{shown} holds no run that has trained on an episode: it needs {FILE}"
-            ))
+        let Some(start) = start.filter(|_| timed().next().is_some()) else {
+            let message =
+                format!("{shown} holds no run that has trained on an episode: it needs {FILE}");
+            return Err(Error::invalid(message));
         };
-        let (format, mut pool, group_size, weights_bytes) =
-            start.filter(|_| timed().next().is_some()).ok_or_else(no_steps)?;
-        ensure!(
-            format <= FORMAT,
-            "{shown}/{FILE} has format {format}, and this keepfed reads up to {FORMAT}"
-        );
+        check_format(format_args!("{shown}/{FILE}"), start.format, FORMAT)?;
         let of_episodes = |name, part: fn(&StepTiming, &EpisodeTiming) -> f32| {
-            Phase::new(name, timed().map(|it| part(it.0, it.1)))
+            Phase::new(name, timed().map(|(step, episode)| part(step, episode)))
         };
         let of_steps =
             |name, part: fn(&StepTiming) -> f32| Phase::new(name, steps.iter().map(part));
@@ -123,23 +117,25 @@ impl Audit {
         let delay = |it: &EpisodeTiming| {
             f64::from(it.environment) + excess(it.sampling, sampling) + excess(it.transit, transit)
         };
-        let [used, useless] = [of_steps("", |it| it.used), of_steps("", |it| it.useless)];
+        let used = of_steps("", |it| it.used);
+        let useless = of_steps("", |it| it.useless);
         let timings = Timings {
             step_seconds: step.mean,
             feed_seconds: packing.mean + upload.mean,
             episodes_per_step: used.p50,
             useful_share: (1.0 - useless.mean / (used.mean + useless.mean).max(1e-9))
                 .max(LEAST_USEFUL_SHARE),
-            group_size,
+            group_size: start.group_size,
             actor_seconds: of_episodes("", |_, it| it.compute).mean,
             sampling_seconds: sampling.p50,
-            environment_seconds: timed().map(|it| delay(it.1)).collect(),
+            environment_seconds: timed().map(|(_, episode)| delay(episode)).collect(),
             transit_seconds: transit.p50,
             publish_seconds: of_steps("", |it| it.publishing).mean,
             record_bytes: steps.back().map_or(0, |it| it.record_bytes),
-            weights_bytes,
+            weights_bytes: start.weights_bytes,
         };
-        pool.actors = (of_steps("", |it| it.actors as f32).p50 as usize).max(1);
+        let actors = (of_steps("", |it| it.actors as f32).p50 as usize).max(1);
+        let pool = Pool { actors, ..start.pool };
         let learner_busy = step.mean / (step.mean + of_steps("", |it| it.idle).mean);
         let (bottleneck, mut advice) = diagnose(&timings, &pool, learner_busy)?;
         if learner_busy < FED && timings.useful_share < FED {
@@ -162,59 +158,54 @@ impl Audit {
     }
 }
 
-/// The limit is that whose lifting gains most in the simulation.
+/// What may hold the learner back.
+struct Limit {
+    name: &'static str,
+    advice: &'static str,
+    lifted: Prediction,
+}
+
+/// The bottleneck, with advice. It is the limit whose lifting gains most in the simulation.
 fn diagnose(timings: &Timings, pool: &Pool, busy: f64) -> Result<(&'static str, Vec<String>)> {
-    let sized = timings.size(pool)?;
-    let enough = match sized.staleness_bound {
-        Some(bound) => format!(
-            "actors.count = {} with {} slots and staleness.bound = {bound}",
-            sized.actors, pool.slots
-        ),
-        None => format!("workers.count = {}", sized.actors),
-    };
-    let enough = format!(
-        "{enough} should keep the learner {:.0}% busy",
-        100.0 * sized.prediction.learner_busy
-    );
+    let Sizing { actors, staleness_bound, prediction, .. } = timings.size(pool)?;
+    let slots = pool.slots;
+    let settings = staleness_bound.map_or(format!("workers.count = {actors}"), |bound| {
+        format!("actors.count = {actors} with {slots} slots and staleness.bound = {bound}")
+    });
+    let percent = 100.0 * prediction.learner_busy;
+    let enough = format!("{settings} should keep the learner {percent:.0}% busy");
     if busy >= FED {
-        return Ok((
-            "step",
-            vec![
-                "the learner is fed, so only a faster step or more devices speed the run up".into(),
-                enough,
-            ],
-        ));
+        let advice = "the learner is fed, so only a faster step or more devices speed the run up";
+        return Ok(("step", vec![advice.into(), enough]));
     } else if timings.predict(pool)?.learner_busy >= FED {
         let advice = "the pool is large enough, so look for deaths and outages in the log, for evaluations, and for other work on these hosts";
         return Ok(("host", vec![advice.into()]));
     }
     let bound = pool.bound.map(|it| (4 * it + 4).min(1 << 16));
-    let lifted = [
-        (
-            "staleness bound",
-            "episodes and publishing take longer than the bound's steps: raise staleness.bound",
-            timings.predict(&Pool { bound, ..pool.clone() })?,
-        ),
-        (
-            "slots",
-            "episodes wait for a slot while others wait for their environment: raise actors.sampler.slots, or add actors",
-            timings.predict(&Pool { slots: (4 * pool.slots).min(1 << 24), ..pool.clone() })?,
-        ),
-        (
-            "actors",
-            "the actors compute all the time: add more, or give them faster devices",
-            Timings { actor_seconds: timings.actor_seconds / 4.0, ..timings.clone() }
-                .predict(pool)?,
-        ),
-        (
-            "packing",
-            "the learner's host prepares a step more slowly than the devices run it: give it a core of its own, or a smaller largest bucket",
-            Timings { feed_seconds: 0.0, ..timings.clone() }.predict(pool)?,
-        ),
+    let faster_actors = Timings { actor_seconds: timings.actor_seconds / 4.0, ..timings.clone() };
+    let limits = [
+        Limit {
+            name: "staleness bound",
+            advice: "episodes and publishing take longer than the bound's steps: raise staleness.bound",
+            lifted: timings.predict(&Pool { bound, ..pool.clone() })?,
+        },
+        Limit {
+            name: "slots",
+            advice: "episodes wait for a slot while others wait for their environment: raise actors.sampler.slots, or add actors",
+            lifted: timings.predict(&Pool { slots: (4 * slots).min(1 << 24), ..pool.clone() })?,
+        },
+        Limit {
+            name: "actors",
+            advice: "the actors compute all the time: add more, or give them faster devices",
+            lifted: faster_actors.predict(pool)?,
+        },
+        Limit {
+            name: "packing",
+            advice: "the learner's host prepares a step more slowly than the devices run it: give it a core of its own, or a smaller largest bucket",
+            lifted: Timings { feed_seconds: 0.0, ..timings.clone() }.predict(pool)?,
+        },
     ];
-    let (name, advice, _) = lifted
-        .into_iter()
-        .max_by(|a, b| a.2.learner_busy.total_cmp(&b.2.learner_busy))
-        .expect("four");
-    Ok((name, vec![advice.into(), enough]))
+    let by_gain = |a: &Limit, b: &Limit| a.lifted.learner_busy.total_cmp(&b.lifted.learner_busy);
+    let limit = limits.into_iter().max_by(by_gain).expect("four limits");
+    Ok((limit.name, vec![limit.advice.into(), enough]))
 }

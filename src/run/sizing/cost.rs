@@ -32,7 +32,7 @@ pub struct Cost {
 }
 
 impl Prices {
-    /// The cost of a run that plays so many `games` in so many `days`.
+    /// The cost of a run that plays this number of `games` in this number of `days`.
     pub fn cost(&self, days: f64, games: Option<f64>) -> Result<Cost> {
         check_ranges(&[
             ("the number of accelerators", self.accelerators, 0.0, 1e9),
@@ -44,10 +44,7 @@ impl Prices {
         ])?;
         let per_day =
             24.0 * self.accelerators * self.accelerator_hour + self.hosts_day + self.storage_day;
-        Ok(Cost {
-            per_day,
-            per_run: days * per_day,
-            per_game: games.map(|games| days * per_day / games),
-        })
+        let per_run = days * per_day;
+        Ok(Cost { per_day, per_run, per_game: games.map(|games| per_run / games) })
     }
 }

@@ -17,10 +17,10 @@ use crate::error::{Result, ensure};
 use crate::random::Random;
 
 pub(super) const FILE: &str = "timings.jsonl";
-const FORMAT: u32 = 1;
-/// A run ends before it has less.
+const FORMAT: u64 = 1;
+/// A run ends before its share of useful groups is lower.
 const LEAST_USEFUL_SHARE: f64 = 1e-3;
-/// About so many episodes are in one step's line.
+/// About this many episodes are in one step's line.
 pub(crate) const EPISODES_IN_A_LINE: usize = 8;
 
 section! {
@@ -36,29 +36,37 @@ section! {
         waits: bool = false,
         /// The cores of the learner's host. Zero is unknown.
         cores: usize = 0,
-        /// Those that the learner keeps busy.
+        /// The cores that the learner keeps busy.
         learner_cores: usize = 1,
-        /// Those that each actor does.
+        /// The cores that each actor keeps busy.
         actor_cores: usize = 1,
         /// Whether the actors are on other hosts.
         is_remote: bool = false,
-        /// Those that are on the learner's host even so.
+        /// The actors that are on the learner's host even so.
         local_actors: usize = 0,
     }
 }
 
 section! {
     /// What a run's work takes, whatever its pool. [`Audit::timings`] has measured ones.
+    ///
+    /// ```
+    /// let mut timings = keepfed::run::sizing::Timings::default();
+    /// timings.step_seconds = 2.0;
+    /// timings.environment_seconds = vec![6.0];
+    /// assert_eq!(timings.size(&Default::default())?.actors, 3);
+    /// # Ok::<(), keepfed::Error>(())
+    /// ```
     Timings {
         /// One step on the devices.
         step_seconds: f64 = 0.0,
-        /// Packing and uploading one, which happens during the step before.
+        /// Packing and uploading a step, which happens during the step before.
         feed_seconds: f64 = 0.0,
         /// The episodes that one step uses up.
         episodes_per_step: f64 = 64.0,
         /// The share of the groups that can be trained on. The others are uniform, unscored or too long.
         useful_share: f64 = 1.0,
-        /// So many are trained on together, and wait for the slowest of them.
+        /// This many episodes are trained on together, and wait for the slowest of them.
         group_size: usize = 8,
         /// An episode's share of an actor's time, when the actor's batches are full.
         actor_seconds: f64 = 0.0,
@@ -82,13 +90,16 @@ section! {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum TimingLine {
     /// The steps after it are those of one start of the run.
-    Start {
-        format: u32,
-        pool: Pool,
-        group_size: usize,
-        weights_bytes: u64,
-    },
+    Start(StartTiming),
     Step(StepTiming),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StartTiming {
+    format: u64,
+    pool: Pool,
+    group_size: usize,
+    weights_bytes: u64,
 }
 
 /// In seconds.
@@ -97,9 +108,9 @@ pub(crate) enum TimingLine {
 pub(crate) struct StepTiming {
     pub(crate) packing: f32,
     pub(crate) upload: f32,
-    /// From then until the device took it up.
+    /// From the upload until the device took it up.
     pub(crate) behind: f32,
-    /// The device's wait for it.
+    /// The device's wait for this step.
     pub(crate) idle: f32,
     pub(crate) step: f32,
     /// What the last publication of the weights took.
@@ -130,7 +141,8 @@ pub(crate) struct EpisodeTiming {
 
 impl TimingLine {
     pub(crate) fn start(pool: Pool, group_size: usize, weights_bytes: usize) -> Self {
-        Self::Start { format: FORMAT, pool, group_size, weights_bytes: weights_bytes as u64 }
+        let weights_bytes = weights_bytes as u64;
+        Self::Start(StartTiming { format: FORMAT, pool, group_size, weights_bytes })
     }
 }
 
@@ -164,9 +176,9 @@ impl Timings {
             ("the transit's seconds", self.transit_seconds, 0.0, 1e6),
             ("a publication's seconds", self.publish_seconds, 0.0, 1e6),
         ])?;
-        self.environment_seconds
-            .iter()
-            .try_for_each(|&it| check_ranges(&[("the environment's seconds", it, 0.0, 1e9)]))?;
+        for &seconds in &self.environment_seconds {
+            check_ranges(&[("the environment's seconds", seconds, 0.0, 1e9)])?;
+        }
         check_ranges(&[
             ("the number of actors", pool.actors, 1, advice::MOST_ACTORS),
             ("the group's size", self.group_size, 1, 1 << 16),

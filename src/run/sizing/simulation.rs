@@ -29,10 +29,12 @@ pub struct Prediction {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Event {
+enum Occurrence {
+    /// An episode ends.
     SlotFree,
-    /// The version that it was admitted on, and the oldest that sampled it.
-    GroupArrives(u64, u64),
+    /// With the version that the group was admitted on, and the oldest that sampled it.
+    GroupArrives { admitted: u64, oldest: u64 },
+    /// The devices finish a step.
     StepEnds,
     /// This version reaches the actors.
     Published(u64),
@@ -40,30 +42,35 @@ enum Event {
 
 /// How many groups there are of each version.
 #[derive(Default)]
-struct Groups(BTreeMap<u64, u64>, u64);
+struct GroupCounts {
+    by_version: BTreeMap<u64, u64>,
+    total: u64,
+}
 
-struct World<'a> {
-    timings: &'a Timings,
-    pool: &'a Pool,
+#[derive(Default)]
+struct Simulation {
+    timings: Timings,
+    waits: bool,
     bound: u64,
     groups_per_step: u64,
     actors: f64,
     /// The most groups that the actors are given.
     capacity: u64,
-    random: Random,
-    /// In nanoseconds.
-    events: BinaryHeap<Reverse<(u64, Event)>>,
+    /// Each with its time in nanoseconds.
+    events: BinaryHeap<Reverse<(u64, Occurrence)>>,
     now: f64,
     published: u64,
     is_publishing: bool,
     completed: u64,
     submitted: u64,
-    playing: Groups,
-    ready: Groups,
+    playing: GroupCounts,
+    ready: GroupCounts,
     unstarted: VecDeque<u64>,
     free_slots: usize,
     /// When the actors, the learner's host and its devices have done what they were given.
-    free_at: [f64; 3],
+    actors_free_at: f64,
+    host_free_at: f64,
+    devices_free_at: f64,
     dropped: u64,
 }
 
@@ -80,82 +87,74 @@ impl Timings {
         let groups_per_step = groups.min((MOST_IN_A_STEP / self.group_size as f64).ceil());
         let actors = pool.actors as f64 * groups_per_step / groups;
         let slots = ((actors * pool.slots as f64) as usize).max(self.group_size);
-        Ok(World {
-            timings: self,
-            pool,
+        let simulation = Simulation {
+            timings: self.clone(),
+            waits: pool.waits,
             bound,
             groups_per_step: groups_per_step as u64,
             actors,
             capacity: ((2 * slots).min(MOST_IN_FLIGHT) / self.group_size) as u64,
-            random: Random::new(1),
-            events: BinaryHeap::new(),
-            now: 0.0,
-            published: 0,
-            is_publishing: false,
-            completed: 0,
-            submitted: 0,
-            playing: Groups::default(),
-            ready: Groups::default(),
-            unstarted: VecDeque::new(),
             free_slots: slots,
-            free_at: [0.0; 3],
-            dropped: 0,
-        }
-        .run())
+            ..Simulation::default()
+        };
+        Ok(simulation.run(&mut Random::new(1)))
     }
 }
 
-impl Groups {
+impl GroupCounts {
     fn add(&mut self, version: u64) {
-        *self.0.entry(version).or_default() += 1;
-        self.1 += 1;
+        *self.by_version.entry(version).or_default() += 1;
+        self.total += 1;
     }
 
     fn remove(&mut self, version: u64) {
-        let count = self.0.get_mut(&version).expect("a group of this version");
-        *count = *count - 1;
-        self.1 = self.1 - 1;
+        let count = self.by_version.get_mut(&version).expect("a group of this version");
+        *count -= 1;
+        self.total -= 1;
         if *count == 0 {
-            self.0.remove(&version);
+            self.by_version.remove(&version);
         }
     }
 
     fn oldest(&self) -> Option<u64> {
-        self.0.keys().next().copied()
+        self.by_version.keys().next().copied()
     }
 }
 
-impl World<'_> {
-    fn run(mut self) -> Prediction {
+impl Simulation {
+    fn run(mut self, random: &mut Random) -> Prediction {
         let steps = ((EPISODES / self.timings.played_per_step()) as u64)
             .clamp(*STEPS.start(), *STEPS.end());
         let mut first_end = None;
         // A pool that drops nearly all would never make its steps.
         while self.completed < steps && self.dropped < 20 * steps * self.groups_per_step {
             self.submit();
-            self.admit();
+            self.admit(random);
             let Some(Reverse((nanoseconds, event))) = self.events.pop() else { break };
             self.now = nanoseconds as f64 / 1e9;
             match event {
-                Event::SlotFree => self.free_slots += 1,
-                Event::GroupArrives(admitted, oldest) => {
+                Occurrence::SlotFree => self.free_slots += 1,
+                Occurrence::GroupArrives { admitted, oldest } => {
                     self.playing.remove(admitted);
-                    if self.random.uniform() < self.timings.useful_share {
+                    if random.uniform() < self.timings.useful_share {
                         self.ready.add(oldest);
                     }
                 }
-                Event::StepEnds => {
+                Occurrence::StepEnds => {
                     self.completed += 1;
                     first_end.get_or_insert(self.now);
                 }
-                Event::Published(version) => {
+                Occurrence::Published(version) => {
                     self.published = version;
                     self.is_publishing = false;
                 }
             }
             if !self.is_publishing && self.published < self.completed {
                 self.is_publishing = true;
-                self.at(self.now + self.timings.publish_seconds, Event::Published(self.completed));
+                self.at(
+                    self.now + self.timings.publish_seconds,
+                    Occurrence::Published(self.completed),
+                );
             }
         }
         let step = self.timings.step_seconds;
@@ -167,15 +166,15 @@ impl World<'_> {
         }
     }
 
-    fn at(&mut self, seconds: f64, event: Event) {
+    fn at(&mut self, seconds: f64, event: Occurrence) {
         self.events.push(Reverse(((seconds * 1e9) as u64, event)));
     }
 
-    fn admit(&mut self) {
+    fn admit(&mut self, random: &mut Random) {
         let Timings { group_size, actor_seconds, sampling_seconds, transit_seconds, .. } =
-            *self.timings;
+            self.timings;
         let room = (self.published + self.bound + 1 - self.submitted) * self.groups_per_step;
-        while self.playing.1 + self.ready.1 < room && self.playing.1 < self.capacity {
+        while self.playing.total + self.ready.total < room && self.playing.total < self.capacity {
             self.playing.add(self.published);
             self.unstarted.push_back(self.published);
         }
@@ -184,42 +183,41 @@ impl World<'_> {
         {
             self.free_slots -= group_size;
             let work = group_size as f64 * actor_seconds / self.actors;
-            self.free_at[0] = self.free_at[0].max(self.now) + work;
-            let sampled = self.free_at[0].max(self.now + sampling_seconds);
+            self.actors_free_at = self.actors_free_at.max(self.now) + work;
+            let sampled = self.actors_free_at.max(self.now + sampling_seconds);
             let mut last = 0f64;
             for _ in 0..group_size {
                 let delays = &self.timings.environment_seconds;
-                let end = sampled + delays.get(self.random.below(delays.len())).unwrap_or(&0.0);
-                self.at(end, Event::SlotFree);
+                let end = sampled + delays.get(random.below(delays.len())).unwrap_or(&0.0);
+                self.at(end, Occurrence::SlotFree);
                 last = last.max(end);
             }
-            self.at(last + transit_seconds, Event::GroupArrives(admitted, self.published));
+            let oldest = self.published;
+            self.at(last + transit_seconds, Occurrence::GroupArrives { admitted, oldest });
         }
     }
 
     fn submit(&mut self) {
         loop {
-            while let Some(stale) =
-                self.ready.oldest().filter(|it| it + self.bound < self.submitted)
-            {
+            let is_stale = |version: &u64| version + self.bound < self.submitted;
+            while let Some(stale) = self.ready.oldest().filter(is_stale) {
                 self.ready.remove(stale);
                 self.dropped += 1;
             }
-            let would_strand = self.pool.waits
+            let would_strand = self.waits
                 && self.playing.oldest().is_some_and(|it| it + self.bound <= self.submitted);
-            if self.ready.1 < self.groups_per_step
-                || self.submitted - self.completed >= QUEUE_DEPTH
-                || would_strand
-            {
+            let has_room = self.submitted - self.completed < QUEUE_DEPTH;
+            if self.ready.total < self.groups_per_step || !has_room || would_strand {
                 return;
             }
             for _ in 0..self.groups_per_step {
                 self.ready.remove(self.ready.oldest().expect("counted above"));
             }
             self.submitted += 1;
-            self.free_at[1] = self.free_at[1].max(self.now) + self.timings.feed_seconds;
-            self.free_at[2] = self.free_at[2].max(self.free_at[1]) + self.timings.step_seconds;
-            self.at(self.free_at[2], Event::StepEnds);
+            self.host_free_at = self.host_free_at.max(self.now) + self.timings.feed_seconds;
+            let start = self.devices_free_at.max(self.host_free_at);
+            self.devices_free_at = start + self.timings.step_seconds;
+            self.at(self.devices_free_at, Occurrence::StepEnds);
         }
     }
 }
@@ -230,31 +228,28 @@ mod tests {
 
     #[test]
     fn each_limit_gives_the_share_that_arithmetic_does() {
-        let step_seconds = 1.0;
-        let environment_seconds = vec![3.0];
-        let slow_tool = Timings { step_seconds, environment_seconds, ..Timings::default() };
+        let base =
+            || Timings { step_seconds: 1.0, environment_seconds: vec![3.0], ..Timings::default() };
         let pool = |actors, slots, bound| Pool { actors, slots, bound, ..Pool::default() };
         for (timings, pool, expected) in [
-            (&slow_tool, pool(1, 1024, Some(0)), 0.25),
-            (&slow_tool, pool(1, 1024, Some(3)), 1.0),
-            (&slow_tool, pool(2, 32, Some(64)), 1.0 / 3.0),
+            (base(), pool(1, 1024, Some(0)), 0.25),
+            (base(), pool(1, 1024, Some(3)), 1.0),
+            (base(), pool(2, 32, Some(64)), 1.0 / 3.0),
             (
-                &Timings { episodes_per_step: 65_536.0, ..slow_tool.clone() },
+                Timings { episodes_per_step: 65_536.0, ..base() },
                 pool(1024, 64, Some(64)),
                 1.0 / 3.0,
             ),
-            (&Timings { actor_seconds: 0.125, ..slow_tool.clone() }, pool(4, 1024, Some(512)), 0.5),
-            (&Timings { actor_seconds: 0.125, ..slow_tool.clone() }, pool(2, 8, None), 0.25),
-            (&Timings { useful_share: 0.25, ..slow_tool.clone() }, pool(3, 64, Some(64)), 0.25),
-            (&Timings { publish_seconds: 4.0, ..slow_tool.clone() }, pool(1, 1024, Some(0)), 0.125),
-            (&Timings { publish_seconds: 10.0, ..slow_tool.clone() }, pool(1, 1024, Some(24)), 1.0),
-            (&Timings { feed_seconds: 5.0, ..slow_tool.clone() }, pool(1, 1024, Some(8)), 0.2),
+            (Timings { actor_seconds: 0.125, ..base() }, pool(4, 1024, Some(512)), 0.5),
+            (Timings { actor_seconds: 0.125, ..base() }, pool(2, 8, None), 0.25),
+            (Timings { useful_share: 0.25, ..base() }, pool(3, 64, Some(64)), 0.25),
+            (Timings { publish_seconds: 4.0, ..base() }, pool(1, 1024, Some(0)), 0.125),
+            (Timings { publish_seconds: 10.0, ..base() }, pool(1, 1024, Some(24)), 1.0),
+            (Timings { feed_seconds: 5.0, ..base() }, pool(1, 1024, Some(8)), 0.2),
         ] {
             let found = timings.predict(&pool).unwrap();
-            assert!(
-                (found.learner_busy - expected).abs() < 0.02 && found.dropped_share == 0.0,
-                "{pool:?}: {found:?}"
-            );
+            assert!((found.learner_busy - expected).abs() < 0.02, "{pool:?}: {found:?}");
+            assert_eq!(found.dropped_share, 0.0, "{pool:?}");
         }
     }
 }
