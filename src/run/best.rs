@@ -60,8 +60,8 @@ pub(super) fn offer(
     let path = run.join(FOLDER);
     let mut notes = Vec::new();
     let mut attempt = || {
-        if let Some(aside) = best_of_series(run, &score.series).filter(|it| it.checkpoint != path) {
-            let aside = aside.checkpoint;
+        let earlier = best_of_series(run, &score.series).map(|best| best.checkpoint);
+        if let Some(aside) = earlier.filter(|it| *it != path) {
             set_aside(run)?;
             files::publish(&File::open(&aside)?, &aside, &path)?;
             notes.push(format!("{} is of this series, and is the best again", aside.display()));
@@ -87,7 +87,7 @@ pub(super) fn not_kept(step: u64, error: &Error) -> String {
     format!("warning: step {step} is not kept as the best: {error}")
 }
 
-/// It is `best/`, unless that was set aside for another series.
+/// The best is `best/`, unless that was set aside for another series.
 fn best_of_series(run: &Path, series: &str) -> Option<Best> {
     let is_aside =
         |name: &str| name.strip_prefix("best-").is_some_and(|it| it.parse::<u32>().is_ok());

@@ -45,7 +45,7 @@ pub(crate) struct Step {
 
 struct StepOrder {
     input: Input,
-    /// Whether to take a snapshot after it.
+    /// Whether to take a snapshot after the step.
     snapshot: bool,
 }
 
@@ -102,7 +102,7 @@ impl Learner {
         Ok(learner)
     }
 
-    /// One whose weights nobody takes.
+    /// A learner whose weights nobody takes.
     pub(crate) fn alone(state: State) -> Result<Self> {
         Self::start(state, None)
     }

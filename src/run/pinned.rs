@@ -11,7 +11,10 @@ use crate::model::pretrained::Source;
 
 /// Values by the name of their setting.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Pinned(BTreeMap<String, Value>);
+#[serde(transparent)]
+pub(crate) struct Pinned {
+    values: BTreeMap<String, Value>,
+}
 
 impl Pinned {
     /// A value that is a table pins each of its entries.
@@ -21,7 +24,7 @@ impl Pinned {
             Value::Object(entries) => (entries.into_iter())
                 .fold(self, |all, (entry, value)| all.with(&format!("{name}.{entry}"), value)),
             value => {
-                self.0.insert(name.to_owned(), value);
+                self.values.insert(name.to_owned(), value);
                 self
             }
         }
@@ -38,13 +41,14 @@ impl Pinned {
 
     /// With the settings of `saved` that could not be checked this time.
     pub(crate) fn over(self, mut saved: Self) -> Self {
-        saved.0.extend(self.0);
+        saved.values.extend(self.values);
         saved
     }
 
     /// The checksum of the settings that differ from `defaults`, so that a release with more of them gives the same.
     pub(crate) fn crc32c(&self, defaults: &Self) -> u32 {
-        let own = self.0.iter().filter(|&(name, value)| defaults.0.get(name) != Some(value));
+        let own =
+            self.values.iter().filter(|&(name, value)| defaults.values.get(name) != Some(value));
         crc32c(serde_json::json!(Vec::from_iter(own)).to_string().as_bytes())
     }
 
@@ -55,8 +59,8 @@ impl Pinned {
             Value::String(text) if text.starts_with("content with") => text.clone(),
             other => other.to_string(),
         };
-        for (name, now) in &self.0 {
-            let was = saved.0.get(name).unwrap_or(now);
+        for (name, now) in &self.values {
+            let was = saved.values.get(name).unwrap_or(now);
             ensure!(
                 now == was,
                 "{name} is {}, and was {} in the run to resume: restore it, or start a new run",

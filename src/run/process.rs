@@ -22,7 +22,6 @@ use crate::ring::{Ring, Writer};
 const LAST_NOTICES_WAIT: Duration = Duration::from_millis(100);
 /// A worker that has lived for this long has proved itself, whatever ends it.
 const PROVEN: Duration = Duration::from_secs(600);
-
 /// A worker that a signal has kept stopped for this long is not going to go on.
 const STOPPED_PATIENCE: Duration = Duration::from_secs(3);
 

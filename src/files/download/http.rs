@@ -175,7 +175,7 @@ impl HttpClient {
             if method == Method::HEAD && !next.same_origin(first) {
                 return Ok((url, response));
             }
-            if url.0.scheme() == "https" && next.0.scheme() != "https" {
+            if url.parsed.scheme() == "https" && next.parsed.scheme() != "https" {
                 return Err(permanent("a redirect from https to plain http"));
             }
             url = next;
@@ -189,7 +189,7 @@ impl HttpClient {
         url: &Url,
         start_bytes: u64,
     ) -> Result<Response<ureq::Body>, FetchError> {
-        let mut request = Request::builder().method(method).uri(url.0.as_str());
+        let mut request = Request::builder().method(method).uri(url.parsed.as_str());
         if start_bytes > 0 {
             request = request.header("range", format!("bytes={start_bytes}-"));
         }

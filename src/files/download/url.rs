@@ -8,13 +8,15 @@ use crate::{Error, Result};
 
 /// An absolute `http` or `https` address. It is displayed without its password and query.
 #[derive(Clone)]
-pub(crate) struct Url(pub(super) url::Url);
+pub(crate) struct Url {
+    pub(super) parsed: url::Url,
+}
 
 impl Url {
     fn checked(parsed: Result<url::Url, url::ParseError>) -> Result<Self> {
         let url = parsed.ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        url.map(Self)
-            .ok_or_else(|| Error::invalid("not an address that starts with https:// or http://"))
+        let other = || Error::invalid("not an address that starts with https:// or http://");
+        Ok(Self { parsed: url.ok_or_else(other)? })
     }
 
     /// The address in the environment variable `name`, or else `default`.
@@ -25,24 +27,25 @@ impl Url {
 
     /// The address of `segments` inside this one. Whatever they hold stays text.
     pub(crate) fn child<'a>(&self, segments: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut url = self.0.clone();
+        let mut url = self.parsed.clone();
         url.path_segments_mut().expect("http has paths").pop_if_empty().extend(segments);
-        Self(url)
+        Self { parsed: url }
     }
 
     /// Where `link` leads from the page at this address.
     pub(crate) fn follow(&self, link: &str) -> Result<Self> {
-        Self::checked(self.0.join(link))
+        Self::checked(self.parsed.join(link))
     }
 
     /// Whether both have one scheme, host and port, so that a secret for one may go to the other.
     pub(super) fn same_origin(&self, other: &Self) -> bool {
-        self.0.origin() == other.0.origin()
+        self.parsed.origin() == other.parsed.origin()
     }
 
     /// The `Authorization` header for the address's own login. ureq would send its escapes undecoded.
     pub(super) fn login(&self) -> Option<String> {
-        let login = format!("{}:{}", self.0.username(), self.0.password().unwrap_or_default());
+        let login =
+            format!("{}:{}", self.parsed.username(), self.parsed.password().unwrap_or_default());
         let bytes = Vec::from_iter(percent_encoding::percent_decode_str(&login));
         (login != ":").then(|| format!("Basic {}", BASE64_STANDARD.encode(bytes)))
     }
@@ -50,6 +53,6 @@ impl Url {
 
 impl fmt::Display for Url {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}{}", self.0.origin().ascii_serialization(), self.0.path())
+        write!(formatter, "{}{}", self.parsed.origin().ascii_serialization(), self.parsed.path())
     }
 }

@@ -78,12 +78,10 @@ pub fn hide_passwords(text: &str) -> String {
 fn without_password(url: &str) -> String {
     let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
     // The last `@`, since people leave the ones in a password as they are.
-    let (user, place) = match rest.rsplit_once('@').map(|(who, place)| (who.split_once(':'), place))
-    {
-        Some((Some((user, _)), place)) if !user.is_empty() => (format!("{user}@"), place),
-        Some((Some(_), place)) => (String::new(), place),
-        _ => (String::new(), rest),
-    };
+    let (login, place) = rest.rsplit_once('@').filter(|(login, _)| login.contains(':')).unzip();
+    let user = login.and_then(|it| it.split(':').next()).filter(|it| !it.is_empty());
+    let user = user.map(|user| format!("{user}@")).unwrap_or_default();
+    let place = place.unwrap_or(rest);
     // A Unix socket's URL has it in the query, and some clients take it there for any.
     format!("{scheme}{user}{}", without_value(&without_value(place, "pass="), "password="))
 }
