@@ -113,7 +113,7 @@ impl Server {
 impl Clone for Server {
     fn clone(&self) -> Self {
         let Self { client, prefix, url, .. } = self;
-        Self { client: client.clone(), connection: None, prefix: prefix.clone(), url: url.clone() }
+        Self { prefix: prefix.clone(), url: url.clone(), connection: None, client: client.clone() }
     }
 }
 
