@@ -5,8 +5,9 @@ use std::path::Path;
 
 use keepfed::model::{Architecture, Sampler, Scorer, Weights};
 use keepfed::shard::{ModelFamily, SlidingWindow, TransformerShape};
+use safetensors::SafeTensors;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::sampler::{drain, sizes};
 use crate::support::{assert_fails, assert_near, copy_folder};
@@ -53,6 +54,33 @@ fn every_variant_matches_transformers_beside_another_sequence() {
         let scores = scorer.score(&[tokens, &tokens[..short]], true).unwrap();
         assert_near(&scores[0], logprobs, 5e-5);
         assert_near(&scores[1], &logprobs[..short - 1], 5e-5);
+    }
+}
+
+#[test]
+fn the_text_model_is_taken_out_of_a_gemma_that_sees_images() {
+    let variant = &Variant::all()[1];
+    for prefix in ["language_model.model.", "model.language_model."] {
+        let folder = variant.folder();
+        let [config, weights] =
+            ["config.json", "model.safetensors"].map(|it| folder.path().join(it));
+        let text: Value = keepfed::files::read_json(&config).unwrap();
+        fs::write(config, json!({ "model_type": "gemma3", "text_config": text }).to_string())
+            .unwrap();
+        let bytes = fs::read(&weights).unwrap();
+        let stored = SafeTensors::deserialize(&bytes).unwrap();
+        let write_with = |others: &[&str]| {
+            let own = stored.iter().map(|(name, it)| (name.replacen("model.", prefix, 1), it));
+            let any = stored.tensor("model.norm.weight").unwrap();
+            let all = own.chain(others.iter().map(|&name| (name.to_owned(), any.clone())));
+            fs::write(&weights, safetensors::serialize(all, None).unwrap()).unwrap();
+        };
+        write_with(&["vision_tower.post_layernorm.bias", "model.multi_modal_projector.weight"]);
+        let (devices, architecture, weights) = load(&folder, "").unwrap();
+        let scores = Scorer::new(&devices, &architecture, weights).score(&[&variant.tokens], false);
+        assert_near(&scores.unwrap()[0], &variant.logprobs, 5e-5);
+        write_with(&["audio_tower.weight"]);
+        assert_fails(load(&folder, ""), &["holds audio_tower.weight"]);
     }
 }
 

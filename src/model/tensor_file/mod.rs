@@ -26,6 +26,14 @@ pub(crate) fn by_file(
     parameters.chunk_by(move |a, b| file(a) == file(b)).map(move |run| (file(&run[0]), run))
 }
 
+/// What a text model calls a tensor of a model that may also see images, unless only those need it.
+/// The hub's files have `language_model.model.`, and transformers' own names `model.language_model.`.
+fn in_text_model(name: &str) -> Option<String> {
+    let path = name.strip_prefix("model.").unwrap_or(name);
+    let is_visual = path.starts_with("vision_tower.") || path.starts_with("multi_modal_projector.");
+    (!is_visual).then(|| name.replacen("language_model.", "", 1))
+}
+
 /// The dimensions of each of a parameter's tensors in a file.
 pub(super) fn tensor_dims(parameter: &Parameter) -> &[usize] {
     &parameter.dims[usize::from(parameter.is_stacked())..]

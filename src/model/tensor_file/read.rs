@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::{tensor_dims, tensor_name, tensor_names};
+use super::{in_text_model, tensor_dims, tensor_name, tensor_names};
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::host_kernels::Crc32c;
 use crate::model::precision::{round_bytes, widen_bytes};
@@ -41,6 +41,10 @@ struct StoredTensor {
 impl TensorFiles {
     pub(crate) fn of_model(folder: &Path, shape: &TransformerShape) -> Result<Self> {
         let mut files = Self::open_all(folder.to_owned(), pretrained::weight_files(folder)?)?;
+        if shape.family.multimodal_type.is_some() {
+            let own = |(name, tensor): (String, _)| Some((in_text_model(&name)?, tensor));
+            files.tensors = files.tensors.into_iter().filter_map(own).collect();
+        }
         // safetensors' `save_model` keeps a tied matrix under the first of its names.
         if shape.tied
             && !files.tensors.contains_key(EMBEDDING)
