@@ -15,7 +15,8 @@ pub(crate) const FILE: &str = "checkpoint.json";
 pub(crate) const MOMENTS: &str = "optimizer.safetensors";
 /// The recipe's own state.
 pub(crate) const PROGRESS: &str = "progress.json";
-const FORMAT: u32 = 2;
+/// Since 3, SGD's moments have no second set.
+const FORMAT: u32 = 3;
 
 /// How well some weights did. Only scores of one series can be compared.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

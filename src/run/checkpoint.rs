@@ -272,7 +272,8 @@ pub(super) fn write_shards(draft: &Path, state: &State, all: &[Parameter]) -> Re
         let own = arrays.split_off(..parameters.len()).expect("an array for each parameter");
         tensor_file::write(&draft.join(name), parameters, &[""], own)?;
     }
-    tensor_file::write(&draft.join(MOMENTS), all, &MOMENT_PREFIXES, &state.moments)
+    let prefixes = &MOMENT_PREFIXES[..state.moments.len() / all.len()];
+    tensor_file::write(&draft.join(MOMENTS), all, prefixes, &state.moments)
 }
 
 impl Checkpoint {
@@ -358,7 +359,8 @@ impl Checkpoint {
         }
         let file = TensorFiles::open(&self.path.join(MOMENTS))?;
         let mut moments = Vec::new();
-        for prefix in MOMENT_PREFIXES {
+        // SGD has no second moment.
+        for prefix in &MOMENT_PREFIXES[..1 + usize::from(file.has_prefix(MOMENT_PREFIXES[1]))] {
             moments.extend(file.load(devices, parameters, prefix)?);
         }
         Ok(State { version: self.step, weights: Weights::new(weights), moments: Arc::new(moments) })

@@ -157,6 +157,16 @@ fn a_run_of_the_first_format_resumes() {
 }
 
 #[test]
+fn a_run_that_stored_sgds_one_moment_resumes() {
+    let project = Project::new();
+    copy_folder("tests/data/zero/v3.run", &project.path("run"));
+    assert_eq!(project.run("train --resume run_dir=run stop.steps=4").unwrap()["steps"], 4);
+    let saved = fs::read(project.path("run/checkpoints/step-00000004/optimizer.safetensors"));
+    let saved = String::from_utf8_lossy(&saved.unwrap()).into_owned();
+    assert!(saved.contains("mean.stem.weight") && !saved.contains("square."));
+}
+
+#[test]
 fn wrong_settings_are_named_before_anything_is_written() {
     let project = Project::new();
     for (setting, parts) in [

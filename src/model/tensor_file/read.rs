@@ -75,6 +75,11 @@ impl TensorFiles {
         Ok(all)
     }
 
+    /// Whether any tensor is stored under `prefix`.
+    pub(crate) fn has_prefix(&self, prefix: &str) -> bool {
+        self.tensors.keys().any(|name| name.starts_with(prefix))
+    }
+
     /// Puts `parameters`, stored under `prefix`, on the devices as float32.
     pub(crate) fn load(
         &self,

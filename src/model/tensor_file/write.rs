@@ -39,7 +39,6 @@ pub(in crate::model) fn create<'a>(
 }
 
 /// Writes a new file with the float32 `arrays` of `parameters`: one set for each of `prefixes`.
-/// The sets past the last of `arrays` are zeros, which take no room on most file systems.
 pub(crate) fn write(
     path: &Path,
     parameters: &[Parameter],
@@ -55,8 +54,6 @@ pub(crate) fn write(
         array.visit(|offset, bytes| Ok(file.write_all_at(bytes, (start + offset) as u64)?))?;
         start += array.shape().bytes();
     }
-    let set_bytes = 4 * parameters.iter().map(Parameter::elements).sum::<usize>();
-    assert!(start <= end && (end - start).is_multiple_of(set_bytes), "whole sets of arrays");
-    file.set_len(end as u64)?;
+    assert_eq!(start, end, "the arrays match the parameters");
     Ok(file.sync_all()?)
 }
