@@ -2,7 +2,7 @@ use std::ffi::{CString, c_char};
 use std::time::Duration;
 
 use super::boundary::{empty, free, guard, kf_status};
-use super::pointers::{c_string, give};
+use super::pointers::{c_string, give, set};
 use crate::agent::{Actor, Request};
 
 /// Answer with kf_actor_begin, before you ask for more.
@@ -42,10 +42,7 @@ pub struct kf_request {
 /// Ownership: gives `actor`. Threads: any, but a process joins only once.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kf_actor_attach(actor: *mut *mut kf_actor) -> kf_status {
-    guard(|| {
-        outputs!(actor);
-        give(actor, kf_actor { actor: Actor::attach()?, data: CString::default() })
-    })
+    guard(|| give(output!(actor), kf_actor { actor: Actor::attach()?, data: CString::default() }))
 }
 
 /// Ownership: takes `actor`. Threads: one per actor.
@@ -64,9 +61,8 @@ pub unsafe extern "C" fn kf_actor_next(
     timeout_ns: u64,
     request: *mut kf_request,
 ) -> kf_status {
-    guard(|| {
-        need!(actor);
-        let request = arg!(report(request));
+    with!(|actor| {
+        let request = arg!(sized_output(request));
         let next = actor.actor.next(Duration::from_nanos(timeout_ns))?;
         let (problem, turn) = match next.ok_or(empty("no request came"))? {
             Request::Prompt(problem) => (problem, None),
@@ -76,8 +72,8 @@ pub unsafe extern "C" fn kf_actor_next(
             actor.data = c_string(problem.data);
         }
         let tokens = turn.map_or(&[][..], |turn| turn.tokens);
-        request.fill(kf_request {
-            size: 0,
+        let filled = kf_request {
+            size: size_of::<kf_request>(),
             kind: turn.map_or(KF_REQUEST_PROMPT, |_| KF_REQUEST_TURN),
             episode: turn.map_or(0, |_| problem.slot as u32),
             prompt: problem.number as u64,
@@ -87,7 +83,8 @@ pub unsafe extern "C" fn kf_actor_next(
             length: tokens.len(),
             start: turn.map_or(0, |turn| turn.start),
             room: problem.room,
-        })
+        };
+        set(request, filled)
     })
 }
 
@@ -99,10 +96,7 @@ pub unsafe extern "C" fn kf_actor_begin(
     tokens: *const u32,
     length: usize,
 ) -> kf_status {
-    guard(|| {
-        need!(actor);
-        Ok(actor.actor.begin(arg!(array(tokens, length)))?)
-    })
+    with!(|actor| Ok(actor.actor.begin(arg!(array(tokens, length)))?))
 }
 
 /// Appends your reply to a turn, which carries no loss. The model then has another turn.
@@ -114,10 +108,7 @@ pub unsafe extern "C" fn kf_actor_observe(
     tokens: *const u32,
     length: usize,
 ) -> kf_status {
-    guard(|| {
-        need!(actor);
-        Ok(actor.actor.observe(episode as usize, arg!(array(tokens, length)))?)
-    })
+    with!(|actor| Ok(actor.actor.observe(episode as usize, arg!(array(tokens, length)))?))
 }
 
 /// Ends an episode with its reward.
@@ -128,18 +119,12 @@ pub extern "C" fn kf_actor_finish(
     episode: u32,
     reward: f64,
 ) -> kf_status {
-    guard(|| {
-        need!(actor);
-        Ok(actor.actor.finish(episode as usize, reward)?)
-    })
+    with!(|actor| Ok(actor.actor.finish(episode as usize, reward)?))
 }
 
 /// Ends an episode that could not be scored. It is not trained on.
 /// Ownership: borrows. Threads: one per actor.
 #[unsafe(no_mangle)]
 pub extern "C" fn kf_actor_abandon(actor: Option<&mut kf_actor>, episode: u32) -> kf_status {
-    guard(|| {
-        need!(actor);
-        Ok(actor.actor.abandon(episode as usize)?)
-    })
+    with!(|actor| Ok(actor.actor.abandon(episode as usize)?))
 }

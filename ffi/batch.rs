@@ -1,7 +1,7 @@
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::boundary::{free, guard, kf_status};
+use super::boundary::{free, kf_status};
 use super::game::AnyGame;
 use super::pointers::{give, list, set};
 use super::tree::kf_tree;
@@ -38,11 +38,7 @@ pub unsafe extern "C" fn kf_batch_new(
     tree: Option<&kf_tree>,
     batch: *mut *mut kf_batch,
 ) -> kf_status {
-    guard(|| {
-        need!(tree);
-        outputs!(batch);
-        give(batch, kf_batch { tree: tree.clone(), batch: tree.batch() })
-    })
+    with!(|tree| give(output!(batch), kf_batch { tree: tree.clone(), batch: tree.batch() }))
 }
 
 /// Cancels any leaves that it holds.
@@ -63,9 +59,8 @@ pub unsafe extern "C" fn kf_batch_select(
     capacity: usize,
     count: *mut usize,
 ) -> kf_status {
-    guard(|| {
-        need!(batch);
-        outputs!(count);
+    with!(|batch| {
+        let count = output!(count);
         let states = arg!(array_mut(states, capacity));
         ensure!(capacity > 0, "capacity is 0");
         ensure!(
@@ -89,8 +84,7 @@ pub unsafe extern "C" fn kf_batch_complete(
     values: *const f32,
     count: usize,
 ) -> kf_status {
-    guard(|| {
-        need!(batch);
+    with!(|batch| {
         let actions = batch.tree.read().game().actions();
         let leaves = batch.batch.leaves().len();
         ensure!(count == leaves, "the batch holds {leaves} leaves, not {count}");
@@ -104,8 +98,7 @@ pub unsafe extern "C" fn kf_batch_complete(
 /// Ownership: borrows. Threads: one per batch.
 #[unsafe(no_mangle)]
 pub extern "C" fn kf_batch_cancel(batch: Option<&mut kf_batch>) -> kf_status {
-    guard(|| {
-        need!(batch);
+    with!(|batch| {
         batch.change(Tree::cancel);
         Ok(())
     })

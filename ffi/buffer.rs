@@ -1,7 +1,7 @@
 use std::borrow::Borrow;
 use std::ffi::c_void;
 
-use super::boundary::{free, guard, kf_status};
+use super::boundary::{free, kf_status};
 use super::client::kf_client;
 use super::pointers::give;
 use crate::pjrt::Buffer;
@@ -56,17 +56,18 @@ pub unsafe extern "C" fn kf_buffer_upload(
     length: usize,
     buffer: *mut *mut kf_buffer,
 ) -> kf_status {
-    guard(|| {
-        need!(client);
-        outputs!(buffer);
+    with!(|client| {
+        let buffer = output!(buffer);
         let Some((_, dtype)) = TYPES.into_iter().find(|&(number, _)| number == element_type) else {
             return Err(Error::invalid(format!("{element_type} is no element type")).into());
         };
         let dims = arg!(array(dims, rank));
-        let data = data.cast();
         ensure!(dims.iter().all(|&size| size >= 0), "dims {dims:?} are negative");
         let shape = Shape::new(dtype, &Vec::from_iter(dims.iter().map(|&size| size as usize)));
-        give(buffer, kf_buffer(client.client.upload(device, &shape, arg!(array(data, length)))?))
+        give(
+            buffer,
+            kf_buffer(client.client.upload(device, &shape, arg!(array(data.cast(), length)))?),
+        )
     })
 }
 
@@ -82,13 +83,11 @@ pub unsafe extern "C" fn kf_buffer_get_info(
     buffer: Option<&kf_buffer>,
     info: *mut kf_buffer_info,
 ) -> kf_status {
-    guard(|| {
-        need!(buffer);
+    with!(|buffer| {
         let dtype = buffer.0.dtype()?;
         let known = TYPES.into_iter().find(|&(_, known)| Some(known) == dtype);
         let dims = buffer.0.dims()?;
-        arg!(report(info)).fill(kf_buffer_info {
-            size: 0,
+        report!(info => kf_buffer_info {
             element_type: known.map_or(0, |(number, _)| number),
             dims: dims.as_ptr(),
             rank: dims.len() as u32,
@@ -105,9 +104,5 @@ pub unsafe extern "C" fn kf_buffer_download(
     data: *mut c_void,
     length: usize,
 ) -> kf_status {
-    guard(|| {
-        need!(buffer);
-        let data = data.cast();
-        Ok(buffer.0.read(arg!(array_mut(data, length)))?)
-    })
+    with!(|buffer| Ok(buffer.0.read(arg!(array_mut(data.cast(), length)))?))
 }

@@ -54,7 +54,7 @@ pub unsafe extern "C" fn kf_client_new(
     client: *mut *mut kf_client,
 ) -> kf_status {
     guard(|| {
-        outputs!(client);
+        let client = output!(client);
         let settings = device_settings(config)?;
         let opened = settings.client(settings.mesh.parse::<crate::shard::Mesh>()?.devices())?;
         give(client, kf_client { platform: c_string(opened.platform()), client: opened })
@@ -73,10 +73,8 @@ pub unsafe extern "C" fn kf_client_get_info(
     client: Option<&kf_client>,
     info: *mut kf_client_info,
 ) -> kf_status {
-    guard(|| {
-        need!(client);
-        arg!(report(info)).fill(kf_client_info {
-            size: 0,
+    with!(|client| {
+        report!(info => kf_client_info {
             platform: client.platform.as_ptr(),
             devices: client.client.devices().len(),
             compiles: client.client.compiles(),

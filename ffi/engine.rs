@@ -42,7 +42,7 @@ pub unsafe extern "C" fn kf_engine_new(
     engine: *mut *mut kf_engine,
 ) -> kf_status {
     guard(|| {
-        outputs!(engine);
+        let engine = output!(engine);
         let config = arg!(settings(config));
         let network = match config.network.is_null() {
             true => Network::shipped(),
@@ -76,9 +76,8 @@ pub unsafe extern "C" fn kf_engine_decide(
     go: Option<&kf_go>,
     action: *mut u32,
 ) -> kf_status {
-    guard(|| {
-        need!(engine, go);
-        outputs!(action);
+    with!(|engine, go| {
+        let action = output!(action);
         match engine.0.decide(&go.0)? {
             Decision::Play(chosen) => set(action, chosen as u32),
             _ => set(action, KF_RESIGN),
@@ -96,9 +95,8 @@ pub unsafe extern "C" fn kf_engine_evaluate(
     capacity: usize,
     value: *mut f32,
 ) -> kf_status {
-    guard(|| {
-        need!(engine, go);
-        outputs!(value);
+    with!(|engine, go| {
+        let value = output!(value);
         let found = engine.0.evaluate(&go.0)?;
         list(arg!(array_mut(policy, capacity)), found.policy.into_iter())?;
         set(value, found.value)

@@ -1,6 +1,6 @@
 use std::ffi::c_char;
 
-use super::boundary::{free, guard, kf_status};
+use super::boundary::{free, kf_status};
 use super::buffer::kf_buffer;
 use super::client::kf_client;
 use super::pointers::give;
@@ -28,9 +28,8 @@ pub unsafe extern "C" fn kf_executable_compile(
     count: usize,
     executable: *mut *mut kf_executable,
 ) -> kf_status {
-    guard(|| {
-        need!(client);
-        outputs!(executable);
+    with!(|client| {
+        let executable = output!(executable);
         let devices = arg!(array(devices, count));
         let is_repeat = |index| devices[..index].contains(&devices[index]);
         ensure!(!(0..count).any(is_repeat), "devices {devices:?} name one twice");
@@ -50,10 +49,9 @@ pub unsafe extern "C" fn kf_executable_get_info(
     executable: Option<&kf_executable>,
     info: *mut kf_executable_info,
 ) -> kf_status {
-    guard(|| {
-        need!(executable);
-        let (devices, outputs) = (executable.0.devices(), executable.0.outputs());
-        arg!(report(info)).fill(kf_executable_info { size: 0, devices, outputs })
+    with!(|executable| {
+        let devices = executable.0.devices();
+        report!(info => kf_executable_info { devices, outputs: executable.0.outputs() })
     })
 }
 
@@ -72,8 +70,7 @@ pub unsafe extern "C" fn kf_executable_execute(
     outputs: *mut *mut kf_buffer,
     output_count: usize,
 ) -> kf_status {
-    guard(|| {
-        need!(executable);
+    with!(|executable| {
         let kf_executable(executable) = executable;
         let expected = executable.devices() * executable.outputs();
         ensure!(output_count == expected, "there are {expected} outputs, not {output_count}");

@@ -50,19 +50,19 @@ pub struct kf_game {
     pub destroy: Option<unsafe extern "C" fn(context: *mut c_void, state: *mut c_void)>,
 }
 
-struct Rules {
+struct CustomRules {
     game: kf_game,
     fault: OnceLock<String>,
 }
 
 // SAFETY: the header says that the callbacks get their context on any thread.
-unsafe impl Send for Rules {}
+unsafe impl Send for CustomRules {}
 // SAFETY: as above.
-unsafe impl Sync for Rules {}
+unsafe impl Sync for CustomRules {}
 
 /// A state of the game that the caller's callbacks define.
 pub(super) struct Custom {
-    rules: Arc<Rules>,
+    rules: Arc<CustomRules>,
     state: Box<[u128]>,
 }
 
@@ -82,10 +82,10 @@ impl Custom {
             "a game with destroy needs copy too"
         );
         ensure!(!state.is_null(), "state is NULL");
-        Ok(Self::copy_of(Arc::new(Rules { game, fault: OnceLock::new() }), state))
+        Ok(Self::copy_of(Arc::new(CustomRules { game, fault: OnceLock::new() }), state))
     }
 
-    unsafe fn copy_of(rules: Arc<Rules>, from: *const c_void) -> Self {
+    unsafe fn copy_of(rules: Arc<CustomRules>, from: *const c_void) -> Self {
         let mut copy = Self { state: vec![0; rules.game.state_bytes.div_ceil(16)].into(), rules };
         copy.fill(from);
         copy

@@ -32,7 +32,7 @@ pub unsafe extern "C" fn kf_go_new(
     go: *mut *mut kf_go,
 ) -> kf_status {
     guard(|| {
-        outputs!(go);
+        let go = output!(go);
         let game = match handicap {
             0 => Game::new(board_size, komi),
             _ => Game::with_handicap(board_size, komi, handicap),
@@ -44,11 +44,7 @@ pub unsafe extern "C" fn kf_go_new(
 /// Ownership: gives `copy`. Threads: any.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kf_go_copy(go: Option<&kf_go>, copy: *mut *mut kf_go) -> kf_status {
-    guard(|| {
-        need!(go);
-        outputs!(copy);
-        give(copy, go.clone())
-    })
+    with!(|go| give(output!(copy), go.clone()))
 }
 
 /// Ownership: takes `go`. Threads: one per game.
@@ -61,29 +57,21 @@ pub extern "C" fn kf_go_free(go: Option<Box<kf_go>>) {
 /// Ownership: borrows. Threads: one per game.
 #[unsafe(no_mangle)]
 pub extern "C" fn kf_go_play(go: Option<&mut kf_go>, action: u32) -> kf_status {
-    guard(|| {
-        need!(go);
-        Ok(go.0.play(action as usize)?)
-    })
+    with!(|go| Ok(go.0.play(action as usize)?))
 }
 
 /// Takes back the last move, or is KF_EMPTY.
 /// Ownership: borrows. Threads: one per game.
 #[unsafe(no_mangle)]
 pub extern "C" fn kf_go_undo(go: Option<&mut kf_go>) -> kf_status {
-    guard(|| {
-        need!(go);
-        go.0.undo().then_some(()).ok_or(empty("no move has been played"))
-    })
+    with!(|go| go.0.undo().then_some(()).ok_or(empty("no move has been played")))
 }
 
 /// Ownership: borrows. Threads: any.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kf_go_get_info(go: Option<&kf_go>, info: *mut kf_go_info) -> kf_status {
-    guard(|| {
-        need!(go);
-        arg!(report(info)).fill(kf_go_info {
-            size: 0,
+    with!(|go| {
+        report!(info => kf_go_info {
             board_size: go.0.position().size(),
             white_to_move: (go.0.to_move() == Color::White).into(),
             is_over: go.0.is_over().into(),
@@ -101,11 +89,9 @@ pub unsafe extern "C" fn kf_go_get_moves(
     capacity: usize,
     count: *mut usize,
 ) -> kf_status {
-    guard(|| {
-        need!(go);
-        outputs!(count);
+    with!(|go| {
         let legal = go.0.legal_moves().into_iter().map(|action| action as u32);
-        set(count, list(arg!(array_mut(actions, capacity)), legal)?)
+        set(output!(count), list(arg!(array_mut(actions, capacity)), legal)?)
     })
 }
 
@@ -117,8 +103,7 @@ pub unsafe extern "C" fn kf_go_get_stones(
     stones: *mut i8,
     capacity: usize,
 ) -> kf_status {
-    guard(|| {
-        need!(go);
+    with!(|go| {
         let position = go.0.position();
         let sign =
             |point| position.stone(point).map_or(0, |it| if it == Color::Black { 1 } else { -1 });
@@ -166,8 +151,7 @@ pub unsafe extern "C" fn kf_go_get_symmetry(
     places: *mut u32,
     capacity: usize,
 ) -> kf_status {
-    guard(|| {
-        need!(go);
+    with!(|go| {
         let symmetry = self::symmetry(symmetry)?;
         let size = go.0.position().size();
         let moved = (0..size * size + 1).map(|action| symmetry.apply(action, size) as u32);

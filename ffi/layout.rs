@@ -40,8 +40,7 @@ pub struct kf_floats {
 }
 
 /// The rows that fill `length` elements.
-fn filling(layout: Option<&kf_layout>, first: usize, length: usize) -> Result<Rows<'_>> {
-    need!(layout);
+fn filling(layout: &kf_layout, first: usize, length: usize) -> Result<Rows<'_>> {
     let [_, _, row_length] = layout.0.shape();
     ensure!(
         length.is_multiple_of(row_length),
@@ -80,10 +79,7 @@ fn episode<T>(episodes: &[T], number: usize) -> Result<&T> {
 /// Ownership: gives `layout`. Threads: any.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kf_layout_new(layout: *mut *mut kf_layout) -> kf_status {
-    guard(|| {
-        outputs!(layout);
-        give(layout, kf_layout(Layout::default()))
-    })
+    guard(|| give(output!(layout), kf_layout(Layout::default())))
 }
 
 /// Ownership: takes `layout`. Threads: one per layout.
@@ -96,10 +92,7 @@ pub extern "C" fn kf_layout_free(layout: Option<Box<kf_layout>>) {
 /// Ownership: borrows. Threads: one per layout.
 #[unsafe(no_mangle)]
 pub extern "C" fn kf_layout_pad(layout: Option<&mut kf_layout>, micro_batches: usize) -> kf_status {
-    guard(|| {
-        need!(layout);
-        Ok(layout.0.pad_to(micro_batches)?)
-    })
+    with!(|layout| Ok(layout.0.pad_to(micro_batches)?))
 }
 
 /// Ownership: borrows. Threads: any.
@@ -108,15 +101,9 @@ pub unsafe extern "C" fn kf_layout_get_info(
     layout: Option<&kf_layout>,
     info: *mut kf_layout_info,
 ) -> kf_status {
-    guard(|| {
-        need!(layout);
+    with!(|layout| {
         let [micro_batches, micro_batch_rows, row_length] = layout.0.shape();
-        arg!(report(info)).fill(kf_layout_info {
-            size: 0,
-            micro_batches,
-            micro_batch_rows,
-            row_length,
-        })
+        report!(info => kf_layout_info { micro_batches, micro_batch_rows, row_length })
     })
 }
 
@@ -130,9 +117,8 @@ pub unsafe extern "C" fn kf_layout_get_row(
     capacity: usize,
     count: *mut usize,
 ) -> kf_status {
-    guard(|| {
-        need!(layout);
-        outputs!(count);
+    with!(|layout| {
+        let count = output!(count);
         let row = layout.0.rows_from(row, 1)?.iter().next().unwrap_or_default().iter();
         let row =
             row.map(|it| kf_segment { episode: it.episode() as u32, length: it.length() as u32 });
@@ -152,7 +138,7 @@ pub unsafe extern "C" fn kf_layout_write_tokens(
     out: *mut u32,
     length: usize,
 ) -> kf_status {
-    guard(|| {
+    with!(|layout| {
         let rows = filling(layout, first_row, length)?;
         let tokens = lookup(&rows, arg!(array(episodes, count)), |it| (it.data, it.length))?;
         Ok(rows.write_tokens(arg!(array_mut(out, length)), padding, tokens)?)
@@ -171,7 +157,7 @@ pub unsafe extern "C" fn kf_layout_write_targets(
     out: *mut u32,
     length: usize,
 ) -> kf_status {
-    guard(|| {
+    with!(|layout| {
         let rows = filling(layout, first_row, length)?;
         let tokens = lookup(&rows, arg!(array(episodes, count)), |it| (it.data, it.length))?;
         Ok(rows.write_targets(arg!(array_mut(out, length)), padding, tokens)?)
@@ -190,7 +176,7 @@ pub unsafe extern "C" fn kf_layout_write_values(
     out: *mut f32,
     length: usize,
 ) -> kf_status {
-    guard(|| {
+    with!(|layout| {
         let rows = filling(layout, first_row, length)?;
         let values = lookup(&rows, arg!(array(episodes, count)), |it| (it.data, it.length))?;
         Ok(rows.write_column(arg!(array_mut(out, length)), |it| Values::PerToken(values(it)))?)
@@ -208,7 +194,7 @@ pub unsafe extern "C" fn kf_layout_write_constants(
     out: *mut f32,
     length: usize,
 ) -> kf_status {
-    guard(|| {
+    with!(|layout| {
         let rows = filling(layout, first_row, length)?;
         let values = arg!(array(episodes, count));
         rows.iter().flatten().try_for_each(|it| episode(values, it.episode()).map(drop))?;
@@ -225,7 +211,10 @@ pub unsafe extern "C" fn kf_layout_write_segments(
     out: *mut u32,
     length: usize,
 ) -> kf_status {
-    guard(|| Ok(filling(layout, first_row, length)?.write_segments(arg!(array_mut(out, length)))?))
+    with!(|layout| {
+        let rows = filling(layout, first_row, length)?;
+        Ok(rows.write_segments(arg!(array_mut(out, length)))?)
+    })
 }
 
 /// Writes each token's position in its episode, and 0 for padding.
@@ -237,7 +226,10 @@ pub unsafe extern "C" fn kf_layout_write_positions(
     out: *mut u32,
     length: usize,
 ) -> kf_status {
-    guard(|| Ok(filling(layout, first_row, length)?.write_positions(arg!(array_mut(out, length)))?))
+    with!(|layout| {
+        let rows = filling(layout, first_row, length)?;
+        Ok(rows.write_positions(arg!(array_mut(out, length)))?)
+    })
 }
 
 /// The cu_seqlens of `row_count` rows: 0, then where each segment and each row's padding ends. The
@@ -252,9 +244,8 @@ pub unsafe extern "C" fn kf_layout_get_offsets(
     capacity: usize,
     count: *mut usize,
 ) -> kf_status {
-    guard(|| {
-        need!(layout);
-        outputs!(count);
+    with!(|layout| {
+        let count = output!(count);
         let rows = layout.0.rows_from(first_row, row_count)?;
         set(count, rows.write_cumulative_lengths(arg!(array_mut(offsets, capacity)))?)
     })

@@ -53,18 +53,15 @@ pub unsafe extern "C" fn kf_learner_run(config: *const kf_learner_config) -> kf_
             .map_err(|error| Error::invalid(format!("settings: {error}")))?;
         let resume = flag(config.resume, "resume")?;
         let [program, ..] = &settings.actors.command[..] else {
-            return Err(Error::invalid(
-                "set actors.command to a program that calls kf_actor_attach",
-            )
-            .into());
+            let advice = "set actors.command to a program that calls kf_actor_attach";
+            return Err(Error::invalid(advice).into());
         };
         let tell = |kind, text: &std::ffi::OsStr, step, reward| {
             if let Some(on_event) = config.on_event {
-                let (size, text) = (size_of::<kf_event>(), c_string(text));
-                on_event(
-                    config.context,
-                    &kf_event { size, kind, text: text.as_ptr(), step, reward },
-                );
+                let size = size_of::<kf_event>();
+                let text = c_string(text);
+                let event = kf_event { size, kind, text: text.as_ptr(), step, reward };
+                on_event(config.context, &event);
             }
         };
         let observe = |event: Event<'_>| match event {
@@ -82,9 +79,8 @@ pub unsafe extern "C" fn kf_learner_run(config: *const kf_learner_config) -> kf_
         };
         let has_stopped = std::cell::Cell::new(false);
         let interrupted = || {
-            has_stopped.update(|has| {
-                has || config.should_stop.is_some_and(|ask| ask(config.context) != 0)
-            });
+            let is_asked = || config.should_stop.is_some_and(|ask| ask(config.context) != 0);
+            has_stopped.set(has_stopped.get() || is_asked());
             has_stopped.get()
         };
         let host = Host::new(|| Command::new(program)).observe(observe).interrupted(interrupted);

@@ -52,26 +52,24 @@ pub struct kf_pack_summary {
     pub empty_episodes: u64,
 }
 
-impl From<Summary> for kf_pack_summary {
-    fn from(summary: Summary) -> Self {
-        Self {
-            size: 0,
-            episodes: summary.episodes,
-            tokens: summary.tokens,
-            rows: summary.rows,
-            capacity: summary.capacity,
-            dropped_episodes: summary.dropped_episodes,
-            dropped_tokens: summary.dropped_tokens,
-            empty_episodes: summary.empty_episodes,
-        }
-    }
+pub(super) unsafe fn summarize(of: Summary, summary: *mut kf_pack_summary) -> Result<()> {
+    report!(summary => kf_pack_summary {
+        episodes: of.episodes,
+        tokens: of.tokens,
+        rows: of.rows,
+        capacity: of.capacity,
+        dropped_episodes: of.dropped_episodes,
+        dropped_tokens: of.dropped_tokens,
+        empty_episodes: of.empty_episodes,
+    })
 }
 
 pub(super) unsafe fn options(config: *const kf_pack_config) -> Result<Options> {
     let config = arg!(settings(config));
     let buckets = arg!(array(config.buckets, config.bucket_count));
     let mut options = Options::new(Buckets::new(buckets.iter().copied())?);
-    let (rows, tokens) = (given(config.micro_batch_rows), given(config.micro_batch_tokens));
+    let rows = given(config.micro_batch_rows);
+    let tokens = given(config.micro_batch_tokens);
     ensure!(rows.and(tokens).is_none(), "set only one of micro_batch_rows and micro_batch_tokens");
     let micro_batch = rows.map(MicroBatch::Rows).or(tokens.map(MicroBatch::Tokens));
     options.micro_batch = micro_batch.unwrap_or(options.micro_batch);
@@ -92,7 +90,7 @@ pub unsafe extern "C" fn kf_packer_new(
     packer: *mut *mut kf_packer,
 ) -> kf_status {
     guard(|| {
-        outputs!(packer);
+        let packer = output!(packer);
         give(packer, kf_packer { packer: Packer::new(options(config)?)?, plan: Plan::default() })
     })
 }
@@ -112,8 +110,7 @@ pub unsafe extern "C" fn kf_packer_plan(
     lengths: *const u32,
     count: usize,
 ) -> kf_status {
-    guard(|| {
-        need!(packer);
+    with!(|packer| {
         let lengths = arg!(array(lengths, count)).iter().map(|&length| length as usize);
         Ok(packer.packer.plan(lengths, &mut packer.plan)?)
     })
@@ -125,10 +122,7 @@ pub unsafe extern "C" fn kf_packer_get_summary(
     packer: Option<&kf_packer>,
     summary: *mut kf_pack_summary,
 ) -> kf_status {
-    guard(|| {
-        need!(packer);
-        arg!(report(summary)).fill(packer.plan.summary().into())
-    })
+    with!(|packer| summarize(packer.plan.summary(), summary))
 }
 
 /// The plan's row, or KF_NO_ROW, for each of the first `count` episodes. A layout orders them anew.
@@ -139,8 +133,7 @@ pub unsafe extern "C" fn kf_packer_get_rows(
     rows: *mut u32,
     count: usize,
 ) -> kf_status {
-    guard(|| {
-        need!(packer);
+    with!(|packer| {
         let row = |episode| packer.plan.row_of(episode).map_or(KF_NO_ROW, |row| row as u32);
         list(arg!(array_mut(rows, count)), (0..count).map(row)).map(drop)
     })
@@ -155,11 +148,9 @@ pub unsafe extern "C" fn kf_packer_get_row_lengths(
     capacity: usize,
     count: *mut usize,
 ) -> kf_status {
-    guard(|| {
-        need!(packer);
-        outputs!(count);
+    with!(|packer| {
         let used = Vec::from_iter(packer.plan.row_lengths());
-        set(count, list(arg!(array_mut(row_lengths, capacity)), used.into_iter())?)
+        set(output!(count), list(arg!(array_mut(row_lengths, capacity)), used.into_iter())?)
     })
 }
 
@@ -171,8 +162,7 @@ pub extern "C" fn kf_packer_arrange(
     row_length: usize,
     layout: Option<&mut kf_layout>,
 ) -> kf_status {
-    guard(|| {
-        need!(packer, layout);
+    with!(|packer, layout| {
         match row_length {
             0 => layout.0.arrange(&packer.plan),
             _ => layout.0.arrange_bucket(&packer.plan, row_length)?,

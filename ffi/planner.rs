@@ -12,17 +12,17 @@ pub const KF_RECOMPUTE_ALWAYS: u64 = 2;
 /// The ways to shard a workload that fit in memory, fastest first.
 pub struct kf_plans {
     topology: Topology,
-    plans: Vec<Described>,
+    plans: Vec<LentPlan>,
 }
 
 /// A plan, with the texts that C borrows.
-struct Described {
+struct LentPlan {
     plan: Plan,
     mesh: CString,
-    tensors: Vec<Tensor>,
+    tensors: Vec<LentParameter>,
 }
 
-struct Tensor {
+struct LentParameter {
     name: CString,
     spec: CString,
     dims: Vec<usize>,
@@ -157,19 +157,15 @@ pub unsafe extern "C" fn kf_model_shape_read(
 ) -> kf_status {
     guard(|| {
         let read = crate::model::Architecture::read(arg!(path(path)))?.shape().clone();
-        let TransformerShape { vocabulary, hidden, intermediate, layers, heads, kv_heads, .. } =
-            read;
-        let (size, head_size, tied) = (0, read.head_size, read.tied.into());
-        arg!(report(shape)).fill(kf_model_shape {
-            size,
-            vocabulary,
-            hidden,
-            intermediate,
-            layers,
-            heads,
-            kv_heads,
-            head_size,
-            tied,
+        report!(shape => kf_model_shape {
+            vocabulary: read.vocabulary,
+            hidden: read.hidden,
+            intermediate: read.intermediate,
+            layers: read.layers,
+            heads: read.heads,
+            kv_heads: read.kv_heads,
+            head_size: read.head_size,
+            tied: read.tied.into(),
         })
     })
 }
@@ -182,7 +178,7 @@ pub unsafe extern "C" fn kf_plans_new(
     plans: *mut *mut kf_plans,
 ) -> kf_status {
     guard(|| {
-        outputs!(plans);
+        let plans = output!(plans);
         let config = arg!(settings(workload));
         let name = arg!(text(config.topology));
         let topology = match arg!(text_or_empty(config.chip)) {
@@ -192,13 +188,14 @@ pub unsafe extern "C" fn kf_plans_new(
         let topology = topology.map_err(|error| error.at("topology"))?;
         let workload = self::workload(&config)?;
         let describe = |plan: Plan| {
-            let tensors = workload.shape.parameters(&plan.mesh)?.into_iter().map(|it| Tensor {
-                name: c_string(it.name),
-                spec: c_string(it.spec.to_string()),
-                dims: it.dims,
-            });
+            let tensors =
+                workload.shape.parameters(&plan.mesh)?.into_iter().map(|it| LentParameter {
+                    name: c_string(it.name),
+                    spec: c_string(it.spec.to_string()),
+                    dims: it.dims,
+                });
             let mesh = c_string(plan.mesh.to_string());
-            Ok(Described { plan, mesh, tensors: tensors.collect() })
+            Ok(LentPlan { plan, mesh, tensors: tensors.collect() })
         };
         let found = workload.plan(&topology)?.into_iter().map(describe).collect::<Result<_>>()?;
         give(plans, kf_plans { topology, plans: found })
@@ -217,11 +214,7 @@ pub unsafe extern "C" fn kf_plans_get_count(
     plans: Option<&kf_plans>,
     count: *mut usize,
 ) -> kf_status {
-    guard(|| {
-        need!(plans);
-        outputs!(count);
-        set(count, plans.plans.len())
-    })
+    with!(|plans| set(output!(count), plans.plans.len()))
 }
 
 /// Ownership: lends the mesh until `plans` is freed. Threads: any.
@@ -231,12 +224,10 @@ pub unsafe extern "C" fn kf_plans_get(
     index: usize,
     plan: *mut kf_plan,
 ) -> kf_status {
-    guard(|| {
-        need!(plans);
-        let Described { plan: found, mesh, tensors } = nth(&plans.plans, index, "plan")?;
+    with!(|plans| {
+        let LentPlan { plan: found, mesh, tensors } = nth(&plans.plans, index, "plan")?;
         let [data, fsdp, tp] = [DATA, FSDP, TP].map(|axis| found.mesh.size(&[axis]));
-        arg!(report(plan)).fill(kf_plan {
-            size: 0,
+        report!(plan => kf_plan {
             mesh: mesh.as_ptr(),
             data,
             fsdp,
@@ -262,17 +253,13 @@ pub unsafe extern "C" fn kf_plans_get_parameter(
     number: usize,
     parameter: *mut kf_parameter,
 ) -> kf_status {
-    guard(|| {
-        need!(plans);
-        let Tensor { name, spec, dims } =
-            nth(&nth(&plans.plans, index, "plan")?.tensors, number, "parameter")?;
-        let (name, spec, rank) = (name.as_ptr(), spec.as_ptr(), dims.len());
-        arg!(report(parameter)).fill(kf_parameter {
-            size: 0,
-            name,
-            spec,
-            dims: dims.as_ptr(),
-            rank,
+    with!(|plans| {
+        let found = nth(&nth(&plans.plans, index, "plan")?.tensors, number, "parameter")?;
+        report!(parameter => kf_parameter {
+            name: found.name.as_ptr(),
+            spec: found.spec.as_ptr(),
+            dims: found.dims.as_ptr(),
+            rank: found.dims.len(),
         })
     })
 }
@@ -286,8 +273,7 @@ pub unsafe extern "C" fn kf_plans_get_devices(
     devices: *mut usize,
     capacity: usize,
 ) -> kf_status {
-    guard(|| {
-        need!(plans);
+    with!(|plans| {
         let order = plans.topology.place(&nth(&plans.plans, index, "plan")?.plan.mesh)?;
         list(arg!(array_mut(devices, capacity)), order.into_iter()).map(drop)
     })
@@ -305,7 +291,8 @@ pub unsafe extern "C" fn kf_mesh_slice(
     ranges: *mut kf_range,
 ) -> kf_status {
     guard(|| {
-        let (mesh, spec): (Mesh, Spec) = (arg!(text(mesh)).parse()?, arg!(text(spec)).parse()?);
+        let mesh: Mesh = arg!(text(mesh)).parse()?;
+        let spec: Spec = arg!(text(spec)).parse()?;
         let slice = spec.slice(&mesh, arg!(array(dims, rank)), place)?.into_iter();
         let slice = slice.map(|range| kf_range { start: range.start, end: range.end });
         list(arg!(array_mut(ranges, rank)), slice).map(drop)

@@ -9,22 +9,39 @@ use std::path::Path;
 use super::boundary::Result;
 use crate::{Error, ensure};
 
-/// Unwraps handles and callbacks.
-macro_rules! need {
-    ($($name:ident),+) => {
-        $(let $name = $name.ok_or_else(|| $crate::ffi::pointers::null(stringify!($name)))?;)+
+/// The body of a call that takes handles or callbacks. `with!(|packer, layout| ...)` refuses NULL
+/// for those two arguments, and then runs the closure's body with them, as `guard` does.
+macro_rules! with {
+    (|$($name:ident),+| $body:expr) => {
+        $crate::ffi::boundary::guard(|| {
+            $(let $name = $name.ok_or_else(|| $crate::ffi::pointers::null(stringify!($name)))?;)+
+            $body
+        })
     };
 }
 
-/// Makes each pointer a place to write one value to.
-macro_rules! outputs {
-    ($($name:ident),+) => {
-        $(let $name = $crate::ffi::pointers::output($name, stringify!($name))?;)+
+/// The place that a pointer gives to write one value to.
+macro_rules! output {
+    ($pointer:ident) => {
+        $crate::ffi::pointers::output($pointer, stringify!($pointer))?
+    };
+}
+
+/// Fills in a struct of the caller's: its `size`, and the fields that are given.
+macro_rules! report {
+    ($pointer:ident => $type:ident { $($fields:tt)* }) => {
+        $crate::ffi::pointers::set(
+            arg!(sized_output($pointer)),
+            $type { size: size_of::<$type>(), $($fields)* },
+        )
     };
 }
 
 /// Calls a function of this module, with the name of its first argument for messages.
 macro_rules! arg {
+    ($function:ident($pointer:ident.cast(), $length:expr)) => {
+        $crate::ffi::pointers::$function($pointer.cast(), $length, stringify!($pointer))?
+    };
     ($function:ident($pointer:expr $(, $length:expr)?)) => {
         $crate::ffi::pointers::$function($pointer, $($length,)? stringify!($pointer))?
     };
@@ -125,19 +142,11 @@ pub(super) unsafe fn settings<T>(start: *const T, name: &str) -> Result<T> {
 }
 
 /// A struct for the library to fill in.
-pub(super) struct Report<T>(*mut T);
-
-pub(super) unsafe fn report<T>(start: *mut T, name: &str) -> Result<Report<T>> {
-    check_size(start, name).map(|()| Report(start))
-}
-
-impl<T> Report<T> {
-    /// Writes `value`, with the true `size` in place of its own.
-    pub(super) unsafe fn fill(self, value: T) -> Result<()> {
-        self.0.write(value);
-        self.0.cast::<usize>().write(size_of::<T>());
-        Ok(())
-    }
+pub(super) unsafe fn sized_output<'a, T>(
+    start: *mut T,
+    name: &str,
+) -> Result<&'a mut MaybeUninit<T>> {
+    check_size(start, name).map(|()| &mut *start.cast())
 }
 
 /// Hands a new object to the caller.
@@ -153,7 +162,8 @@ pub(super) fn set<T>(place: &mut MaybeUninit<T>, value: T) -> Result<()> {
 
 /// Writes all `values` to the start of `out` and returns their number, or fails and writes none.
 pub(super) fn list<T>(out: &mut [T], values: impl ExactSizeIterator<Item = T>) -> Result<usize> {
-    let (count, capacity) = (values.len(), out.len());
+    let count = values.len();
+    let capacity = out.len();
     ensure!(count <= capacity, "the array has room for {capacity}, and {count} are needed");
     out.iter_mut().zip(values).for_each(|(place, value)| *place = value);
     Ok(count)

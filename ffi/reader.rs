@@ -1,7 +1,7 @@
 use std::ffi::c_void;
 use std::time::Duration;
 
-use super::boundary::{empty, free, guard, kf_status};
+use super::boundary::{empty, free, kf_status};
 use super::pointers::{give, set};
 use super::ring::kf_ring;
 use crate::ensure;
@@ -31,11 +31,7 @@ pub unsafe extern "C" fn kf_reader_open(
     ring: Option<&kf_ring>,
     reader: *mut *mut kf_reader,
 ) -> kf_status {
-    guard(|| {
-        need!(ring);
-        outputs!(reader);
-        give(reader, kf_reader { reader: ring.ring.reader()?, damage: None })
-    })
+    with!(|ring| give(output!(reader), kf_reader { reader: ring.ring.reader()?, damage: None }))
 }
 
 /// Ownership: takes `reader`. Threads: one per reader.
@@ -55,9 +51,8 @@ pub unsafe extern "C" fn kf_reader_read(
     timeout_ns: u64,
     count: *mut usize,
 ) -> kf_status {
-    guard(|| {
-        need!(reader);
-        outputs!(count);
+    with!(|reader| {
+        let count = output!(count);
         ensure!(capacity > 0, "capacity is 0");
         let records = arg!(array_mut(records, capacity));
         let mut taken = 0;
@@ -87,8 +82,5 @@ pub unsafe extern "C" fn kf_reader_read(
 /// Ownership: borrows. Threads: one per reader.
 #[unsafe(no_mangle)]
 pub extern "C" fn kf_reader_acknowledge(reader: Option<&mut kf_reader>) -> kf_status {
-    guard(|| {
-        need!(reader);
-        Ok(reader.reader.acknowledge()?)
-    })
+    with!(|reader| Ok(reader.reader.acknowledge()?))
 }

@@ -78,10 +78,7 @@ pub unsafe extern "C" fn kf_replay_new(
     config: *const kf_replay_config,
     replay: *mut *mut kf_replay,
 ) -> kf_status {
-    guard(|| {
-        outputs!(replay);
-        give(replay, kf_replay(Replay::new(&options(config)?)?))
-    })
+    guard(|| give(output!(replay), kf_replay(Replay::new(&options(config)?)?)))
 }
 
 /// Reads a saved window. With the configuration that it had, it goes on exactly as it would have.
@@ -93,8 +90,7 @@ pub unsafe extern "C" fn kf_replay_restore(
     replay: *mut *mut kf_replay,
 ) -> kf_status {
     guard(|| {
-        outputs!(replay);
-        give(replay, kf_replay(Replay::restore(arg!(path(path)), &options(config)?)?))
+        give(output!(replay), kf_replay(Replay::restore(arg!(path(path)), &options(config)?)?))
     })
 }
 
@@ -111,10 +107,7 @@ pub unsafe extern "C" fn kf_replay_save(
     replay: Option<&kf_replay>,
     path: *const c_char,
 ) -> kf_status {
-    guard(|| {
-        need!(replay);
-        Ok(replay.0.save(arg!(path(path)))?)
-    })
+    with!(|replay| Ok(replay.0.save(arg!(path(path)))?))
 }
 
 /// Ownership: borrows. Threads: one per replay.
@@ -123,11 +116,9 @@ pub unsafe extern "C" fn kf_replay_get_info(
     replay: Option<&kf_replay>,
     info: *mut kf_replay_info,
 ) -> kf_status {
-    guard(|| {
-        need!(replay);
+    with!(|replay| {
         let replay = &replay.0;
-        arg!(report(info)).fill(kf_replay_info {
-            size: 0,
+        report!(info => kf_replay_info {
             records: replay.len(),
             inserted: replay.inserted(),
             sampled: replay.sampled(),
@@ -146,12 +137,7 @@ pub unsafe extern "C" fn kf_replay_insert(
     length: usize,
     key: *mut u64,
 ) -> kf_status {
-    guard(|| {
-        need!(replay);
-        outputs!(key);
-        let data = data.cast();
-        set(key, replay.0.insert(arg!(array(data, length)))?)
-    })
+    with!(|replay| set(output!(key), replay.0.insert(arg!(array(data.cast(), length)))?))
 }
 
 /// Sets a priority of 0 or more. It is KF_EMPTY if that record has left the window.
@@ -162,8 +148,7 @@ pub extern "C" fn kf_replay_set_priority(
     key: u64,
     priority: f64,
 ) -> kf_status {
-    guard(|| {
-        need!(replay);
+    with!(|replay| {
         replay.0.set_priority(key, priority)?.then_some(()).ok_or(empty("that record is not there"))
     })
 }
@@ -176,8 +161,7 @@ pub unsafe extern "C" fn kf_replay_sample(
     samples: *mut kf_sample,
     count: usize,
 ) -> kf_status {
-    guard(|| {
-        need!(replay);
+    with!(|replay| {
         ensure!(count > 0, "count is 0");
         let samples = arg!(array_mut(samples, count));
         if replay.0.available() < count as u64 {

@@ -71,7 +71,7 @@ unsafe fn create(
     make: fn(&Path, &RingOptions) -> std::result::Result<Ring, ring::Error>,
 ) -> kf_status {
     guard(|| {
-        outputs!(ring);
+        let ring = output!(ring);
         let config = arg!(settings(config));
         let mut options = RingOptions::new();
         options = given(config.lanes).into_iter().fold(options, RingOptions::lanes);
@@ -118,10 +118,7 @@ pub unsafe extern "C" fn kf_ring_open_or_create(
 /// Ownership: gives `ring`. Threads: any.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kf_ring_open(path: *const c_char, ring: *mut *mut kf_ring) -> kf_status {
-    guard(|| {
-        outputs!(ring);
-        give(ring, kf_ring::new(Ring::open(arg!(path(path)))?))
-    })
+    guard(|| give(output!(ring), kf_ring::new(Ring::open(arg!(path(path)))?)))
 }
 
 /// Ownership: takes `ring`. Threads: one per ring.
@@ -136,11 +133,9 @@ pub unsafe extern "C" fn kf_ring_get_info(
     ring: Option<&kf_ring>,
     info: *mut kf_ring_info,
 ) -> kf_status {
-    guard(|| {
-        need!(ring);
+    with!(|ring| {
         let kf_ring { ring, path } = ring;
-        arg!(report(info)).fill(kf_ring_info {
-            size: 0,
+        report!(info => kf_ring_info {
             path: path.as_ptr(),
             lanes: ring.lanes(),
             lane_bytes: ring.lane_bytes(),
@@ -158,11 +153,9 @@ pub unsafe extern "C" fn kf_ring_get_lane(
     lane: usize,
     info: *mut kf_lane_info,
 ) -> kf_status {
-    guard(|| {
-        need!(ring);
+    with!(|ring| {
         let status = ring.ring.lane_status(lane)?;
-        arg!(report(info)).fill(kf_lane_info {
-            size: 0,
+        report!(info => kf_lane_info {
             writer_alive: status.writer_alive.into(),
             queued_bytes: status.queued_bytes,
             committed: status.committed,

@@ -75,7 +75,7 @@ pub unsafe extern "C" fn kf_sampler_new(
     sampler: *mut *mut kf_sampler,
 ) -> kf_status {
     guard(|| {
-        outputs!(sampler);
+        let sampler = output!(sampler);
         let config = arg!(settings(config));
         let mut sizes = SamplerSettings::default();
         sizes.slots = given(config.slots).unwrap_or(sizes.slots);
@@ -116,10 +116,8 @@ pub unsafe extern "C" fn kf_sampler_get_info(
     sampler: Option<&kf_sampler>,
     info: *mut kf_sampler_info,
 ) -> kf_status {
-    guard(|| {
-        need!(sampler);
-        arg!(report(info)).fill(kf_sampler_info {
-            size: 0,
+    with!(|sampler| {
+        report!(info => kf_sampler_info {
             slots: sampler.sizes.slots,
             free_slots: sampler.sampler.free_slots(),
             vocabulary: sampler.architecture.shape().vocabulary,
@@ -134,8 +132,7 @@ pub unsafe extern "C" fn kf_sampler_load(
     sampler: Option<&mut kf_sampler>,
     folder: *const c_char,
 ) -> kf_status {
-    guard(|| {
-        need!(sampler);
+    with!(|sampler| {
         let kf_sampler { sizes, devices, architecture, weights, .. } = sampler;
         *weights = Weights::load_as(sizes.precision, devices, architecture, arg!(path(folder)))?;
         Ok(())
@@ -154,8 +151,7 @@ pub unsafe extern "C" fn kf_sampler_start(
     count: usize,
     slots: *mut u32,
 ) -> kf_status {
-    guard(|| {
-        need!(sampler);
+    with!(|sampler| {
         if (sampler.sampler.free_slots() + 1..=sampler.sizes.slots).contains(&count) {
             return Err(crate::ring::Error::Full.into());
         }
@@ -177,9 +173,8 @@ pub unsafe extern "C" fn kf_sampler_step(
     capacity: usize,
     count: *mut usize,
 ) -> kf_status {
-    guard(|| {
-        need!(sampler);
-        outputs!(count);
+    with!(|sampler| {
+        let count = output!(count);
         let sampled = arg!(array_mut(sampled, capacity));
         let slots = sampler.sizes.slots;
         ensure!(capacity >= slots, "capacity is {capacity}, and the sampler has {slots} slots");
@@ -206,18 +201,12 @@ pub unsafe extern "C" fn kf_sampler_feed(
     tokens: *const u32,
     length: usize,
 ) -> kf_status {
-    guard(|| {
-        need!(sampler);
-        Ok(sampler.sampler.feed(sampler.slot(slot)?, arg!(array(tokens, length)))?)
-    })
+    with!(|sampler| Ok(sampler.sampler.feed(sampler.slot(slot)?, arg!(array(tokens, length)))?))
 }
 
 /// Ends a resting sequence, and frees its slot.
 /// Ownership: borrows. Threads: one per sampler.
 #[unsafe(no_mangle)]
 pub extern "C" fn kf_sampler_release(sampler: Option<&mut kf_sampler>, slot: u32) -> kf_status {
-    guard(|| {
-        need!(sampler);
-        Ok(sampler.sampler.release(sampler.slot(slot)?)?)
-    })
+    with!(|sampler| Ok(sampler.sampler.release(sampler.slot(slot)?)?))
 }

@@ -50,7 +50,7 @@ unsafe fn create(
     make: fn(&Path, &SlotOptions) -> Result<WeightSlots, ring::Error>,
 ) -> kf_status {
     guard(|| {
-        outputs!(slots);
+        let slots = output!(slots);
         let config = arg!(settings(config));
         let mut options = SlotOptions::new(config.slot_bytes);
         options = given(config.slots).into_iter().fold(options, SlotOptions::slots);
@@ -87,10 +87,7 @@ pub unsafe extern "C" fn kf_slots_open(
     path: *const c_char,
     slots: *mut *mut kf_slots,
 ) -> kf_status {
-    guard(|| {
-        outputs!(slots);
-        give(slots, kf_slots::new(WeightSlots::open(arg!(path(path)))?))
-    })
+    guard(|| give(output!(slots), kf_slots::new(WeightSlots::open(arg!(path(path)))?)))
 }
 
 /// Ownership: takes `slots`. Threads: one per slots.
@@ -105,10 +102,8 @@ pub unsafe extern "C" fn kf_slots_get_info(
     slots: Option<&kf_slots>,
     info: *mut kf_slots_info,
 ) -> kf_status {
-    guard(|| {
-        need!(slots);
-        arg!(report(info)).fill(kf_slots_info {
-            size: 0,
+    with!(|slots| {
+        report!(info => kf_slots_info {
             path: slots.path.as_ptr(),
             slot_bytes: slots.slots.slot_bytes(),
             publisher_alive: slots.slots.publisher_alive()?.into(),
@@ -125,11 +120,10 @@ pub unsafe extern "C" fn kf_slots_wait(
     timeout_ns: u64,
     version: *mut u64,
 ) -> kf_status {
-    guard(|| {
-        need!(slots);
-        outputs!(version);
-        let newest =
-            slots.slots.wait_newer(at_least.checked_sub(1), Duration::from_nanos(timeout_ns))?;
+    with!(|slots| {
+        let version = output!(version);
+        let timeout = Duration::from_nanos(timeout_ns);
+        let newest = slots.slots.wait_newer(at_least.checked_sub(1), timeout)?;
         set(version, newest.ok_or(empty("no such version came"))?)
     })
 }
@@ -147,12 +141,11 @@ pub unsafe extern "C" fn kf_slots_read(
     version: *mut u64,
     length: *mut usize,
 ) -> kf_status {
-    guard(|| {
-        need!(slots);
-        outputs!(version, length);
+    with!(|slots| {
+        let version = output!(version);
+        let length = output!(length);
         let timeout = Duration::from_nanos(timeout_ns);
-        let buffer = buffer.cast();
-        let buffer = arg!(array_mut(buffer, capacity));
+        let buffer = arg!(array_mut(buffer.cast(), capacity));
         let read = slots.slots.read_newer(at_least.checked_sub(1), buffer, timeout)?;
         let read = read.ok_or(empty("no such version came"))?;
         length.write(read.len);
@@ -167,11 +160,7 @@ pub unsafe extern "C" fn kf_publisher_open(
     slots: Option<&kf_slots>,
     publisher: *mut *mut kf_publisher,
 ) -> kf_status {
-    guard(|| {
-        need!(slots);
-        outputs!(publisher);
-        give(publisher, kf_publisher(slots.slots.publisher()?))
-    })
+    with!(|slots| give(output!(publisher), kf_publisher(slots.slots.publisher()?)))
 }
 
 /// Ownership: takes `publisher`. Threads: one per publisher.
@@ -189,11 +178,7 @@ pub unsafe extern "C" fn kf_publisher_publish(
     data: *const c_void,
     length: usize,
 ) -> kf_status {
-    guard(|| {
-        need!(publisher);
-        let data = data.cast();
-        Ok(publisher.0.publish(version, arg!(array(data, length)))?)
-    })
+    with!(|publisher| Ok(publisher.0.publish(version, arg!(array(data.cast(), length)))?))
 }
 
 /// Finds `length` bytes to build `version` in, aligned to a page and not zeroed.
@@ -205,19 +190,14 @@ pub unsafe extern "C" fn kf_publisher_reserve(
     length: usize,
     data: *mut *mut c_void,
 ) -> kf_status {
-    guard(|| {
-        need!(publisher);
-        outputs!(data);
-        set(data, publisher.0.reserve(version, length)?.as_mut_ptr().cast())
-    })
+    with!(|publisher| set(output!(data), publisher.0.reserve(version, length)?.as_mut_ptr().cast()))
 }
 
 /// Makes what was reserved the newest version.
 /// Ownership: borrows. Threads: one per publisher.
 #[unsafe(no_mangle)]
 pub extern "C" fn kf_publisher_commit(publisher: Option<&mut kf_publisher>) -> kf_status {
-    guard(|| {
-        need!(publisher);
+    with!(|publisher| {
         publisher.0.draft().ok_or_else(|| Error::invalid("nothing is reserved"))?.commit();
         Ok(())
     })

@@ -1,6 +1,6 @@
 use super::boundary::{empty, free, guard, kf_status};
 use super::layout::kf_layout;
-use super::packer::{kf_pack_config, kf_pack_summary, options};
+use super::packer::{kf_pack_config, kf_pack_summary, options, summarize};
 use super::pointers::{give, set};
 use crate::pack::{Stream, Window};
 
@@ -17,8 +17,8 @@ pub unsafe extern "C" fn kf_stream_new(
     stream: *mut *mut kf_stream,
 ) -> kf_status {
     guard(|| {
-        outputs!(stream);
-        give(stream, kf_stream(Stream::new(options(config)?, Window::new(window, max_wait))?))
+        let window = Window::new(window, max_wait);
+        give(output!(stream), kf_stream(Stream::new(options(config)?, window)?))
     })
 }
 
@@ -39,11 +39,7 @@ pub unsafe extern "C" fn kf_stream_push(
     now: u64,
     kept: *mut u32,
 ) -> kf_status {
-    guard(|| {
-        need!(stream);
-        outputs!(kept);
-        set(kept, stream.0.push(episode, length, now)?.into())
-    })
+    with!(|stream| set(output!(kept), stream.0.push(episode, length, now)?.into()))
 }
 
 /// Puts a micro-batch into `layout` if the window is full or the oldest episode's wait is over.
@@ -55,8 +51,7 @@ pub extern "C" fn kf_stream_pop(
     now: u64,
     layout: Option<&mut kf_layout>,
 ) -> kf_status {
-    guard(|| {
-        need!(stream, layout);
+    with!(|stream, layout| {
         stream.0.pop(now, &mut layout.0).then_some(()).ok_or(empty("no micro-batch is due"))
     })
 }
@@ -68,8 +63,7 @@ pub extern "C" fn kf_stream_flush(
     stream: Option<&mut kf_stream>,
     layout: Option<&mut kf_layout>,
 ) -> kf_status {
-    guard(|| {
-        need!(stream, layout);
+    with!(|stream, layout| {
         stream.0.flush(&mut layout.0).then_some(()).ok_or(empty("no episode waits"))
     })
 }
@@ -81,11 +75,7 @@ pub unsafe extern "C" fn kf_stream_get_deadline(
     stream: Option<&kf_stream>,
     deadline: *mut u64,
 ) -> kf_status {
-    guard(|| {
-        need!(stream);
-        outputs!(deadline);
-        set(deadline, stream.0.deadline().ok_or(empty("no episode waits"))?)
-    })
+    with!(|stream| set(output!(deadline), stream.0.deadline().ok_or(empty("no episode waits"))?))
 }
 
 /// What has come out, and what was left out, since the start.
@@ -95,8 +85,5 @@ pub unsafe extern "C" fn kf_stream_get_summary(
     stream: Option<&kf_stream>,
     summary: *mut kf_pack_summary,
 ) -> kf_status {
-    guard(|| {
-        need!(stream);
-        arg!(report(summary)).fill(stream.0.summary().into())
-    })
+    with!(|stream| summarize(stream.0.summary(), summary))
 }

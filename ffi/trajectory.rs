@@ -41,23 +41,20 @@ pub struct kf_trajectory {
     pub span_count: usize,
 }
 
-/// A reward as a record holds it.
-pub(super) fn reward(value: f64) -> Result<f32> {
-    ensure!((value as f32).is_finite(), "the reward is {value}: it must be a finite float");
-    Ok(value as f32)
-}
-
 unsafe fn record<'a>(trajectory: *const kf_trajectory) -> Result<EpisodeRecord<'a>> {
     let trajectory = arg!(settings(trajectory));
-    let kf_trajectory { group, member, restart, length, span_count, .. } = trajectory;
+    let kf_trajectory { group, member, restart, reward, length, span_count, .. } = trajectory;
     ensure!(length.max(span_count) <= 1 << 28, "a trajectory has at most 2^28 tokens and spans");
     let is_scored = !flag(trajectory.unscored, "unscored")?;
+    let is_cut_short = flag(trajectory.cut_short, "cut_short")?;
+    let is_finite = (reward as f32).is_finite();
+    ensure!(is_finite || !is_scored, "the reward is {reward}: it must be a finite float");
     let record = EpisodeRecord {
         restart,
         group,
         member,
-        is_cut_short: flag(trajectory.cut_short, "cut_short")?,
-        reward: is_scored.then(|| reward(trajectory.reward)).transpose()?,
+        is_cut_short,
+        reward: is_scored.then_some(reward as f32),
         spans: arg!(chunks(trajectory.spans, span_count)),
         tokens: arg!(chunks(trajectory.tokens, length)),
         log_probabilities: arg!(chunks(trajectory.log_probabilities, length)),
@@ -77,12 +74,11 @@ pub unsafe extern "C" fn kf_trajectory_encode(
     length: *mut usize,
 ) -> kf_status {
     guard(|| {
-        outputs!(length);
+        let length = output!(length);
         let record = record(trajectory)?;
-        let buffer = buffer.cast();
         let bytes = record.bytes();
         ensure!(bytes <= capacity, "the record has {bytes} bytes, and the buffer only {capacity}");
-        record.write(arg!(array_mut(buffer, bytes)));
+        record.write(arg!(array_mut(buffer.cast(), bytes)));
         set(length, bytes)
     })
 }
@@ -96,12 +92,11 @@ pub unsafe extern "C" fn kf_trajectory_decode(
     trajectory: *mut kf_trajectory,
 ) -> kf_status {
     guard(|| {
-        let trajectory = arg!(report(trajectory));
-        let data = data.cast::<u8>();
+        let trajectory = arg!(sized_output(trajectory));
         ensure!(data.cast::<kf_span>().is_aligned(), "data is not aligned to 8 bytes");
-        let record = EpisodeRecord::parse(arg!(array(data, length)))?;
-        trajectory.fill(kf_trajectory {
-            size: 0,
+        let record = EpisodeRecord::parse(arg!(array(data.cast(), length)))?;
+        let decoded = kf_trajectory {
+            size: size_of::<kf_trajectory>(),
             group: record.group,
             member: record.member,
             restart: record.restart,
@@ -113,7 +108,8 @@ pub unsafe extern "C" fn kf_trajectory_decode(
             length: record.tokens.len(),
             spans: record.spans.as_ptr().cast(),
             span_count: record.spans.len(),
-        })
+        };
+        set(trajectory, decoded)
     })
 }
 
@@ -125,11 +121,10 @@ pub unsafe extern "C" fn kf_trajectory_write(
     writer: Option<&mut kf_writer>,
     timeout_ns: u64,
 ) -> kf_status {
-    guard(|| {
-        need!(writer);
+    with!(|writer| {
         let record = record(trajectory)?;
-        let mut place =
-            writer.end_reservation().reserve(record.bytes(), Duration::from_nanos(timeout_ns))?;
+        let timeout = Duration::from_nanos(timeout_ns);
+        let mut place = writer.end_reservation().reserve(record.bytes(), timeout)?;
         record.write(&mut place);
         place.commit();
         Ok(())

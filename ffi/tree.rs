@@ -137,7 +137,7 @@ unsafe fn exploration(exploration: *const kf_exploration) -> Result<Exploration>
 }
 
 unsafe fn new(root: AnyGame, config: *const kf_tree_config, tree: *mut *mut kf_tree) -> Result<()> {
-    outputs!(tree);
+    let tree = output!(tree);
     let config = arg!(settings(config));
     let mut settings = Settings::default();
     settings.c_puct = given(config.c_puct).unwrap_or(settings.c_puct);
@@ -163,7 +163,7 @@ unsafe fn new(root: AnyGame, config: *const kf_tree_config, tree: *mut *mut kf_t
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kf_cache_new(entries: usize, cache: *mut *mut kf_cache) -> kf_status {
     guard(|| {
-        outputs!(cache);
+        let cache = output!(cache);
         ensure!(
             (1..=MAX_CACHE_ENTRIES).contains(&entries),
             "entries is {entries}: it must be 1 to 2^26"
@@ -198,10 +198,7 @@ pub unsafe extern "C" fn kf_tree_new_go(
     config: *const kf_tree_config,
     tree: *mut *mut kf_tree,
 ) -> kf_status {
-    guard(|| {
-        need!(go);
-        new(AnyGame::Go(go.clone()), config, tree)
-    })
+    with!(|go| new(AnyGame::Go(go.clone()), config, tree))
 }
 
 /// Ownership: takes `tree`. Threads: one per tree.
@@ -214,9 +211,8 @@ pub extern "C" fn kf_tree_free(tree: Option<Box<kf_tree>>) {
 /// Ownership: borrows. Threads: one per tree and its batches.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kf_tree_play(tree: *mut kf_tree, action: u32) -> kf_status {
-    guard(|| {
-        let tree = tree.as_ref();
-        need!(tree);
+    let tree = tree.as_ref();
+    with!(|tree| {
         let mut tree = tree.write()?;
         let played = tree.play(action as usize);
         Ok(tree.game().check().and(played)?)
@@ -230,11 +226,8 @@ pub unsafe extern "C" fn kf_tree_set_exploration(
     tree: *mut kf_tree,
     exploration: *const kf_exploration,
 ) -> kf_status {
-    guard(|| {
-        let tree = tree.as_ref();
-        need!(tree);
-        Ok(tree.write()?.set_exploration(self::exploration(exploration)?)?)
-    })
+    let tree = tree.as_ref();
+    with!(|tree| Ok(tree.write()?.set_exploration(self::exploration(exploration)?)?))
 }
 
 /// Ownership: lends the state until the tree plays or is freed. Threads: any.
@@ -243,17 +236,18 @@ pub unsafe extern "C" fn kf_tree_get_info(
     tree: Option<&kf_tree>,
     info: *mut kf_tree_info,
 ) -> kf_status {
-    guard(|| {
-        need!(tree);
-        arg!(report(info)).fill(tree.inspect(|tree| kf_tree_info {
-            size: 0,
+    with!(|tree| {
+        let info = arg!(sized_output(info));
+        let found = tree.inspect(|tree| kf_tree_info {
+            size: size_of::<kf_tree_info>(),
             state: tree.game().address(),
             actions: tree.game().actions(),
             simulations: tree.simulations(),
             in_flight: tree.in_flight(),
             value: tree.value().unwrap_or(f32::NAN),
             is_full: tree.is_full().into(),
-        })?)
+        })?;
+        set(info, found)
     })
 }
 
@@ -266,9 +260,8 @@ pub unsafe extern "C" fn kf_tree_get_edges(
     capacity: usize,
     count: *mut usize,
 ) -> kf_status {
-    guard(|| {
-        need!(tree);
-        outputs!(count);
+    with!(|tree| {
+        let count = output!(count);
         let found = tree.inspect(Tree::edges)?.into_iter().map(|edge| kf_edge {
             action: edge.action as u32,
             visits: edge.visits,
@@ -287,8 +280,7 @@ pub unsafe extern "C" fn kf_tree_get_policy(
     policy: *mut f32,
     capacity: usize,
 ) -> kf_status {
-    guard(|| {
-        need!(tree);
+    with!(|tree| {
         list(arg!(array_mut(policy, capacity)), tree.inspect(Tree::policy)?.into_iter()).map(drop)
     })
 }
@@ -297,9 +289,8 @@ pub unsafe extern "C" fn kf_tree_get_policy(
 /// Ownership: borrows. Threads: any.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kf_tree_choose(tree: Option<&kf_tree>, action: *mut u32) -> kf_status {
-    guard(|| {
-        need!(tree);
-        outputs!(action);
+    with!(|tree| {
+        let action = output!(action);
         let chosen = tree.inspect(Tree::choose)?;
         set(action, chosen.ok_or(empty("the game is over, or has not been searched"))? as u32)
     })
@@ -317,8 +308,7 @@ pub unsafe extern "C" fn kf_tree_search(
     evaluate: kf_evaluate_fn,
     context: *mut c_void,
 ) -> kf_status {
-    guard(|| {
-        need!(tree, evaluate);
+    with!(|tree, evaluate| {
         // It would wait for those leaves, and their owner may be this thread.
         ensure!(
             tree.busy_batches.load(Relaxed) == 0,

@@ -1,7 +1,7 @@
 use std::ffi::c_void;
 use std::time::Duration;
 
-use super::boundary::{Result, free, guard, kf_status};
+use super::boundary::{free, kf_status};
 use super::pointers::{array, give, set};
 use super::ring::kf_ring;
 use crate::ensure;
@@ -28,23 +28,16 @@ pub struct kf_writer_info {
 }
 
 impl kf_writer {
+    fn new(writer: Writer) -> Self {
+        Self { writer, reserved: None }
+    }
+
     /// Returns the writer, for a new record.
     #[inline]
     pub(super) fn end_reservation(&mut self) -> &mut Writer {
         self.reserved = None;
         &mut self.writer
     }
-}
-
-unsafe fn open(
-    ring: Option<&kf_ring>,
-    lane: Option<usize>,
-    writer: *mut *mut kf_writer,
-) -> Result<()> {
-    need!(ring);
-    outputs!(writer);
-    let opened = lane.map_or_else(|| ring.ring.writer(), |lane| ring.ring.writer_on(lane))?;
-    give(writer, kf_writer { writer: opened, reserved: None })
 }
 
 /// Takes the first lane that has no live writer.
@@ -54,7 +47,7 @@ pub unsafe extern "C" fn kf_writer_open(
     ring: Option<&kf_ring>,
     writer: *mut *mut kf_writer,
 ) -> kf_status {
-    guard(|| open(ring, None, writer))
+    with!(|ring| give(output!(writer), kf_writer::new(ring.ring.writer()?)))
 }
 
 /// Takes `lane`, unless it has a live writer.
@@ -65,7 +58,7 @@ pub unsafe extern "C" fn kf_writer_open_lane(
     lane: usize,
     writer: *mut *mut kf_writer,
 ) -> kf_status {
-    guard(|| open(ring, Some(lane), writer))
+    with!(|ring| give(output!(writer), kf_writer::new(ring.ring.writer_on(lane)?)))
 }
 
 /// Ownership: takes `writer`. Threads: one per writer.
@@ -80,10 +73,9 @@ pub unsafe extern "C" fn kf_writer_get_info(
     writer: Option<&kf_writer>,
     info: *mut kf_writer_info,
 ) -> kf_status {
-    guard(|| {
-        need!(writer);
-        let (lane, committed) = (writer.writer.lane(), writer.writer.committed());
-        arg!(report(info)).fill(kf_writer_info { size: 0, lane, committed })
+    with!(|writer| {
+        let writer = &writer.writer;
+        report!(info => kf_writer_info { lane: writer.lane(), committed: writer.committed() })
     })
 }
 
@@ -96,12 +88,9 @@ pub unsafe extern "C" fn kf_writer_write(
     length: usize,
     timeout_ns: u64,
 ) -> kf_status {
-    guard(|| {
-        need!(writer);
-        let data = data.cast();
-        Ok(writer
-            .end_reservation()
-            .write(arg!(array(data, length)), Duration::from_nanos(timeout_ns))?)
+    with!(|writer| {
+        let timeout = Duration::from_nanos(timeout_ns);
+        Ok(writer.end_reservation().write(arg!(array(data.cast(), length)), timeout)?)
     })
 }
 
@@ -116,9 +105,8 @@ pub unsafe extern "C" fn kf_writer_write_batch(
     timeout_ns: u64,
     written: *mut usize,
 ) -> kf_status {
-    guard(|| {
-        need!(writer);
-        outputs!(written);
+    with!(|writer| {
+        let written = output!(written);
         let writer = writer.end_reservation();
         let records = arg!(array(records, count));
         let bytes = |record: &kf_bytes| array(record.data.cast(), record.length, "a record's data");
@@ -137,13 +125,10 @@ pub unsafe extern "C" fn kf_writer_reserve(
     timeout_ns: u64,
     data: *mut *mut c_void,
 ) -> kf_status {
-    guard(|| {
-        need!(writer);
-        outputs!(data);
-        let start = writer
-            .end_reservation()
-            .reserve(length, Duration::from_nanos(timeout_ns))?
-            .as_mut_ptr();
+    with!(|writer| {
+        let data = output!(data);
+        let timeout = Duration::from_nanos(timeout_ns);
+        let start = writer.end_reservation().reserve(length, timeout)?.as_mut_ptr();
         writer.reserved = Some(length);
         set(data, start.cast())
     })
@@ -153,8 +138,7 @@ pub unsafe extern "C" fn kf_writer_reserve(
 /// Ownership: borrows. Threads: one per writer.
 #[unsafe(no_mangle)]
 pub extern "C" fn kf_writer_commit(writer: Option<&mut kf_writer>, length: usize) -> kf_status {
-    guard(|| {
-        need!(writer);
+    with!(|writer| {
         ensure!(writer.reserved >= Some(length), "{length} bytes have not been reserved");
         // Until a commit, every reservation starts at the same place.
         Ok(writer.end_reservation().try_reserve(length).map(ring::Reservation::commit)?)

@@ -73,12 +73,8 @@ def c_text(value: PathLike | None) -> Any:
 def check(status: int) -> None:
     if status:
         error = _ERRORS.get(status, Error)(text(lib.kf_error_message()))
-        error.status = text_of_status(status)
+        error.status = str(ffi.string(ffi.cast("kf_status", status)))
         raise error
-
-
-def text_of_status(status: int) -> str:
-    return str(ffi.string(ffi.cast("kf_status", status)))
 
 
 def found(status: int) -> bool:
@@ -158,6 +154,7 @@ class Handle:
     """Owns an object of the library. A call holds its lock, since the interpreter's is released."""
 
     def __init__(self, name: str, function: Callable[..., int], *arguments: Any) -> None:
+        self._name = name
         self._lock = threading.RLock()
         self._handle = ffi.gc(
             output(f"{name} *", function, *arguments), getattr(lib, f"{name}_free")
@@ -179,6 +176,9 @@ class Handle:
     def _report(self, name: str, function: Callable[..., int], *arguments: Any) -> Any:
         return report(name, self._call, function, *arguments)
 
+    def _info(self) -> Any:
+        return self._report(f"{self._name}_info", getattr(lib, f"{self._name}_get_info"))
+
     def close(self) -> None:
         """Frees it now, and not when it is collected."""
         with self._lock:
@@ -196,3 +196,25 @@ class Handle:
         raise TypeError(
             f"a {type(self).__name__} cannot be copied or sent: open one where it is used"
         )
+
+
+class SharedFile(Handle):
+    """A file that other processes open by its `path`: a ring, or weight slots."""
+
+    _name: str
+
+    @classmethod
+    def _create(cls, path: PathLike | None, **fields: int) -> Self:
+        name, config = cls._name, struct(f"{cls._name}_config", **fields)
+        if path is None:
+            return cls(name, getattr(lib, f"{name}_create_unnamed"), b"/dev/shm", config)
+        return cls(name, getattr(lib, f"{name}_create"), c_text(path), config)
+
+    @classmethod
+    def open(cls, path: PathLike) -> Self:
+        return cls(cls._name, getattr(lib, f"{cls._name}_open"), c_text(path))
+
+    @property
+    def path(self) -> str:
+        with self._lock:
+            return text(self._info().path)

@@ -7,18 +7,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._library import (
-    Handle,
-    Scalar,
-    as_dataclass,
-    check,
-    ffi,
-    found,
-    lib,
-    pointer,
-    struct,
-    vector,
-)
+from ._library import Handle, Scalar, as_dataclass, check, ffi, found, lib, pointer, struct, vector
 
 #: An array for each episode, by its number.
 Episodes = Sequence[ArrayLike] | Mapping[int, ArrayLike]
@@ -59,7 +48,7 @@ class Layout(Handle):
     @property
     def shape(self) -> tuple[int, int, int]:
         """Micro-batches, the rows of each, and their length."""
-        info = self._report("kf_layout_info", lib.kf_layout_get_info)
+        info = self._info()
         return info.micro_batches, info.micro_batch_rows, info.row_length
 
     def pad(self, micro_batches: int) -> None:

@@ -59,7 +59,7 @@ class Replay(Lender):
             super().__init__("kf_replay", lib.kf_replay_restore, c_text(restore), config)
 
     def __len__(self) -> int:
-        return int(self._report("kf_replay_info", lib.kf_replay_get_info).records)
+        return int(self._info().records)
 
     def insert(self, record: Lent | Bytes) -> int:
         """Copies a record in and returns its key, unless an array still shows a sample."""

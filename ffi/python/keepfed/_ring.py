@@ -10,18 +10,15 @@ from numpy.typing import NDArray
 from ._library import (
     SLICE_NS,
     Bytes,
-    Handle,
     PathLike,
+    SharedFile,
     as_dataclass,
-    c_text,
     check,
     ffi,
     found,
     lib,
     pointer,
     raw,
-    struct,
-    text,
     wait,
 )
 from ._loans import Builder, Lender, Lent, address_of
@@ -43,39 +40,29 @@ class LaneInfo:
     corrupt: int
 
 
-class Ring(Handle):
+class Ring(SharedFile):
     """One file with a lane for each writer, and one reader. Others open it by its `path`."""
+
+    _name = "kf_ring"
 
     @classmethod
     def create(
         cls, path: PathLike | None = None, *, lanes: int = 0, lane_bytes: int = 0, mode: int = 0
     ) -> Self:
         """Without a path it is in /dev/shm, and vanishes with its last user. 0 is the default."""
-        config = struct("kf_ring_config", lanes=lanes, lane_bytes=lane_bytes, mode=mode)
-        if path is None:
-            return cls("kf_ring", lib.kf_ring_create_unnamed, b"/dev/shm", config)
-        return cls("kf_ring", lib.kf_ring_create, c_text(path), config)
-
-    @classmethod
-    def open(cls, path: PathLike) -> Self:
-        return cls("kf_ring", lib.kf_ring_open, c_text(path))
-
-    @property
-    def path(self) -> str:
-        with self._lock:
-            return text(self._report("kf_ring_info", lib.kf_ring_get_info).path)
+        return cls._create(path, lanes=lanes, lane_bytes=lane_bytes, mode=mode)
 
     @property
     def lanes(self) -> int:
-        return int(self._report("kf_ring_info", lib.kf_ring_get_info).lanes)
+        return int(self._info().lanes)
 
     @property
     def max_record_bytes(self) -> int:
-        return int(self._report("kf_ring_info", lib.kf_ring_get_info).max_record_bytes)
+        return int(self._info().max_record_bytes)
 
     @property
     def reader_alive(self) -> bool:
-        return bool(self._report("kf_ring_info", lib.kf_ring_get_info).reader_alive)
+        return bool(self._info().reader_alive)
 
     def lane(self, lane: int) -> LaneInfo:
         return as_dataclass(LaneInfo, self._report("kf_lane_info", lib.kf_ring_get_lane, lane))
@@ -93,12 +80,12 @@ class Writer(Builder):
 
     @property
     def lane(self) -> int:
-        return int(self._report("kf_writer_info", lib.kf_writer_get_info).lane)
+        return int(self._info().lane)
 
     @property
     def committed(self) -> int:
         """How many records the lane has ever committed."""
-        return int(self._report("kf_writer_info", lib.kf_writer_get_info).committed)
+        return int(self._info().committed)
 
     def write(self, record: Bytes | Trajectory, timeout: float | None = None) -> None:
         """Commits a copy of `record`, or raises Full after the timeout."""
@@ -139,11 +126,8 @@ class Writer(Builder):
         """Hands the reserved bytes to the reader, or the first `length` of them."""
         with self._lock:
             self._recall("commit")
-            check(
-                self._call(
-                    lib.kf_writer_commit, (self._reserved or 0) if length is None else length
-                )
-            )
+            length = (self._reserved or 0) if length is None else length
+            check(self._call(lib.kf_writer_commit, length))
             self._reserved = None
 
     def _give_back(self, action: str) -> None:

@@ -28,12 +28,12 @@ class Go(Handle):
 
     @property
     def is_over(self) -> bool:
-        return bool(self._report("kf_go_info", lib.kf_go_get_info).is_over)
+        return bool(self._info().is_over)
 
     @property
     def score(self) -> float:
         """Black's lead if the game ended now, after komi."""
-        return float(self._report("kf_go_info", lib.kf_go_get_info).score)
+        return float(self._info().score)
 
     def play(self, action: int) -> None:
         check(self._call(lib.kf_go_play, action))
@@ -125,5 +125,5 @@ class Search(Handle):
         check(self._call(lib.kf_tree_play, action))
 
     def _is_done(self, simulations: int) -> bool:
-        info = self._report("kf_tree_info", lib.kf_tree_get_info)
+        info = self._info()
         return bool(info.simulations >= simulations or info.is_full)

@@ -4,46 +4,23 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from ._library import (
-    Bytes,
-    Handle,
-    PathLike,
-    c_text,
-    check,
-    ffi,
-    found,
-    lib,
-    raw,
-    struct,
-    text,
-    wait,
-)
+from ._library import Bytes, PathLike, SharedFile, check, ffi, found, lib, raw, wait
 from ._loans import Builder, Lent, address_of
 
 
-class Slots(Handle):
+class Slots(SharedFile):
+    _name = "kf_slots"
+
     @classmethod
     def create(
         cls, path: PathLike | None = None, *, slot_bytes: int, slots: int = 0, mode: int = 0
     ) -> Self:
         """As Ring.create."""
-        config = struct("kf_slots_config", slot_bytes=slot_bytes, slots=slots, mode=mode)
-        if path is None:
-            return cls("kf_slots", lib.kf_slots_create_unnamed, b"/dev/shm", config)
-        return cls("kf_slots", lib.kf_slots_create, c_text(path), config)
-
-    @classmethod
-    def open(cls, path: PathLike) -> Self:
-        return cls("kf_slots", lib.kf_slots_open, c_text(path))
-
-    @property
-    def path(self) -> str:
-        with self._lock:
-            return text(self._report("kf_slots_info", lib.kf_slots_get_info).path)
+        return cls._create(path, slot_bytes=slot_bytes, slots=slots, mode=mode)
 
     @property
     def publisher_alive(self) -> bool:
-        return bool(self._report("kf_slots_info", lib.kf_slots_get_info).publisher_alive)
+        return bool(self._info().publisher_alive)
 
     def read(
         self, into: bytearray | NDArray[Any], at_least: int = 0, timeout: float | None = None
