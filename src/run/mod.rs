@@ -66,6 +66,7 @@ pub(crate) use life::{CompileSteps, follow, train};
 pub use link::hide_passwords;
 pub(crate) use link::unique;
 pub use link::{Contribution, JoinHost, JoinSettings, RemoteSettings, ServerUrl, join};
+pub(crate) use link::{decode, encode};
 pub(crate) use memory::{Need, check_memory};
 pub(crate) use metrics::{CommonMetrics, Outcome, StepLine, extended, step_metrics, summary};
 pub use metrics::{Flow, Stop};

@@ -19,12 +19,11 @@ pub(super) const NAMES: [&str; 2] = [Network::FILE, NETWORKS];
 const GAMES_IN_A_FILE: u64 = 1000;
 
 pub(super) fn create(run: &Path) -> Result<()> {
-    [NETWORKS, GAMES]
-        .iter()
-        .try_for_each(|name| fs::create_dir_all(run.join(name)).at(run.display()))
+    fs::create_dir_all(run.join(NETWORKS)).at(run.display())?;
+    fs::create_dir_all(run.join(GAMES)).at(run.display())
 }
 
-/// Within the run's folder.
+/// A network's path within the run's folder.
 pub(super) fn network_name(step: u64) -> String {
     format!("{NETWORKS}/step-{step:08}.safetensors")
 }
@@ -103,13 +102,13 @@ impl PublishedNetwork {
         Self { run: settings.run_dir.clone(), shape: settings.network.clone(), slots }
     }
 
-    /// Puts it among the run's networks, and returns its step.
+    /// Puts the network among those of the run, and returns its step.
     pub(super) fn archive(&self) -> Result<u64> {
         let (step, network) = self.read()?;
         add_network(&self.run, step, &network).map(|()| step)
     }
 
-    /// Makes it the run's result, unless the gate has chosen the network of another step.
+    /// Makes the network the run's result, unless the gate has chosen the network of another step.
     pub(super) fn save_as_result(&self, gated: Option<u64>) -> Result<()> {
         let network = match gated {
             Some(step) => Network::read(network_path(&self.run, step))?,
@@ -118,7 +117,7 @@ impl PublishedNetwork {
         network.save(self.run.join(Network::FILE))
     }
 
-    /// With its step.
+    /// The step, and the network.
     fn read(&self) -> Result<(u64, Network)> {
         let mut step = 0;
         let network = Network::filled(&self.shape, |bytes| {

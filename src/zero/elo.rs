@@ -25,14 +25,15 @@ impl Elo {
     pub fn of(points: f64, games: usize) -> Self {
         assert!(games > 0, "a match has a game");
         let count = games as f64;
-        let share = points / games as f64;
+        let share = points / count;
         let elo = |share: f64| 400.0 * (share / (1.0 - share)).log10();
-        let reach = Z * (share * (1.0 - share) / count + Z * Z / (4.0 * count * count)).sqrt();
-        let end = |reach: f64| elo((share + Z * Z / (2.0 * count) + reach) / (1.0 + Z * Z / count));
+        let margin = Z * (share * (1.0 - share) / count + Z * Z / (4.0 * count * count)).sqrt();
+        let end =
+            |margin: f64| elo((share + Z * Z / (2.0 * count) + margin) / (1.0 + Z * Z / count));
         Self {
             difference: elo(points.max(0.5).min(count - 0.5) / count),
-            low: (share > 0.0).then(|| end(-reach)),
-            high: (share < 1.0).then(|| end(reach)),
+            low: (share > 0.0).then(|| end(-margin)),
+            high: (share < 1.0).then(|| end(margin)),
         }
     }
 }

@@ -34,14 +34,14 @@ impl Example {
         Self { view, komi, policy, result, search_value: result, ownership: None }
     }
 
-    /// The size of each on a board of `size`.
+    /// The size of each example on a board of `size`.
     pub(super) fn bytes(size: usize) -> usize {
         HEADER_BYTES + 5 * size * size + 2
     }
 
     pub(super) fn encode(&self, bytes: &mut Vec<u8>) {
         let size = self.view.size;
-        let end = bytes.len() + Self::bytes(self.view.size);
+        let end = bytes.len() + Self::bytes(size);
         let flags = u8::from(self.view.mover == Color::White) * WHITE_MOVES
             + u8::from(self.ownership.is_some()) * HAS_OWNERSHIP;
         bytes.extend([FORMAT, size as u8, flags, self.result as i8 as u8]);
@@ -57,7 +57,8 @@ impl Example {
         let unreadable =
             || Error::new(ErrorKind::Corrupt, "an example is damaged, or of a newer format");
         let &[FORMAT, size @ 2..=19, flags, result, ..] = bytes else { return Err(unreadable()) };
-        let (size, points) = (usize::from(size), usize::from(size).pow(2));
+        let size = usize::from(size);
+        let points = size * size;
         if bytes.len() != Self::bytes(size) {
             return Err(unreadable());
         }
@@ -66,10 +67,7 @@ impl Example {
         let mut words = words.as_chunks().0.iter().map(|&word| u16::from_le_bytes(word));
         let mover = if flags & WHITE_MOVES == 0 { Color::Black } else { Color::White };
         let mut view = View { size, mover, stones: [0; _] };
-        view.stones[..points]
-            .iter_mut()
-            .zip(words.by_ref().take(points))
-            .for_each(|(stones, word)| *stones = word);
+        view.stones[..points].fill_with(|| words.next().expect("a word for each point"));
         let total = words.clone().map(f32::from).sum::<f32>().max(1.0);
         Ok(Self {
             view,

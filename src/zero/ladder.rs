@@ -34,7 +34,7 @@ impl Ladder {
         WorkerOrder::Play((settings.gate > 0.0).then_some(self.best))
     }
 
-    /// Takes the result of a match, unless that has been settled before.
+    /// Takes the result of a match, unless that match has been settled before.
     pub(super) fn settle(
         &mut self,
         step: u64,
@@ -46,14 +46,8 @@ impl Ladder {
         let gain = Elo::of(points, settings.games);
         let base = self.ratings.iter().rfind(|rating| rating.accepted).map_or(0.0, |it| it.elo);
         let accepted = settings.gate == 0.0 || score > settings.gate;
-        self.ratings.push(Rating {
-            step,
-            reference: self.best,
-            score,
-            gain,
-            elo: base + gain.difference,
-            accepted,
-        });
+        let elo = base + gain.difference;
+        self.ratings.push(Rating { step, reference: self.best, score, gain, elo, accepted });
         if accepted {
             self.best = step;
         }

@@ -14,7 +14,7 @@ const FLOAT32: f64 = 4.0;
 const ARRAYS_IN_A_STEP: f64 = 2.2;
 /// Three batches are queued, and one more is being packed.
 const BATCHES_IN_FLIGHT: f64 = 4.0;
-/// And those that an evaluation holds, whatever the depth.
+/// Arrays of a unit's size that an evaluation holds, whatever the depth.
 const ARRAYS_IN_AN_EVALUATION: f64 = 3.0;
 /// The weights, their next version, the gradient and two moments.
 const COPIES_OF_THE_WEIGHTS: f64 = 5.0;

@@ -25,7 +25,7 @@ pub(super) struct SeededOrder {
 }
 
 impl WorkerOrder {
-    /// The networks that it names.
+    /// The networks that the order names.
     pub(super) fn files(self) -> Vec<String> {
         match self {
             Self::Play(step) => step.map(network_name).into_iter().collect(),
@@ -35,8 +35,8 @@ impl WorkerOrder {
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Report {
-    /// Its examples follow.
+pub(super) enum WorkerReport {
+    /// The game's examples follow.
     Game(Played, Effort),
     /// The candidate's points: 1 for a win, and a half for a draw.
     Match { candidate: u64, points: f64 },
@@ -48,7 +48,7 @@ pub(super) struct Played {
     pub(super) moves: usize,
     pub(super) black_won: bool,
     pub(super) resigned: bool,
-    /// If a player would have resigned and played on, whether it then escaped defeat.
+    /// If a player would have resigned and played on, whether that player then escaped defeat.
     pub(super) resignation_was_false: Option<bool>,
     pub(super) version: u64,
     /// By its worker's clock.
@@ -64,20 +64,15 @@ pub(super) struct Effort {
     pub(super) device_seconds: f64,
 }
 
-impl Report {
+impl WorkerReport {
     pub(super) fn max_record_bytes(size: usize) -> usize {
         1024 + (most_moves(size) + 1) * (Example::bytes(size) + 8)
     }
 
     /// A line of JSON, and then the examples.
     pub(super) fn encode(&self, examples: &[Example]) -> Vec<u8> {
-        let mut record = format!("{}\n", serde_json::json!(self)).into_bytes();
+        let mut record = crate::run::encode(self, &[]);
         examples.iter().for_each(|example| example.encode(&mut record));
         record
-    }
-
-    pub(super) fn decode(record: &[u8]) -> Option<(Self, &[u8])> {
-        let end = record.iter().position(|&byte| byte == b'\n')?;
-        Some((serde_json::from_slice(&record[..end]).ok()?, &record[end + 1..]))
     }
 }

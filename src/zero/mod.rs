@@ -9,7 +9,9 @@
 //! use keepfed::zero::{Decision, Engine, EngineSettings};
 //!
 //! let mut settings = EngineSettings::default();
-//! (settings.simulations, settings.devices, settings.batch) = (50, 1, 1);
+//! settings.simulations = 50;
+//! settings.devices = 1;
+//! settings.batch = 1;
 //! let mut engine = Engine::new(&Network::shipped(), &settings)?;
 //! let mut game = Game::new(9, 7.5)?;
 //! if let Decision::Play(action) = engine.decide(&game)? {
@@ -50,9 +52,13 @@ pub use crate::run::Stop;
 pub use elo::Elo;
 pub use engine::{Decision, Engine, EngineSettings, Evaluation};
 pub use job::role;
-pub use matches::{GamesFile, Match, Opponent, Score};
+#[doc(hidden)]
+pub use matches::GamesFile;
+pub use matches::{Match, Opponent, Score};
 pub use metrics::{Event, Games, Host, Rating, StepMetrics, Summary};
 pub use saved_network::read_network;
 pub use settings::*;
-pub use setup::{follow, planned_programs, train};
+#[doc(hidden)]
+pub use setup::planned_programs;
+pub use setup::{follow, train};
 pub use worker::work;

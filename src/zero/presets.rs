@@ -1,7 +1,6 @@
 //! The settings of the papers: AlphaGo Zero (Silver et al., 2017) and AlphaZero (2018).
 
 use super::{Method, Preset, Settings, StopSettings};
-use crate::model::TowerShape;
 
 impl Settings {
     /// The settings of `preset`.
@@ -12,7 +11,10 @@ impl Settings {
         }
         match preset {
             Preset::Laptop | Preset::Paper => {}
-            Preset::Paper40 => (settings.network.blocks, settings.stop.steps) = (40, 3_100_000),
+            Preset::Paper40 => {
+                settings.network.blocks = 40;
+                settings.stop.steps = 3_100_000;
+            }
             Preset::Alphazero => {
                 settings.search.simulations = 800;
                 settings.rating.simulations = 800;
@@ -24,59 +26,43 @@ impl Settings {
     }
 
     fn follow_the_paper(&mut self) {
-        let Self {
-            network,
-            stop,
-            search,
-            resign,
-            replay,
-            loss,
-            optimizer,
-            learner,
-            workers,
-            rating,
-            ..
-        } = self;
-        *network = TowerShape {
-            size: 19,
-            blocks: 20,
-            filters: 256,
-            pooling: false,
-            ownership: false,
-            ..TowerShape::default()
-        };
-        *stop = StopSettings { steps: 700_000, games: 0, minutes: 0.0 };
-        search.simulations = 1600;
-        search.full_share = 1.0;
-        search.gumbel_moves = 0;
-        search.temperature_moves = 30;
-        search.score_weight = 0.0;
-        search.first_play = 0.0;
-        search.first_play_is_relative = false;
-        resign.threshold = -0.9;
-        resign.played_out_share = 0.1;
+        self.network.size = 19;
+        self.network.blocks = 20;
+        self.network.filters = 256;
+        self.network.pooling = false;
+        self.network.ownership = false;
+        self.stop = StopSettings { steps: 700_000, games: 0, minutes: 0.0 };
+        self.search.simulations = 1600;
+        self.search.full_share = 1.0;
+        self.search.gumbel_moves = 0;
+        self.search.temperature_moves = 30;
+        self.search.score_weight = 0.0;
+        self.search.first_play = 0.0;
+        self.search.first_play_is_relative = false;
+        self.resign.threshold = -0.9;
+        self.resign.played_out_share = 0.1;
         // The paper's window is 500,000 games, which takes over 200 GB.
-        replay.examples = 2_000_000;
-        replay.warm_up = 20_000;
-        replay.recent_share = 1.0;
-        replay.samples_per_example = 2.0;
-        loss.search_value_share = 0.0;
-        loss.l2 = 1e-4;
-        optimizer.method = Method::Sgd;
-        optimizer.learning_rate = 1e-2;
-        optimizer.drops = vec![400_000, 600_000];
-        optimizer.decay_share = 0.0;
-        optimizer.warmup_steps = 0;
-        optimizer.max_gradient_norm = 0.0;
-        learner.batch = 2048;
-        learner.device.mesh = "data=4".into();
-        workers.games = 32;
-        workers.leaves = 8;
-        workers.refresh_seconds = 60.0;
-        rating.every_steps = 1000;
-        rating.games = 400;
-        rating.simulations = 1600;
-        rating.gate = 0.55;
+        self.replay.examples = 2_000_000;
+        self.replay.warm_up = 20_000;
+        self.replay.recent_share = 1.0;
+        self.replay.samples_per_example = 2.0;
+        self.loss.search_value_share = 0.0;
+        self.loss.l2 = 1e-4;
+        self.optimizer.method = Method::Sgd;
+        self.optimizer.learning_rate = 1e-2;
+        self.optimizer.drops = vec![400_000, 600_000];
+        self.optimizer.decay_share = 0.0;
+        self.optimizer.warmup_steps = 0;
+        self.optimizer.max_gradient_norm = 0.0;
+        self.learner.batch = 2048;
+        self.learner.device.mesh = "data=4".into();
+        self.workers.games = 32;
+        self.workers.leaves = 8;
+        self.workers.refresh_seconds = 60.0;
+        self.rating.every_steps = 1000;
+        self.rating.games = 400;
+        self.rating.simulations = 1600;
+        self.rating.gate = 0.55;
         self.checkpoint = Default::default();
     }
 }

@@ -7,7 +7,14 @@ use crate::error::Result;
 use crate::go::{Color, Game};
 use crate::model::tower::Prepared;
 
-/// The points of the first of `networks`, which has Black in every other game.
+struct RatingGame {
+    game: Game,
+    candidate: Color,
+    moves: usize,
+}
+
+/// The candidate's points. `networks` are the candidate, which has Black in every other game, and
+/// the reference.
 pub(super) fn play(
     batcher: &mut SearchBatcher,
     settings: &Settings,
@@ -15,45 +22,44 @@ pub(super) fn play(
     mut after_round: impl FnMut(),
 ) -> Result<f64> {
     let size = settings.network.size;
-    let start = Game::new(settings.network.size, settings.komi as f32)?;
-    // Each game's colour of the first network, and its moves so far.
-    let mut waiting = (0..settings.rating.games).map(|it| [Color::Black, Color::White][it % 2]);
-    let mut open = Vec::<(Game, Color, usize)>::new();
+    let start = Game::new(size, settings.komi as f32)?;
+    let colors = [Color::Black, Color::White].into_iter().cycle().take(settings.rating.games);
+    let mut waiting =
+        colors.map(|candidate| RatingGame { game: start.clone(), candidate, moves: 0 });
+    let mut open = Vec::new();
     let mut points = 0.0;
-    for turn in [0, 1].into_iter().cycle() {
-        let free = settings.workers.games - open.len();
-        open.extend(waiting.by_ref().take(free).map(|color| (start.clone(), color, 0)));
+    for (network, is_candidate) in networks.iter().zip([true, false]).cycle() {
+        open.extend(waiting.by_ref().take(settings.workers.games - open.len()));
         if open.is_empty() {
             break;
         }
+        let is_due = |&at: &usize| (open[at].game.to_move() == open[at].candidate) == is_candidate;
+        let due = Vec::from_iter((0..open.len()).filter(is_due));
         let mut searches = Vec::new();
-        for (at, (game, color, moves)) in open.iter().enumerate() {
-            if (game.to_move() == *color) == (turn == 0) {
-                // A drawn opening keeps the games apart.
-                let drawn = usize::from(*moves < size / 2);
-                let mut search =
-                    GameSearch::new(game.clone(), settings, drawn, batcher.random.next_u64())?;
-                search.target = settings.rating.simulations;
-                searches.push((at, search));
-            }
+        for RatingGame { game, moves, .. } in due.iter().map(|&at| &open[at]) {
+            // An opening that is drawn by chance keeps the games apart.
+            let temperature_moves = usize::from(*moves < size / 2);
+            let seed = batcher.random.next_u64();
+            let mut search = GameSearch::new(game.clone(), settings, temperature_moves, seed)?;
+            search.target = settings.rating.simulations;
+            searches.push(search);
         }
-        while searches.iter().any(|it| !it.1.is_done()) {
-            batcher.round(&networks[turn], searches.iter_mut().map(|it| &mut it.1).collect())?;
+        while !searches.iter().all(GameSearch::is_done) {
+            batcher.round(network, searches.iter_mut().collect())?;
             after_round();
         }
-        for (at, search) in searches.into_iter().rev() {
-            let (game, color, moves) = &mut open[at];
-            let mover = game.to_move();
+        for (at, search) in due.into_iter().zip(searches).rev() {
+            let RatingGame { game, candidate, moves } = &mut open[at];
             game.play(search.tree.choose().expect("a root that has been searched"))?;
             *moves += 1;
-            let result =
-                match search.tree.edges()[0].value {
-                    Some(value) if f64::from(value) < settings.resign.threshold => {
-                        if mover == *color { -1.0 } else { 1.0 }
-                    }
-                    _ if game.is_over() || *moves >= most_moves(size) => game.result(*color),
-                    _ => continue,
-                };
+            let value = search.tree.edges()[0].value;
+            let result = if value.is_some_and(|it| f64::from(it) < settings.resign.threshold) {
+                if is_candidate { -1.0 } else { 1.0 }
+            } else if game.is_over() || *moves >= most_moves(size) {
+                game.result(*candidate)
+            } else {
+                continue;
+            };
             points += f64::from(result + 1.0) / 2.0;
             open.swap_remove(at);
         }

@@ -15,7 +15,7 @@ use crate::run::{self, RecipeSettings, RunFolder, RunRecord};
 const BARE_SETTINGS: &str = "settings.json";
 
 impl Settings {
-    /// Those that `keepfed go train` runs with, given the TOML file `config` and `overrides` of the
+    /// The settings of `keepfed go train`, given the TOML file `config` and `overrides` of the
     /// form `a.b=VALUE`, and what [`Host::written`](crate::run::Host::written) takes.
     ///
     /// With `resume` they are the run's recorded ones, under the edits of the file since its last
@@ -35,7 +35,7 @@ impl Settings {
         Ok((settings, request.written()))
     }
 
-    /// Those that the run in the folder `run` last started with, unless it has no record. Their
+    /// The settings that the run in the folder `run` last started with, if it has a record. Their
     /// paths lead to its inputs from any working folder. The values of `device.environment` and the
     /// password of `remote.url` are never saved.
     pub fn recorded(run: impl AsRef<Path>) -> Result<Option<Self>> {
@@ -43,7 +43,7 @@ impl Settings {
     }
 }
 
-/// That of the run in the folder `run`, or what stands for it in a run of keepfed 0.1.
+/// The record of the run in the folder `run`, or what stands for it in a run of keepfed 0.1.
 pub(super) fn read(run: &Path) -> Result<Option<RunRecord>> {
     match RunRecord::read(run, Settings::RECIPE)? {
         None => bare_settings(run)?.map(|bare| RunRecord::new(Settings::RECIPE, &bare)).transpose(),

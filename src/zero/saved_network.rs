@@ -10,6 +10,12 @@ use crate::model::tensor_file::MODEL;
 use crate::run::Checkpoint;
 
 /// As [`Network::read`], but `path` may also be one of a run's checkpoints, which is verified.
+///
+/// ```no_run
+/// let network = keepfed::zero::read_network("runs/go")?;
+/// println!("{} blocks", network.shape().blocks);
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 pub fn read_network(path: impl AsRef<Path>) -> Result<Network> {
     let path = path.as_ref();
     if !manifest::is_checkpoint(path) {

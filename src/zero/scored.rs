@@ -1,4 +1,4 @@
-//! Go as the search sees it: a win is worth most, and a wider margin a little more.
+//! Go as the search sees it: a win counts most, and a wider margin a little more.
 //!
 //! Without that, all moves of a decided game are equally good, and teach nothing.
 
@@ -12,20 +12,17 @@ use crate::random::Random;
 pub(super) const SCORE_WEIGHT: f32 = 0.3;
 
 #[derive(Clone)]
-pub(super) struct Scored {
+pub(super) struct ScoredGame {
     pub(super) game: Game,
     score_weight: f32,
     ends_when_ahead: bool,
 }
 
-impl Scored {
+impl ScoredGame {
     /// Only a network with ownership can tell a lead.
     pub(super) fn new(game: Game, shape: &TowerShape, score_weight: f32) -> Self {
-        Self {
-            game,
-            score_weight: if shape.ownership { score_weight } else { 0.0 },
-            ends_when_ahead: true,
-        }
+        let score_weight = if shape.ownership { score_weight } else { 0.0 };
+        Self { game, score_weight, ends_when_ahead: true }
     }
 
     /// With a margin, the winner goes on for a wider one. So self-play captures the dead stones,
@@ -34,36 +31,36 @@ impl Scored {
         Self { ends_when_ahead: self.score_weight == 0.0, ..self }
     }
 
-    /// The chance to win that `worth` stands for, were the game close.
-    pub(super) fn win_rate(&self, worth: f32) -> f32 {
-        ((worth / (1.0 - self.score_weight)).clamp(-1.0, 1.0) + 1.0) / 2.0
+    /// The chance to win that `utility` stands for, were the game close.
+    pub(super) fn win_rate(&self, utility: f32) -> f32 {
+        ((utility / (1.0 - self.score_weight)).clamp(-1.0, 1.0) + 1.0) / 2.0
     }
 
-    fn worth(&self, value: f32, lead: f32) -> f32 {
+    fn utility(&self, value: f32, lead: f32) -> f32 {
         let margin = lead / (lead.abs() + 2.0 * self.game.position().size() as f32);
         value + self.score_weight * (margin - value)
     }
 }
 
-/// Leaves the logits and the worth of `leaves` in `found`. `seed` picks their symmetries.
+/// Leaves the logits and the utility of `leaves` in `found`. `seed` picks their symmetries.
 pub(super) fn evaluate<'a>(
     shape: &TowerShape,
-    leaves: impl Iterator<Item = &'a Scored> + Clone,
+    leaves: impl Iterator<Item = &'a ScoredGame> + Clone,
     seed: u64,
     found: &mut Evaluations,
     compute: impl FnOnce(&mut Evaluations) -> Result<()>,
 ) -> Result<()> {
-    let symmetry = |leaf: &Scored| {
+    let symmetry = |leaf: &ScoredGame| {
         Symmetry::all()[Random::new(seed ^ mcts::Game::key(leaf).unwrap_or(0)).below(8)]
     };
     found.evaluate(shape, leaves.clone().map(|leaf| (&leaf.game, symmetry(leaf))), compute)?;
     for ((leaf, value), &lead) in leaves.zip(&mut found.values).zip(&found.leads) {
-        *value = leaf.worth(*value, lead);
+        *value = leaf.utility(*value, lead);
     }
     Ok(())
 }
 
-impl mcts::Game for Scored {
+impl mcts::Game for ScoredGame {
     fn actions(&self) -> usize {
         self.game.actions()
     }
@@ -78,7 +75,7 @@ impl mcts::Game for Scored {
 
     fn outcome(&self) -> Option<f32> {
         let result = self.game.outcome()?;
-        Some(self.worth(result, result * self.game.score().abs()))
+        Some(self.utility(result, result * self.game.score().abs()))
     }
 
     fn winning_action(&self) -> Option<usize> {

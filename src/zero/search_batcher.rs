@@ -1,7 +1,7 @@
 //! Many searches on one thread, whose leaves fill a device together.
 
 use super::Settings;
-use super::scored::{self, Scored};
+use super::scored::{self, ScoredGame};
 use crate::error::Result;
 use crate::go::Game;
 use crate::mcts::{self, Batch, FirstPlay, Tree};
@@ -10,10 +10,10 @@ use crate::random::Random;
 
 /// A search for one move after another.
 pub(super) struct GameSearch {
-    pub(super) tree: Tree<Scored>,
-    /// The simulations at which it has searched enough for this move.
+    pub(super) tree: Tree<ScoredGame>,
+    /// The simulations at which this move has been searched enough.
     pub(super) target: u32,
-    batch: Batch<Scored>,
+    batch: Batch<ScoredGame>,
 }
 
 impl GameSearch {
@@ -39,7 +39,7 @@ impl GameSearch {
             seed,
             ..mcts::Settings::default()
         };
-        let game = Scored::new(game, network, search.score_weight as f32).played_for_points();
+        let game = ScoredGame::new(game, network, search.score_weight as f32).played_for_points();
         Ok(Self { tree: Tree::new(game, tree_settings)?, target: 0, batch: Batch::new() })
     }
 
@@ -56,16 +56,15 @@ pub(super) struct SearchBatcher {
     pub(super) evaluator: Evaluator,
     pub(super) found: Evaluations,
     pub(super) random: Random,
-    /// Those that each search gives to a batch.
+    /// The leaves that each search gives to a batch.
     leaves: usize,
     pub(super) evaluations: u64,
 }
 
 impl SearchBatcher {
-    pub(super) fn new(evaluator: Evaluator, leaves: usize, seed: u64) -> Self {
+    pub(super) fn new(evaluator: Evaluator, leaves: usize) -> Self {
         let found = Evaluations::default();
-        let random = Random::new(seed);
-        Self { evaluator, found, random, leaves, evaluations: 0 }
+        Self { evaluator, found, random: Random::new(0), leaves, evaluations: 0 }
     }
 
     /// Advances all `searches` by one batch.
@@ -81,13 +80,9 @@ impl SearchBatcher {
         if leaves.clone().next().is_none() {
             return Ok(());
         }
-        scored::evaluate(
-            self.evaluator.shape(),
-            leaves,
-            self.random.next_u64(),
-            &mut self.found,
-            |found| self.evaluator.compute(prepared, found),
-        )?;
+        let seed = self.random.next_u64();
+        let compute = |found: &mut Evaluations| self.evaluator.compute(prepared, found);
+        scored::evaluate(self.evaluator.shape(), leaves, seed, &mut self.found, compute)?;
         self.evaluations += self.found.values.len() as u64;
         let actions = self.evaluator.shape().points() + 1;
         let mut start = 0;

@@ -14,12 +14,20 @@ use crate::random::Random;
 
 /// The searches' value looks ahead by about this share of the board's points, in moves.
 const HORIZON: f32 = 0.15;
-/// Once a player would have resigned, so much of `search.full_share` is left.
+/// What `search.full_share` is multiplied by once a player would have resigned.
 const DECIDED_SHARE: f64 = 0.25;
 
-/// A game is counted as it stands after so many moves.
+/// The number of moves after which a game is counted as it stands.
 pub(super) fn most_moves(size: usize) -> usize {
     (2 * size * size).max(20)
+}
+
+#[derive(Clone)]
+struct SearchedMove {
+    /// For the player who made the move.
+    value: f32,
+    /// Only a full search leaves one.
+    example: Option<Example>,
 }
 
 pub(super) struct SelfPlay {
@@ -28,11 +36,10 @@ pub(super) struct SelfPlay {
     is_full_search: bool,
     may_resign: bool,
     /// The first player whose value fell below the threshold.
-    hopeless: Option<Color>,
+    would_resign: Option<Color>,
     moves: Vec<(Color, usize)>,
-    /// For each move, its value for its player, and its example.
-    found: Vec<(f32, Option<Example>)>,
-    /// The version of the weights that it began with.
+    searched: Vec<SearchedMove>,
+    /// The version of the weights that the game began with.
     version: u64,
     begun: SystemTime,
 }
@@ -43,16 +50,14 @@ impl SelfPlay {
         let mut random = Random::new(seed);
         let search =
             GameSearch::new(game, settings, settings.search.temperature_moves, random.next_u64())?;
-        let may_resign = random.uniform() >= settings.resign.played_out_share;
-        let (is_full_search, hopeless, moves, found) = Default::default();
         let mut play = Self {
             search,
+            may_resign: random.uniform() >= settings.resign.played_out_share,
             random,
-            is_full_search,
-            may_resign,
-            hopeless,
-            moves,
-            found,
+            is_full_search: false,
+            would_resign: None,
+            moves: Vec::new(),
+            searched: Vec::new(),
             version,
             begun: SystemTime::now(),
         };
@@ -61,23 +66,23 @@ impl SelfPlay {
     }
 
     fn begin_move(&mut self, Settings { search, .. }: &Settings) -> Result<()> {
-        let is_thinned = self.hopeless.is_some() && search.full_share < 1.0;
+        let is_thinned = self.would_resign.is_some() && search.full_share < 1.0;
         let share = search.full_share * if is_thinned { DECIDED_SHARE } else { 1.0 };
         self.is_full_search = self.random.uniform() < share;
         let moves = search.gumbel_moves;
         let simulations = search.simulations;
-        let noise = Exploration::Noise {
-            alpha: search.noise_alpha as f32,
-            share: search.noise_share as f32,
+        self.search.target = match self.is_full_search {
+            true => self.search.tree.simulations().max(1) + simulations,
+            false => search.fast_simulations,
         };
-        let full = self.search.tree.simulations().max(1) + simulations;
-        let (exploration, target) = match (self.is_full_search, moves) {
-            (false, _) => (Exploration::None, search.fast_simulations),
-            (true, 0) => (noise, full),
-            (true, _) => (Exploration::Gumbel { moves, simulations }, full),
-        };
-        self.search.target = target;
-        self.search.tree.set_exploration(exploration)
+        self.search.tree.set_exploration(match (self.is_full_search, moves) {
+            (false, _) => Exploration::None,
+            (true, 0) => Exploration::Noise {
+                alpha: search.noise_alpha as f32,
+                share: search.noise_share as f32,
+            },
+            (true, _) => Exploration::Gumbel { moves, simulations },
+        })
     }
 
     /// Makes the move that the search has found, and returns how the game ended if it has.
@@ -90,12 +95,12 @@ impl SelfPlay {
         let value = chosen.or(tree.value()).unwrap_or(0.0);
         let example =
             self.is_full_search.then(|| Example::new(self.search.game(), tree.policy(), 0.0));
-        self.found.push((value, example));
+        self.searched.push(SearchedMove { value, example });
 
         // A move that was only drawn by chance may be hopeless, while the game is not.
         let best = edges[0].value.map_or(value, |best| best.max(value));
         if f64::from(best) < settings.resign.threshold {
-            self.hopeless.get_or_insert(mover);
+            self.would_resign.get_or_insert(mover);
             if self.may_resign {
                 return Ok(Some(Outcome::Resignation(mover.opponent())));
             }
@@ -117,40 +122,34 @@ impl SelfPlay {
         let mut record = Record::new(game, self.moves);
         record.outcome = Some(outcome);
         record.players = [(); 2].map(|()| format!("keepfed step {}", self.version));
+        let played_out = self.would_resign.filter(|_| is_counted);
         let played = Played {
             sgf: record.to_string(),
             moves: record.moves.len(),
             black_won: outcome.result(Color::Black) > 0.0,
             resigned: !is_counted,
-            resignation_was_false: self
-                .hopeless
-                .filter(|_| is_counted)
-                .map(|it| outcome.result(it) >= 0.0),
+            resignation_was_false: played_out.map(|color| outcome.result(color) >= 0.0),
             version: self.version,
             begun: self.begun,
             ended: SystemTime::now(),
         };
-        (played, label(self.found, game, outcome))
+        (played, label(self.searched, game, outcome))
     }
 }
 
 /// Gives each example its result, the value of the searches after it, and its ownership.
-pub(super) fn label(
-    found: Vec<(f32, Option<Example>)>,
-    end: &Game,
-    outcome: Outcome,
-) -> Vec<Example> {
+fn label(searched: Vec<SearchedMove>, end: &Game, outcome: Outcome) -> Vec<Example> {
     let fading = (1.0 / (HORIZON * end.position().pass() as f32)).min(1.0);
+    let is_counted = matches!(outcome, Outcome::Score(_));
     let mut for_black = outcome.result(Color::Black);
     let mut examples = Vec::new();
-    for (ply, (value, example)) in found.into_iter().enumerate().rev() {
+    for (ply, SearchedMove { value, example }) in searched.into_iter().enumerate().rev() {
         let (mover, sign) = [(Color::Black, 1.0), (Color::White, -1.0)][ply % 2];
         for_black += fading * (sign * value - for_black);
         examples.extend(example.map(|example| Example {
             result: outcome.result(mover),
             search_value: sign * for_black,
-            ownership:
-                matches!(outcome, Outcome::Score(_)).then(|| end.position().ownership(mover)),
+            ownership: is_counted.then(|| end.position().ownership(mover)),
             ..example
         }));
     }
@@ -167,7 +166,8 @@ mod tests {
         let mut game = Game::new(9, 7.5).unwrap();
         let mut found = Vec::new();
         for (action, value) in [(40, 0.0), (81, -1.0), (81, 1.0)] {
-            found.push((value, Some(Example::new(&game, vec![0.0; 82], 0.0))));
+            let example = Some(Example::new(&game, vec![0.0; 82], 0.0));
+            found.push(SearchedMove { value, example });
             game.play(action).unwrap();
         }
         assert_eq!(Outcome::of(&game).to_string(), "B+73.5");

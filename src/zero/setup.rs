@@ -1,7 +1,7 @@
 //! From settings to the recipe's part in a run.
 
 use super::job::WorkerJob;
-use super::messages::Report;
+use super::messages::WorkerReport;
 use super::metrics::Run;
 use super::objective::{self, Objective};
 use super::progress::SelfPlayProgress;
@@ -142,7 +142,7 @@ impl Setup for SelfPlaySetup {
 
     fn work(&self) -> Result<Work<WorkerJob>> {
         let settings = &self.origin.settings;
-        WorkerJob::work(settings, false, Report::max_record_bytes(settings.network.size))
+        WorkerJob::work(settings, false, WorkerReport::max_record_bytes(settings.network.size))
     }
 
     fn load(&mut self, pod: Option<&Pod>, run: &mut Run<'_>) -> Result<Loaded> {

@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, channel};
 use std::time::Instant;
 
 use super::archive::{self, PublishedNetwork};
-use super::messages::{Played, Report, SeededOrder, WorkerOrder};
+use super::messages::{Played, SeededOrder, WorkerOrder, WorkerReport};
 use super::metrics::Run;
 use super::objective::Objective;
 use super::progress::SelfPlayProgress;
@@ -58,7 +58,7 @@ struct TimedGame {
 impl Recipe for SelfPlayTrainer {
     type Events = Event<'static>;
     /// With the examples, as they are stored.
-    type Record = (Report, Vec<u8>);
+    type Record = (WorkerReport, Vec<u8>);
     type Queued = StepMetrics;
     type Metrics = StepMetrics;
     type Summary = Summary;
@@ -66,7 +66,7 @@ impl Recipe for SelfPlayTrainer {
     const READS_LAST_VERSION: bool = true;
 
     fn decode(bytes: &[u8]) -> Option<Self::Record> {
-        Report::decode(bytes).map(|(report, examples)| (report, examples.to_vec()))
+        crate::run::decode(bytes).map(|(report, examples)| (report, examples.to_vec()))
     }
 
     fn take(
@@ -77,7 +77,7 @@ impl Recipe for SelfPlayTrainer {
     ) -> Result<()> {
         let Self { settings, progress, .. } = self;
         match record {
-            Some((Report::Game(played, effort), examples)) => {
+            Some((WorkerReport::Game(played, effort), examples)) => {
                 let number = progress.games.games;
                 progress.games.add(&played, &effort, self.window.add(&examples, settings)?);
                 if self.timed_games.len() < EPISODES_IN_A_LINE {
@@ -89,7 +89,7 @@ impl Recipe for SelfPlayTrainer {
                 run.journal
                     .write(move || archive::add_game(&path, &played.sgf).map(|()| Vec::new()));
             }
-            Some((Report::Match { candidate, points }, _)) => {
+            Some((WorkerReport::Match { candidate, points }, _)) => {
                 if let Some(rating) = progress.ladder.settle(candidate, points, &settings.rating) {
                     self.referee = None;
                     run.host.emit(Event::Rated(rating));

@@ -10,7 +10,7 @@ use crate::go::Symmetry;
 use crate::random::Random;
 use crate::ring::{Replay, ReplayOptions};
 
-/// What a checkpoint calls it.
+/// What a checkpoint calls the window.
 pub(super) const FILE: &str = "replay.window";
 
 pub(super) struct ExampleWindow {
@@ -22,7 +22,7 @@ fn options(examples: usize, size: usize) -> ReplayOptions {
 }
 
 impl ExampleWindow {
-    /// That of self-play: a new one, or the one in `checkpoint`.
+    /// The window of self-play: a new one, or the one in `checkpoint`.
     pub(super) fn open(settings: &Settings, checkpoint: Option<&Path>) -> Result<Self> {
         let replay = &settings.replay;
         let options = options(replay.examples, settings.network.size)
@@ -36,13 +36,12 @@ impl ExampleWindow {
         Ok(Self { replay })
     }
 
-    /// Reads all of the one in `checkpoint`, whatever its settings were.
+    /// Reads all of the window in `checkpoint`, whatever its settings were.
     pub(super) fn saved(checkpoint: &Path, size: usize) -> Result<Self> {
         let path = checkpoint.join(FILE);
         let bytes = path.metadata().at(path.display())?.len() as usize;
-        Ok(Self {
-            replay: Replay::restore(path, &options(bytes / Example::bytes(size) + 2, size))?,
-        })
+        let options = options(bytes / Example::bytes(size) + 2, size);
+        Ok(Self { replay: Replay::restore(path, &options)? })
     }
 
     /// An even sample of `start.examples`, of at most the size of self-play's window.
@@ -55,11 +54,8 @@ impl ExampleWindow {
         let most = settings.replay.examples;
         let mut kept = Vec::<Vec<u8>>::new();
         let mut random = Random::new(seed);
-        let source = examples::Source {
-            path: settings.start.examples.clone(),
-            size: Some(size),
-            komi: settings.komi as f32,
-        };
+        let path = settings.start.examples.clone();
+        let source = examples::Source { path, size: Some(size), komi: settings.komi as f32 };
         let mut seen = 0;
         let keep = |example: Example| {
             seen += 1;

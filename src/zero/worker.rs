@@ -4,7 +4,7 @@ use std::mem::take;
 use std::time::{Duration, Instant};
 
 use super::job::WorkerJob;
-use super::messages::{Effort, Report, SeededOrder, WorkerOrder};
+use super::messages::{Effort, SeededOrder, WorkerOrder, WorkerReport};
 use super::search_batcher::SearchBatcher;
 use super::self_play::SelfPlay;
 use super::{Settings, archive, rating_match};
@@ -20,10 +20,10 @@ use crate::spmd::Devices;
 const IDLE_POLL: Duration = Duration::from_secs(1);
 
 /// The weights that self-play uses.
-struct Playing {
+struct SelfPlayWeights {
     version: u64,
     prepared: Prepared,
-    /// When they were taken, if they follow the learner's.
+    /// When the weights were taken, if they follow the learner's.
     taken: Option<Instant>,
 }
 
@@ -45,58 +45,52 @@ pub fn work(orphaned: fn() -> !) -> Result<()> {
         let devices = settings.workers.device.open().at("workers.device")?;
         let games = settings.workers.games;
         let leaves = settings.workers.leaves;
-        let evaluator = Evaluator::new(
-            &devices,
-            &settings.network,
-            settings.precision,
-            games * leaves,
-            2 * u32::from(evaluates),
-        )?;
-        let batcher = SearchBatcher::new(evaluator, leaves, 0);
-        let player = SelfPlayWorker {
-            worker,
-            settings,
-            devices,
-            batcher,
-            games: Vec::new(),
-            spent: Duration::ZERO,
-        };
+        let halvings = 2 * u32::from(evaluates);
+        let Settings { network, precision, .. } = &settings;
+        let evaluator = Evaluator::new(&devices, network, *precision, games * leaves, halvings)?;
+        let batcher = SearchBatcher::new(evaluator, leaves);
+        let spent = Duration::ZERO;
+        let player =
+            SelfPlayWorker { worker, settings, devices, batcher, games: Vec::new(), spent };
         if evaluates { player.evaluate() } else { player.run() }
     })
 }
 
 impl SelfPlayWorker {
     fn run(mut self) -> Result<()> {
-        let mut playing = None;
+        let mut weights = None;
         loop {
             self.worker.report(&self.devices);
             self.worker.beat();
-            let wait = if playing.is_some() { Duration::ZERO } else { IDLE_POLL };
+            let wait = if weights.is_some() { Duration::ZERO } else { IDLE_POLL };
             for SeededOrder { order, seed } in self.worker.orders(wait)? {
                 self.batcher.random = Random::new(seed);
                 match order {
-                    WorkerOrder::Play(None) => playing = Some(self.newest()?),
+                    WorkerOrder::Play(None) => weights = Some(self.newest()?),
                     WorkerOrder::Play(Some(version)) => {
-                        playing =
-                            Some(Playing { version, prepared: self.load(version)?, taken: None });
+                        let prepared = self.load(version)?;
+                        weights = Some(SelfPlayWeights { version, prepared, taken: None });
                     }
                     WorkerOrder::Match { candidate, reference } => {
                         let networks = [self.load(candidate)?, self.load(reference)?];
-                        let effort = (self.batcher.evaluations, self.batcher.found.device_time);
+                        // A match does not count as self-play's effort.
+                        let evaluations = self.batcher.evaluations;
+                        let device_time = self.batcher.found.device_time;
                         let beat = || self.worker.beat();
                         let points =
                             rating_match::play(&mut self.batcher, &self.settings, &networks, beat)?;
-                        (self.batcher.evaluations, self.batcher.found.device_time) = effort;
-                        self.worker.send(&Report::Match { candidate, points }.encode(&[]))?;
+                        self.batcher.evaluations = evaluations;
+                        self.batcher.found.device_time = device_time;
+                        self.worker.send(&WorkerReport::Match { candidate, points }.encode(&[]))?;
                     }
                 }
             }
-            let Some(playing) = &mut playing else { continue };
+            let Some(weights) = &mut weights else { continue };
             let refresh = self.settings.workers.refresh_seconds;
-            if playing.taken.is_some_and(|taken| taken.elapsed().as_secs_f64() >= refresh) {
-                *playing = self.newest()?;
+            if weights.taken.is_some_and(|taken| taken.elapsed().as_secs_f64() >= refresh) {
+                *weights = self.newest()?;
             }
-            self.play_round(playing)?;
+            self.play_round(weights)?;
         }
     }
 
@@ -115,11 +109,11 @@ impl SelfPlayWorker {
         }
     }
 
-    fn newest(&mut self) -> Result<Playing> {
+    fn newest(&mut self) -> Result<SelfPlayWeights> {
         let transit = Transit::in_float32(&self.settings.network.parameters());
         let published = self.worker.weights(&self.devices, &transit)?;
         let prepared = self.batcher.evaluator.prepare(&published.weights)?;
-        Ok(Playing { version: published.number, prepared, taken: Some(Instant::now()) })
+        Ok(SelfPlayWeights { version: published.number, prepared, taken: Some(Instant::now()) })
     }
 
     fn load(&self, step: u64) -> Result<Prepared> {
@@ -127,18 +121,15 @@ impl SelfPlayWorker {
         self.batcher.evaluator.prepare(&network.upload(&self.devices)?)
     }
 
-    fn play_round(&mut self, playing: &Playing) -> Result<()> {
+    fn play_round(&mut self, weights: &SelfPlayWeights) -> Result<()> {
         let settings = &self.settings;
         let started = Instant::now();
         while self.games.len() < settings.workers.games {
-            self.games.push(SelfPlay::new(
-                settings,
-                playing.version,
-                self.batcher.random.next_u64(),
-            )?);
+            let seed = self.batcher.random.next_u64();
+            self.games.push(SelfPlay::new(settings, weights.version, seed)?);
         }
-        self.batcher
-            .round(&playing.prepared, self.games.iter_mut().map(|it| &mut it.search).collect())?;
+        let searches = self.games.iter_mut().map(|game| &mut game.search);
+        self.batcher.round(&weights.prepared, searches.collect())?;
         let mut finished = Vec::new();
         for at in (0..self.games.len()).rev() {
             while self.games.get(at).is_some_and(|game| game.search.is_done()) {
@@ -154,7 +145,7 @@ impl SelfPlayWorker {
                 seconds: take(&mut self.spent).as_secs_f64(),
                 device_seconds: take(&mut self.batcher.found.device_time).as_secs_f64(),
             };
-            self.worker.send(&Report::Game(played, effort).encode(&examples))?;
+            self.worker.send(&WorkerReport::Game(played, effort).encode(&examples))?;
         }
         Ok(())
     }

@@ -29,7 +29,7 @@ pub use address::{ServerUrl, hide_passwords};
 pub(crate) use depot::Offer;
 pub(super) use hub::Hub;
 pub use join::{Contribution, JoinHost, JoinSettings, join};
-pub(super) use messages::{decode, encode};
+pub(crate) use messages::{decode, encode};
 pub(super) use server::Server;
 pub(super) use store::Store;
 

@@ -7,33 +7,33 @@ use crate::mcts::Edge;
 
 /// Kept back from any limit, beside the lag.
 const SPARE_SHARE: f64 = 0.08;
-/// An unsettled search may go on for so many times its share.
+/// An unsettled search may go on for this multiple of its share.
 const EXTENSION: f64 = 2.5;
 
-/// Main time, and then periods in which so many stones must be played.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::zero) struct TimeControl {
-    pub(in crate::zero) main_seconds: f64,
+/// Main time, and then periods in each of which `stones` must be played.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct TimeControl {
+    pub(crate) main_seconds: f64,
     /// Zero if there is no overtime.
-    pub(in crate::zero) period_seconds: f64,
-    /// In Japanese byo-yomi 1.
-    pub(in crate::zero) stones: u32,
+    pub(crate) period_seconds: f64,
+    /// The moves in a period: in Japanese byo-yomi, 1.
+    pub(crate) stones: u32,
     /// Whether the number in `time_left` counts periods, as in Japanese byo-yomi, and not stones.
-    pub(in crate::zero) counts_periods: bool,
+    pub(crate) counts_periods: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::zero) struct Clock {
+pub(crate) struct Clock {
     control: TimeControl,
-    /// Of the main time, or else of this period.
+    /// What is left of the main time, or else of this period.
     seconds: f64,
-    /// In overtime, those that this period still needs. Before it, zero.
+    /// In overtime, the moves that this period still needs. In the main time, zero.
     stones: u32,
 }
 
 /// The time for one move.
 #[derive(Clone, Copy, Debug)]
-pub(in crate::zero) struct Budget {
+pub(crate) struct Budget {
     started: Instant,
     share_seconds: f64,
     most_seconds: f64,
@@ -42,29 +42,28 @@ pub(in crate::zero) struct Budget {
 }
 
 impl Clock {
-    pub(in crate::zero) fn new(control: TimeControl) -> Self {
+    pub(crate) fn new(control: TimeControl) -> Self {
         let mut clock = Self { control, seconds: control.main_seconds, stones: 0 };
         clock.spend(0.0, 0);
         clock
     }
 
     /// What `time_left` says.
-    pub(in crate::zero) fn set(&mut self, seconds: f64, count: u32) {
-        let stones = if self.control.counts_periods { count.min(1) } else { count };
+    pub(crate) fn set(&mut self, seconds: f64, count: u32) {
         self.seconds = seconds;
-        self.stones = stones;
+        self.stones = if self.control.counts_periods { count.min(1) } else { count };
         self.spend(0.0, 0);
     }
 
     /// Keeps time between two `time_left`, or for a controller that sends none.
-    pub(in crate::zero) fn spend(&mut self, seconds: f64, stones: u32) {
+    pub(crate) fn spend(&mut self, seconds: f64, stones: u32) {
         let TimeControl { period_seconds, stones: period_stones, .. } = self.control;
         self.seconds -= seconds;
         if self.stones == 0 {
             if self.seconds > 0.0 || period_seconds == 0.0 {
                 return;
             }
-            self.seconds = self.seconds + period_seconds;
+            self.seconds += period_seconds;
             self.stones = period_stones;
         }
         self.stones -= stones;
@@ -74,23 +73,14 @@ impl Clock {
         }
     }
 
-    pub(in crate::zero) fn budget(
-        &self,
-        position: &Position,
-        started: Instant,
-        lag_seconds: f64,
-    ) -> Budget {
+    pub(crate) fn budget(&self, position: &Position, started: Instant, lag_seconds: f64) -> Budget {
         let safe = |seconds: f64| {
             (seconds * (1.0 - SPARE_SHARE) - lag_seconds).max(seconds / 4.0).max(0.0)
         };
         if self.stones > 0 {
             let each = safe(self.seconds / f64::from(self.stones));
-            return Budget {
-                started,
-                share_seconds: each,
-                most_seconds: each,
-                is_fixed: self.stones == 1,
-            };
+            let is_fixed = self.stones == 1;
+            return Budget { started, share_seconds: each, most_seconds: each, is_fixed };
         }
         let points = position.pass() as f64;
         let filled = (position.count(Color::Black) + position.count(Color::White)) as f64 / points;
@@ -107,19 +97,13 @@ impl Clock {
 }
 
 impl Budget {
-    pub(in crate::zero) fn affords(&self, time: Duration) -> bool {
+    pub(crate) fn affords(&self, time: Duration) -> bool {
         time.as_secs_f64() <= self.share_seconds
     }
 
     /// Whether a search goes on that has found `edges`, makes `rate` simulations a second, may
     /// make `left` more, and takes `delay` to stop.
-    pub(in crate::zero) fn allows(
-        &self,
-        edges: &[Edge],
-        rate: f64,
-        left: u32,
-        delay: Duration,
-    ) -> bool {
+    pub(crate) fn allows(&self, edges: &[Edge], rate: f64, left: u32, delay: Duration) -> bool {
         self.allows_at((self.started.elapsed() + delay).as_secs_f64(), edges, rate, left)
     }
 

@@ -1,7 +1,7 @@
 //! One search, spread over all devices, for a game against somebody else.
 
 mod clock;
-mod helpers;
+mod remote;
 mod threads;
 
 use std::sync::Arc;
@@ -11,18 +11,18 @@ use std::time::{Duration, Instant};
 
 pub(super) use clock::{Budget, Clock, TimeControl};
 
-use self::helpers::Helpers;
-use super::scored::{SCORE_WEIGHT, Scored};
+use self::remote::RemoteEvaluators;
+use super::scored::{SCORE_WEIGHT, ScoredGame};
 use crate::error::{Result, ensure};
-use crate::go::{Color, Game, Symmetry};
-use crate::mcts::{self, Cache, Edge, FirstPlay, Tree};
+use crate::go::{Game, Symmetry};
+use crate::mcts::{self, Cache, FirstPlay, Tree};
 use crate::model::tower::{Evaluations, Evaluator, Prepared};
 use crate::model::{Network, Precision, TowerShape};
 use crate::run::{RemoteSettings, check_ranges, section};
 use crate::shard::Mesh;
 use crate::spmd::{DeviceSettings, Devices};
 
-/// Without a clock or a number of its own.
+/// For a move with neither a clock nor `simulations`.
 const DEFAULT_SIMULATIONS: u32 = 800;
 const CACHE_ENTRIES: usize = 1 << 14;
 /// About what keeping one node of the tree takes, on the largest board.
@@ -31,7 +31,7 @@ const COPY_TIME: Duration = Duration::from_micros(3);
 section! {
     /// How an [`Engine`] searches.
     EngineSettings {
-        /// The most for each move. Zero leaves it to the clock, or without one is 800.
+        /// The most for each move. Zero leaves that to the clock, or without a clock is 800.
         simulations: u32 = 0,
         /// The leaves that a thread evaluates at once. Zero is 8 on the CPU, and else 32.
         batch: usize = 0,
@@ -41,9 +41,9 @@ section! {
         plugin: String = String::new(),
         /// The type that convolutions are computed in.
         precision: Precision = Precision::Float32,
-        /// It resigns when its best move's value is below this. -1 never does.
+        /// The engine resigns when its best move's value is below this. -1 never does.
         resign_threshold: f32 = -0.85,
-        /// Whether it goes on searching under GTP after its own move.
+        /// Whether the engine goes on searching under GTP after its own move.
         ponders: bool = false,
         /// The time that each move may lose on its way to the clock.
         lag_seconds: f64 = 0.1,
@@ -60,7 +60,7 @@ section! {
 pub enum Decision {
     /// This move, which may be the pass.
     Play(usize),
-    /// It gives up.
+    /// The engine gives up.
     Resign,
 }
 
@@ -74,17 +74,29 @@ pub struct Evaluation {
     pub value: f32,
 }
 
+/// The network on one device.
+struct DeviceNetwork {
+    evaluator: Evaluator,
+    weights: Prepared,
+}
+
+impl DeviceNetwork {
+    fn compute(&self, batch: &mut Evaluations) -> Result<()> {
+        self.evaluator.compute(&self.weights, batch)
+    }
+}
+
 /// A network on its devices, and the tree of the game that it plays.
 pub struct Engine {
     pub(super) settings: EngineSettings,
-    devices: Vec<(Evaluator, Prepared)>,
-    /// On an accelerator, one selects while another's batch is evaluated.
+    devices: Vec<DeviceNetwork>,
+    /// On an accelerator, one thread selects while another's batch is evaluated.
     threads_per_device: usize,
-    helpers: Option<Helpers>,
+    remote: Option<RemoteEvaluators>,
     cache: Arc<Cache>,
-    tree: Option<Tree<Scored>>,
-    /// The longest that a recent batch took, in microseconds.
-    slowest_batch: AtomicU64,
+    tree: Option<Tree<ScoredGame>>,
+    /// The longest that a recent batch took.
+    slowest_batch_micros: AtomicU64,
 }
 
 impl Network {
@@ -120,8 +132,8 @@ impl Engine {
             let devices = Devices::new(client.clone(), Mesh::new(&[])?.for_model()?, vec![device])?;
             let evaluator =
                 Evaluator::new(&devices, network.shape(), settings.precision, settings.batch, 2)?;
-            let prepared = evaluator.prepare(&network.upload(&devices)?)?;
-            Ok((evaluator, prepared))
+            let weights = evaluator.prepare(&network.upload(&devices)?)?;
+            Ok(DeviceNetwork { evaluator, weights })
         };
         let devices = std::thread::scope(|scope| {
             let threads: Vec<_> =
@@ -133,8 +145,8 @@ impl Engine {
             threads_per_device: if is_cpu { 1 } else { 2 },
             cache: Arc::new(Cache::new(CACHE_ENTRIES)),
             tree: None,
-            helpers: None,
-            slowest_batch: AtomicU64::new(0),
+            remote: None,
+            slowest_batch_micros: AtomicU64::new(0),
             settings,
         })
     }
@@ -148,25 +160,21 @@ impl Engine {
         note: impl FnMut(&str) + Send + 'static,
     ) -> Result<Self> {
         let engine = Self::new(network, settings)?;
-        Ok(Self {
-            helpers: Some(Helpers::invite(network, &engine.settings, remote, note)?),
-            ..engine
-        })
+        let remote = Some(RemoteEvaluators::invite(network, &engine.settings, remote, note)?);
+        Ok(Self { remote, ..engine })
     }
 
     /// The network's sizes.
     pub fn shape(&self) -> &TowerShape {
-        self.devices[0].0.shape()
+        self.devices[0].evaluator.shape()
     }
 
     /// What the network says of `game`, with no search and no symmetry.
     pub fn evaluate(&self, game: &Game) -> Result<Evaluation> {
         self.check_size(game)?;
-        let (evaluator, prepared) = &self.devices[0];
         let mut found = Evaluations::default();
-        found.evaluate(self.shape(), [(game, Symmetry::default())], |it| {
-            evaluator.compute(prepared, it)
-        })?;
+        let compute = |batch: &mut Evaluations| self.devices[0].compute(batch);
+        found.evaluate(self.shape(), [(game, Symmetry::default())], compute)?;
         let most = found.logits.iter().copied().fold(f32::MIN, f32::max);
         let odds = found.logits.iter().map(|logit| (logit - most).exp());
         let total: f32 = odds.clone().sum();
@@ -183,7 +191,7 @@ impl Engine {
         &mut self,
         game: &Game,
         budget: Option<Budget>,
-        mut watch: impl FnMut(&Tree<Scored>),
+        mut watch: impl FnMut(&Tree<ScoredGame>),
     ) -> Result<Decision> {
         let limit = match self.settings.simulations {
             0 if budget.is_none() => DEFAULT_SIMULATIONS,
@@ -195,8 +203,8 @@ impl Engine {
             return Ok(Decision::Play(action));
         }
         // One stall must not keep later moves from searching.
-        *self.slowest_batch.get_mut() /= 2;
-        let affords = |tree: &Tree<Scored>| {
+        *self.slowest_batch_micros.get_mut() /= 2;
+        let affords = |tree: &Tree<ScoredGame>| {
             budget.is_none_or(|it| it.affords(4 * COPY_TIME * tree.simulations()))
         };
         self.tree.take_if(|tree| !affords(tree));
@@ -210,24 +218,21 @@ impl Engine {
             let Some(budget) = &budget else { return !is_only_move };
             let rate = f64::from(done - inherited) / started.elapsed().as_secs_f64();
             // Batches in flight must still come back, and the next may be slower.
-            let delay = 2 * Duration::from_micros(engine.slowest_batch.load(Relaxed));
+            let delay = 2 * Duration::from_micros(engine.slowest_batch_micros.load(Relaxed));
             budget.allows(&edges, rate, limit.saturating_sub(done), delay)
         })?;
         let edges = self.tree.as_ref().expect("a tree that was searched").edges();
-        Ok(match edges.first() {
-            Some(Edge { value: Some(value), .. }) if *value < self.settings.resign_threshold => {
-                Decision::Resign
-            }
-            best => Decision::Play(best.map_or(game.position().pass(), |edge| edge.action)),
-        })
+        let Some(best) = edges.first() else { return Ok(Decision::Play(game.position().pass())) };
+        let resigns = best.value.is_some_and(|value| value < self.settings.resign_threshold);
+        Ok(if resigns { Decision::Resign } else { Decision::Play(best.action) })
     }
 
     /// Searches `game` for as long as `goes_on` says, or until the tree is full.
     pub(super) fn ponder(
         &mut self,
         game: &Game,
-        mut goes_on: impl FnMut(&Tree<Scored>) -> bool,
-    ) -> Result<&Tree<Scored>> {
+        mut goes_on: impl FnMut(&Tree<ScoredGame>) -> bool,
+    ) -> Result<&Tree<ScoredGame>> {
         self.follow(game)?;
         if !game.is_over() {
             self.search(u32::MAX, |_, tree| goes_on(tree))?;
@@ -237,7 +242,7 @@ impl Engine {
 
     /// Starts afresh, with other symmetries.
     pub(super) fn reseed(&mut self, seed: u64) {
-        self.settings.seed = self.settings.seed ^ seed;
+        self.settings.seed ^= seed;
         self.tree = None;
         self.cache = Arc::new(Cache::new(CACHE_ENTRIES));
     }
@@ -249,8 +254,8 @@ impl Engine {
         Ok(())
     }
 
-    /// Moves the tree to `game`, and keeps what it knows if that is a continuation.
-    fn follow(&mut self, game: &Game) -> Result<&Tree<Scored>> {
+    /// Moves the tree to `game`, and keeps the subtree if `game` continues the tree's game.
+    fn follow(&mut self, game: &Game) -> Result<&Tree<ScoredGame>> {
         self.check_size(game)?;
         let kept = self.tree.take().and_then(|mut tree| {
             let moves = game.moves_since(&tree.game().game)?;
@@ -262,15 +267,9 @@ impl Engine {
             memory_bytes: self.settings.memory_bytes,
             ..mcts::Settings::default()
         };
-        let fresh = || Tree::new(Scored::new(game.clone(), self.shape(), SCORE_WEIGHT), settings);
+        let fresh =
+            || Tree::new(ScoredGame::new(game.clone(), self.shape(), SCORE_WEIGHT), settings);
         let tree = kept.map_or_else(fresh, Ok)?;
         Ok(self.tree.insert(tree))
     }
-}
-
-/// `game` with `color` to move. After two passes it goes on, as for the removal of dead stones.
-pub(super) fn with_turn(game: &Game, color: Color) -> Game {
-    let mut game = game.clone();
-    game.set_to_move(color);
-    game
 }

@@ -25,6 +25,14 @@ pub enum Format {
 }
 
 /// Writes all examples of `source` to a new file, which appears whole or not at all.
+///
+/// ```no_run
+/// use keepfed::zero::examples::{Format, Source, export};
+///
+/// let tally = export(&Source::new("runs/go"), "examples.pb".as_ref(), Format::Protobuf, |_| {})?;
+/// println!("wrote {tally}");
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 pub fn export(
     source: &Source,
     path: &Path,

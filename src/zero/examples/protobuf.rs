@@ -24,15 +24,12 @@ struct TrainingExample {
 pub(super) fn write(example: &Example, out: &mut dyn Write) -> Result<()> {
     let mut board_planes = vec![0.0; PLANES * example.view.size.pow(2)];
     example.view.write_planes(Symmetry::default(), &mut board_planes);
-    let message = TrainingExample {
-        board_planes,
-        mcts_policy: example.policy.clone(),
-        game_result: example.result,
-    };
+    let mcts_policy = example.policy.clone();
+    let message = TrainingExample { board_planes, mcts_policy, game_result: example.result };
     Ok(out.write_all(&message.encode_length_delimited_to_vec())?)
 }
 
-/// The next message, or `None` at the end. After an error no other can be found.
+/// The next message, or `None` at the end. After an error no other message can be found.
 pub(super) fn next_message(input: &mut impl BufRead) -> Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
     while bytes.len() < 10 && bytes.last().is_none_or(|last| last & 0x80 != 0) {
@@ -44,16 +41,14 @@ pub(super) fn next_message(input: &mut impl BufRead) -> Result<Option<Vec<u8>>> 
     let length = prost::decode_length_delimiter(&bytes[..]).unwrap_or(usize::MAX);
     ensure!(length <= MAX_MESSAGE_BYTES, "its length passes the limit of 1 MiB");
     bytes.clear();
-    ensure!(
-        input.take(length as u64).read_to_end(&mut bytes)? == length,
-        "the file ends inside it"
-    );
+    input.take(length as u64).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() == length, "the file ends inside it");
     Ok(Some(bytes))
 }
 
-/// The message holds no komi, so it gets `komi`.
+/// The message holds no komi, so the example gets `komi`.
 pub(super) fn parse(bytes: &[u8], komi: f32) -> Result<Example> {
-    let TrainingExample { board_planes, mcts_policy, game_result } = Message::decode(bytes)
+    let TrainingExample { board_planes, mcts_policy, game_result: result } = Message::decode(bytes)
         .map_err(|_| Error::invalid("it is no TrainingExample after its length as a varint"))?;
     let points = board_planes.len() / PLANES;
     let moves = mcts_policy.len();
@@ -74,17 +69,10 @@ pub(super) fn parse(bytes: &[u8], komi: f32) -> Result<Example> {
     let total: f32 = mcts_policy.iter().sum();
     let is_policy = mcts_policy.iter().all(|&it| it >= 0.0) && total > 0.0 && total.is_finite();
     ensure!(is_policy, "its policy is negative, all zero or not finite");
-    ensure!([-1.0, 0.0, 1.0].contains(&game_result), "its result is {game_result}, not 1, -1 or 0");
+    ensure!([-1.0, 0.0, 1.0].contains(&result), "its result is {result}, not 1, -1 or 0");
 
     let (mover, komi) = if turn[0] == 1.0 { (Color::Black, -komi) } else { (Color::White, komi) };
     let view = View::of_planes(size, mover, history);
     let policy = mcts_policy.iter().map(|share| share / total).collect();
-    Ok(Example {
-        view,
-        komi,
-        policy,
-        result: game_result,
-        search_value: game_result,
-        ownership: None,
-    })
+    Ok(Example { view, komi, policy, result, search_value: result, ownership: None })
 }

@@ -50,9 +50,8 @@ pub struct Tally {
 impl fmt::Display for Tally {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} examples", self.examples)?;
-        self.left_out
-            .iter()
-            .try_for_each(|(kind, count)| write!(formatter, "; skipped {kind}: {count}"))
+        let mut left_out = self.left_out.iter();
+        left_out.try_for_each(|(kind, count)| write!(formatter, "; skipped {kind}: {count}"))
     }
 }
 
@@ -65,7 +64,7 @@ struct ExampleReader<'a> {
 }
 
 impl Source {
-    /// Those at `path`, with a komi of 7.5.
+    /// The examples at `path`, with a komi of 7.5.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into(), size: None, komi: 7.5 }
     }
@@ -83,10 +82,8 @@ impl Source {
             ExampleReader { size: *size, komi: *komi, tally: Tally::default(), take, observe };
         let skipped = |error| _ = reader.unless_broken::<()>("damaged checkpoints", Err(error));
         if let Some(checkpoint) = Checkpoint::find(path, skipped).transpose()? {
-            let window = ExampleWindow::saved(
-                &checkpoint.path,
-                SelfPlayProgress::of(&checkpoint)?.network.size,
-            )?;
+            let size = SelfPlayProgress::of(&checkpoint)?.network.size;
+            let window = ExampleWindow::saved(&checkpoint.path, size)?;
             window.replay.records().try_for_each(|bytes| reader.add(Example::decode(bytes)?))?;
         } else if fs::metadata(path).at(path.display())?.is_dir() {
             reader.folder(path)?;
@@ -109,13 +106,11 @@ impl ExampleReader<'_> {
 
     /// The value, unless it is broken.
     fn unless_broken<T>(&mut self, kind: &'static str, result: Result<T>) -> Option<T> {
-        let error = match result {
-            Ok(value) => return Some(value),
-            Err(error) => error,
-        };
-        self.leave_out(kind);
-        (self.observe)(Progress::Skipped(&error));
-        None
+        if let Err(error) = &result {
+            self.leave_out(kind);
+            (self.observe)(Progress::Skipped(error));
+        }
+        result.ok()
     }
 
     fn fits(&mut self, size: usize) -> bool {
@@ -155,9 +150,10 @@ impl ExampleReader<'_> {
             let read = input.take(sgf::MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
             let games = read.map_err(Error::from).and_then(|_| sgf::parse(&bytes)).at(&name);
             for game in self.unless_broken("broken files", games).unwrap_or_default() {
-                self.unless_broken("broken games", game.at(&name))
-                    .map(|it| self.game(&it))
-                    .transpose()?;
+                let Some(game) = self.unless_broken("broken games", game.at(&name)) else {
+                    continue;
+                };
+                self.game(&game)?;
             }
             return Ok(());
         }
@@ -168,10 +164,8 @@ impl ExampleReader<'_> {
             let Some(Some(message)) = self.unless_broken("broken files", message) else { break };
             let example = protobuf::parse(&message, self.komi).at(&place);
             // A file that begins wrongly is of another kind, and would fail a million times.
-            match self.unless_broken(
-                if number == 1 { "broken files" } else { "broken examples" },
-                example,
-            ) {
+            let kind = if number == 1 { "broken files" } else { "broken examples" };
+            match self.unless_broken(kind, example) {
                 Some(example) => self.add(example)?,
                 None if number == 1 => break,
                 None => {}

@@ -6,39 +6,22 @@ use crate::go::sgf::{self, Outcome};
 use crate::go::{Color, Game, Position};
 use crate::zero::engine::{Clock, TimeControl};
 
-pub(super) const COMMANDS: &[&str] = &[
-    "boardsize",
-    "clear_board",
-    "final_score",
-    "final_status_list",
-    "fixed_handicap",
-    "kgs-time_settings",
-    "komi",
-    "loadsgf",
-    "place_free_handicap",
-    "play",
-    "set_free_handicap",
-    "showboard",
-    "time_left",
-    "time_settings",
-    "undo",
-];
-
-pub(super) struct Board {
+pub(super) struct GtpBoard {
     pub(super) game: Game,
     control: Option<TimeControl>,
     /// Whether the controller has said that there is no limit.
-    is_free: bool,
+    is_untimed: bool,
     /// Black's, then White's.
     pub(super) clocks: [Option<Clock>; 2],
 }
 
-impl Board {
+impl GtpBoard {
     pub(super) fn new(size: usize) -> Result<Self> {
-        Ok(Self { game: Game::new(size, 7.5)?, control: None, is_free: false, clocks: [None; 2] })
+        let game = Game::new(size, 7.5)?;
+        Ok(Self { game, control: None, is_untimed: false, clocks: [None; 2] })
     }
 
-    /// After an error nothing has changed.
+    /// Any other command is a syntax error. After an error nothing has changed.
     pub(super) fn execute(&mut self, name: &str, arguments: &[&str]) -> Result<String> {
         let position = *self.game.position();
         let komi = self.game.komi();
@@ -67,7 +50,8 @@ impl Board {
             ("fixed_handicap" | "place_free_handicap", [count]) => {
                 let count = number(count)?;
                 self.ensure_empty()?;
-                let place = if name == "fixed_handicap" { Game::with_handicap } else { spread };
+                let place =
+                    if name == "fixed_handicap" { Game::with_handicap } else { free_handicap };
                 self.game = place(size, komi, count)
                     .map_err(|_| Error::invalid("invalid number of stones"))?;
                 return Ok(stones(self.game.position()).join(" "));
@@ -92,38 +76,30 @@ impl Board {
                 _ => return Err(syntax_error()),
             },
             ("showboard", []) => return Ok(format!("\n{position}")),
-            ("time_settings", [main, period, stones]) => {
-                self.set_control(main, period, stones, false)?
+            ("time_settings", &[main, period, stones]) => {
+                self.set_control([main, period, stones], false)?
             }
             ("kgs-time_settings", [system, rest @ ..]) => {
-                match (&*system.to_ascii_lowercase(), rest) {
-                    ("none", []) => self.set_control("0", "1", "0", false)?,
-                    ("absolute", [main]) => self.set_control(main, "0", "0", false)?,
-                    ("canadian", [main, period, stones]) => {
-                        self.set_control(main, period, stones, false)?
-                    }
-                    ("byoyomi", [main, period, periods]) => {
-                        self.set_control(main, period, periods, true)?
-                    }
+                let system = system.to_ascii_lowercase();
+                let times = match (&*system, rest) {
+                    ("none", []) => ["0", "1", "0"],
+                    ("absolute", &[main]) => [main, "0", "0"],
+                    ("canadian" | "byoyomi", &[main, period, count]) => [main, period, count],
                     _ => return Err(syntax_error()),
-                }
+                };
+                self.set_control(times, system == "byoyomi")?
             }
             ("time_left", [player, left, count]) => {
                 let player = color(player)?;
-                let left = seconds(left.trim_start_matches('-'))?;
+                let magnitude = seconds(left.trim_start_matches('-'))?;
                 let count = number(count)?;
-                if self.is_free {
+                if self.is_untimed {
                     return Ok(String::new());
                 }
                 // Some servers count on below zero.
-                let left = if arguments[1].starts_with('-') { 0.0 } else { left };
+                let left = if left.starts_with('-') { 0.0 } else { magnitude };
                 // Without any settings, the time that is left is all that can be counted on.
-                let absolute = TimeControl {
-                    main_seconds: left,
-                    period_seconds: 0.0,
-                    stones: 0,
-                    counts_periods: false,
-                };
+                let absolute = TimeControl { main_seconds: left, ..TimeControl::default() };
                 self.clocks[player as usize].get_or_insert(Clock::new(absolute)).set(left, count);
             }
             _ => return Err(syntax_error()),
@@ -143,28 +119,21 @@ impl Board {
 
     fn set_control(
         &mut self,
-        main: &str,
-        period: &str,
-        count: &str,
+        [main, period, count]: [&str; 3],
         counts_periods: bool,
     ) -> Result<()> {
         let main_seconds = seconds(main)?;
         let period = seconds(period)?;
         let count = number::<u32>(count)?;
-        let (period_seconds, stones) = match count {
-            0 => (0.0, 0),
-            _ if period == 0.0 => (0.0, 0),
-            _ => (period, if counts_periods { 1 } else { count }),
-        };
+        let mut control = TimeControl { main_seconds, counts_periods, ..TimeControl::default() };
+        if count > 0 && period > 0.0 {
+            control.period_seconds = period;
+            control.stones = if counts_periods { 1 } else { count };
+        }
         // GTP's way to say that there is no limit; and no time at all can only mean the same.
-        self.is_free =
-            period > 0.0 && count == 0 && !counts_periods || main_seconds + period_seconds == 0.0;
-        self.control = (!self.is_free).then_some(TimeControl {
-            main_seconds,
-            period_seconds,
-            stones,
-            counts_periods,
-        });
+        self.is_untimed = period > 0.0 && count == 0 && !counts_periods
+            || main_seconds + control.period_seconds == 0.0;
+        self.control = (!self.is_untimed).then_some(control);
         self.clocks = [self.control.map(Clock::new); 2];
         Ok(())
     }
@@ -177,7 +146,7 @@ fn stones(position: &Position) -> Vec<String> {
 
 /// The fixed handicap as far as it goes, and then each stone as far from the others and from the
 /// edge as it can be.
-fn spread(size: usize, komi: f32, count: usize) -> Result<Game> {
+fn free_handicap(size: usize, komi: f32, count: usize) -> Result<Game> {
     ensure!((2..size * size).contains(&count), "no such handicap");
     let fixed =
         (2..=count.min(9)).rev().find_map(|count| Game::with_handicap(size, komi, count).ok());

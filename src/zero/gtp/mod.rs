@@ -9,33 +9,26 @@ use std::sync::mpsc::{Receiver, TryRecvError, sync_channel};
 use std::time::Instant;
 
 use self::analysis::Analysis;
-use self::board::Board;
-use self::request::{Request, color, syntax_error};
-use super::engine::{Decision, Engine, with_turn};
+use self::board::GtpBoard;
+use self::request::{GtpRequest, color};
+use super::engine::{Decision, Engine};
 use crate::error::{Error, Result};
-use crate::go::Color;
+use crate::go::{Color, Game};
 
-const COMMANDS: &[&str] = &[
-    "genmove",
-    "kgs-genmove_cleanup",
-    "known_command",
-    "list_commands",
-    "lz-analyze",
-    "lz-genmove_analyze",
-    "name",
-    "protocol_version",
-    "quit",
-    "version",
-];
+/// In the order of `list_commands`.
+const COMMANDS: &str = "boardsize clear_board final_score final_status_list fixed_handicap genmove \
+    kgs-genmove_cleanup kgs-time_settings known_command komi list_commands loadsgf lz-analyze \
+    lz-genmove_analyze name place_free_handicap play protocol_version quit set_free_handicap \
+    showboard time_left time_settings undo version";
 
-/// The lines that have come, each with its time of arrival.
+/// The lines that have come, and are not yet answered.
 struct Inbox {
-    lines: Receiver<(Request, Instant)>,
-    next: Option<(Request, Instant)>,
+    lines: Receiver<GtpRequest>,
+    next: Option<GtpRequest>,
 }
 
 impl Inbox {
-    fn wait(&mut self) -> Option<(Request, Instant)> {
+    fn wait(&mut self) -> Option<GtpRequest> {
         self.next.take().or_else(|| self.lines.recv().ok())
     }
 
@@ -48,13 +41,20 @@ impl Inbox {
 
 struct Session<'a, W> {
     engine: &'a mut Engine,
-    board: Board,
+    board: GtpBoard,
     inbox: Inbox,
     output: W,
 }
 
 impl Engine {
     /// Answers GTP until `quit` or the end of `input`.
+    ///
+    /// ```no_run
+    /// # use keepfed::{model::Network, zero::{Engine, EngineSettings}};
+    /// let mut engine = Engine::new(&Network::shipped(), &EngineSettings::default())?;
+    /// engine.serve_gtp(std::io::stdin(), std::io::stdout())?;
+    /// # Ok::<(), keepfed::Error>(())
+    /// ```
     pub fn serve_gtp(
         &mut self,
         input: impl Read + Send + 'static,
@@ -63,11 +63,11 @@ impl Engine {
         let (sender, lines) = sync_channel(64);
         std::thread::Builder::new().name("gtp".into()).spawn(move || {
             let mut input = BufReader::new(input);
-            while let Ok(Some(request)) = Request::read(&mut input)
-                && sender.send((request, Instant::now())).is_ok()
+            while let Ok(Some(request)) = GtpRequest::read(&mut input)
+                && sender.send(request).is_ok()
             {}
         })?;
-        let board = Board::new(self.shape().size)?;
+        let board = GtpBoard::new(self.shape().size)?;
         let inbox = Inbox { lines, next: None };
         Session { engine: self, board, inbox, output }.run()
     }
@@ -77,21 +77,16 @@ impl<W: Write> Session<'_, W> {
     fn run(&mut self) -> Result<()> {
         let mut has_moved = false;
         let mut answered = Instant::now();
-        while let Some((request, arrived)) = self.inbox.wait() {
+        while let Some(request) = self.inbox.wait() {
             if !request.is_blank() {
-                let Request { id, name, arguments } = &request;
-                let arguments =
-                    arguments.as_ref().map(|it| it.iter().map(String::as_str).collect::<Vec<_>>());
-                let arguments =
-                    arguments.ok_or_else(|| Error::invalid("the line is longer than 64 KiB"));
+                let GtpRequest { id, name, arrived, .. } = &request;
                 // A command that waited behind another has not been on the clock.
-                let answer =
-                    arguments.and_then(|it| self.execute(id, name, &it, arrived.max(answered)));
+                let answer = self.execute(&request, answered.max(*arrived));
                 match &answer {
                     Ok(Some(text)) => write!(self.output, "={id} {text}\n\n")?,
                     Ok(None) => writeln!(self.output)?,
                     Err(error) => {
-                        // It may quote a file.
+                        // The message may quote a file.
                         let message = crate::run::printable(&error.to_string()).replace('\n', " ");
                         write!(self.output, "?{id} {message}\n\n")?
                     }
@@ -112,24 +107,22 @@ impl<W: Write> Session<'_, W> {
     }
 
     /// The answer, or `None` if it has been written but for its blank line.
-    fn execute(
-        &mut self,
-        id: &str,
-        name: &str,
-        arguments: &[&str],
-        started: Instant,
-    ) -> Result<Option<String>> {
-        let mut known = [COMMANDS, board::COMMANDS].concat();
-        known.sort_unstable();
+    fn execute(&mut self, request: &GtpRequest, started: Instant) -> Result<Option<String>> {
+        let GtpRequest { id, name, arguments: Some(arguments), .. } = request else {
+            return Err(Error::invalid("the line is longer than 64 KiB"));
+        };
+        let name = name.as_str();
+        let arguments = &Vec::from_iter(arguments.iter().map(String::as_str))[..];
+        let is_known = |name: &str| COMMANDS.split(' ').any(|known| known == name);
         Ok(Some(match (name, arguments) {
             ("protocol_version", []) => "2".into(),
             ("name", []) => "keepfed".into(),
             // Lizzie reads the first word as the version of Leela Zero whose analysis it gets.
             ("version", []) => format!("0.17 compatible, keepfed {}", env!("CARGO_PKG_VERSION")),
-            ("known_command", [name]) => known.contains(&&*name.to_lowercase()).to_string(),
-            ("list_commands", []) => known.join("\n"),
+            ("known_command", [name]) => is_known(&name.to_lowercase()).to_string(),
+            ("list_commands", []) => COMMANDS.replace(' ', "\n"),
             ("quit", []) => String::new(),
-            // It never takes a stone for dead, so each of its moves is one of the clean-up too.
+            // The engine takes no stone for dead, so each of its moves also serves the clean-up.
             ("genmove" | "kgs-genmove_cleanup", [player]) => {
                 self.generate(color(player)?, started, None)?
             }
@@ -145,8 +138,7 @@ impl<W: Write> Session<'_, W> {
                 }
                 return Ok(None);
             }
-            _ if board::COMMANDS.contains(&name) => self.board.execute(name, arguments)?,
-            _ if COMMANDS.contains(&name) => return Err(syntax_error()),
+            _ if is_known(name) => self.board.execute(name, arguments)?,
             _ => return Err(Error::invalid("unknown command")),
         }))
     }
@@ -159,8 +151,8 @@ impl<W: Write> Session<'_, W> {
     ) -> Result<String> {
         let game = with_turn(&self.board.game, color);
         let clock = &mut self.board.clocks[color as usize];
-        let budget = clock
-            .map(|clock| clock.budget(game.position(), started, self.engine.settings.lag_seconds));
+        let lag_seconds = self.engine.settings.lag_seconds;
+        let budget = clock.map(|clock| clock.budget(game.position(), started, lag_seconds));
         let decision = self.engine.think(&game, budget, |tree| {
             // An output that has closed shows with the answer.
             analysis.as_mut().map(|analysis| analysis.report_if_due(tree, &mut self.output));
@@ -174,7 +166,7 @@ impl<W: Write> Session<'_, W> {
         Ok(game.position().move_name(action))
     }
 
-    /// It goes on until another line comes.
+    /// Searches and reports until another line comes.
     fn analyze(&mut self, analysis: &mut Analysis) -> Result<()> {
         let game = with_turn(&self.board.game, analysis.color);
         let Self { engine, inbox, output, .. } = &mut *self;
@@ -187,4 +179,11 @@ impl<W: Write> Session<'_, W> {
         inbox.next = inbox.wait();
         Ok(())
     }
+}
+
+/// `game` with `color` to move. After two passes the game goes on, as to remove dead stones.
+fn with_turn(game: &Game, color: Color) -> Game {
+    let mut game = game.clone();
+    game.set_to_move(color);
+    game
 }

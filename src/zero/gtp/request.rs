@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, Read};
 use std::str::FromStr;
+use std::time::Instant;
 
 use crate::error::{Error, Result};
 use crate::go::{Color, Position};
@@ -9,18 +10,18 @@ use crate::go::{Color, Position};
 /// The longest real line, a handicap on every point, has 1.5 kB.
 const MAX_LINE_BYTES: u64 = 1 << 16;
 
-#[derive(Debug, PartialEq)]
-pub(super) struct Request {
+pub(super) struct GtpRequest {
     /// Empty, or digits.
     pub(super) id: String,
     /// In lower case.
     pub(super) name: String,
     /// `None` if the line is too long.
     pub(super) arguments: Option<Vec<String>>,
+    pub(super) arrived: Instant,
 }
 
-impl Request {
-    /// The next line, or `None` at the end. One that holds no command has no name and no id.
+impl GtpRequest {
+    /// The next line, or `None` at the end. A line without a command has no name and no id.
     pub(super) fn read(input: &mut impl BufRead) -> io::Result<Option<Self>> {
         let mut line = Vec::new();
         if input.take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? == 0 {
@@ -32,15 +33,14 @@ impl Request {
         }
         let text = String::from_utf8_lossy(&line).replace('\t', " ");
         let text = text.replace(|letter: char| letter.is_control() || letter == '\u{feff}', "");
-        let (command, is_whole) = text.split_once('#').map_or((&*text, !is_cut), |it| (it.0, true));
+        let command = text.split('#').next().unwrap_or_default();
+        let is_whole = !is_cut || text.contains('#');
         let mut words = command.split_whitespace().map(str::to_owned).peekable();
-        let id = words.next_if(|word| word.bytes().all(|byte| byte.is_ascii_digit()));
+        let is_number = |word: &String| word.bytes().all(|byte| byte.is_ascii_digit());
+        let id = words.next_if(is_number).unwrap_or_default();
         let name = words.next().unwrap_or_default().to_lowercase();
-        Ok(Some(Self {
-            id: id.unwrap_or_default(),
-            name,
-            arguments: is_whole.then(|| words.collect()),
-        }))
+        let arguments = is_whole.then(|| words.collect());
+        Ok(Some(Self { id, name, arguments, arrived: Instant::now() }))
     }
 
     pub(super) fn is_blank(&self) -> bool {
@@ -71,10 +71,7 @@ pub(super) fn seconds(word: &str) -> Result<f64> {
 
 /// A move as GTP spells it. A point that only a larger board has is `off_board`.
 pub(super) fn vertex(word: &str, position: &Position, off_board: &str) -> Result<usize> {
-    position.parse_move(word).map_err(|_| {
-        match Position::new(19).and_then(|it| it.parse_move(word)) {
-            Ok(_) => Error::invalid(off_board),
-            Err(_) => syntax_error(),
-        }
-    })
+    let fits_19x19 = || Position::new(19).and_then(|it| it.parse_move(word)).is_ok();
+    let refusal = |_| if fits_19x19() { Error::invalid(off_board) } else { syntax_error() };
+    position.parse_move(word).map_err(refusal)
 }

@@ -14,10 +14,10 @@ pub struct GamesFile {
 }
 
 impl GamesFile {
-    /// Opens the one at `path`, which is new or holds SGF already.
+    /// Opens the file at `path`, which is new or holds SGF already.
     pub fn open(path: impl Into<PathBuf>) -> Result<Self> {
         let path = path.into();
-        let open = || {
+        let open = || -> Result<File> {
             fs::create_dir_all(path.with_file_name(""))?;
             let mut head = Vec::new();
             if path.is_file() {
@@ -30,8 +30,7 @@ impl GamesFile {
             );
             Ok(File::options().create(true).append(true).open(&path)?)
         };
-        let file: Result<File> = open();
-        Ok(Self { file: file.at(path.display())?, path })
+        Ok(Self { file: open().at(path.display())?, path })
     }
 
     /// Makes the first `match-N.sgf` that `folder` does not have yet.
@@ -48,7 +47,7 @@ impl GamesFile {
         }
     }
 
-    /// Where it is.
+    /// Where the file is.
     pub fn path(&self) -> &Path {
         &self.path
     }

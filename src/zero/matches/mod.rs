@@ -21,17 +21,26 @@ use crate::random::Random;
 pub struct Score {
     /// Finished games.
     pub games: usize,
-    /// Those that it won.
+    /// The games that the engine won.
     pub wins: usize,
-    /// Those that nobody won.
+    /// The games that nobody won.
     pub draws: usize,
     /// Of the wins, those in which the opponent made an illegal move.
     pub forfeits: usize,
-    /// How far it is ahead, once there is a game.
+    /// How far the engine is ahead, once there is a game.
     pub elo: Option<Elo>,
 }
 
-/// An engine and its opponent, who take Black in turns. The engine has it first.
+/// An engine and its opponent, who take Black in turns. The engine has Black first.
+///
+/// ```no_run
+/// # use keepfed::{model::Network, zero::{Engine, EngineSettings, Match, Opponent}};
+/// let engine = Engine::new(&Network::shipped(), &EngineSettings::default())?;
+/// let mut contest = Match::new(engine, Opponent::random(1), 7.5)?;
+/// let sgf = contest.play(|_| {})?;
+/// println!("{sgf}\n{} won", contest.score().wins);
+/// # Ok::<(), keepfed::Error>(())
+/// ```
 pub struct Match {
     engine: Engine,
     opponent: Opponent,
@@ -58,11 +67,9 @@ impl Match {
         let mut game = start.clone();
         let mut moves = Vec::new();
         let size = start.position().size();
-        for command in
-            [format!("boardsize {size}"), "clear_board".into(), format!("komi {}", game.komi())]
-        {
-            opponent.tell(&command)?;
-        }
+        opponent.tell(&format!("boardsize {size}"))?;
+        opponent.tell("clear_board")?;
+        opponent.tell(&format!("komi {}", game.komi()))?;
         engine.reseed(Random::new(score.games as u64).next_u64());
         let own = [Color::Black, Color::White][score.games % 2];
         let outcome = loop {
@@ -74,21 +81,15 @@ impl Match {
                 let Decision::Play(action) = engine.decide(&game)? else {
                     break Outcome::Resignation(own.opponent());
                 };
-                opponent.tell(&format!(
-                    "play {} {}",
-                    letter(own),
-                    game.position().move_name(action)
-                ))?;
+                let vertex = game.position().move_name(action);
+                opponent.tell(&format!("play {} {vertex}", letter(own)))?;
                 action
             } else {
-                match opponent.generate(&game)? {
-                    answer if answer.eq_ignore_ascii_case("resign") => {
-                        break Outcome::Resignation(own);
-                    }
-                    answer => {
-                        game.position().parse_move(&answer).map_err(|it| it.at(opponent.name()))?
-                    }
+                let answer = opponent.generate(&game)?;
+                if answer.eq_ignore_ascii_case("resign") {
+                    break Outcome::Resignation(own);
                 }
+                game.position().parse_move(&answer).map_err(|it| it.at(opponent.name()))?
             };
             if game.play(action).is_err() {
                 score.forfeits += 1;

@@ -13,31 +13,32 @@ use crate::run::Echo;
 const MAX_LINE_BYTES: u64 = 1 << 20;
 
 /// Who an [`Engine`](crate::zero::Engine) plays against.
-pub struct Opponent(Kind);
+pub struct Opponent {
+    kind: OpponentKind,
+}
 
-enum Kind {
-    Program(Program),
+enum OpponentKind {
+    Gtp(GtpProcess),
     Random(Random),
 }
 
 /// Dropping it ends the process.
-struct Program {
+struct GtpProcess {
     name: String,
     child: Child,
     lines: Receiver<String>,
-    patience: Duration,
+    timeout: Duration,
     _echo: Echo,
 }
 
 impl Opponent {
-    /// It picks evenly among the moves that do not fill one of its own eyes, and passes when there
-    /// is none.
+    /// A player that picks evenly among the moves that fill none of its own eyes, or else passes.
     pub fn random(seed: u64) -> Self {
-        Self(Kind::Random(Random::new(seed)))
+        Self { kind: OpponentKind::Random(Random::new(seed)) }
     }
 
-    /// Starts a GTP engine, which has `patience` for each answer.
-    pub fn program(mut command: Command, patience: Duration) -> Result<Self> {
+    /// Starts a GTP engine, which has `timeout` for each answer.
+    pub fn program(mut command: Command, timeout: Duration) -> Result<Self> {
         let name = command.get_program().display().to_string();
         let (echo, printed) = Echo::start()?;
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(printed);
@@ -45,14 +46,10 @@ impl Opponent {
         drop(command);
         let mut output = BufReader::new(child.stdout.take().expect("a piped output"));
         let (sender, lines) = sync_channel(64);
-        let mut program = Program { name, child, lines, patience, _echo: echo };
+        let mut program = GtpProcess { name, child, lines, timeout, _echo: echo };
         std::thread::Builder::new().name("opponent".into()).spawn(move || {
             let mut line = Vec::new();
-            while output
-                .by_ref()
-                .take(MAX_LINE_BYTES)
-                .read_until(b'\n', &mut line)
-                .is_ok_and(|it| it > 0)
+            while let Ok(1..) = output.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)
                 && sender.send(String::from_utf8_lossy(&line).trim().to_owned()).is_ok()
             {
                 line.clear();
@@ -63,36 +60,34 @@ impl Opponent {
         if !said.is_empty() {
             program.name = said.join(" ").chars().take(80).collect();
         }
-        Ok(Self(Kind::Program(program)))
+        Ok(Self { kind: OpponentKind::Gtp(program) })
     }
 
-    /// What it calls itself.
+    /// What the opponent calls itself.
     pub fn name(&self) -> &str {
-        match &self.0 {
-            Kind::Program(program) => &program.name,
-            Kind::Random(_) => "random",
+        match &self.kind {
+            OpponentKind::Gtp(program) => &program.name,
+            OpponentKind::Random(_) => "random",
         }
     }
 
-    /// Sends a command that it must accept.
+    /// Sends a command that the opponent must accept.
     pub(super) fn tell(&mut self, command: &str) -> Result<()> {
-        let Kind::Program(program) = &mut self.0 else { return Ok(()) };
-        program.insist(command).map(drop)
+        let OpponentKind::Gtp(program) = &mut self.kind else { return Ok(()) };
+        program.require(command).map(drop)
     }
 
-    /// Its move, as GTP spells that.
+    /// The opponent's move, as a GTP vertex.
     pub(super) fn generate(&mut self, game: &Game) -> Result<String> {
-        match &mut self.0 {
-            Kind::Program(program) => {
-                program.insist(&format!("genmove {}", letter(game.to_move())))
-            }
-            Kind::Random(random) => {
+        let mover = game.to_move();
+        match &mut self.kind {
+            OpponentKind::Gtp(program) => program.require(&format!("genmove {}", letter(mover))),
+            OpponentKind::Random(random) => {
                 let position = game.position();
                 let mut moves = game.legal_moves();
-                moves.retain(|&it| it < position.pass() && !position.is_eye(it, game.to_move()));
-                Ok(position.move_name(
-                    moves.get(random.below(moves.len())).map_or(position.pass(), |&it| it),
-                ))
+                moves.retain(|&it| it < position.pass() && !position.is_eye(it, mover));
+                let chosen = moves.get(random.below(moves.len())).copied();
+                Ok(position.move_name(chosen.unwrap_or(position.pass())))
             }
         }
     }
@@ -102,27 +97,27 @@ pub(super) fn letter(color: Color) -> char {
     if color == Color::Black { 'B' } else { 'W' }
 }
 
-impl Program {
-    fn insist(&mut self, command: &str) -> Result<String> {
+impl GtpProcess {
+    fn require(&mut self, command: &str) -> Result<String> {
         self.ask(command)?.map_err(|reason| {
             Error::invalid(format!("{} refused `{command}`: {reason}", self.name))
         })
     }
 
-    /// The first line of its answer, or of its refusal.
+    /// The first line of the program's answer, or of its refusal.
     fn ask(&mut self, command: &str) -> Result<Result<String, String>> {
-        // One that is dead shows up below.
+        // A program that is dead shows up below.
         let _ = writeln!(self.child.stdin.as_mut().expect("a piped input"), "{command}");
         let started = Instant::now();
         let mut answer = None;
         loop {
             let name = &self.name;
-            let left = self.patience.saturating_sub(started.elapsed());
+            let left = self.timeout.saturating_sub(started.elapsed());
             let line = self.lines.recv_timeout(left);
             ensure!(
                 !left.is_zero() && line != Err(RecvTimeoutError::Timeout),
                 "{name} gave no answer to `{command}` in {:?}; does it speak GTP?",
-                self.patience
+                self.timeout
             );
             let line = line.map_err(|_| {
                 Error::new(ErrorKind::Io, format!("{name} ended before it answered `{command}`"))
@@ -138,9 +133,9 @@ impl Program {
     }
 }
 
-impl Drop for Program {
+impl Drop for GtpProcess {
     fn drop(&mut self) {
-        self.patience = Duration::from_millis(500);
+        self.timeout = Duration::from_millis(500);
         let _ = self.ask("quit");
         let _ = self.child.kill();
         let _ = self.child.wait();

@@ -79,7 +79,7 @@ fn a_player_that_takes_all_it_may_never_runs_out() {
             clock.spend(seconds, 1);
             let over = (seconds - main).max(0.0);
             main = (main - seconds).max(0.0);
-            period = period - over;
+            period -= over;
             assert!(over == 0.0 || period > 0.0, "{control:?} at turn {turn}");
             stones += u32::from(over > 0.0);
             if stones == control.stones {

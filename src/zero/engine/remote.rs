@@ -16,30 +16,44 @@ use crate::run::{self, IDLE_POLL, Job, Journal, RemoteSettings, Supervisor, Team
 use crate::zero::Settings;
 use crate::zero::job::WorkerJob;
 
-/// The batches that each has at once, so that it computes while the next one travels.
+/// The batches that each evaluator has at once, so that it computes while the next one travels.
 const IN_FLIGHT: usize = 3;
 const MOST_THREADS: usize = 256;
-/// Questions and answers come on different channels, so neither is waited for longer than this.
+/// Requests and answers come on different channels, so neither is waited for longer than this.
 const BUSY_POLL: Duration = Duration::from_micros(300);
-/// A batch is given up after so many times the usual wait, and within these bounds.
-const PATIENCE: u32 = 8;
-const WAITS: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(10)];
+/// A batch is given up after this multiple of the usual wait, within the two bounds below.
+const TIMEOUT_FACTOR: u32 = 8;
+const MIN_TIMEOUT: Duration = Duration::from_millis(250);
+const MAX_TIMEOUT: Duration = Duration::from_secs(10);
 
-type Question = (Vec<u8>, Sender<Vec<u8>>);
+/// A search thread's batch, and where its evaluations go.
+struct LeafRequest {
+    leaves: Vec<u8>,
+    answer: Sender<Vec<u8>>,
+}
+
+/// A batch that an evaluator has been sent.
+struct SentBatch {
+    worker: usize,
+    sent: Instant,
+    answer: Sender<Vec<u8>>,
+}
 
 #[derive(Default)]
 struct Gauges {
     ready: AtomicUsize,
-    /// The usual wait for an answer, in microseconds.
-    usual: AtomicU64,
+    /// A running mean of the wait for an answer.
+    latency_micros: AtomicU64,
 }
 
-pub(super) struct Helpers {
-    running: Option<(Sender<Question>, JoinHandle<()>)>,
+pub(super) struct RemoteEvaluators {
+    /// Dropping this ends the `dispatcher`.
+    requests: Option<Sender<LeafRequest>>,
+    dispatcher: Option<JoinHandle<()>>,
     gauges: Arc<Gauges>,
 }
 
-impl Helpers {
+impl RemoteEvaluators {
     pub(super) fn invite(
         network: &Network,
         engine: &EngineSettings,
@@ -47,12 +61,9 @@ impl Helpers {
         mut note: impl FnMut(&str) + Send + 'static,
     ) -> Result<Self> {
         remote.check()?;
-        let mut settings = Settings {
-            network: network.shape().clone(),
-            remote: remote.clone(),
-            ..Settings::default()
-        };
-        settings.precision = engine.precision;
+        let mut settings = Settings { precision: engine.precision, ..Settings::default() };
+        settings.network = network.shape().clone();
+        settings.remote = remote.clone();
         settings.workers.games = engine.batch;
         settings.workers.leaves = 1;
         let record_bytes = 256 + 4 * engine.batch * (network.shape().points() + 3);
@@ -60,7 +71,7 @@ impl Helpers {
         let folder = std::env::temp_dir();
         let weights = run::slots(&folder, network.bytes().len())?;
         weights.publisher()?.publish(0, network.bytes())?;
-        let (questions, asked) = channel();
+        let (requests, asked) = channel();
         let (opened, opening) = channel();
         let gauges = Arc::<Gauges>::default();
         let shown = Arc::clone(&gauges);
@@ -89,23 +100,23 @@ impl Helpers {
             shown.ready.store(0, Relaxed);
         })?;
         opening.recv().expect("the thread says how its start went")?;
-        Ok(Self { running: Some((questions, thread)), gauges })
+        Ok(Self { requests: Some(requests), dispatcher: Some(thread), gauges })
     }
 
-    /// How many of a search's threads they can keep at work.
+    /// How many of a search's threads the evaluators can keep at work.
     pub(super) fn threads(&self) -> usize {
         (IN_FLIGHT * self.gauges.ready.load(Relaxed)).min(MOST_THREADS)
     }
 
-    /// Fails if none is free, if no answer comes in time, or as soon as `stop` is set.
-    pub(super) fn ask(&self, question: Vec<u8>, stop: &AtomicBool) -> Result<Vec<u8>> {
+    /// Fails if no evaluator is free, if no answer comes in time, or as soon as `stop` is set.
+    pub(super) fn ask(&self, leaves: Vec<u8>, stop: &AtomicBool) -> Result<Vec<u8>> {
         let (sender, answer) = channel();
         let asked = Instant::now();
-        self.running.as_ref().map(|it| it.0.send((question, sender)));
-        let usual = Duration::from_micros(self.gauges.usual.load(Relaxed));
-        while asked.elapsed() < (PATIENCE * usual).clamp(WAITS[0], WAITS[1]) && !stop.load(Relaxed)
-        {
-            match answer.recv_timeout(super::threads::TICK) {
+        self.requests.as_ref().map(|it| it.send(LeafRequest { leaves, answer: sender }));
+        let usual = Duration::from_micros(self.gauges.latency_micros.load(Relaxed));
+        let timeout = (TIMEOUT_FACTOR * usual).clamp(MIN_TIMEOUT, MAX_TIMEOUT);
+        while asked.elapsed() < timeout && !stop.load(Relaxed) {
+            match answer.recv_timeout(super::threads::CHECK_INTERVAL) {
                 Ok(answer) => return Ok(answer),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => break,
@@ -115,60 +126,55 @@ impl Helpers {
     }
 }
 
-impl Drop for Helpers {
+impl Drop for RemoteEvaluators {
     fn drop(&mut self) {
-        if let Some((questions, thread)) = self.running.take() {
-            drop(questions);
-            let _ = thread.join();
-        }
+        self.requests = None;
+        self.dispatcher.take().map(JoinHandle::join);
     }
 }
 
 fn dispatch(
     mut supervisor: Supervisor<'_>,
-    asked: &Receiver<Question>,
+    asked: &Receiver<LeafRequest>,
     gauges: &Gauges,
     note: &mut impl FnMut(&str),
 ) -> Result<()> {
     // A worker that has fallen silent keeps its open batches, and so gets no more.
-    let mut open = BTreeMap::<u64, (usize, Instant, Sender<Vec<u8>>)>::new();
+    let mut open = BTreeMap::<u64, SentBatch>::new();
     let mut numbers = run::unique() >> 1..;
     loop {
-        let first =
-            match asked.recv_timeout(if open.is_empty() { IDLE_POLL } else { Duration::ZERO }) {
-                // The hosts stay, for the engine's next start.
-                Err(RecvTimeoutError::Disconnected) => return Ok(()),
-                first => first.ok(),
-            };
-        for ((question, sender), number) in
-            first.into_iter().chain(asked.try_iter()).zip(&mut numbers)
-        {
-            let load = |worker| (open.values().filter(|it| it.0 == worker).count(), worker);
+        let wait = if open.is_empty() { IDLE_POLL } else { Duration::ZERO };
+        let first = match asked.recv_timeout(wait) {
+            // The hosts stay, for the engine's next start.
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            first => first.ok(),
+        };
+        for (request, number) in first.into_iter().chain(asked.try_iter()).zip(&mut numbers) {
+            let LeafRequest { leaves, answer } = request;
+            let order = || [&number.to_le_bytes()[..], &leaves].concat();
+            let load = |worker| (open.values().filter(|it| it.worker == worker).count(), worker);
             if let Some((0..IN_FLIGHT, worker)) = supervisor.ready().map(load).min()
-                && supervisor.order_bytes(
-                    worker,
-                    &[&number.to_le_bytes()[..], &question].concat(),
-                    &[],
-                )?
+                && supervisor.order_bytes(worker, &order(), &[])?
             {
-                open.insert(number, (worker, Instant::now(), sender));
+                open.insert(number, SentBatch { worker, sent: Instant::now(), answer });
             }
         }
         let news = supervisor.poll()?;
         let read = |record: &[u8]| {
-            record.split_first_chunk().map(|it| (u64::from_le_bytes(*it.0), it.1.to_vec()))
+            let (number, answer) = record.split_first_chunk()?;
+            Some((u64::from_le_bytes(*number), answer.to_vec()))
         };
         for (number, answer) in supervisor.receive(BUSY_POLL, read)?.into_iter().flatten() {
-            if let Some((_, asked, sender)) = open.remove(&number) {
-                let took = asked.elapsed().as_micros() as u64;
-                gauges.usual.update(Relaxed, Relaxed, |usual| (7 * usual + took) / 8);
-                let _ = sender.send(answer);
+            if let Some(batch) = open.remove(&number) {
+                let took = batch.sent.elapsed().as_micros() as u64;
+                gauges.latency_micros.update(Relaxed, Relaxed, |usual| (7 * usual + took) / 8);
+                let _ = batch.answer.send(answer);
             }
         }
         let is_gone = |worker| {
             news.suspects.contains(&worker) || news.deaths.iter().any(|it| it.worker == worker)
         };
-        open.retain(|_, it| !is_gone(it.0));
+        open.retain(|_, batch| !is_gone(batch.worker));
         news.notes.iter().for_each(|text| note(text));
         let ready = supervisor.ready().count();
         if gauges.ready.swap(ready, Relaxed) != ready {
