@@ -90,9 +90,5 @@ pub fn run(flags: Arguments, json: bool) -> Result<()> {
     let interrupt = Interrupt::install()?;
     let host = JoinHost::new(roles).observe(|text| output::note(text));
     let done = run::join(&settings, host.interrupted(interrupt.listen()))?;
-    if json {
-        output::json(&done)
-    } else {
-        output::line(format_args!("this host's workers made {} records", done.records))
-    }
+    output::result(json, &done, format_args!("this host's workers made {} records", done.records))
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use keepfed::Result;
 use keepfed::run::sizing::{Audit, Phase};
 
-use crate::output;
+use crate::output::{self, Table};
 
 /// Show where a run's episodes spend their time, and what holds the learner back
 #[derive(clap::Args)]
@@ -21,17 +21,17 @@ pub fn run(Arguments { run }: Arguments, json: bool) -> Result<()> {
         return output::json(&audit);
     }
     let total: f64 = audit.phases.iter().map(|phase| phase.mean).sum();
-    let mut rows = vec![["ms", "median", "90%", "99%", "share"].map(String::from).into()];
+    let mut table = Table::default();
+    table.add_row("ms", ["median", "90%", "99%", "share"]);
     for Phase { name, p50, p90, p99, mean, .. } in audit.phases {
         let [p50, p90, p99] = [p50, p90, p99].map(|it| format!("{:.2}", 1e3 * it));
-        rows.push(vec![name.into(), p50, p90, p99, format!("{:.1}%", 100.0 * mean / total)]);
+        table.add_row(name, [p50, p90, p99, format!("{:.1}%", 100.0 * mean / total)]);
     }
-    output::table(&rows)?;
+
     let busy = 100.0 * audit.learner_busy;
     let steps = audit.steps;
-    output::line(format_args!(
-        "\nThe learner was busy {busy:.0}% of the time, over {steps} steps."
-    ))?;
+    output::line(format_args!("{table}\n"))?;
+    output::line(format_args!("The learner was busy {busy:.0}% of the time, over {steps} steps."))?;
     output::line(format_args!("Bottleneck: {}", audit.bottleneck))?;
     audit.advice.iter().try_for_each(|advice| output::line(format_args!("- {advice}")))
 }

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use keepfed::agent::{Conversation, Event};
 use keepfed::{Error, ErrorKind, Result};
 
-use crate::model::{Model, Sampling};
+use crate::model::{ModelFlags, SamplingFlags};
 use crate::output;
 use crate::plugin::download_bar;
 
@@ -18,9 +18,9 @@ const CLEAR: &str = "/clear";
     Example:\n  keepfed chat --model runs/sums --temperature 0")]
 pub struct Arguments {
     #[command(flatten)]
-    model: Model,
+    model: ModelFlags,
     #[command(flatten)]
-    sampling: Sampling,
+    sampling: SamplingFlags,
 }
 
 pub fn run(Arguments { model, sampling }: Arguments, json: bool) -> Result<()> {
@@ -34,11 +34,7 @@ pub fn run(Arguments { model, sampling }: Arguments, json: bool) -> Result<()> {
     let defaults = ["sampling.max_new_tokens=0", "sampling.max_tokens=0"].map(String::from);
     let mut conversation = Conversation::open(&sampling.over(model.settings(&defaults)?), observe)?;
     let is_typed = io::stdin().is_terminal();
-    let invite = || {
-        if is_typed {
-            output::invitation("> ")
-        }
-    };
+    let invite = || output::invitation(if is_typed { "> " } else { "" });
     invite();
     for line in io::stdin().lines() {
         let line = line.map_err(|error| Error::from(error).at("standard input"))?;

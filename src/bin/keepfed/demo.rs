@@ -5,8 +5,7 @@ use keepfed::files::read_settings;
 use keepfed::{Error, ErrorKind, Result};
 
 use crate::interrupt::Interrupt;
-use crate::output;
-use crate::watch;
+use crate::{output, watch};
 
 /// The same as `examples/lookup.toml`.
 const SETTINGS: &str = include_str!("../../../examples/lookup.toml");
@@ -57,14 +56,9 @@ pub fn run(Arguments { seed, overrides }: Arguments, json: bool) -> Result<()> {
     if json {
         return output::json(&runs);
     }
-    watch::table(&["synchronous", "decoupled"], &[&runs.sync, &runs.decoupled])?;
-    if let (Some(slow), Some(fast)) =
-        (runs.sync.seconds_to_reward, runs.decoupled.seconds_to_reward)
-    {
-        output::line(format_args!(
-            "\nThe decoupled run reached the reward {:.1} times as fast.",
-            slow / fast
-        ))?;
-    }
-    Ok(())
+    output::line(watch::table(&["synchronous", "decoupled"], &[&runs.sync, &runs.decoupled]))?;
+    let Some(slow) = runs.sync.seconds_to_reward else { return Ok(()) };
+    let Some(fast) = runs.decoupled.seconds_to_reward else { return Ok(()) };
+    let ratio = slow / fast;
+    output::line(format_args!("\nThe decoupled run reached the reward {ratio:.1} times as fast."))
 }

@@ -5,7 +5,7 @@ use keepfed::pjrt::plugins;
 use keepfed::spmd::DeviceSettings;
 use serde_json::json;
 
-use crate::output;
+use crate::output::{self, Table};
 
 /// List the devices of a PJRT plugin
 #[derive(clap::Args)]
@@ -25,20 +25,13 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let path = path.to_string_lossy();
     let api = format!("{major}.{minor}");
     let platform = client.platform();
-    if json {
-        let devices: Vec<_> =
-            client.devices().iter().map(|it| json!({ "id": it.id(), "kind": it.kind() })).collect();
-        return output::line(
-            json!({ "plugin": path, "api": api, "platform": platform, "devices": devices }),
-        );
+    let mut table = Table::default();
+    table.add("device", "kind");
+    let mut devices = Vec::new();
+    for device in client.devices() {
+        table.add(device.id(), device.kind());
+        devices.push(json!({ "id": device.id(), "kind": device.kind() }));
     }
-    output::line(format_args!("{path}: {platform}, PJRT API {api}"))?;
-    let mut rows = vec![vec!["device".to_owned(), "kind".to_owned()]];
-    rows.extend(
-        client
-            .devices()
-            .iter()
-            .map(|device| vec![device.id().to_string(), device.kind().to_owned()]),
-    );
-    output::table(&rows)
+    let found = json!({ "plugin": path, "api": api, "platform": platform, "devices": devices });
+    output::result(json, &found, format_args!("{path}: {platform}, PJRT API {api}\n{table}"))
 }

@@ -24,13 +24,13 @@ pub struct Arguments {
 
 pub fn run(Arguments { plugin, timeout_seconds }: Arguments, json: bool) -> Result<()> {
     let plugin = plugin.unwrap_or_default();
-    Doctor::overlooked(&plugin)
-        .iter()
-        .for_each(|remark| output::note(format_args!("note: {remark}")));
+    if let Some(remark) = Doctor::overlooked(&plugin) {
+        output::note(format_args!("note: {remark}"));
+    }
     if Doctor::lacks_its_twin(&plugin) {
-        // Without it the first check fails, and says so.
+        // Without the CPU plugin the first check fails, and says so.
         if let Err(error) = plugins::install("cpu", download_bar()) {
-            output::note(format_args!("warning: the CPU plugin could not be fetched: {error}"));
+            output::warn(format_args!("the CPU plugin could not be fetched: {error}"));
         }
     }
     let doctor =
@@ -49,14 +49,9 @@ pub fn run(Arguments { plugin, timeout_seconds }: Arguments, json: bool) -> Resu
     } else if failed.is_empty() {
         output::line(format_args!("All {} checks passed.", findings.len()))?;
     }
-    match findings.iter().find(|it| !it.passed) {
-        Some(first) => Err(Error::invalid(format!(
-            "failed: {}; first: {}",
-            failed.join(", "),
-            first.detail.lines().next().unwrap_or_default()
-        ))),
-        None => Ok(()),
-    }
+    let Some(first) = findings.iter().find(|it| !it.passed) else { return Ok(()) };
+    let detail = first.detail.lines().next().unwrap_or_default();
+    Err(Error::invalid(format!("failed: {}; first: {detail}", failed.join(", "))))
 }
 
 fn line(Finding { check, passed, detail, advice, .. }: &Finding) -> String {

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use keepfed::Result;
 use keepfed::agent::{self, Event, PromptScore, Score};
 
-use crate::model::{Model, Sampling};
-use crate::output;
+use crate::model::{ModelFlags, SamplingFlags};
+use crate::output::{self, Table};
 use crate::plugin::download_bar;
-use crate::status::Status;
+use crate::status::StatusLine;
 
 /// A row of the table shows this much of a reply's end.
 const SHOWN_CHARACTERS: usize = 60;
@@ -20,9 +20,9 @@ const SHOWN_CHARACTERS: usize = 60;
     Example:\n  keepfed eval --model runs/sums examples/sums/held_out.jsonl --samples 8")]
 pub struct Arguments {
     #[command(flatten)]
-    model: Model,
+    model: ModelFlags,
     #[command(flatten)]
-    sampling: Sampling,
+    sampling: SamplingFlags,
     /// JSON Lines, CSV or Parquet, a folder of shards, or - for standard input
     file: PathBuf,
     /// Draw this many episodes of each prompt, and give pass@k up to it
@@ -41,12 +41,12 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     settings.held_out.samples = samples.unwrap_or(settings.held_out.samples);
     settings.data.held_out = file;
 
-    let status = std::cell::RefCell::new(Status::new());
+    let status = std::cell::RefCell::new(StatusLine::new());
     let mut download = download_bar();
     let observe = |event: Event<'_>| match event {
         Event::Download(progress) => download(progress),
         Event::Evaluating(left) => status.borrow_mut().show(|| format!("{left} prompts left")),
-        Event::Note(text) => status.borrow().suspend(|| output::note(text)),
+        Event::Note(text) => status.borrow().note(text),
         _ => {}
     };
     let each = |prompt: &PromptScore| {
@@ -58,7 +58,7 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     };
     let score = agent::evaluate(&settings, observe, each)?;
     drop(status);
-    if json { output::json(&score) } else { table(&score, settings.sampling.temperature) }
+    output::result(json, &score, table(&score, settings.sampling.temperature))
 }
 
 fn row(PromptScore { place, answer, reward, attempts, .. }: &PromptScore) -> String {
@@ -68,23 +68,20 @@ fn row(PromptScore { place, answer, reward, attempts, .. }: &PromptScore) -> Str
     format!("{reward}  {place}  answer {answer}  reply {reply}")
 }
 
-fn table(score: &Score, temperature: f64) -> Result<()> {
-    let row = |name: &str, value: String| vec![name.to_owned(), value];
+fn table(score: &Score, temperature: f64) -> Table {
     let error = Some(score.standard_error).filter(|it| it.is_finite());
-    let mut rows = vec![
-        row("reward", format!("{:.3}", score.reward)),
-        row("standard error", error.map_or("-".into(), |error| format!("{error:.3}"))),
-    ];
-    if score.pass_at.len() > 1 {
-        let pass = |(k, share)| row(&format!("pass@{k}"), format!("{share:.3}"));
-        rows.extend(score.pass_at.iter().map(pass));
+    let mut table = Table::default();
+    table.add("reward", format!("{:.3}", score.reward));
+    table.add("standard error", error.map_or("-".into(), |error| format!("{error:.3}")));
+    for (k, share) in score.pass_at.iter().filter(|_| score.pass_at.len() > 1) {
+        table.add(format!("pass@{k}"), format!("{share:.3}"));
     }
-    rows.extend([
-        row("prompts", score.prompts.to_string()),
-        row("episodes", score.episodes.to_string()),
-        row("temperature", temperature.to_string()),
-        row("cut off", format!("{:.0}%", 100.0 * score.cut_short_share)),
-    ]);
-    rows.extend((score.missing > 0).then(|| row("not scored", score.missing.to_string())));
-    output::table(&rows)
+    table.add("prompts", score.prompts);
+    table.add("episodes", score.episodes);
+    table.add("temperature", temperature);
+    table.add("cut off", format!("{:.0}%", 100.0 * score.cut_short_share));
+    if score.missing > 0 {
+        table.add("not scored", score.missing);
+    }
+    table
 }

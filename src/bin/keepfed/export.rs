@@ -8,7 +8,7 @@ use keepfed::run::{self, ExportOptions};
 
 use crate::output;
 use crate::plugin::download_bar;
-use crate::status::Status;
+use crate::status::StatusLine;
 
 /// Write a trained model for transformers, or its LoRA adapter for PEFT
 #[derive(clap::Args)]
@@ -31,14 +31,14 @@ pub struct Arguments {
 
 pub fn run(Arguments { run, output, merge, bfloat16, model }: Arguments, json: bool) -> Result<()> {
     let mut options = ExportOptions::default();
-    let mut status = Status::new();
+    let mut status = StatusLine::new();
     options.merge = merge;
     options.model = model;
     options.precision = if bfloat16 { Precision::Bfloat16 } else { Precision::Float32 };
     let progress = |share: f64| status.show(|| format!("writing: {:.0}%", 100.0 * share));
     let exported = run::export(&run, &output, &options, download_bar(), progress)?;
     drop(status);
-    exported.warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
+    exported.warnings.iter().for_each(output::warn);
     if json {
         return output::json(&exported);
     }

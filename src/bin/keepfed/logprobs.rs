@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::output;
 use crate::plugin::download_bar;
-use crate::status::Status;
+use crate::status::StatusLine;
 
 /// Lines that are packed together.
 const PACKED_LINES: usize = 64;
@@ -39,7 +39,7 @@ pub struct Arguments {
 }
 
 #[derive(serde::Serialize)]
-struct Line<'a> {
+struct ScoredLine<'a> {
     tokens: &'a [u32],
     logprobs: &'a [f32],
 }
@@ -66,13 +66,13 @@ pub fn run(Arguments { model, file, packed, mesh, plugin }: Arguments) -> Result
 
     let devices = device.open()?;
     let mut scorer = Scorer::new(&devices, architecture, model.load(&devices)?);
-    let mut status = Status::new();
+    let mut status = StatusLine::new();
     let mut done = 0;
     for chunk in sequences.chunks(if packed { PACKED_LINES } else { mesh.devices() }) {
         status.show(|| format!("{done} of {} lines", sequences.len()));
         let chunk: Vec<_> = chunk.iter().map(Vec::as_slice).collect();
         for (tokens, logprobs) in chunk.iter().zip(scorer.score(&chunk, packed)?) {
-            status.suspend(|| output::json(&Line { tokens, logprobs: &logprobs }))?;
+            status.suspend(|| output::json(&ScoredLine { tokens, logprobs: &logprobs }))?;
         }
         done += chunk.len();
     }

@@ -88,7 +88,7 @@ fn main() -> ExitCode {
         std::process::exit(error.exit_code())
     });
     if let Err(error) = keepfed::run::hide_command_line() {
-        output::note(format_args!("warning: other users can read this command's secrets: {error}"));
+        output::warn(format_args!("other users can read this command's secrets: {error}"));
     }
     let result = match command {
         Command::Demo(arguments) => demo::run(arguments, json),

@@ -6,7 +6,7 @@ use keepfed::Result;
 use keepfed::agent::Settings;
 
 #[derive(clap::Args)]
-pub struct Model {
+pub struct ModelFlags {
     /// A Hugging Face name, a model's or an adapter's folder, or a run's, which brings its settings
     #[arg(long, value_name = "NAME_OR_DIR")]
     model: String,
@@ -19,7 +19,7 @@ pub struct Model {
 }
 
 #[derive(clap::Args)]
-pub struct Sampling {
+pub struct SamplingFlags {
     /// 0 takes the likeliest token
     #[arg(long, value_name = "T")]
     temperature: Option<f64>,
@@ -28,7 +28,7 @@ pub struct Sampling {
     max_new_tokens: Option<usize>,
 }
 
-impl Model {
+impl ModelFlags {
     /// `defaults` are overrides that the user's own go over.
     pub fn settings(&self, defaults: &[String]) -> Result<Settings> {
         let overrides = [defaults, &self.overrides].concat();
@@ -36,7 +36,7 @@ impl Model {
     }
 }
 
-impl Sampling {
+impl SamplingFlags {
     pub fn over(&self, mut settings: Settings) -> Settings {
         let sampling = &mut settings.sampling;
         sampling.temperature = self.temperature.unwrap_or(sampling.temperature);

@@ -1,7 +1,7 @@
 //! Results on standard output, notes on standard error. A closed pipe is never a panic, and no
 //! control character from a file, a name or another program reaches the terminal.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::{self, Write};
 
 use keepfed::run::{hide_passwords, printable};
@@ -29,24 +29,50 @@ pub fn json(value: &impl serde::Serialize) -> Result<()> {
     line(serde_json::to_string(value).map_err(|error| Error::invalid(error.to_string()))?)
 }
 
-/// Prints rows in columns, the first to the left and the others to the right.
-pub fn table(rows: &[Vec<String>]) -> Result<()> {
-    let rows: Vec<Vec<_>> =
-        rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
-    let width = |column: usize| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max()
-    };
-    for row in &rows {
-        let cells = row.iter().enumerate().map(|(column, cell)| {
-            let width = width(column).unwrap_or(0);
-            if column == 0 { format!("{cell:<width$}") } else { format!("{cell:>width$}") }
-        });
-        line(cells.collect::<Vec<_>>().join("  ").trim_end())?;
-    }
-    Ok(())
+/// Prints a result: `value` with `--json`, and otherwise the `text` for people.
+pub fn result(as_json: bool, value: &impl serde::Serialize, text: impl Display) -> Result<()> {
+    if as_json { json(value) } else { line(text) }
 }
 
-/// Prints progress or a warning.
+/// Rows in columns: their names to the left, and their cells to the right.
+#[derive(Default)]
+pub struct Table {
+    rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    /// Adds a row of one cell.
+    pub fn add(&mut self, name: impl Display, cell: impl Display) {
+        self.add_row(name, [cell]);
+    }
+
+    pub fn add_row(&mut self, name: impl Display, cells: impl IntoIterator<Item: Display>) {
+        let mut row = vec![printable(&name.to_string())];
+        row.extend(cells.into_iter().map(|cell| printable(&cell.to_string())));
+        self.rows.push(row);
+    }
+}
+
+impl Display for Table {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pad = |(column, cell): (usize, &String)| {
+            let cells = self.rows.iter().filter_map(|row| row.get(column));
+            let width = cells.map(|cell| cell.chars().count()).max().unwrap_or(0);
+            if column == 0 { format!("{cell:<width$}") } else { format!("{cell:>width$}") }
+        };
+        let line = |row: &Vec<String>| {
+            Vec::from_iter(row.iter().enumerate().map(pad)).join("  ").trim_end().to_owned()
+        };
+        formatter.write_str(&Vec::from_iter(self.rows.iter().map(line)).join("\n"))
+    }
+}
+
+/// Prints a note that begins with "warning".
+pub fn warn(text: impl Display) {
+    note(format_args!("warning: {text}"));
+}
+
+/// Prints progress or a remark.
 pub fn note(text: impl Display) {
     // With standard error gone there is nobody left to tell.
     let _ = writeln!(io::stderr(), "{}", shown(&text.to_string()));
@@ -55,15 +81,6 @@ pub fn note(text: impl Display) {
 /// `text` as a note shows it.
 pub fn shown(text: &str) -> String {
     printable(&hide_passwords(text))
-}
-
-/// What a pod's follower has done.
-pub fn followed(steps: u64, as_json: bool) -> Result<()> {
-    if as_json {
-        json(&serde_json::json!({ "steps": steps }))
-    } else {
-        line(format_args!("followed to step {steps}"))
-    }
 }
 
 /// Asks the user to type.

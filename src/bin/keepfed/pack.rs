@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use keepfed::files::Lines;
 use keepfed::pack::{Buckets, Forecast, Histogram, Options, Overlong, Packer};
-use keepfed::{Error, Result};
+use keepfed::{Result, ensure};
 use serde_json::json;
 
-use crate::output;
+use crate::output::{self, Table};
 
 /// Show how well sequences of the given lengths pack into rows
 #[derive(clap::Args)]
@@ -54,7 +54,7 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     if empty > 0 {
         output::note(format_args!("Sequences of length 0 need no row and are left out: {empty}"));
     }
-    if json { print_json(&forecast) } else { print_table(&forecast) }
+    output::result(json, &as_json(&forecast), table(&forecast))
 }
 
 fn read(arguments: &Arguments) -> Result<(Histogram, Buckets)> {
@@ -72,20 +72,19 @@ fn read(arguments: &Arguments) -> Result<(Histogram, Buckets)> {
     let buckets = Buckets::new(arguments.buckets.clone()).map_err(|error| error.at("--buckets"))?;
     let largest = buckets.largest();
     let histogram = Histogram::read_checked(Lines::open(&arguments.file)?, |length| {
-        if length <= largest || arguments.drop_overlong {
-            return Ok(());
-        }
-        Err(Error::invalid(format!(
+        ensure!(
+            length <= largest || arguments.drop_overlong,
             "a sequence of {length} tokens is longer than the largest bucket, {largest}; \
              add a larger one to --buckets, or pass --drop-overlong"
-        )))
+        );
+        Ok(())
     })?;
     Ok((histogram, buckets))
 }
 
-fn print_json(Forecast { summary, rows_by_bucket, .. }: &Forecast) -> Result<()> {
+fn as_json(Forecast { summary, rows_by_bucket, .. }: &Forecast) -> serde_json::Value {
     let bucket = |&(length, rows): &(usize, u64)| json!({"length": length, "rows": rows});
-    output::line(json!({
+    json!({
         "sequences": summary.episodes,
         "tokens": summary.tokens,
         "rows": summary.rows,
@@ -94,23 +93,20 @@ fn print_json(Forecast { summary, rows_by_bucket, .. }: &Forecast) -> Result<()>
         "dropped_sequences": summary.dropped_episodes,
         "dropped_tokens": summary.dropped_tokens,
         "empty_sequences": summary.empty_episodes,
-    }))
+    })
 }
 
-fn print_table(Forecast { summary, rows_by_bucket, .. }: &Forecast) -> Result<()> {
-    let row = |name: &str, count: u64| vec![name.to_owned(), count.to_string()];
-    let mut table = vec![
-        row("sequences", summary.episodes),
-        row("tokens", summary.tokens),
-        row("rows", summary.rows),
-    ];
-    table.extend(rows_by_bucket.iter().map(|&(length, rows)| row(&format!("  of {length}"), rows)));
+fn table(Forecast { summary, rows_by_bucket, .. }: &Forecast) -> Table {
+    let mut table = Table::default();
+    table.add("sequences", summary.episodes);
+    table.add("tokens", summary.tokens);
+    table.add("rows", summary.rows);
+    rows_by_bucket.iter().for_each(|(length, rows)| table.add(format!("  of {length}"), rows));
     // Rounded down, so that 100% means no padding at all.
-    let percent = (summary.fill() * 1e5).floor() / 1e3;
-    table.push(vec!["fill".to_owned(), format!("{percent:.3}%")]);
+    table.add("fill", format!("{:.3}%", (summary.fill() * 1e5).floor() / 1e3));
     if summary.dropped_episodes > 0 {
-        table.push(row("dropped sequences", summary.dropped_episodes));
-        table.push(row("dropped tokens", summary.dropped_tokens));
+        table.add("dropped sequences", summary.dropped_episodes);
+        table.add("dropped tokens", summary.dropped_tokens);
     }
-    output::table(&table)
+    table
 }

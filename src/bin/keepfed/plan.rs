@@ -9,10 +9,10 @@ use keepfed::agent::{Outline, Settings};
 use keepfed::files::read_settings_over;
 use keepfed::model::pretrained;
 use keepfed::shard::{Chip, Mesh, Topology};
-use keepfed::{Error, Result};
+use keepfed::{Result, ensure};
 
 pub use self::compiling::{compile, size};
-use self::report::Report;
+use self::report::PlanReport;
 use crate::plugin::download_bar;
 
 /// Work out how to shard a run over GPUs or TPUs, and check it with their compiler
@@ -89,18 +89,16 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
         true => compile(&outline.programs(&workload, &plans[0])?, &topology)?,
         false => Vec::new(),
     };
-    let report = Report { workload, topology, plans, compiled };
+    let report = PlanReport { workload, topology, plans, compiled };
     if json { report.print_json() } else { report.print() }
 }
 
 fn outline(Arguments { config, overrides, model, .. }: &Arguments) -> Result<Outline> {
     let settings = match config {
-        Some(config) => Settings::read(config, overrides, false)?.0,
+        Some(config) => Settings::read(config, overrides, false).map(|(settings, _)| settings)?,
         None => read_settings_over(&Settings::default(), None, overrides)?,
     };
     let model = model.as_deref().unwrap_or(&settings.model);
-    if model.is_empty() {
-        return Err(Error::invalid("the settings name no model: give --model"));
-    }
+    ensure!(!model.is_empty(), "the settings name no model: give --model");
     Outline::new(&settings, pretrained::describe(model, download_bar())?)
 }

@@ -45,9 +45,6 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
         Action::Install { name, whole: true } => plugins::install_whole(&name, download_bar())?,
         Action::Path { plugin } => plugins::locate(plugin.as_deref())?,
     };
-    if json {
-        output::line(serde_json::json!({ "path": path.to_string_lossy() }))
-    } else {
-        output::line(path.display())
-    }
+    let path = path.to_string_lossy();
+    output::result(json, &serde_json::json!({ "path": path }), &path)
 }

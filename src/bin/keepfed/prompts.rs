@@ -6,7 +6,7 @@ use keepfed::Result;
 use keepfed::agent::{self, Settings};
 use keepfed::model::pretrained::locate_tokenizer;
 
-use crate::model::Model;
+use crate::model::ModelFlags;
 use crate::output;
 use crate::plugin::download_bar;
 
@@ -18,7 +18,7 @@ use crate::plugin::download_bar;
     --set 'data.prompt_template={question} Put the answer in \\boxed{}.'")]
 pub struct Arguments {
     #[command(flatten)]
-    model: Model,
+    model: ModelFlags,
     /// JSON Lines, CSV or Parquet, a folder of shards, or - for standard input
     file: PathBuf,
 }

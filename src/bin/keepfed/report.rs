@@ -21,5 +21,5 @@ pub fn run(Arguments { run, output }: Arguments, json: bool) -> Result<()> {
     let page = output.unwrap_or_else(|| run.join("report.html"));
     keepfed::run::report(&run, &page)?;
     let page = page.to_string_lossy();
-    if json { output::json(&serde_json::json!({ "report": page })) } else { output::line(page) }
+    output::result(json, &serde_json::json!({ "report": page }), &page)
 }

@@ -12,6 +12,8 @@ use std::time::Duration;
 use keepfed::Result;
 use keepfed::ring::{Error, Ring, RingOptions};
 
+use crate::output;
+
 /// Move records between processes through shared memory
 #[derive(clap::Args)]
 #[command(after_help = "Example:
@@ -20,11 +22,11 @@ use keepfed::ring::{Error, Ring, RingOptions};
   keepfed ring read /dev/shm/episodes --drain")]
 pub struct Arguments {
     #[command(subcommand)]
-    command: Command,
+    command: RingCommand,
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum RingCommand {
     Create(Create),
     Write(write::Arguments),
     Read(read::Arguments),
@@ -50,11 +52,11 @@ struct Create {
 
 pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     match arguments.command {
-        Command::Create(arguments) => create(arguments, json),
-        Command::Write(arguments) => write::run(arguments, json),
-        Command::Read(arguments) => read::run(arguments, json),
-        Command::Inspect(arguments) => inspect::run(arguments, json),
-        Command::Log(arguments) => read::run_log(arguments, json),
+        RingCommand::Create(arguments) => create(arguments, json),
+        RingCommand::Write(arguments) => write::run(arguments, json),
+        RingCommand::Read(arguments) => read::run(arguments, json),
+        RingCommand::Inspect(arguments) => inspect::run(arguments, json),
+        RingCommand::Log(arguments) => read::run_log(arguments, json),
     }
 }
 
@@ -66,10 +68,8 @@ fn create(Create { path, lanes, lane_bytes }: Create, json: bool) -> Result<()> 
     let existed = path.exists();
     let ring = Ring::open_or_create(&path, &options)?;
     if existed {
-        crate::output::note(format_args!(
-            "{} exists already, and keeps its records",
-            path.display()
-        ));
+        let path = path.display();
+        output::note(format_args!("{path} exists already, and keeps its records"));
     }
     inspect::print_sizes(&ring, json)
 }

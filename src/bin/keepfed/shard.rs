@@ -3,7 +3,7 @@
 use keepfed::Result;
 use keepfed::shard::{Mesh, Spec};
 
-use crate::output;
+use crate::output::{self, Table};
 
 /// Show the slice of an array that each device of a mesh holds
 #[derive(clap::Args)]
@@ -31,12 +31,10 @@ pub fn run(Arguments { mesh, shape, spec }: Arguments, json: bool) -> Result<()>
     if json {
         return output::line(serde_json::json!({ "slices": slices }));
     }
-    let mut header = vec!["device".to_owned()];
-    header.extend((0..shape.len()).map(|dim| format!("dimension {dim}")));
-    let mut rows = vec![header];
+    let mut table = Table::default();
+    table.add_row("device", (0..shape.len()).map(|dim| format!("dimension {dim}")));
     for (device, slice) in slices.iter().enumerate() {
-        let ranges = slice.iter().map(|[start, stop]| format!("{start}:{stop}"));
-        rows.push([device.to_string()].into_iter().chain(ranges).collect());
+        table.add_row(device, slice.iter().map(|[start, stop]| format!("{start}:{stop}")));
     }
-    output::table(&rows)
+    output::line(table)
 }

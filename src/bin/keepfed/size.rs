@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use keepfed::run::sizing::{Audit, Cost, Pool, Prediction, Prices, Sizing, Timings};
 use keepfed::{Error, Result};
 
-use crate::output;
+use crate::output::{self, Table};
 
 /// Find the actors, staleness bound, ring and bandwidth that keep a learner busy, and their cost
 #[derive(clap::Args)]
@@ -107,8 +107,8 @@ struct PriceFlags {
     games: Option<f64>,
 }
 
-#[derive(serde::Serialize)]
-struct Answer {
+#[derive(Default, serde::Serialize)]
+struct SizeAnswer {
     /// For the given pool.
     #[serde(flatten)]
     predicted: Option<Prediction>,
@@ -118,7 +118,7 @@ struct Answer {
 }
 
 pub fn run(Arguments { run, timings, pool, prices }: Arguments, json: bool) -> Result<()> {
-    let mut answer = Answer { predicted: None, needed: None, cost: None, warnings: Vec::new() };
+    let mut answer = SizeAnswer::default();
     let given = [prices.accelerator_hour, prices.hosts_day, prices.storage_day];
     let has_prices = given.iter().any(Option::is_some);
     let mut shown = String::new();
@@ -146,8 +146,8 @@ pub fn run(Arguments { run, timings, pool, prices }: Arguments, json: bool) -> R
         let played = answer.needed.as_ref().map(|it| it.episodes_per_day * prices.days);
         answer.cost = Some(rates.cost(prices.days, prices.games.or(played))?);
     }
-    answer.warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
-    if json { output::json(&answer) } else { table(&answer, &shown, prices.days) }
+    answer.warnings.iter().for_each(output::warn);
+    output::result(json, &answer, table(&answer, &shown, prices.days))
 }
 
 impl TimingFlags {
@@ -187,25 +187,25 @@ impl PoolFlags {
     }
 }
 
-fn table(answer: &Answer, pool: &str, days: f64) -> Result<()> {
-    let mut rows = Vec::new();
+fn table(answer: &SizeAnswer, pool: &str, days: f64) -> Table {
+    let mut table = Table::default();
     let share = |share: f64| format!("{:.0}%", 100.0 * share);
-    let mut row = |name: &str, value: String| rows.push(vec![name.to_owned(), value]);
+
     if let (Some(predicted), Some(needed)) = (&answer.predicted, &answer.needed) {
-        row(pool, share(predicted.learner_busy));
-        row("actors needed", needed.actors.to_string());
-        needed.staleness_bound.inspect(|bound| row("staleness bound needed", bound.to_string()));
-        row("learner busy with those", share(needed.prediction.learner_busy));
-        row("ring", format!("{:.1} MB", needed.ring_bytes as f64 / 1e6));
-        row("records to the learner", format!("{:.2} MB/s", needed.records_bandwidth / 1e6));
-        row("weights to each host", format!("{:.2} MB/s", needed.weights_bandwidth / 1e6));
+        table.add(pool, share(predicted.learner_busy));
+        table.add("actors needed", needed.actors);
+        needed.staleness_bound.inspect(|bound| table.add("staleness bound needed", bound));
+        table.add("learner busy with those", share(needed.prediction.learner_busy));
+        table.add("ring", format!("{:.1} MB", needed.ring_bytes as f64 / 1e6));
+        table.add("records to the learner", format!("{:.2} MB/s", needed.records_bandwidth / 1e6));
+        table.add("weights to each host", format!("{:.2} MB/s", needed.weights_bandwidth / 1e6));
     }
     if let Some(cost) = &answer.cost {
-        row("cost per day", format!("{:.2}", cost.per_day));
-        row(&format!("cost per run of {days} days"), format!("{:.2}", cost.per_run));
+        table.add("cost per day", format!("{:.2}", cost.per_day));
+        table.add(format!("cost per run of {days} days"), format!("{:.2}", cost.per_run));
         let digits = |price: f64| (2.0 - price.max(1e-12).log10().floor()).max(2.0) as usize;
         cost.per_game
-            .inspect(|&it| row("cost per game or episode", format!("{it:.*}", digits(it))));
+            .inspect(|&it| table.add("cost per game or episode", format!("{it:.*}", digits(it))));
     }
-    output::table(&rows)
+    table
 }

@@ -7,12 +7,12 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::output;
 
 /// Redraws its line on a terminal. In a log it prints a new one every few seconds.
-pub struct Status {
+pub struct StatusLine {
     bar: ProgressBar,
     shown: Instant,
 }
 
-impl Status {
+impl StatusLine {
     pub fn new() -> Self {
         let style = ProgressStyle::with_template("{wide_msg}").expect("a valid template");
         Self { bar: ProgressBar::no_length().with_style(style), shown: Instant::now() }
@@ -26,13 +26,18 @@ impl Status {
         }
     }
 
+    /// Prints a note above the line.
+    pub fn note(&self, text: impl std::fmt::Display) {
+        self.suspend(|| output::note(text));
+    }
+
     /// Lets `print` write without tearing the line.
     pub fn suspend<T>(&self, print: impl FnOnce() -> T) -> T {
         self.bar.suspend(print)
     }
 }
 
-impl Drop for Status {
+impl Drop for StatusLine {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use keepfed::Result;
 use keepfed::agent::{self, Settings};
+use serde_json::json;
 
 use crate::interrupt::{Interrupt, check_stop};
 use crate::{output, watch};
@@ -14,26 +15,33 @@ use crate::{output, watch};
 pub struct Arguments {
     /// The run's settings, in TOML
     config: PathBuf,
-    /// Override one setting
-    #[arg(long = "set", value_name = "KEY=VALUE")]
-    overrides: Vec<String>,
-    /// Go on from the newest checkpoint in run_dir, with its settings unless they are changed
-    #[arg(long)]
-    resume: bool,
+    #[command(flatten)]
+    run: RunFlags,
 }
 
-pub fn run(Arguments { config, overrides, resume }: Arguments, json: bool) -> Result<()> {
-    let (settings, written) = Settings::read(&config, &overrides, resume)?;
+#[derive(clap::Args)]
+pub struct RunFlags {
+    /// Override one setting
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub overrides: Vec<String>,
+    /// Go on from the newest checkpoint in run_dir, with its settings unless they are changed
+    #[arg(long)]
+    pub resume: bool,
+}
+
+pub fn run(Arguments { config, run }: Arguments, json: bool) -> Result<()> {
+    let (settings, written) = Settings::read(&config, &run.overrides, run.resume)?;
     let interrupt = Interrupt::install()?;
-    let host = watch::host("", &interrupt).resume(resume).written(written);
+    let host = watch::host("", &interrupt).resume(run.resume).written(written);
     if settings.pod.process > 0 {
-        return output::followed(agent::follow(&settings, host)?, json);
+        return print_followed(agent::follow(&settings, host)?, json);
     }
     let summary = agent::train(&settings, host)?;
-    if json {
-        output::json(&summary)?
-    } else {
-        watch::table(&[], &[&summary])?
-    }
+    output::result(json, &summary, watch::table(&[], &[&summary]))?;
     check_stop(summary.stop)
+}
+
+/// The result of a pod's follower.
+pub fn print_followed(steps: u64, json: bool) -> Result<()> {
+    output::result(json, &json!({ "steps": steps }), format_args!("followed to step {steps}"))
 }

@@ -9,7 +9,7 @@ use keepfed::model::{Network, Precision};
 use keepfed::run::RemoteSettings;
 use keepfed::zero::{Engine, EngineSettings, read_network};
 
-use crate::output;
+use crate::output::{self, Table};
 
 #[derive(clap::Args)]
 pub struct NetworkFlags {
@@ -130,15 +130,13 @@ pub fn eval(Eval { network: flags, moves, komi }: Eval, json: bool) -> Result<()
     settings.devices = 1;
     settings.batch = 1;
     let found = Engine::new(&network, &settings)?.evaluate(&game)?;
-    if json {
-        return output::json(&found);
+    let mut ranked = Vec::from_iter(0..found.policy.len());
+    ranked.sort_by(|&one, &other| found.policy[other].total_cmp(&found.policy[one]));
+    let mut table = Table::default();
+    table.add(format!("value for {:?}", game.to_move()), format!("{:+.3}", found.value));
+    for &action in ranked.iter().take(10) {
+        let percent = 100.0 * found.policy[action];
+        table.add(game.position().move_name(action), format!("{percent:.1}%"));
     }
-    let mut ranked: Vec<_> = found.policy.iter().enumerate().collect();
-    ranked.sort_by(|one, other| other.1.total_cmp(one.1));
-    let mut rows =
-        vec![vec![format!("value for {:?}", game.to_move()), format!("{:+.3}", found.value)]];
-    rows.extend(ranked.iter().take(10).map(|(action, share)| {
-        vec![game.position().move_name(*action), format!("{:.1}%", 100.0 * **share)]
-    }));
-    output::table(&rows)
+    output::result(json, &found, table)
 }

@@ -6,10 +6,10 @@ use keepfed::Result;
 use keepfed::zero::examples::{self, Progress, Source};
 
 use crate::output;
-use crate::status::Status;
+use crate::status::StatusLine;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum FormatFlag {
     /// TrainingExample messages, each after its length as a varint
     Protobuf,
     /// Leela Zero's training data for 19x19, compressed with gzip
@@ -26,7 +26,7 @@ pub struct Arguments {
     to: PathBuf,
     /// What to write
     #[arg(long, value_enum, default_value = "protobuf")]
-    format: Format,
+    format: FormatFlag,
     /// Leave out other boards [default: that of the first example]
     #[arg(long)]
     size: Option<usize>,
@@ -34,18 +34,16 @@ pub struct Arguments {
 
 pub fn run(Arguments { from, to, format, size }: Arguments, json: bool) -> Result<()> {
     let mut source = Source::new(from);
-    let mut status = Status::new();
+    let mut status = StatusLine::new();
     let format = match format {
-        Format::Protobuf => examples::Format::Protobuf,
-        Format::Leela => examples::Format::Leela,
+        FormatFlag::Protobuf => examples::Format::Protobuf,
+        FormatFlag::Leela => examples::Format::Leela,
     };
     source.size = size.or((format == examples::Format::Leela).then_some(19));
     let tally = examples::export(&source, &to, format, move |progress| match progress {
         Progress::Read(count) => status.show(|| format!("{count} examples")),
-        Progress::Skipped(error) => {
-            status.suspend(|| output::note(format_args!("warning: {error}")))
-        }
+        Progress::Skipped(error) => status.suspend(|| output::warn(error)),
         _ => {}
     })?;
-    if json { output::json(&tally) } else { output::line(format_args!("wrote {tally}")) }
+    output::result(json, &tally, format_args!("wrote {tally}"))
 }

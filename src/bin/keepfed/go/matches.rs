@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use keepfed::files::expand_home;
 use keepfed::zero::{Engine, GamesFile, Match, Opponent, Score};
-use keepfed::{Error, Result};
+use keepfed::{Error, Result, ensure};
 
 use super::engine::SearchFlags;
-use crate::output;
-use crate::status::Status;
+use crate::output::{self, Table};
+use crate::status::StatusLine;
 
 /// Play games against any GTP engine, with each colour in turn
 #[derive(clap::Args)]
@@ -41,28 +41,28 @@ pub struct Arguments {
 }
 
 #[derive(serde::Serialize)]
-struct Summary<'a> {
+struct MatchSummary<'a> {
     #[serde(flatten)]
     score: &'a Score,
-    sgf: String,
+    sgf: &'a str,
 }
 
 pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let Arguments { opponent, games, size, komi, sgf, timeout_seconds, search } = arguments;
     let network = search.network.read()?;
     let own = network.shape().size;
-    if let Some(size) = size.filter(|&size| size != own) {
-        return Err(Error::invalid(format!(
-            "--size is {size}, and the network plays {own}x{own}; name another with --net"
-        )));
-    }
+    let size = size.unwrap_or(own);
+    ensure!(
+        size == own,
+        "--size is {size}, and the network plays {own}x{own}; name another with --net"
+    );
     // The engine comes first, since a plugin's variables can be set only while there is one thread.
     let engine = Engine::new(&network, &search.settings())?;
     let opponent =
         start(&opponent, search.seed, timeout_seconds).map_err(|it| it.at("--opponent"))?;
     let mut contest = Match::new(engine, opponent, komi)?;
     let mut file = sgf.map_or_else(|| GamesFile::create_in(Path::new("runs")), GamesFile::open)?;
-    let mut status = Status::new();
+    let mut status = StatusLine::new();
     for number in 1..=games {
         let wins = contest.score().wins;
         let show =
@@ -76,12 +76,12 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let score = contest.score();
     let sgf = file.path().display().to_string();
     if score.forfeits > 0 {
-        output::note(format_args!(
-            "warning: {} wins came from illegal moves; the opponent needs positional superko",
+        output::warn(format_args!(
+            "{} wins came from illegal moves; the opponent needs positional superko",
             score.forfeits
         ));
     }
-    if json { output::json(&Summary { score, sgf }) } else { table(score, sgf) }
+    output::result(json, &MatchSummary { score, sgf: &sgf }, table(score, &sgf))
 }
 
 fn start(line: &str, seed: u64, timeout_seconds: u32) -> Result<Opponent> {
@@ -95,16 +95,15 @@ fn start(line: &str, seed: u64, timeout_seconds: u32) -> Result<Opponent> {
     Opponent::program(command, Duration::from_secs(timeout_seconds.into()))
 }
 
-fn table(score: &Score, sgf: String) -> Result<()> {
+fn table(score: &Score, sgf: &str) -> Table {
     let elo = score.elo.expect("at least one game");
     let end = |end: Option<f64>, open: &str| end.map_or(open.to_owned(), |it| format!("{it:+.0}"));
-    let rows = [
-        ("games", score.games.to_string()),
-        ("wins", score.wins.to_string()),
-        ("draws", score.draws.to_string()),
-        ("Elo difference", format!("{:+.0}", elo.difference)),
-        ("95% interval", format!("{} to {}", end(elo.low, "-inf"), end(elo.high, "+inf"))),
-        ("SGF", sgf),
-    ];
-    output::table(&rows.map(|(name, value)| vec![name.to_owned(), value]))
+    let mut table = Table::default();
+    table.add("games", score.games);
+    table.add("wins", score.wins);
+    table.add("draws", score.draws);
+    table.add("Elo difference", format!("{:+.0}", elo.difference));
+    table.add("95% interval", format!("{} to {}", end(elo.low, "-inf"), end(elo.high, "+inf")));
+    table.add("SGF", sgf);
+    table
 }

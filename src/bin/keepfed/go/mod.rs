@@ -9,21 +9,21 @@ mod train;
 use std::path::PathBuf;
 
 use keepfed::go::{Color, Game, sgf};
-use keepfed::{Error, Result};
+use keepfed::{Result, ensure};
 
-use crate::output;
-use crate::status::Status;
+use crate::output::{self, Table};
+use crate::status::StatusLine;
 
 /// Go: self-play training, an engine, matches and game records
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  keepfed go train --set stop.minutes=10")]
 pub struct Arguments {
     #[command(subcommand)]
-    command: Command,
+    command: GoCommand,
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum GoCommand {
     Train(train::Arguments),
     Plan(plan::Arguments),
     Gtp(engine::Gtp),
@@ -49,7 +49,7 @@ enum Command {
 }
 
 #[derive(serde::Serialize)]
-struct Summary {
+struct SgfSummary {
     size: usize,
     moves: usize,
     black: usize,
@@ -59,21 +59,21 @@ struct Summary {
 
 pub fn run(Arguments { command }: Arguments, json: bool) -> Result<()> {
     match command {
-        Command::Train(arguments) => train::run(arguments, json),
-        Command::Plan(arguments) => plan::run(arguments, json),
-        Command::Gtp(arguments) => engine::gtp(arguments),
-        Command::Match(arguments) => matches::run(arguments, json),
-        Command::Eval(arguments) => engine::eval(arguments, json),
-        Command::Export(arguments) => export::run(arguments, json),
-        Command::Sgf { file } => summarize(sgf::read(file)?, json),
-        Command::Perft { size, depth } => output::line(perft(Game::new(size, 0.0)?, depth)?),
+        GoCommand::Train(arguments) => train::run(arguments, json),
+        GoCommand::Plan(arguments) => plan::run(arguments, json),
+        GoCommand::Gtp(arguments) => engine::gtp(arguments),
+        GoCommand::Match(arguments) => matches::run(arguments, json),
+        GoCommand::Eval(arguments) => engine::eval(arguments, json),
+        GoCommand::Export(arguments) => export::run(arguments, json),
+        GoCommand::Sgf { file } => summarize(sgf::read(file)?, json),
+        GoCommand::Perft { size, depth } => output::line(perft(Game::new(size, 0.0)?, depth)?),
     }
 }
 
 fn perft(mut game: Game, depth: u32) -> Result<u64> {
     let Some(rest) = depth.checked_sub(1) else { return Ok(1) };
     let moves = game.legal_moves();
-    let mut status = Status::new();
+    let mut status = StatusLine::new();
     let mut count = 0;
     for (done, &action) in moves.iter().enumerate() {
         status.show(|| format!("{done} of {} first moves", moves.len()));
@@ -87,8 +87,8 @@ fn perft(mut game: Game, depth: u32) -> Result<u64> {
 fn summarize(games: Vec<Result<sgf::Record>>, json: bool) -> Result<()> {
     let total = games.len();
     let mut skipped = 0;
-    let mut rows =
-        vec![["game", "size", "moves", "black", "white", "area"].map(String::from).into()];
+    let mut table = Table::default();
+    table.add_row("game", ["size", "moves", "black", "white", "area"]);
     for (number, game) in (1..).zip(games) {
         let Ok(sgf::Record { moves, end, .. }) =
             game.inspect_err(|error| output::note(format_args!("{error} (game {number})")))
@@ -101,16 +101,15 @@ fn summarize(games: Vec<Result<sgf::Record>>, json: bool) -> Result<()> {
         let moves = moves.len();
         let area = end.area();
         if json {
-            output::json(&Summary { size, moves, black, white, area })?;
+            output::json(&SgfSummary { size, moves, black, white, area })?;
         } else {
-            let counts = [number, size, moves, black, white].map(|count| count.to_string());
-            rows.push([&counts[..], &[format!("{area:+}")]].concat());
+            let counts = [size, moves, black, white].map(|count| count.to_string());
+            table.add_row(number, counts.into_iter().chain([format!("{area:+}")]));
         }
     }
-    if skipped == total {
-        return Err(Error::invalid(format!("no game could be read; skipped {skipped}")));
-    } else if skipped > 0 {
+    ensure!(skipped < total, "no game could be read; skipped {skipped}");
+    if skipped > 0 {
         output::note(format_args!("skipped {skipped} of {total} games"));
     }
-    if json { Ok(()) } else { output::table(&rows) }
+    if json { Ok(()) } else { output::line(table) }
 }

@@ -7,7 +7,7 @@ use keepfed::shard::Topology;
 use keepfed::zero::{Settings, planned_programs};
 use serde_json::json;
 
-use crate::output;
+use crate::output::{self, Table};
 use crate::plan::{compile, size};
 
 /// In the order of `planned_programs`.
@@ -31,18 +31,18 @@ pub fn run(Arguments { config, overrides, topology }: Arguments, json: bool) -> 
     let (mut settings, _) = Settings::read(config.as_deref(), &overrides, false)?;
     settings.learner.device.mesh = format!("data={}", topology.devices());
     let compiled = compile(&planned_programs(&settings)?, &topology)?;
-    let each = || PROGRAMS.into_iter().zip(&compiled);
-    if json {
-        let programs = each().map(|(name, memory)| (name.to_owned(), json!(memory)));
-        return output::line(json!({
-            "topology": topology.to_string(),
-            "device_bytes": topology.device_bytes(),
-            "compiled_bytes": compiled.iter().map(|memory| memory.peak_bytes).max(),
-            "programs": serde_json::Map::from_iter(programs),
-        }));
+    let mut table = Table::default();
+    table.add("program", format!("peak on a device of {}", size(topology.device_bytes())));
+    let mut programs = serde_json::Map::new();
+    for (name, memory) in PROGRAMS.into_iter().zip(&compiled) {
+        table.add(name, size(memory.peak_bytes));
+        programs.insert(name.to_owned(), json!(memory));
     }
-    let room = size(topology.device_bytes());
-    let mut rows = vec![vec!["program".to_owned(), format!("peak on a device of {room}")]];
-    rows.extend(each().map(|(name, memory)| vec![name.to_owned(), size(memory.peak_bytes)]));
-    output::table(&rows)
+    let plan = json!({
+        "topology": topology.to_string(),
+        "device_bytes": topology.device_bytes(),
+        "compiled_bytes": compiled.iter().map(|memory| memory.peak_bytes).max(),
+        "programs": programs,
+    });
+    output::result(json, &plan, table)
 }

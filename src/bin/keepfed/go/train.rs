@@ -7,8 +7,13 @@ use keepfed::Result;
 use keepfed::zero::{self, Event, Games, Host, Rating, Settings, StepMetrics, Summary};
 
 use crate::interrupt::{Interrupt, check_stop};
-use crate::status::Status;
+use crate::output::Table;
+use crate::status::StatusLine;
+use crate::train::{RunFlags, print_followed};
 use crate::{child, output};
+
+/// After this long without a step, the progress line says what the learner waits for.
+const STALL: Duration = Duration::from_secs(2);
 
 /// Learn Go by self-play
 #[derive(clap::Args)]
@@ -18,55 +23,41 @@ use crate::{child, output};
 pub struct Arguments {
     /// The run's settings, in TOML. Without it, 9x9 for a laptop
     config: Option<PathBuf>,
-    /// Override one setting
-    #[arg(long = "set", value_name = "KEY=VALUE")]
-    overrides: Vec<String>,
-    /// Go on from the newest checkpoint in run_dir, with its settings unless they are changed
-    #[arg(long)]
-    resume: bool,
+    #[command(flatten)]
+    run: RunFlags,
 }
 
-pub fn run(Arguments { config, overrides, resume }: Arguments, json: bool) -> Result<()> {
-    let (settings, written) = Settings::read(config.as_deref(), &overrides, resume)?;
+pub fn run(Arguments { config, run }: Arguments, json: bool) -> Result<()> {
+    let (settings, written) = Settings::read(config.as_deref(), &run.overrides, run.resume)?;
     let interrupt = Interrupt::install()?;
-    let mut status = Status::new();
+    let mut status = StatusLine::new();
     let mut stepped = Instant::now();
-    let observe = move |event: Event<'_>| {
-        let note = match event {
-            Event::Step(step) => {
-                stepped = Instant::now();
-                return status.show(|| describe(step));
-            }
-            Event::Waiting(Games { games, examples, .. })
-                if stepped.elapsed() > Duration::from_secs(2) =>
-            {
-                return status
-                    .show(|| format!("waiting for self-play: {games} games, {examples} examples"));
-            }
-            Event::Reading(count) => return status.show(|| format!("read {count} examples")),
-            Event::Note(text) => text.to_owned(),
-            Event::Rated(rating) => rated(rating),
-            Event::Saved(path) => format!("saved {}", path.display()),
-            _ => return,
-        };
-        status.suspend(|| output::note(note));
+    let observe = move |event: Event<'_>| match event {
+        Event::Step(step) => {
+            stepped = Instant::now();
+            status.show(|| describe(step))
+        }
+        Event::Waiting(Games { games, examples, .. }) if stepped.elapsed() > STALL => {
+            status.show(|| format!("waiting for self-play: {games} games, {examples} examples"))
+        }
+        Event::Reading(count) => status.show(|| format!("read {count} examples")),
+        Event::Note(text) => status.note(text),
+        Event::Rated(rating) => status.note(rated(rating)),
+        Event::Saved(path) => status.note(format_args!("saved {}", path.display())),
+        _ => {}
     };
     let host = Host::new(|| child::command("local-worker")).observe(observe);
-    let host = host.interrupted(interrupt.listen()).resume(resume).written(written);
+    let host = host.interrupted(interrupt.listen()).resume(run.resume).written(written);
     if settings.pod.process > 0 {
-        return output::followed(zero::follow(&settings, host)?, json);
+        return print_followed(zero::follow(&settings, host)?, json);
     }
     let summary = zero::train(&settings, host)?;
     if summary.network_step == 0 && summary.steps > 0 {
-        output::note(
-            "warning: no network passed the gate, so the run's is the first; the others are in networks/",
+        output::warn(
+            "no network passed the gate, so the run's is the first; the others are in networks/",
         );
     }
-    if json {
-        output::json(&summary)?
-    } else {
-        table(&summary)?
-    }
+    output::result(json, &summary, table(&summary))?;
     check_stop(summary.stop)
 }
 
@@ -85,30 +76,25 @@ fn describe(step: &StepMetrics) -> String {
 
 fn rated(Rating { step, reference, score, elo, accepted, .. }: &Rating) -> String {
     let verdict = if *accepted { "" } else { "; not accepted" };
-    format!(
-        "step {step}: Elo {elo:.0}, with {:.0}% against step {reference}{verdict}",
-        100.0 * score
-    )
+    let percent = 100.0 * score;
+    format!("step {step}: Elo {elo:.0}, with {percent:.0}% against step {reference}{verdict}")
 }
 
-fn table(summary: &Summary) -> Result<()> {
+fn table(summary: &Summary) -> Table {
     let share =
         |share: f64| if share.is_nan() { "-".into() } else { format!("{:.1}%", 100.0 * share) };
     let games = &summary.games;
     let best = summary.ratings.iter().rfind(|rating| rating.accepted);
-    let rows = [
-        ("steps", summary.steps.to_string()),
-        ("games", games.games.to_string()),
-        ("examples", games.examples.to_string()),
-        ("resignations", games.resignations.to_string()),
-        (
-            "false resignations",
-            format!("{} of {} played out", games.false_resignations, games.played_out),
-        ),
-        ("Elo", best.map_or("-".into(), |it| format!("{:.0} at step {}", it.elo, it.step))),
-        ("learner busy", share(summary.learner_busy)),
-        ("tree work in self-play", share(games.tree_seconds / games.self_play_seconds)),
-        ("network", format!("{} (step {})", summary.network.display(), summary.network_step)),
-    ];
-    output::table(&rows.map(|(name, value)| vec![name.to_owned(), value]))
+    let Games { false_resignations, played_out, .. } = games;
+    let mut table = Table::default();
+    table.add("steps", summary.steps);
+    table.add("games", games.games);
+    table.add("examples", games.examples);
+    table.add("resignations", games.resignations);
+    table.add("false resignations", format!("{false_resignations} of {played_out} played out"));
+    table.add("Elo", best.map_or("-".into(), |it| format!("{:.0} at step {}", it.elo, it.step)));
+    table.add("learner busy", share(summary.learner_busy));
+    table.add("tree work in self-play", share(games.tree_seconds / games.self_play_seconds));
+    table.add("network", format!("{} (step {})", summary.network.display(), summary.network_step));
+    table
 }

@@ -10,14 +10,14 @@ use keepfed::shard::Topology;
 use keepfed::spmd::Program;
 
 use crate::child;
-use crate::status::Status;
+use crate::status::StatusLine;
 
 /// What each of `programs` takes on one device of `topology`.
 pub fn compile(programs: &[Program], topology: &Topology) -> Result<Vec<CompiledMemory>> {
     Compiler::locate(topology)?;
     let (finished, results) = channel();
     let started = Instant::now();
-    let mut status = Status::new();
+    let mut status = StatusLine::new();
     let mut compiled = Vec::new();
     std::thread::scope(|scope| {
         scope.spawn(move || {

@@ -6,14 +6,14 @@ use keepfed::shard::{DATA, FSDP, Job, Plan, Platform, TP, Topology, Workload};
 use serde_json::{Map, Value, json};
 
 use super::size;
-use crate::output;
+use crate::output::{self, Table};
 
-pub struct Report {
+pub struct PlanReport {
     pub workload: Workload,
     pub topology: Topology,
     /// The best first.
     pub plans: Vec<Plan>,
-    /// The compiler's figures for each program of the best, if it was asked.
+    /// The compiler's figures for each program of the best plan, with `--compile`.
     pub compiled: Vec<CompiledMemory>,
 }
 
@@ -43,7 +43,7 @@ fn plan_json(plan: &Plan) -> Value {
     })
 }
 
-impl Report {
+impl PlanReport {
     pub fn print_json(&self) -> Result<()> {
         let mut all = plan_json(&self.plans[0]);
         all["parameters"] = self.workload.shape.parameter_count().into();
@@ -80,7 +80,7 @@ impl Report {
             chip.link_bandwidth / 1e9,
             chip.source,
         ))?;
-        output::table(&self.columns())?;
+        output::line(self.columns())?;
         if let (Some(largest), Some(platform)) = (self.largest(), chip.platform()) {
             let compiled = largest.peak_bytes;
             let predicted = self.plans[0].memory.peak();
@@ -114,40 +114,41 @@ impl Report {
     }
 
     /// A column for each plan.
-    fn columns(&self) -> Vec<Vec<String>> {
-        let row = |name: &str, cell: &dyn Fn(&Plan) -> String| -> Vec<String> {
-            [name.to_owned()].into_iter().chain(self.plans.iter().map(cell)).collect()
+    fn columns(&self) -> Table {
+        let mut table = Table::default();
+        table.add_row("plan", 1..=self.plans.len());
+        let mut row = |name: &str, cell: &dyn Fn(&Plan) -> String| {
+            table.add_row(name, self.plans.iter().map(cell))
         };
-        let mut rows = vec![vec!["plan".to_owned()]];
-        rows[0].extend((1..=self.plans.len()).map(|number| number.to_string()));
-        rows.extend(
-            [DATA, FSDP, TP].map(|axis| row(axis, &|plan| plan.mesh.size(&[axis]).to_string())),
-        );
-        rows.extend([
-            row("rows a device", &|plan| plan.rows_per_device.to_string()),
-            row("micro-batches", &|plan| plan.micro_batches.to_string()),
-            row("recompute", &|plan| if plan.recompute { "yes" } else { "no" }.into()),
-            row("step time", &|plan| duration(plan.time.seconds)),
-            row("share of peak FLOPs", &|plan| format!("{:.1}%", 100.0 * plan.time.share_of_peak)),
-            row("limited by", &|plan| plan.time.limit.to_string()),
-            row("peak memory a device", &|plan| size(plan.memory.peak())),
-        ]);
-        for (at, (kind, _)) in self.plans[0].memory.kinds().into_iter().enumerate() {
-            rows.push(row(&format!("  {kind}"), &|plan| size(plan.memory.kinds()[at].1)));
+        for axis in [DATA, FSDP, TP] {
+            row(axis, &|plan| plan.mesh.size(&[axis]).to_string());
         }
-        rows.push(row("with reserve and margin", &|plan| size(plan.memory.required())));
-        rows.push(vec!["received by a device in a step".to_owned()]);
+        row("rows a device", &|plan| plan.rows_per_device.to_string());
+        row("micro-batches", &|plan| plan.micro_batches.to_string());
+        row("recompute", &|plan| if plan.recompute { "yes" } else { "no" }.into());
+        row("step time", &|plan| duration(plan.time.seconds));
+        row("share of peak FLOPs", &|plan| format!("{:.1}%", 100.0 * plan.time.share_of_peak));
+        row("limited by", &|plan| plan.time.limit.to_string());
+        row("peak memory a device", &|plan| size(plan.memory.peak()));
+        for (at, (kind, _)) in self.plans[0].memory.kinds().into_iter().enumerate() {
+            row(&format!("  {kind}"), &|plan| {
+                let (_, bytes) = plan.memory.kinds()[at];
+                size(bytes)
+            });
+        }
+        row("with reserve and margin", &|plan| size(plan.memory.required()));
+        row("received by a device in a step", &|_| String::new());
         let mut names = Vec::new();
         for collective in self.plans.iter().flat_map(|plan| &plan.time.collectives) {
             if !names.contains(&collective.name) {
                 names.push(collective.name);
-                rows.push(row(&format!("  {}, {}", collective.name, collective.axis), &|plan| {
+                row(&format!("  {}, {}", collective.name, collective.axis), &|plan| {
                     let found = plan.time.collectives.iter().find(|it| it.name == collective.name);
                     found.map_or("-".into(), |it| size(it.bytes))
-                }));
+                });
             }
         }
-        rows
+        table
     }
 
     fn settings(&self) -> String {
@@ -169,10 +170,8 @@ impl Report {
                 "checkpoint.background = false".into(),
             ]);
             if hosts > 1 {
-                lines.push(
-                    "# A pod also needs remote.url, a shared run_dir, and each host's pod.process."
-                        .into(),
-                );
+                let needs = "remote.url, a shared run_dir, and each host's pod.process";
+                lines.push(format!("# A pod also needs {needs}."));
                 lines.push(format!("pod.processes = {hosts}"));
             }
             return lines.join("\n");

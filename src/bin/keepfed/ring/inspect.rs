@@ -6,7 +6,7 @@ use keepfed::Result;
 use keepfed::ring::{LaneStatus, Ring};
 use serde_json::{Value, json};
 
-use crate::output;
+use crate::output::{self, Table};
 
 const COUNTERS: [&str; 6] =
     ["queued_bytes", "committed", "acknowledged", "waited", "refused", "corrupt"];
@@ -33,14 +33,11 @@ fn sizes(ring: &Ring) -> Value {
 }
 
 pub fn print_sizes(ring: &Ring, json: bool) -> Result<()> {
-    if json {
-        return output::line(sizes(ring));
-    }
-    output::table(&[
-        vec!["lanes".into(), ring.lanes().to_string()],
-        vec!["lane bytes".into(), ring.lane_bytes().to_string()],
-        vec!["largest record".into(), ring.max_record_bytes().to_string()],
-    ])
+    let mut table = Table::default();
+    table.add("lanes", ring.lanes());
+    table.add("lane bytes", ring.lane_bytes());
+    table.add("largest record", ring.max_record_bytes());
+    output::result(json, &sizes(ring), table)
 }
 
 pub fn run(arguments: Arguments, json: bool) -> Result<()> {
@@ -63,16 +60,15 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     }
 
     let alive = |alive| if alive { "alive" } else { "none" };
-    let row = |lane: &str, writer: &str, cells: [String; 6]| {
-        [lane.into(), writer.into()].into_iter().chain(cells).collect::<Vec<_>>()
+    let cells = |writer: &str, counts: [u64; 6]| {
+        [writer.to_owned()].into_iter().chain(counts.map(|count| count.to_string()))
     };
-    let text = |counts: [u64; 6]| counts.map(|count| count.to_string());
-    let mut rows = vec![row("lane", "writer", COUNTERS.map(|name| name.replace('_', " ")))];
+    let mut table = Table::default();
+    table.add_row("lane", ["writer"].iter().chain(&COUNTERS).map(|name| name.replace('_', " ")));
     for (index, lane) in status.lanes.iter().enumerate() {
-        rows.push(row(&index.to_string(), alive(lane.writer_alive), text(counters(lane))));
+        table.add_row(index, cells(alive(lane.writer_alive), counters(lane)));
     }
-    rows.push(row("all", "", text(totals)));
+    table.add_row("all", cells("", totals));
     print_sizes(&ring, false)?;
-    output::line(format_args!("reader: {}\n", alive(status.reader_alive)))?;
-    output::table(&rows)
+    output::line(format_args!("reader: {}\n\n{table}", alive(status.reader_alive)))
 }

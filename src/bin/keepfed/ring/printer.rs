@@ -43,7 +43,7 @@ impl Printer {
         });
         if !self.json && !self.has_split_a_record && record.contains(&b'\n') {
             self.has_split_a_record = true;
-            output::note("warning: a record holds a line feed, so it reads as two; use --json");
+            output::warn("a record holds a line feed, so it reads as two; use --json");
         }
         let line = object.as_ref().map_or(record, String::as_bytes);
         if self.lines.len() + line.len() >= PIPE_ATOM_BYTES {

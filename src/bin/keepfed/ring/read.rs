@@ -13,12 +13,12 @@ use crate::output;
 /// Into a pipe, batches are this large, so that one wait for its reader serves many records.
 const PIPED_BATCH_BYTES: usize = 64 << 10;
 /// A reader such as `head` takes all that a pipe holds and uses only some. So a batch is one record,
-/// and one more for every so many that the reader has come back from.
+/// and one more for each time that the reader has taken this many.
 const TAKEN_PER_RECORD_AHEAD: u64 = 16;
 /// With a log, batches are this large, so that one sync serves many records.
 const LOGGED_BATCH_BYTES: usize = 1 << 20;
 /// An idle reader wakes this often to let the log sync.
-const IDLE: Duration = Duration::from_millis(250);
+const IDLE_POLL: Duration = Duration::from_millis(250);
 
 /// Print each record as a line, and acknowledge it once it is taken from the output
 #[derive(clap::Args)]
@@ -74,7 +74,7 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
             true => count.min(printed + 1 + printed / TAKEN_PER_RECORD_AHEAD),
             false => count,
         };
-        let batch = reader.read(if arguments.drain { Duration::ZERO } else { IDLE })?;
+        let batch = reader.read(if arguments.drain { Duration::ZERO } else { IDLE_POLL })?;
         if arguments.drain && batch.is_empty() {
             break;
         }

@@ -45,13 +45,18 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
         let record = line.strip_suffix(b"\n").unwrap_or(&line);
         // The input's end looks the same whether its producer has finished or was killed.
         is_unfinished = record.len() == line.len() && record.len() <= limit;
+        let place = |error: Error| {
+            error.at(format_args!(
+                "standard input, line {} (earlier lines are committed)",
+                records + 1
+            ))
+        };
         if is_unfinished && arguments.whole_lines {
-            return Err(Error::invalid(format!(
-                "standard input, line {} (earlier lines are committed): it ends after {} bytes \
-                 without a line feed; check whether its producer was killed",
-                records + 1,
-                record.len()
-            )));
+            let bytes = record.len();
+            return Err(place(Error::invalid(format!(
+                "it ends after {bytes} bytes without a line feed; \
+                 check whether its producer was killed"
+            ))));
         }
         if !warned && !writer.has_room(record.len()) && record.len() <= limit {
             warned = true;
@@ -59,25 +64,20 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
                 output::note(format_args!("lane {lane} is full; waiting for `keepfed ring read`"));
             }
         }
-        writer.write(record, timeout).map_err(|error| {
-            let error = match error {
-                keepfed::ring::Error::TooLarge { .. } => Error::invalid(format!(
-                    "too long for {}, whose largest record is {limit} bytes; \
+        let written = writer.write(record, timeout).map_err(|error| match error {
+            keepfed::ring::Error::TooLarge { .. } => Error::invalid(format!(
+                "too long for {}, whose largest record is {limit} bytes; \
                      create a ring with a larger --lane-bytes",
-                    ring.path().display()
-                )),
-                error => Error::from(error).at(format_args!("lane {lane} is full")),
-            };
-            error.at(format_args!(
-                "standard input, line {} (earlier lines are committed)",
-                records + 1
-            ))
-        })?;
+                ring.path().display()
+            )),
+            error => Error::from(error).at(format_args!("lane {lane} is full")),
+        });
+        written.map_err(place)?;
         records += 1;
     }
     if is_unfinished {
-        output::note(format_args!(
-            "warning: standard input, line {records} has no line feed, so it may be cut short; \
+        output::warn(format_args!(
+            "standard input, line {records} has no line feed, so it may be cut short; \
              its {} bytes are committed, which --whole-lines would refuse",
             line.len()
         ));
