@@ -20,12 +20,12 @@ pub struct Forecast {
 
 /// A packing, and the rows that it needs of each bucket.
 #[derive(Clone, Debug, Default)]
-struct Candidate {
+struct Packing {
     patterns: Patterns,
     rows: Vec<u64>,
 }
 
-impl Candidate {
+impl Packing {
     /// Counts the rows of patterns that were packed into the bucket `index`, and prices them.
     fn cost(&mut self, options: &Options, index: usize) -> u128 {
         let buckets = &options.buckets;
@@ -52,8 +52,8 @@ pub struct Packer {
     stock: Stock,
     /// Pairs of length and count, longest first.
     counts: Vec<(usize, u64)>,
-    best: Candidate,
-    trial: Candidate,
+    best: Packing,
+    trial: Packing,
 }
 
 impl Packer {
@@ -64,7 +64,7 @@ impl Packer {
     pub fn new(options: Options) -> Result<Self> {
         options.check()?;
         let stock = Stock::new(options.buckets.largest());
-        let best = Candidate::default();
+        let best = Packing::default();
         Ok(Self { options, stock, counts: Vec::new(), trial: best.clone(), best })
     }
 

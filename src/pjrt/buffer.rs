@@ -3,6 +3,7 @@
 use pjrt_sys as sys;
 
 use super::Client;
+use super::call::array;
 use super::event::Event;
 use crate::error::{Result, ensure};
 use crate::{DType, Shape};
@@ -69,11 +70,7 @@ impl Buffer {
         // SAFETY: the buffer is alive, and owns the dimensions for as long as it is.
         unsafe {
             let found = call!(plugin, PJRT_Buffer_Dimensions { buffer })?;
-            Ok(if found.num_dims == 0 {
-                &[]
-            } else {
-                std::slice::from_raw_parts(found.dims, found.num_dims)
-            })
+            Ok(array(found.dims, found.num_dims))
         }
     }
 

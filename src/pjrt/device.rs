@@ -38,17 +38,10 @@ impl Device {
         &self.kind
     }
 
-    /// What a plugin would say of a chip at `place`. Nothing can run on it.
-    #[cfg(all(test, feature = "cli"))]
+    /// A chip at `place`, as a plugin describes one. Nothing can run on it.
     pub(crate) fn at(place: Vec<usize>, kind: &str, id: i32, process: i32) -> Self {
-        Self {
-            raw: std::ptr::null_mut(),
-            id,
-            process,
-            kind: kind.into(),
-            place,
-            queue: Arc::default(),
-        }
+        let raw = std::ptr::null_mut();
+        Self { raw, id, process, kind: kind.into(), place, queue: Arc::default() }
     }
 
     /// # Safety
@@ -71,25 +64,14 @@ impl Device {
         unsafe {
             let id = call!(plugin, PJRT_DeviceDescription_Id { device_description })?;
             let process =
-                call!(plugin, PJRT_DeviceDescription_ProcessIndex { device_description })?
-                    .process_index;
+                call!(plugin, PJRT_DeviceDescription_ProcessIndex { device_description })?;
             let kind = call!(plugin, PJRT_DeviceDescription_Kind { device_description })?;
             let listed = call!(plugin, PJRT_DeviceDescription_Attributes { device_description });
             let attributes = listed.map_or(&[][..], |it| array(it.attributes, it.num_attributes));
-            let place = match [integers(attributes, "coords"), integers(attributes, "core_on_chip")]
-            {
-                [Some(chip), Some(core)] => [chip, core].concat(),
-                _ => Vec::new(),
-            };
+            let parts = integers(attributes, "coords").zip(integers(attributes, "core_on_chip"));
+            let place = parts.map(|(chip, core)| [chip, core].concat()).unwrap_or_default();
             let kind = text(kind.device_kind, kind.device_kind_size);
-            Ok(Self {
-                raw: std::ptr::null_mut(),
-                id: id.id,
-                process,
-                kind,
-                place,
-                queue: Arc::default(),
-            })
+            Ok(Self::at(place, &kind, id.id, process.process_index))
         }
     }
 }

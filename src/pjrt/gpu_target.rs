@@ -3,7 +3,7 @@
 use crate::error::{Error, Result};
 
 /// The figures of XLA's `gpu/target_config/specs`.
-struct Model {
+struct Gpu {
     /// The planner's name for it.
     chip: &'static str,
     description: &'static str,
@@ -14,7 +14,7 @@ struct Model {
     gigahertz: f64,
 }
 
-const A100: Model = Model {
+const A100: Gpu = Gpu {
     chip: "a100",
     description: "NVIDIA A100-SXM4-80GB",
     generation: 8,
@@ -22,7 +22,7 @@ const A100: Model = Model {
     cache_bytes: 41_943_040,
     gigahertz: 1.41,
 };
-const H100: Model = Model {
+const H100: Gpu = Gpu {
     chip: "h100",
     description: "NVIDIA H100 80GB HBM3",
     generation: 9,
@@ -30,12 +30,12 @@ const H100: Model = Model {
     cache_bytes: 52_428_800,
     gigahertz: 1.98,
 };
-const MODELS: [Model; 5] = [
+const MODELS: [Gpu; 5] = [
     A100,
-    Model { chip: "a100-40gb", description: "NVIDIA A100-SXM4-40GB", ..A100 },
+    Gpu { chip: "a100-40gb", description: "NVIDIA A100-SXM4-40GB", ..A100 },
     H100,
-    Model { chip: "h200", description: "NVIDIA H200", ..H100 },
-    Model {
+    Gpu { chip: "h200", description: "NVIDIA H200", ..H100 },
+    Gpu {
         chip: "b200",
         description: "NVIDIA B200",
         generation: 10,
@@ -45,10 +45,10 @@ const MODELS: [Model; 5] = [
     },
 ];
 
-/// A `GpuTargetConfigProto` as text, for a `chip` whose memory has so many `bytes` and this `bandwidth`.
+/// A `GpuTargetConfigProto` as text, for a `chip` with `bytes` of memory at this `bandwidth`.
 pub(super) fn config(chip: &str, bytes: u64, bandwidth: u64) -> Result<String> {
     let found = MODELS.into_iter().find(|model| model.chip == chip);
-    let Model { description, generation, cores, cache_bytes, gigahertz, .. } =
+    let Gpu { description, generation, cores, cache_bytes, gigahertz, .. } =
         found.ok_or_else(|| Error::invalid(format!("the GPU compiler is not told of {chip}")))?;
     let (lanes, shared_bytes, features) = match generation {
         8 => (64, 167_936, "NONE"),

@@ -41,9 +41,9 @@ const HANDLERS: [Handler; MOST_CALLS] =
     [handle::<0>, handle::<1>, handle::<2>, handle::<3>, handle::<4>, handle::<5>, handle::<6>];
 
 #[repr(C)]
-struct Text(*const u8, usize);
+struct XlaText(*const u8, usize);
 
-impl Text {
+impl XlaText {
     fn new(text: &'static str) -> Self {
         Self(text.as_ptr(), text.len())
     }
@@ -52,9 +52,9 @@ impl Text {
 #[repr(C)]
 struct Registration {
     struct_size: usize,
-    name: Text,
+    name: XlaText,
     handler: Handler,
-    platform: Text,
+    platform: XlaText,
 }
 
 /// What each of the FFI's structs begins with.
@@ -65,7 +65,7 @@ struct Head {
 }
 
 #[repr(C)]
-struct Version {
+struct XlaVersion {
     head: Head,
     major: c_int,
     minor: c_int,
@@ -74,7 +74,7 @@ struct Version {
 #[repr(C)]
 struct Metadata {
     struct_size: usize,
-    version: Version,
+    version: XlaVersion,
     traits: u32,
 }
 
@@ -85,7 +85,7 @@ struct MetadataExtension {
 }
 
 #[repr(C)]
-struct Failure {
+struct XlaFailure {
     head: Head,
     message: *const c_char,
     code: c_int,
@@ -94,29 +94,29 @@ struct Failure {
 #[repr(C)]
 struct Api {
     head: Head,
-    version: Version,
+    version: XlaVersion,
     internal: *const c_void,
-    create_error: unsafe extern "C" fn(*mut Failure) -> *mut c_void,
+    create_error: unsafe extern "C" fn(*mut XlaFailure) -> *mut c_void,
     error_message: *const c_void,
-    destroy_error: unsafe extern "C" fn(*mut Request<1>),
+    destroy_error: unsafe extern "C" fn(*mut XlaRequest<1>),
     unused: [*const c_void; 8],
     /// It takes the context, a task and its data.
-    schedule: unsafe extern "C" fn(*mut Request<3>) -> *mut c_void,
+    schedule: unsafe extern "C" fn(*mut XlaRequest<3>) -> *mut c_void,
     /// It takes the context, and a place for the answer.
-    count_threads: unsafe extern "C" fn(*mut Request<2>) -> *mut c_void,
+    count_threads: unsafe extern "C" fn(*mut XlaRequest<2>) -> *mut c_void,
 }
 
 #[repr(C)]
-struct Request<const POINTERS: usize>(Head, [*const c_void; POINTERS]);
+struct XlaRequest<const POINTERS: usize>(Head, [*const c_void; POINTERS]);
 
-impl<const POINTERS: usize> Request<POINTERS> {
+impl<const POINTERS: usize> XlaRequest<POINTERS> {
     fn new(pointers: [*const c_void; POINTERS]) -> Self {
         Self(Head { struct_size: size_of::<Self>(), extension: null() }, pointers)
     }
 }
 
 #[repr(C)]
-struct Buffer {
+struct XlaBuffer {
     head: Head,
     dtype: c_int,
     data: *mut f32,
@@ -125,11 +125,11 @@ struct Buffer {
 }
 
 #[repr(C)]
-struct Buffers {
+struct XlaBuffers {
     head: Head,
     count: usize,
     kinds: *const c_int,
-    buffers: *const *const Buffer,
+    buffers: *const *const XlaBuffer,
 }
 
 #[repr(C)]
@@ -138,8 +138,8 @@ struct Frame {
     api: *const Api,
     context: *const c_void,
     stage: c_int,
-    operands: Buffers,
-    results: Buffers,
+    operands: XlaBuffers,
+    results: XlaBuffers,
 }
 
 impl Plugin {
@@ -166,9 +166,9 @@ impl Plugin {
             calls().iter().enumerate().all(|(number, (name, _))| {
                 let fields = Registration {
                     struct_size: size_of::<Padded<Registration>>(),
-                    name: Text::new(name),
+                    name: XlaText::new(name),
                     handler: HANDLERS[number],
-                    platform: Text::new("Host"),
+                    platform: XlaText::new("Host"),
                 };
                 let register = (*found.cast::<FfiExtension>()).register;
                 let arguments = Padded { fields, tail: [0; 16] };
@@ -186,16 +186,17 @@ unsafe extern "C" fn handle<const KERNEL: usize>(frame: *const Frame) -> *mut c_
         let extension = (*frame).head.extension;
         if !extension.is_null() && (*extension).kind == METADATA_EXTENSION {
             let metadata = (*extension.cast::<MetadataExtension>()).metadata;
-            let head = Head { struct_size: size_of::<Version>(), extension: null() };
-            ((*metadata).version, (*metadata).traits) = (Version { head, major: 0, minor: 1 }, 0);
+            let head = Head { struct_size: size_of::<XlaVersion>(), extension: null() };
+            ((*metadata).version, (*metadata).traits) =
+                (XlaVersion { head, major: 0, minor: 1 }, 0);
             return null_mut();
         }
         if catch_unwind(AssertUnwindSafe(|| execute(KERNEL, &*frame))).is_ok() {
             return null_mut();
         }
-        let head = Head { struct_size: size_of::<Failure>(), extension: null() };
+        let head = Head { struct_size: size_of::<XlaFailure>(), extension: null() };
         let message = c"a host kernel was given arrays that do not fit together".as_ptr();
-        ((*(*frame).api).create_error)(&mut Failure { head, message, code: INVALID_ARGUMENT })
+        ((*(*frame).api).create_error)(&mut XlaFailure { head, message, code: INVALID_ARGUMENT })
     }
 }
 
@@ -205,13 +206,13 @@ unsafe fn execute(kernel: usize, frame: &Frame) {
     // SAFETY: each buffer holds as many elements as its dimensions say, and XLA gives a result
     // memory of its own, since these calls declare no alias.
     unsafe {
-        let describe = |&buffer: &*const Buffer| {
-            let Buffer { dtype, data, rank, dims, .. } = *buffer;
+        let describe = |&buffer: &*const XlaBuffer| {
+            let XlaBuffer { dtype, data, rank, dims, .. } = *buffer;
             assert!(dtype == FLOAT32 || dtype == UNSIGNED32);
             let dims = array(dims, rank);
             (dims, data, dims.iter().product::<i64>() as usize)
         };
-        let list = |list: &Buffers| array(list.buffers, list.count).iter().map(describe);
+        let list = |list: &XlaBuffers| array(list.buffers, list.count).iter().map(describe);
         let operands: Vec<_> = list(&frame.operands)
             .map(|(dims, data, length)| Operand { dims, values: array(data, length) })
             .collect();
@@ -219,12 +220,12 @@ unsafe fn execute(kernel: usize, frame: &Frame) {
         let (api, mut count) = (frame.api, 1i64);
         let succeeds = |error: *mut c_void| {
             error.is_null() || {
-                ((*api).destroy_error)(&mut Request::new([error.cast_const()]));
+                ((*api).destroy_error)(&mut XlaRequest::new([error.cast_const()]));
                 false
             }
         };
         if (*api).head.struct_size >= size_of::<Api>() {
-            succeeds(((*api).count_threads)(&mut Request::new([
+            succeeds(((*api).count_threads)(&mut XlaRequest::new([
                 frame.context,
                 (&raw mut count).cast(),
             ])));
@@ -232,7 +233,7 @@ unsafe fn execute(kernel: usize, frame: &Frame) {
         let count = count.max(1) as usize;
         let run = &|tasks, task: &(dyn Fn(usize) + Sync)| {
             share(count, tasks, task, |start, data| {
-                succeeds(((*api).schedule)(&mut Request::new([frame.context, start as _, data])))
+                succeeds(((*api).schedule)(&mut XlaRequest::new([frame.context, start as _, data])))
             });
         };
         calls()[kernel].1(

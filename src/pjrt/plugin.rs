@@ -6,7 +6,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use pjrt_sys::{PJRT_API_MAJOR, PJRT_API_MINOR, PJRT_Api};
 
 use super::plugins::Kind;
-use crate::error::{At, Error, ErrorKind, Result};
+use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::os::Library;
 
 /// A PJRT plugin. It stays loaded until the process ends, since its threads do.
@@ -75,9 +75,7 @@ impl Plugin {
             std::mem::transmute::<*mut _, unsafe extern "C" fn() -> *const PJRT_Api>(entry.as_ptr())(
             )
         };
-        if api.is_null() {
-            return Err(Error::invalid("GetPjrtApi returned nothing"));
-        }
+        ensure!(!api.is_null(), "GetPjrtApi returned nothing");
         // SAFETY: the table of every version starts with its size and its version.
         let (size, version) = unsafe { ((*api).struct_size, (*api).pjrt_api_version) };
         if version.major_version != PJRT_API_MAJOR as i32 || size < size_of::<PJRT_Api>() {

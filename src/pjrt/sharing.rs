@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-struct Work {
+struct TaskQueue {
     tasks: usize,
     /// It lives until every task has ended.
     task: *const (dyn Fn(usize) + Sync),
@@ -19,11 +19,11 @@ struct Work {
 }
 
 // SAFETY: the task is `Sync`, and the rest is atomic or constant.
-unsafe impl Sync for Work {}
+unsafe impl Sync for TaskQueue {}
 // SAFETY: as above.
-unsafe impl Send for Work {}
+unsafe impl Send for TaskQueue {}
 
-impl Work {
+impl TaskQueue {
     fn help(&self) {
         while let number = self.begun.fetch_add(1, Relaxed)
             && number < self.tasks
@@ -48,14 +48,14 @@ pub(super) unsafe fn share(
 ) {
     unsafe extern "C" fn start(work: *const c_void) {
         // SAFETY: this is one of the references that `share` gave away.
-        unsafe { Arc::from_raw(work.cast::<Work>()) }.help();
+        unsafe { Arc::from_raw(work.cast::<TaskQueue>()) }.help();
     }
     // SAFETY: only the lifetime changes, and the loop below outlasts every use.
     let task = unsafe {
         std::mem::transmute::<&(dyn Fn(usize) + Sync), *const (dyn Fn(usize) + Sync)>(task)
     };
-    let (begun, ended, has_panicked) = Default::default();
-    let work = Arc::new(Work { tasks, task, begun, ended, has_panicked });
+    let [begun, ended] = [0, 0].map(AtomicUsize::new);
+    let work = Arc::new(TaskQueue { tasks, task, begun, ended, has_panicked: false.into() });
     for _ in 1..threads.min(tasks) {
         let given = Arc::into_raw(Arc::clone(&work));
         if !schedule(start, given.cast()) {

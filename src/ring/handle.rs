@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::error::check_range;
 use super::preamble::Format;
 use super::protocol::{LaneControl, Signal};
-use super::shared_file::{CONTROL_AT, Kind, Layout, Location, PRIVATE_MODE, SharedFile};
+use super::shared_file::{CONTROL_AT, FileKind, FileLayout, Location, PRIVATE_MODE, SharedFile};
 use super::{Error, Reader, Result, Writer, frame};
 use crate::os::{Access, Mapping};
 
@@ -15,7 +15,7 @@ const LANES_AT: usize = 256;
 const READER_ROLE: u64 = 0;
 const FIRST_WRITER_ROLE: u64 = 1;
 
-const RING: Kind = Kind {
+const RING: FileKind = FileKind {
     format: Format { name: "ring", magic: *b"KFEDRING", version: 1 },
     part: "lane",
     parts: 1..=4096,
@@ -60,7 +60,7 @@ impl RingOptions {
         Self { mode, ..self }
     }
 
-    fn layout(&self) -> Result<Layout> {
+    fn layout(&self) -> Result<FileLayout> {
         RING.layout(self.lanes, self.lane_bytes.unwrap_or((32 << 20) / self.lanes.max(16)))
     }
 }

@@ -23,7 +23,7 @@ const CLAIM_PATIENCE: Duration = Duration::from_millis(100);
 
 /// A kind of shared file.
 #[derive(Debug)]
-pub(super) struct Kind {
+pub(super) struct FileKind {
     pub(super) format: Format,
     /// What its parts are called.
     pub(super) part: &'static str,
@@ -35,24 +35,24 @@ pub(super) struct Kind {
 
 /// How a file is divided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Layout {
+pub(super) struct FileLayout {
     pub(super) parts: usize,
     pub(super) part_bytes: usize,
     data_at: usize,
 }
 
-impl Kind {
+impl FileKind {
     /// The layout with at least `part_bytes` in each part.
-    pub(super) fn layout(&self, parts: usize, part_bytes: usize) -> Result<Layout> {
+    pub(super) fn layout(&self, parts: usize, part_bytes: usize) -> Result<FileLayout> {
         check_range(&format!("the number of {}s", self.part), parts, self.parts.clone())?;
         check_range(&format!("{} bytes", self.part), part_bytes, self.part_bytes.clone())?;
         let whole_pages = |bytes: usize| bytes.next_multiple_of(os::page_bytes());
         let data_at = whole_pages((self.control_end)(parts));
-        Ok(Layout { parts, part_bytes: whole_pages(part_bytes), data_at })
+        Ok(FileLayout { parts, part_bytes: whole_pages(part_bytes), data_at })
     }
 }
 
-impl Layout {
+impl FileLayout {
     /// The offset of `part` in the file.
     pub(super) fn offset(&self, part: usize) -> u64 {
         (self.data_at + part * self.part_bytes) as u64
@@ -75,14 +75,19 @@ pub(super) enum Location<'a> {
 pub(super) struct SharedFile {
     pub(super) file: File,
     pub(super) path: PathBuf,
-    pub(super) layout: Layout,
+    pub(super) layout: FileLayout,
     /// Tells this file from any other that had the same path.
     pub(super) id: u64,
     control: Mapping,
 }
 
 impl SharedFile {
-    pub(super) fn create(kind: &Kind, at: Location, layout: Layout, mode: u32) -> Result<Self> {
+    pub(super) fn create(
+        kind: &FileKind,
+        at: Location,
+        layout: FileLayout,
+        mode: u32,
+    ) -> Result<Self> {
         let (Location::Named(path) | Location::UnnamedIn(path)) = at;
         let id = RandomState::new().hash_one((std::process::id(), SystemTime::now()));
         let failure = |error: io::Error| match lacks_space(&error) {
@@ -100,7 +105,7 @@ impl SharedFile {
         Claim::first_free(new.file(), [0]).map_err(Error::locking(path))?;
         let finish = || -> io::Result<(File, PathBuf)> {
             os::allocate(new.file(), layout.file_bytes())?;
-            let Layout { parts, part_bytes, data_at } = layout;
+            let FileLayout { parts, part_bytes, data_at } = layout;
             let fields = [parts as u64, part_bytes as u64, data_at as u64, id, 0];
             new.file().write_all_at(&kind.format.preamble(fields), 0)?;
             if let Location::Named(_) = at {
@@ -114,23 +119,23 @@ impl SharedFile {
         Self::map(file, path, layout, id)
     }
 
-    pub(super) fn open(kind: &Kind, path: &Path) -> Result<Self> {
+    pub(super) fn open(kind: &FileKind, path: &Path) -> Result<Self> {
         let file = File::options().read(true).write(true).open(path).map_err(Error::io(path))?;
         Self::check_and_map(kind, file, path)
     }
 
     /// Opens what another process has passed to this one, with locks of its own.
     #[cfg(feature = "pjrt")]
-    pub(super) fn reopen(kind: &Kind, passed: &File) -> Result<Self> {
+    pub(super) fn reopen(kind: &FileKind, passed: &File) -> Result<Self> {
         let file = os::reopen(passed).map_err(Error::io(&os::descriptor_path(passed)))?;
         let path = os::descriptor_path(&file);
         Self::check_and_map(kind, file, &path)
     }
 
-    fn check_and_map(kind: &Kind, file: File, path: &Path) -> Result<Self> {
+    fn check_and_map(kind: &FileKind, file: File, path: &Path) -> Result<Self> {
         let (bytes, [parts, part_bytes, data_at, id, _]) = kind.format.read(&file, path)?;
         let [parts, part_bytes, data_at] = [parts, part_bytes, data_at].map(|n| n as usize);
-        let layout = Layout { parts, part_bytes, data_at };
+        let layout = FileLayout { parts, part_bytes, data_at };
         if kind.layout(parts, part_bytes).ok() != Some(layout) {
             return Err(Error::damaged(path, "the layout, unless it is for another page size,"));
         }
@@ -140,9 +145,9 @@ impl SharedFile {
 
     /// Opens the file at `path` if it has `layout`, and creates it if there is none.
     pub(super) fn open_or_create(
-        kind: &Kind,
+        kind: &FileKind,
         path: &Path,
-        layout: Layout,
+        layout: FileLayout,
         mode: u32,
     ) -> Result<Self> {
         let shared = match Self::create(kind, Location::Named(path), layout, mode) {
@@ -160,7 +165,7 @@ impl SharedFile {
         Ok(shared)
     }
 
-    fn map(file: File, path: PathBuf, layout: Layout, id: u64) -> Result<Self> {
+    fn map(file: File, path: PathBuf, layout: FileLayout, id: u64) -> Result<Self> {
         let control =
             Mapping::new(&file, 0, layout.data_at, Access::ReadWrite).map_err(Error::io(&path))?;
         Ok(Self { file, path, layout, id, control })

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::preamble::Format;
 use super::protocol::{Board, MAX_SLOTS, Published};
-use super::shared_file::{CONTROL_AT, Kind, Location, PRIVATE_MODE, SharedFile, check_owner};
+use super::shared_file::{CONTROL_AT, FileKind, Location, PRIVATE_MODE, SharedFile, check_owner};
 use super::{Error, Result};
 use crate::os::{self, Access, Claim, Mapping, Mark};
 
@@ -18,7 +18,7 @@ const PUBLISHER_ROLE: u64 = 0;
 /// A copy checks this often whether it has been overtaken.
 const COPY_STEP_BYTES: usize = 4 << 20;
 
-const SLOTS: Kind = Kind {
+const SLOTS: FileKind = FileKind {
     format: Format { name: "weight slots file", magic: *b"KFEDSLOT", version: 1 },
     part: "slot",
     parts: 2..=MAX_SLOTS,

@@ -110,11 +110,8 @@ impl<'a> Scanner<'a> {
                     name.take_if(|_| has_value);
                     has_value = false;
                     let letters = name.get_or_insert_default();
-                    if let Some(free) = letters
-                        .iter_mut()
-                        .find(|it| **it == 0)
-                        .filter(|_| !byte.is_ascii_lowercase())
-                    {
+                    let free = letters.iter_mut().find(|it| **it == 0);
+                    if let Some(free) = free.filter(|_| !byte.is_ascii_lowercase()) {
                         *free = byte;
                     }
                 }

@@ -93,12 +93,8 @@ impl fmt::Display for Record {
             {
                 let points = (0..size * size).filter(|&point| position.stone(point) == stone);
                 for (number, point) in points.filter(|_| clears || stone.is_some()).enumerate() {
-                    write!(
-                        formatter,
-                        "{}[{}]",
-                        if number == 0 { property } else { "" },
-                        name(point)
-                    )?;
+                    let property = if number == 0 { property } else { "" };
+                    write!(formatter, "{property}[{}]", name(point))?;
                 }
             }
             Ok(())
