@@ -10,7 +10,7 @@ use super::{Settings, Task};
 use crate::error::{At, Result, ensure};
 use crate::model::pretrained::{Source, text_files};
 use crate::model::{Architecture, Lora, Precision};
-use crate::run::{Job, JoinSettings, Role};
+use crate::run::{JoinSettings, RecipeJob, WorkerRole};
 use crate::spmd::DeviceSettings;
 
 /// Where another host keeps the tokenizer's files, and those of the model under an adapter.
@@ -39,8 +39,8 @@ pub(super) struct Adapted {
 
 /// Lets a host [`join`](crate::run::join) runs of this recipe, as in the example there. `actor`
 /// gives the command of a process that calls [`act`](super::act).
-pub fn role<'a>(actor: impl Fn() -> Command + 'a) -> Role<'a> {
-    Role::of::<ActorJob>(actor)
+pub fn role<'a>(actor: impl Fn() -> Command + 'a) -> WorkerRole<'a> {
+    WorkerRole::of::<ActorJob>(actor)
 }
 
 impl ActorJob {
@@ -105,7 +105,7 @@ impl ActorJob {
     }
 }
 
-impl Job for ActorJob {
+impl RecipeJob for ActorJob {
     const ROLE: &str = "actor";
 
     fn device(&mut self) -> &mut DeviceSettings {

@@ -11,7 +11,7 @@ use crate::error::{Result, ensure};
 use crate::model::pretrained::Source;
 use crate::model::{Architecture, manifest};
 use crate::pjrt::as_bytes;
-use crate::run::{Checkpoint, Pinned, Score};
+use crate::run::{Checkpoint, Pinned, SeriesScore};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct AgentProgress {
@@ -99,11 +99,11 @@ impl AgentProgress {
     }
 
     /// The held-out reward of the newest `version`, if that beats the first weights'.
-    pub(super) fn record_score(&self, version: u64) -> Option<Score> {
+    pub(super) fn record_score(&self, version: u64) -> Option<SeriesScore> {
         let reward = self.evaluation(version)?.held_out_reward?;
         let earlier = self.held_out.iter().filter(|it| it.series == self.series && it.step == 0);
         let is_record = earlier.filter_map(|it| it.held_out_reward).all(|other| other < reward);
-        is_record.then(|| Score { series: self.series.clone(), reward })
+        is_record.then(|| SeriesScore { series: self.series.clone(), reward })
     }
 
     fn evaluation(&self, version: u64) -> Option<&HeldOutMetrics> {

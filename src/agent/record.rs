@@ -20,20 +20,23 @@ impl Settings {
         overrides: &[String],
         resume: bool,
     ) -> Result<(Self, crate::run::Written)> {
-        use crate::run::{Origin, Request};
+        use crate::run::{SettingOrigin, SettingsRequest};
 
-        let (mut settings, request) = Request::read::<Self>(Some(config), overrides, resume)?;
+        let (mut settings, request) =
+            SettingsRequest::read::<Self>(Some(config), overrides, resume)?;
         // An environment runs where its command was written, unless it is given a folder.
         let environment = &mut settings.environment;
         let has_folder = !environment.folder.as_os_str().is_empty();
         if !(has_folder && request.is_written("environment.folder")) {
             environment.folder = match request.origin("environment.command") {
-                Origin::Override => PathBuf::new(),
-                Origin::Earlier if request.is_written("environment.command") => match has_folder {
-                    true => environment.folder.clone(),
-                    false => request.earlier_folder(),
-                },
-                Origin::File | Origin::Earlier => config.with_file_name(""),
+                SettingOrigin::Override => PathBuf::new(),
+                SettingOrigin::Earlier if request.is_written("environment.command") => {
+                    match has_folder {
+                        true => environment.folder.clone(),
+                        false => request.earlier_folder(),
+                    }
+                }
+                SettingOrigin::File | SettingOrigin::Earlier => config.with_file_name(""),
             };
         }
         Ok((settings, request.written()))

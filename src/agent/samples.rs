@@ -10,7 +10,7 @@ use super::assembly::Purpose;
 use super::order::PreparedPrompt;
 use super::text::Dialogue;
 use super::trajectory::{Failure, Finish, Trajectory};
-use crate::run::{Journal, SAMPLES, Sample};
+use crate::run::{Journal, SAMPLES, SampleLine};
 
 pub(super) const EPISODES: &str = "episodes.jsonl";
 /// A warning shows this much of a reply's end.
@@ -70,7 +70,7 @@ impl Samples {
         let differs = |worst: &&Trajectory| best.is_some_and(|best| best.reward != worst.reward);
         for episode in best.into_iter().chain(episodes.min_by(by_reward).filter(differs)).cloned() {
             let speller = self.speller.clone();
-            journal.add_line(SAMPLES, move || Sample {
+            journal.add_line(SAMPLES, move || SampleLine {
                 step,
                 restart: episode.restart,
                 reward: episode.reward,

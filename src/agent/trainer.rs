@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::random::Random;
 use crate::run::sizing::{EPISODES_IN_A_LINE, EpisodeTiming};
 use crate::run::{
-    Best, EndedStep, Learner, News, NextStep, Outcome, Recipe, RecipeFiles, Score, Supervisor,
+    Best, EndedStep, Learner, News, NextStep, Outcome, Recipe, RecipeFiles, SeriesScore, Supervisor,
 };
 
 /// By this step, every reward that `environment.weights` names should have been given.
@@ -227,7 +227,7 @@ impl Recipe for AgentTrainer {
         Ok(Some(RecipeFiles::new(&self.progress)))
     }
 
-    fn score(&self, version: u64) -> Option<Score> {
+    fn score(&self, version: u64) -> Option<SeriesScore> {
         self.progress.record_score(version)
     }
 

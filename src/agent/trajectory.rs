@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::episode_record::{EpisodeRecord, Span};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pjrt::as_bytes;
+use crate::run::one_line;
 use crate::run::sizing::EpisodeTiming;
 
 /// How an episode ended.
@@ -63,8 +64,7 @@ impl Fault {
 impl Failure {
     /// The cause ends up on a terminal, so it is kept short and free of control characters.
     pub(super) fn new(reason: Fault, cause: &str) -> Self {
-        let cause = cause.chars().take(500).map(|it| if it.is_control() { ' ' } else { it });
-        Self { reason, cause: cause.collect() }
+        Self { reason, cause: one_line(cause) }
     }
 }
 

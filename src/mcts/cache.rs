@@ -3,7 +3,7 @@
 use std::sync::{Mutex, MutexGuard};
 
 #[derive(Default)]
-struct Entry {
+struct CacheEntry {
     key: Option<u64>,
     value: f32,
     logits: Vec<f32>,
@@ -11,7 +11,7 @@ struct Entry {
 
 /// The latest evaluations by [`Game::key`](super::Game::key), for any number of trees and threads.
 /// It belongs to one network: when the weights change, start another.
-pub struct Cache(Box<[Mutex<Entry>]>);
+pub struct Cache(Box<[Mutex<CacheEntry>]>);
 
 impl Cache {
     /// Room for `entries`, each of one policy. A new one takes the place that its key names.
@@ -35,7 +35,7 @@ impl Cache {
         logits.clone_into(&mut entry.logits);
     }
 
-    fn entry(&self, key: u64) -> MutexGuard<'_, Entry> {
+    fn entry(&self, key: u64) -> MutexGuard<'_, CacheEntry> {
         super::lock(&self.0[(key % self.0.len() as u64) as usize])
     }
 }

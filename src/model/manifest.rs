@@ -20,7 +20,7 @@ const FORMAT: u32 = 3;
 
 /// How well some weights did. Only scores of one series can be compared.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Score {
+pub(crate) struct SeriesScore {
     pub(crate) series: String,
     pub(crate) reward: f64,
 }
@@ -32,7 +32,7 @@ pub(crate) struct Manifest {
     pub(crate) crc32c: BTreeMap<String, u32>,
     /// Of a run's best checkpoint.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) score: Option<Score>,
+    pub(crate) score: Option<SeriesScore>,
     /// Of the fields above, as compact JSON. Format 1 has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     own_crc32c: Option<u32>,
@@ -46,12 +46,11 @@ impl Manifest {
     /// That of the checkpoint in `folder`, if it is sound itself. No other file is read.
     pub(crate) fn read(folder: &Path) -> Result<Self> {
         let manifest: serde_json::Value = files::read_json(folder.join(FILE))?;
-        if let Some(format) = manifest["format"].as_u64().filter(|&it| it > u64::from(FORMAT)) {
-            let name = folder.display();
-            let message =
-                format!("{name} has format {format}, and this keepfed reads up to {FORMAT}");
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
+        files::check_format(
+            folder.display(),
+            manifest["format"].as_u64().unwrap_or(0),
+            FORMAT.into(),
+        )?;
         let manifest = serde_json::from_value(manifest).ok().filter(Self::is_sound);
         manifest.ok_or_else(|| damaged(folder, FILE))
     }

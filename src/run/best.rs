@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Checkpoint;
 use crate::error::{At, Error, ErrorKind, Result};
-use crate::model::manifest::{self, Manifest, Score};
+use crate::model::manifest::{self, Manifest, SeriesScore};
 use crate::{files, os};
 
 pub(super) const FOLDER: &str = "best";
@@ -41,12 +41,12 @@ impl Best {
 
     fn at(checkpoint: PathBuf) -> Option<Self> {
         let Manifest { step, score, .. } = Manifest::read(&checkpoint).ok()?;
-        score.map(|Score { series, reward }| Self { step, reward, series, checkpoint })
+        score.map(|SeriesScore { series, reward }| Self { step, reward, series, checkpoint })
     }
 }
 
 /// Whether `score` beats all that `run` keeps of its series.
-pub(super) fn is_beaten(run: &Path, score: &Score) -> bool {
+pub(super) fn is_beaten(run: &Path, score: &SeriesScore) -> bool {
     best_of_series(run, &score.series).is_none_or(|best| best.reward < score.reward)
 }
 
@@ -54,7 +54,7 @@ pub(super) fn is_beaten(run: &Path, score: &Score) -> bool {
 /// which has that score. It returns what the user should hear of it.
 pub(super) fn offer(
     run: &Path,
-    score: Score,
+    score: SeriesScore,
     checkpoint: Option<&Checkpoint>,
 ) -> Result<Vec<String>> {
     let path = run.join(FOLDER);
@@ -108,7 +108,7 @@ fn set_aside(run: &Path) -> Result<Option<PathBuf>> {
 
 /// Makes `checkpoint` the best of `run`. One of another series was never beaten, so it is set
 /// aside, and this returns where.
-fn keep(run: &Path, checkpoint: &Checkpoint, score: Score) -> Result<Option<PathBuf>> {
+fn keep(run: &Path, checkpoint: &Checkpoint, score: SeriesScore) -> Result<Option<PathBuf>> {
     let path = run.join(FOLDER);
     let draft = run.join(DRAFT);
     let has_forerunner = Best::of(run).is_some_and(|best| best.series == score.series);
@@ -126,7 +126,7 @@ fn keep(run: &Path, checkpoint: &Checkpoint, score: Score) -> Result<Option<Path
 }
 
 /// Fills the new folder `draft` with the files of `checkpoint`, and a manifest that has `score`.
-fn link(checkpoint: &Path, draft: &Path, score: Score) -> Result<()> {
+fn link(checkpoint: &Path, draft: &Path, score: SeriesScore) -> Result<()> {
     let _ = fs::remove_dir_all(draft);
     fs::create_dir(draft)?;
     let mut manifest = Manifest::read(checkpoint)?;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::journal::Mark;
+use super::journal::JournalMark;
 use super::start::Age;
 use super::timeline::Stretch;
 use super::{Journal, Pod, check_ranges};
@@ -208,7 +208,7 @@ impl Saver {
         &self,
         state: &State,
         small_files: &[(&str, Vec<u8>)],
-        earlier_writes: Mark,
+        earlier_writes: JournalMark,
         pod: Option<&Pod>,
     ) -> Result<Checkpoint> {
         let started = Instant::now();

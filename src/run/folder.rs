@@ -33,7 +33,7 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 
 /// An episode for people to read, as a line of `samples.jsonl`.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Sample {
+pub(crate) struct SampleLine {
     pub(crate) step: u64,
     pub(crate) restart: u32,
     pub(crate) reward: Option<f32>,

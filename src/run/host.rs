@@ -18,13 +18,13 @@ pub trait Events: 'static {
     fn saved(checkpoint: &Path) -> Self::Event<'_>;
 }
 
-type Observer<'a, E> = dyn FnMut(<E as Events>::Event<'_>) + 'a;
+type EventObserver<'a, E> = dyn FnMut(<E as Events>::Event<'_>) + 'a;
 
 /// The program that a run is in. Use it as [`agent::Host`](crate::agent::Host) or
 /// [`zero::Host`](crate::zero::Host), which observe their own events.
 pub struct Host<'a, E: Events> {
     worker: Rc<dyn Fn() -> Command + 'a>,
-    observer: Box<Observer<'a, E>>,
+    observer: Box<EventObserver<'a, E>>,
     interrupted: Box<dyn Fn() -> bool + 'a>,
     pub(crate) resume: bool,
     pub(super) written: Option<Written>,

@@ -19,7 +19,7 @@ use crate::os;
 use crate::spmd::{DeviceSettings, Tenants};
 
 /// All that one of a recipe's workers knows, beside its orders.
-pub(crate) trait Job: Clone + Serialize + DeserializeOwned {
+pub(crate) trait RecipeJob: Clone + Serialize + DeserializeOwned {
     /// What messages call a worker. With an `s` it is their section of the settings.
     const ROLE: &str;
 
@@ -62,20 +62,20 @@ pub(crate) struct Assignment {
 }
 
 /// A kind of worker that this program can be.
-pub struct Role<'a> {
+pub struct WorkerRole<'a> {
     pub(super) name: &'static str,
     pub(super) command: Box<dyn Fn() -> Command + 'a>,
     /// Each worker's job, from the learner's, this host's settings, and the folder with the run's files.
     pub(super) jobs: fn(Value, &JoinSettings, &Path) -> Result<Vec<Assignment>>,
 }
 
-impl<'a> Role<'a> {
-    pub(crate) fn of<J: Job>(command: impl Fn() -> Command + 'a) -> Self {
+impl<'a> WorkerRole<'a> {
+    pub(crate) fn of<J: RecipeJob>(command: impl Fn() -> Command + 'a) -> Self {
         Self { name: J::ROLE, command: Box::new(command), jobs: assign_on_host::<J> }
     }
 }
 
-impl<J: Job> Work<J> {
+impl<J: RecipeJob> Work<J> {
     /// Those of `count` workers on the learner's host.
     pub(super) fn assignments(&self, count: usize) -> Result<Vec<Assignment>> {
         let assign = |worker| {
@@ -113,7 +113,7 @@ impl<J: Job> Work<J> {
 }
 
 impl Assignment {
-    fn new(mut job: impl Job) -> Result<Self> {
+    fn new(mut job: impl RecipeJob) -> Result<Self> {
         let variables = job.device().variables();
         let unsendable =
             |error| Error::invalid(format!("a path in the settings, such as run_dir: {error}"));
@@ -121,7 +121,7 @@ impl Assignment {
     }
 }
 
-fn assign_on_host<J: Job>(
+fn assign_on_host<J: RecipeJob>(
     job: Value,
     host: &JoinSettings,
     files: &Path,
@@ -135,7 +135,12 @@ fn assign_on_host<J: Job>(
     (0..host.count).map(|worker| on_host(&job, host, worker, files)).collect()
 }
 
-fn on_host(job: &impl Job, host: &JoinSettings, worker: usize, files: &Path) -> Result<Assignment> {
+fn on_host(
+    job: &impl RecipeJob,
+    host: &JoinSettings,
+    worker: usize,
+    files: &Path,
+) -> Result<Assignment> {
     let mut job = job.clone();
     job.move_to(host, files);
     *job.device() = host.device_of(worker, job.device())?;

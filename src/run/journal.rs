@@ -6,10 +6,10 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
-use std::thread::JoinHandle;
 
 use serde::Serialize;
 
+use super::JoinedThread;
 use super::events::{self, EventFile};
 use super::folder::{METRICS, series_of, series_section};
 use super::json_lines::{append_to, read_lines, write_line, write_versioned_line};
@@ -31,13 +31,13 @@ pub(crate) struct Journal {
 }
 
 /// A place in the journal's queue.
-pub(super) struct Mark(Receiver<()>);
+pub(super) struct JournalMark(Receiver<()>);
 
 /// The thread. Dropping it waits until all is written.
 pub(super) struct JournalThread {
     pub(super) journal: Journal,
     pub(super) notes: Receiver<Result<String>>,
-    handle: Option<JoinHandle<()>>,
+    _thread: JoinedThread,
 }
 
 /// The files that grow with each step.
@@ -100,13 +100,13 @@ impl Journal {
     }
 
     /// The place after all that has been handed over.
-    pub(super) fn mark(&self) -> Mark {
+    pub(super) fn mark(&self) -> JournalMark {
         let (passed, mark) = channel();
         self.enqueue(move |_| {
             drop(passed);
             Ok(Vec::new())
         });
-        Mark(mark)
+        JournalMark(mark)
     }
 
     fn enqueue(&self, write: impl FnOnce(&mut OpenFiles) -> Result<Vec<String>> + Send + 'static) {
@@ -115,7 +115,7 @@ impl Journal {
     }
 }
 
-impl Mark {
+impl JournalMark {
     /// Waits until the thread has come this far.
     pub(super) fn wait(self) {
         let _ = self.0.recv();
@@ -137,16 +137,14 @@ impl JournalThread {
         };
         let (queue, writes) = sync_channel(MOST_QUEUED);
         let (teller, notes) = channel();
-        let thread = std::thread::Builder::new().name("journal".into());
-        let handle = thread.spawn(move || write_all(files, &writes, &teller))?;
-        Ok(Self { journal: Journal { queue: Some(queue) }, notes, handle: Some(handle) })
+        let _thread = JoinedThread::spawn("journal", move || write_all(files, &writes, &teller))?;
+        Ok(Self { journal: Journal { queue: Some(queue) }, notes, _thread })
     }
 }
 
 impl Drop for JournalThread {
     fn drop(&mut self) {
         let _ = self.journal.queue.as_ref().map(|queue| queue.send(None));
-        let _ = self.handle.take().map(JoinHandle::join);
     }
 }
 

@@ -6,8 +6,8 @@ use super::recipe::EventsOf;
 use super::settings::RunSettings;
 use super::sizing::TimingLine;
 use super::{
-    Events, Host, Job, Learner, Loaded, Pod, Recipe, RecipeSettings, Run, Setup, Supervisor, Team,
-    Training, command_of,
+    Events, Host, Learner, Loaded, Pod, Recipe, RecipeJob, RecipeSettings, Run, Setup, Supervisor,
+    Team, Training, command_of,
 };
 use crate::error::{At, ErrorKind, Result, ensure};
 use crate::model::feed::StepProgram;

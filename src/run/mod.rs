@@ -45,7 +45,7 @@ mod timeline;
 mod training;
 mod worker;
 
-pub(crate) use crate::model::manifest::Score;
+pub(crate) use crate::model::manifest::SeriesScore;
 pub use best::Best;
 pub use checkpoint::CheckpointSettings;
 pub(crate) use checkpoint::{Checkpoint, Checkpoints, RecipeFiles};
@@ -53,12 +53,12 @@ pub(crate) use clock::PausableClock;
 pub use compiler::Compiler;
 pub use doctor::{Doctor, Finding};
 pub use export::{ExportOptions, Exported, export};
-pub(crate) use folder::{GAMES, RunFolder, SAMPLES, Sample, WARM_START};
+pub(crate) use folder::{GAMES, RunFolder, SAMPLES, SampleLine, WARM_START};
 #[doc(hidden)]
 pub use handover::{Handover, SharedFiles};
 pub use host::{Events, Host};
-pub use job::Role;
-pub(crate) use job::{Job, Work};
+pub use job::WorkerRole;
+pub(crate) use job::{RecipeJob, Work};
 pub(crate) use journal::Journal;
 pub(crate) use learner::{Learner, Step};
 pub(crate) use life::{CompileSteps, follow, train};
@@ -79,7 +79,7 @@ pub(crate) use record::RunRecord;
 pub use record::Written;
 pub use report::report;
 #[cfg(feature = "toml")]
-pub(crate) use request::{Origin, SettingsRequest as Request};
+pub(crate) use request::{SettingOrigin, SettingsRequest};
 #[doc(hidden)]
 pub use secrets::hide_command_line;
 pub(crate) use settings::{

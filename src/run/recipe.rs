@@ -7,8 +7,8 @@ use std::path::Path;
 use super::metrics::{Outcome, StepLine};
 use super::sizing::StepTiming;
 use super::{
-    Events, Job, Learner, News, Pod, RecipeFiles, RecipeSettings, Run, RunRecord, Score, Step,
-    Supervisor, Work,
+    Events, Learner, News, Pod, RecipeFiles, RecipeJob, RecipeSettings, Run, RunRecord,
+    SeriesScore, Step, Supervisor, Work,
 };
 use crate::error::Result;
 use crate::model::feed::Feed;
@@ -20,7 +20,7 @@ use crate::spmd::{Devices, Layout, Tenants};
 pub(crate) trait Setup: Sized {
     type Settings: RecipeSettings;
     type Recipe: Recipe;
-    type Job: Job;
+    type Job: RecipeJob;
 
     /// What it writes in a run's folder, and a new run must therefore not find there.
     const FILES: &[&str];
@@ -160,7 +160,7 @@ pub(crate) trait Recipe {
 
     /// What `version` has scored, if the first weights did not do as well. It is asked while the
     /// learner is idle, and that version then competes to be the run's best.
-    fn score(&self, _version: u64) -> Option<Score> {
+    fn score(&self, _version: u64) -> Option<SeriesScore> {
         None
     }
 

@@ -15,7 +15,7 @@ use crate::files::{Layers, expand_home};
 
 /// Where a setting's value has come from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Origin {
+pub(crate) enum SettingOrigin {
     Override,
     File,
     /// The record, or the defaults.
@@ -69,7 +69,7 @@ impl<'a> SettingsRequest<'a> {
             for (name, _) in recorded.iter().filter(|(name, value)| is_unsaved(name, value)) {
                 let section = name.split_inclusive(".environment").next().unwrap_or_default();
                 ensure!(
-                    self.origin(name) != Origin::Earlier || self.is_withdrawn(name),
+                    self.origin(name) != SettingOrigin::Earlier || self.is_withdrawn(name),
                     "{name} was set in the run to resume, and its value is never saved: give it \
                      again, in the file or with --set, or go on without it by --set '{section}={{}}'"
                 );
@@ -97,19 +97,19 @@ impl<'a> SettingsRequest<'a> {
         written
     }
 
-    pub(crate) fn origin(&self, name: &str) -> Origin {
+    pub(crate) fn origin(&self, name: &str) -> SettingOrigin {
         if mentions(&self.overrides, name) {
-            Origin::Override
+            SettingOrigin::Override
         } else if mentions(&self.file, name) && !self.is_overridden_earlier(name) {
-            Origin::File
+            SettingOrigin::File
         } else {
-            Origin::Earlier
+            SettingOrigin::Earlier
         }
     }
 
     /// Whether the setting `name` has a value from the user, of this start or of an earlier one.
     pub(crate) fn is_written(&self, name: &str) -> bool {
-        self.origin(name) != Origin::Earlier || self.is_overridden_earlier(name)
+        self.origin(name) != SettingOrigin::Earlier || self.is_overridden_earlier(name)
     }
 
     /// Where the input lies that the setting `name` calls `path`. One that the file names is looked
@@ -117,10 +117,10 @@ impl<'a> SettingsRequest<'a> {
     fn find(&self, name: &str, path: &Path) -> PathBuf {
         let plain = expand_home(path);
         let origin = self.origin(name);
-        if path.as_os_str().is_empty() || origin == Origin::Override {
+        if path.as_os_str().is_empty() || origin == SettingOrigin::Override {
             return plain;
         }
-        let beside = self.config.filter(|_| origin == Origin::File);
+        let beside = self.config.filter(|_| origin == SettingOrigin::File);
         let beside = beside.map(|config| config.with_file_name("").join(path));
         if let Some(found) = beside.iter().chain([&plain]).find(|it| is_there(it)) {
             return found.clone();

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Job;
+use super::RecipeJob;
 use super::handover::Handover;
 use super::publisher::WeightSet;
 use super::timeline::{Meter, Stretch};
@@ -94,7 +94,7 @@ impl Worker {
     ///
     /// With `orphaned`, the process is keepfed's alone: it gets the plugin's variables, and ends
     /// through that function as soon as its learner is gone.
-    pub(crate) fn serve<J: Job, R>(
+    pub(crate) fn serve<J: RecipeJob, R>(
         orphaned: Option<fn() -> !>,
         work: impl FnOnce(Self, J) -> Result<R>,
     ) -> Result<R> {

@@ -10,7 +10,7 @@ use super::Settings;
 use super::settings::data_mesh;
 use crate::error::Result;
 use crate::run::sizing::Pool;
-use crate::run::{Job, JoinSettings, Role, Work};
+use crate::run::{JoinSettings, RecipeJob, Work, WorkerRole};
 use crate::spmd::DeviceSettings;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -23,8 +23,8 @@ pub(super) struct WorkerJob {
 /// Lets a host [`join`](crate::run::join) runs of this recipe, as in the example there, and the
 /// searches of an [`Engine`](super::Engine). `worker` gives the command of a process that calls
 /// [`work`](super::work).
-pub fn role<'a>(worker: impl Fn() -> Command + 'a) -> Role<'a> {
-    Role::of::<WorkerJob>(worker)
+pub fn role<'a>(worker: impl Fn() -> Command + 'a) -> WorkerRole<'a> {
+    WorkerRole::of::<WorkerJob>(worker)
 }
 
 impl WorkerJob {
@@ -55,7 +55,7 @@ impl WorkerJob {
     }
 }
 
-impl Job for WorkerJob {
+impl RecipeJob for WorkerJob {
     const ROLE: &str = "worker";
 
     fn device(&mut self) -> &mut DeviceSettings {

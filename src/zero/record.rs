@@ -26,7 +26,7 @@ impl Settings {
         overrides: &[String],
         resume: bool,
     ) -> Result<(Self, crate::run::Written)> {
-        let (settings, request) = run::Request::read::<Self>(config, overrides, resume)?;
+        let (settings, request) = run::SettingsRequest::read::<Self>(config, overrides, resume)?;
         let recorded =
             request.recorded("preset").filter(|&it| *it != serde_json::json!(settings.preset));
         if let Some(preset) = recorded {

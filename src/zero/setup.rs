@@ -50,17 +50,17 @@ pub fn train(settings: &Settings, host: Host<'_>) -> Result<Summary> {
 /// It is used as [`agent::follow`](crate::agent::follow) is.
 pub fn follow(settings: &Settings, host: Host<'_>) -> Result<u64> {
     run::follow(settings, host, |tenants, pod, run| {
-        let mut origin = Origin::find(settings, run)?;
-        origin.settings.settle_on(tenants);
-        let loaded = origin.load(origin.open_devices(Some(pod))?, run)?;
+        let mut start = StartingPoint::find(settings, run)?;
+        start.settings.settle_on(tenants);
+        let loaded = start.load(start.open_devices(Some(pod))?, run)?;
         let devices = loaded.devices.clone();
-        let compile = move || Ok(vec![Objective::new(&devices, &origin.settings)?.program]);
+        let compile = move || Ok(vec![Objective::new(&devices, &start.settings)?.program]);
         Ok((loaded, Box::new(compile) as CompileSteps))
     })
 }
 
 /// What a start goes on from: a checkpoint, or else a first network.
-struct Origin {
+struct StartingPoint {
     /// Either may have decided the network's shape.
     settings: Settings,
     progress: SelfPlayProgress,
@@ -68,13 +68,13 @@ struct Origin {
 }
 
 struct SelfPlaySetup {
-    origin: Origin,
+    start: StartingPoint,
     window: ExampleWindow,
     /// Those of a supervised start that is not over.
     supervised: Option<ExampleWindow>,
 }
 
-impl Origin {
+impl StartingPoint {
     fn find(settings: &Settings, run: &Run<'_>) -> Result<Self> {
         let mut settings = settings.clone();
         let is_named = !settings.start.network.as_os_str().is_empty();
@@ -120,8 +120,8 @@ impl Setup for SelfPlaySetup {
     const FILES: &[&str] = &archive::NAMES;
 
     fn read(given: &Settings, tenants: &Tenants, run: &mut Run<'_>) -> Result<(Self, RunRecord)> {
-        let mut origin = Origin::find(given, run)?;
-        let Origin { settings, progress, first } = &mut origin;
+        let mut start = StartingPoint::find(given, run)?;
+        let StartingPoint { settings, progress, first } = &mut start;
         first.iter().try_for_each(|first| archive::check_no_result(&settings.run_dir, first))?;
         let record = record::of(settings, first.as_ref(), !progress.has_played)?;
         let network = settings.start.network.to_string_lossy();
@@ -137,17 +137,17 @@ impl Setup for SelfPlaySetup {
         let window = ExampleWindow::open(settings, run.checkpoint.as_ref().map(|it| &*it.path))?;
         let supervised = (!progress.has_played).then(|| read_examples(settings, run));
         let supervised = supervised.transpose().at("start.examples")?;
-        Ok((Self { origin, window, supervised }, record))
+        Ok((Self { start, window, supervised }, record))
     }
 
     fn work(&self) -> Result<Work<WorkerJob>> {
-        let settings = &self.origin.settings;
+        let settings = &self.start.settings;
         WorkerJob::work(settings, false, WorkerReport::max_record_bytes(settings.network.size))
     }
 
     fn load(&mut self, pod: Option<&Pod>, run: &mut Run<'_>) -> Result<Loaded> {
-        let Origin { settings, progress, first } = &self.origin;
-        let devices = self.origin.open_devices(pod)?;
+        let StartingPoint { settings, progress, first } = &self.start;
+        let devices = self.start.open_devices(pod)?;
         memory::check(settings, &devices)?;
         archive::create(&settings.run_dir)?;
         match first {
@@ -157,11 +157,11 @@ impl Setup for SelfPlaySetup {
                 archive::keep_result(&settings.run_dir, steps, run.restart)?;
             }
         }
-        self.origin.load(devices, run)
+        self.start.load(devices, run)
     }
 
     fn compile(self, devices: &Devices, run: &mut Run<'_>) -> Result<SelfPlayTrainer> {
-        let Self { origin: Origin { settings, progress, .. }, window, supervised } = self;
+        let Self { start: StartingPoint { settings, progress, .. }, window, supervised } = self;
         let objective = Objective::new(devices, &settings)?;
         Ok(SelfPlayTrainer::new(settings, objective, window, supervised, progress, run.restart))
     }

@@ -103,7 +103,7 @@ for folder in sys.argv[2:]:
     assert is_tied == model.config.tie_word_embeddings
     scores = model(tokens[None]).logits[0, :-1].float().log_softmax(-1)
     print(scores.gather(1, tokens[1:, None])[:, 0].tolist())";
-    for family in ["tied", "qwen2", "qwen3"] {
+    for family in ["tied", "qwen2", "qwen3", "gemma3", "mistral"] {
         let project = Project::new();
         copy_folder(format!("tests/data/reference/{family}"), &project.path("model"));
         let mesh = "learner.device.mesh=fsdp=2,tp=2 loss.entropy_bonus=0.1";

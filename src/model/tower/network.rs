@@ -167,10 +167,7 @@ impl Network {
         let text = text.ok_or_else(|| Error::invalid(absent))?;
         let description: serde_json::Value =
             serde_json::from_str(text).map_err(|error| damaged(&error))?;
-        if let Some(format) = description["format"].as_u64().filter(|&format| format > FORMAT) {
-            let message = format!("it has format {format}, and this keepfed reads up to {FORMAT}");
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
+        crate::files::check_format("it", description["format"].as_u64().unwrap_or(0), FORMAT)?;
         let Description { shape, crc32c: expected, .. } =
             serde_json::from_value(description).map_err(|error| damaged(&error))?;
         shape.check()?;

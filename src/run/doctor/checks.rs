@@ -12,7 +12,7 @@ use crate::shard::{Mesh, Spec};
 use crate::spmd::{Array, DeviceSettings, Devices, Layout, Program, ShardMap};
 
 /// The devices that are examined.
-pub(super) struct Patient {
+pub(super) struct OpenPlugin {
     pub(super) client: Client,
     /// One CPU device, which runs nothing but the compiler's own code.
     pub(super) twin: Devices,
@@ -29,7 +29,7 @@ pub(super) enum Check {
     Speed(Precision),
 }
 
-impl Patient {
+impl OpenPlugin {
     pub(super) fn open(device: &DeviceSettings) -> Result<Self> {
         // The CPU plugin makes a second device, so that there is something to exchange.
         let client = device.client(2)?;
@@ -64,17 +64,17 @@ impl Check {
         checks
     }
 
-    pub(super) fn run(self, patient: &Patient) -> Result<Finding> {
+    pub(super) fn run(self, opened: &OpenPlugin) -> Result<Finding> {
         let mut flops = None;
         let detail = match self {
-            Self::Plugin => devices::describe(patient)?,
-            Self::Transfer => devices::transfer(patient)?,
-            Self::Collective => devices::collectives(patient)?,
-            Self::Training => model::training(patient)?,
-            Self::Sampling => model::sampling(patient)?,
-            Self::Kernel(probe) => kernel(probe, patient)?,
+            Self::Plugin => devices::describe(opened)?,
+            Self::Transfer => devices::transfer(opened)?,
+            Self::Collective => devices::collectives(opened)?,
+            Self::Training => model::training(opened)?,
+            Self::Sampling => model::sampling(opened)?,
+            Self::Kernel(probe) => kernel(probe, opened)?,
             Self::Speed(precision) => {
-                let speed = *flops.insert(devices::product_flops(patient, precision.dtype())?);
+                let speed = *flops.insert(devices::product_flops(opened, precision.dtype())?);
                 match speed < 1e12 {
                     true => format!("{:.0} GFLOP/s on one device", speed / 1e9),
                     false => format!("{:.1} TFLOP/s on one device", speed / 1e12),
@@ -175,12 +175,12 @@ pub(super) fn agreement(
     Ok(format!("off its twin by {}", parts.join(", ")))
 }
 
-fn kernel(probe: &Probe, patient: &Patient) -> Result<String> {
-    let expected = results(probe, &patient.twin, DType::F32, true)?;
+fn kernel(probe: &Probe, opened: &OpenPlugin) -> Result<String> {
+    let expected = results(probe, &opened.twin, DType::F32, true)?;
     let precisions =
         &[Precision::Float32, Precision::Bfloat16][..1 + usize::from(probe.has_bfloat16)];
     agreement(precisions, |precision| {
-        let found = results(probe, &patient.devices("")?, precision.dtype(), false)?;
+        let found = results(probe, &opened.devices("")?, precision.dtype(), false)?;
         let mut pairs = found.iter().zip(&expected);
         pairs.try_fold(0f64, |most, (found, expected)| {
             Ok(most.max(distance(found, expected, precision)?))
@@ -241,7 +241,7 @@ mod tests {
 
     #[test]
     fn a_kernel_that_is_slightly_wrong_or_not_a_number_fails() {
-        let patient = Patient::open(&DeviceSettings::default()).unwrap();
+        let opened = OpenPlugin::open(&DeviceSettings::default()).unwrap();
         let slightly = Probe {
             build: |form, inputs| vec![inputs[0] * if form.is_twin { 1.0 } else { 1.001 }],
             ..PROBES[0]
@@ -255,7 +255,7 @@ mod tests {
         for (probe, said) in
             [(slightly, "float32 it differs from the CPU by 1.0e-3"), (undefined, "NaN")]
         {
-            let error = kernel(&probe, &patient).unwrap_err().to_string();
+            let error = kernel(&probe, &opened).unwrap_err().to_string();
             assert!(error.contains(said), "{error}");
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::checks::Patient;
+use super::checks::OpenPlugin;
 use crate::DType;
 use crate::error::{At, Error, Result, ensure};
 use crate::pjrt::{as_bytes, as_bytes_mut};
@@ -16,8 +16,8 @@ const TIMED: Duration = Duration::from_millis(500);
 /// This many products are queued at once, so that the device never waits for the host.
 const QUEUED_PRODUCTS: usize = 4;
 
-pub(super) fn describe(patient: &Patient) -> Result<String> {
-    let client = &patient.client;
+pub(super) fn describe(opened: &OpenPlugin) -> Result<String> {
+    let client = &opened.client;
     let (major, minor) = client.plugin().api_version();
     let kind = client.devices().first().ok_or(Error::invalid("it has no devices"))?.kind();
     let memory = client.memory_bytes(0).map(|bytes| format!(" with {:.1} GB", bytes as f64 / 1e9));
@@ -26,7 +26,7 @@ pub(super) fn describe(patient: &Patient) -> Result<String> {
 }
 
 /// Sends an array to each device, turns it there, and reads it back.
-pub(super) fn transfer(patient: &Patient) -> Result<String> {
+pub(super) fn transfer(opened: &OpenPlugin) -> Result<String> {
     let layout = Layout::replicated(DType::U32, &TRANSFER_DIMS);
     let sent = Vec::from_iter(0..layout.shape().elements() as u32);
     let [planes, rows, columns] = TRANSFER_DIMS;
@@ -34,10 +34,10 @@ pub(super) fn transfer(patient: &Patient) -> Result<String> {
     let mut turned = vec![0u32; sent.len()];
     let mut upload = Duration::ZERO;
     let mut download = Duration::ZERO;
-    let count = patient.client.devices().len();
+    let count = opened.client.devices().len();
     for device in 0..count {
         let mut trip = || -> Result<()> {
-            let devices = Devices::new(patient.client.clone(), Mesh::default(), vec![device])?;
+            let devices = Devices::new(opened.client.clone(), Mesh::default(), vec![device])?;
             let map = ShardMap::new(devices.mesh());
             map.output(map.input(&layout)?.transpose(&[2, 0, 1]), Spec::default());
             let program = devices.compile(&map.program())?;
@@ -60,13 +60,13 @@ pub(super) fn transfer(patient: &Patient) -> Result<String> {
 }
 
 /// Each kind of collective over all devices, which are taken in reverse to try their assignment too.
-pub(super) fn collectives(patient: &Patient) -> Result<String> {
-    let count = patient.client.devices().len();
+pub(super) fn collectives(opened: &OpenPlugin) -> Result<String> {
+    let count = opened.client.devices().len();
     if count == 1 {
         return Ok("not run: there is one device".into());
     }
     let mesh = Mesh::new(&[("all", count)])?;
-    let devices = Devices::new(patient.client.clone(), mesh, (0..count).rev().collect())?;
+    let devices = Devices::new(opened.client.clone(), mesh, (0..count).rev().collect())?;
     let by_rows = || Spec::new(&[&["all"]]);
     let layout = Layout::new(DType::F32, &[count, count], by_rows());
     let map = ShardMap::new(devices.mesh());
@@ -96,9 +96,9 @@ pub(super) fn collectives(patient: &Patient) -> Result<String> {
 }
 
 /// Operations a second in a large square product on one device.
-pub(super) fn product_flops(patient: &Patient, dtype: DType) -> Result<f64> {
-    let devices = patient.devices("")?;
-    let side = if patient.client.platform() == "cpu" { 1024 } else { 8192 };
+pub(super) fn product_flops(opened: &OpenPlugin, dtype: DType) -> Result<f64> {
+    let devices = opened.devices("")?;
+    let side = if opened.client.platform() == "cpu" { 1024 } else { 8192 };
     // Zeros would take less power than real numbers do, and so run faster.
     let maker = ShardMap::new(devices.mesh());
     let places = maker.graph().iota(DType::F32, &[side * side], 0).reshape(&[side, side]);

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use self::checks::{Check, Patient};
+use self::checks::{Check, OpenPlugin};
 use super::child;
 use crate::error::{At, Error, Result};
 use crate::pjrt::plugins::{self, Kind};
@@ -192,13 +192,13 @@ fn answer(orphaned: fn() -> !) -> Result<()> {
     let kind = device.kind();
     let checks = Check::all(kind);
     let say = |finding: Finding| writeln!(io::stdout(), "\n{}", serde_json::json!(finding));
-    let patient = Patient::open(&device);
-    if let (Err(error), 0) = (&patient, first) {
+    let opened = OpenPlugin::open(&device);
+    if let (Err(error), 0) = (&opened, first) {
         return Ok(say(checks[0].failed(error, kind))?);
     }
-    let patient = patient.at("not run, since the plugin no longer starts");
+    let opened = opened.at("not run, since the plugin no longer starts");
     for check in &checks[first..] {
-        let finding = patient.as_ref().map_err(Error::clone).and_then(|it| check.run(it));
+        let finding = opened.as_ref().map_err(Error::clone).and_then(|it| check.run(it));
         say(finding.unwrap_or_else(|error| check.failed(&error, kind)))?;
     }
     Ok(())

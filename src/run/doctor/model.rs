@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::checks::{Patient, agreement, distance};
+use super::checks::{OpenPlugin, agreement, distance};
 use crate::DType;
 use crate::device_kernels::Attention;
 use crate::error::Result;
@@ -31,18 +31,18 @@ fn architecture() -> Result<Architecture> {
 }
 
 /// Each step starts from the last one's weights and donated moments, so its loss tests those too.
-pub(super) fn training(patient: &Patient) -> Result<String> {
-    let expected = train(&patient.twin, Precision::Float32)?;
-    let mesh = if patient.client.devices().len() > 1 { "fsdp=2" } else { "" };
-    let devices = patient.devices(mesh)?;
+pub(super) fn training(opened: &OpenPlugin) -> Result<String> {
+    let expected = train(&opened.twin, Precision::Float32)?;
+    let mesh = if opened.client.devices().len() > 1 { "fsdp=2" } else { "" };
+    let devices = opened.devices(mesh)?;
     agreement(&PRECISIONS, |precision| distance(&train(&devices, precision)?, &expected, precision))
 }
 
 /// What the sampler says of each token that it draws, against a plain pass over all of them.
-pub(super) fn sampling(patient: &Patient) -> Result<String> {
-    let (architecture, twin) = (architecture()?, &patient.twin);
+pub(super) fn sampling(opened: &OpenPlugin) -> Result<String> {
+    let (architecture, twin) = (architecture()?, &opened.twin);
     let mut scorer = Scorer::new(twin, &architecture, Weights::random(twin, &architecture, 1)?);
-    let devices = patient.devices(if patient.client.devices().len() > 1 { "tp=2" } else { "" })?;
+    let devices = opened.devices(if opened.client.devices().len() > 1 { "tp=2" } else { "" })?;
     let weights = Weights::random(&devices, &architecture, 1)?;
     // A random model finds all tokens about as likely, and only the differences test anything.
     let even = (architecture.shape().vocabulary as f32).ln();

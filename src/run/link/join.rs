@@ -14,7 +14,7 @@ use super::server::{RETRY, Server};
 use super::spool::Spool;
 use super::{ServerUrl, relay, unique};
 use crate::error::{At, Error, ErrorKind, Result};
-use crate::run::{Role, check_ranges, section};
+use crate::run::{WorkerRole, check_ranges, section};
 use crate::spmd::DeviceSettings;
 
 /// How long a host that leaves goes on sending what it has.
@@ -49,7 +49,7 @@ section! {
 
 /// What [`join`] needs from the program that it is in.
 pub struct JoinHost<'a> {
-    roles: Vec<Role<'a>>,
+    roles: Vec<WorkerRole<'a>>,
     note: Box<dyn FnMut(&str) + 'a>,
     interrupted: Box<dyn Fn() -> bool + 'a>,
 }
@@ -88,7 +88,7 @@ pub(super) struct ArrivedOrder {
 
 impl<'a> JoinHost<'a> {
     /// A program that can take these `roles`.
-    pub fn new(roles: impl IntoIterator<Item = Role<'a>>) -> Self {
+    pub fn new(roles: impl IntoIterator<Item = WorkerRole<'a>>) -> Self {
         let roles = roles.into_iter().collect();
         Self { roles, note: Box::new(|_| {}), interrupted: Box::new(|| false) }
     }

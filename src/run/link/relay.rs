@@ -11,7 +11,7 @@ use super::server::RETRY;
 use super::{JoinSettings, unique};
 use crate::error::{Error, Result};
 use crate::ring::WeightSlots;
-use crate::run::{Journal, Role, Supervisor, Team, shared};
+use crate::run::{Journal, Supervisor, Team, WorkerRole, shared};
 
 /// Orders and results come on different channels, so neither is waited for longer than this.
 const BUSY_POLL: Duration = Duration::from_millis(1);
@@ -37,7 +37,7 @@ struct Relay<'r, 'g, 's> {
 /// Returns when the learner has another lease, or the host is interrupted.
 pub(super) fn serve(
     guest: &mut Guest<'_>,
-    roles: &[Role<'_>],
+    roles: &[WorkerRole<'_>],
     lease: Lease,
     invitation: Invitation,
 ) -> Result<()> {

@@ -7,15 +7,15 @@ use super::html::{Escaped, figure};
 use crate::error::Result;
 use crate::go::Color;
 use crate::go::sgf::{self, Record};
-use crate::run::folder::{GAMES, SAMPLES, Sample};
+use crate::run::folder::{GAMES, SAMPLES, SampleLine};
 use crate::run::json_lines::read_versioned_lines;
 
 const MAX_PART_CHARACTERS: usize = 4000;
 
 /// The episodes of the last sampled step, and of three before it.
 pub(super) fn episodes(run: &Path) -> Result<String> {
-    let mut samples: Vec<Sample> = Vec::new();
-    read_versioned_lines(&run.join(SAMPLES), |new: Sample| {
+    let mut samples: Vec<SampleLine> = Vec::new();
+    read_versioned_lines(&run.join(SAMPLES), |new: SampleLine| {
         while samples.pop_if(|old| old.restart < new.restart && old.step >= new.step).is_some() {}
         samples.push(new);
     })?;
@@ -40,7 +40,7 @@ fn spread(length: usize, count: usize) -> impl DoubleEndedIterator<Item = usize>
     (0..count).rev().map(move |at| at * (length - 1) / (count - 1).max(1))
 }
 
-fn episode(Sample { step, reward, rewards, parts, .. }: &Sample) -> String {
+fn episode(SampleLine { step, reward, rewards, parts, .. }: &SampleLine) -> String {
     let named =
         rewards.iter().map(|(name, &it)| format!(" · {} {}", Escaped(name), figure(it.into())));
     let part = |(at, text): (usize, &String)| {

@@ -159,7 +159,7 @@ impl Audit {
 }
 
 /// What may hold the learner back.
-struct Limit {
+struct Bottleneck {
     name: &'static str,
     advice: &'static str,
     lifted: Prediction,
@@ -184,28 +184,29 @@ fn diagnose(timings: &Timings, pool: &Pool, busy: f64) -> Result<(&'static str, 
     let bound = pool.bound.map(|it| (4 * it + 4).min(1 << 16));
     let faster_actors = Timings { actor_seconds: timings.actor_seconds / 4.0, ..timings.clone() };
     let limits = [
-        Limit {
+        Bottleneck {
             name: "staleness bound",
             advice: "episodes and publishing take longer than the bound's steps: raise staleness.bound",
             lifted: timings.predict(&Pool { bound, ..pool.clone() })?,
         },
-        Limit {
+        Bottleneck {
             name: "slots",
             advice: "episodes wait for a slot while others wait for their environment: raise actors.sampler.slots, or add actors",
             lifted: timings.predict(&Pool { slots: (4 * slots).min(1 << 24), ..pool.clone() })?,
         },
-        Limit {
+        Bottleneck {
             name: "actors",
             advice: "the actors compute all the time: add more, or give them faster devices",
             lifted: faster_actors.predict(pool)?,
         },
-        Limit {
+        Bottleneck {
             name: "packing",
             advice: "the learner's host prepares a step more slowly than the devices run it: give it a core of its own, or a smaller largest bucket",
             lifted: Timings { feed_seconds: 0.0, ..timings.clone() }.predict(pool)?,
         },
     ];
-    let by_gain = |a: &Limit, b: &Limit| a.lifted.learner_busy.total_cmp(&b.lifted.learner_busy);
+    let by_gain =
+        |a: &Bottleneck, b: &Bottleneck| a.lifted.learner_busy.total_cmp(&b.lifted.learner_busy);
     let limit = limits.into_iter().max_by(by_gain).expect("four limits");
     Ok((limit.name, vec![limit.advice.into(), enough]))
 }

@@ -6,7 +6,7 @@ use super::Training;
 use crate::error::{ErrorKind, Result};
 use crate::model::step::State;
 use crate::run::start::Age;
-use crate::run::{Checkpoint, Checkpoints, Events, Recipe, RecipeFiles, Score, best};
+use crate::run::{Checkpoint, Checkpoints, Events, Recipe, RecipeFiles, SeriesScore, best};
 
 pub(super) struct Saving {
     /// A run without a folder has none.
@@ -21,7 +21,7 @@ pub(super) struct Saving {
 /// A version that becomes the best once its checkpoint is on disk.
 struct OwedBest {
     step: u64,
-    score: Score,
+    score: SeriesScore,
 }
 
 impl Saving {
@@ -128,7 +128,7 @@ impl<R: Recipe> Training<'_, '_, R> {
         })
     }
 
-    fn offer_in_journal(&self, score: Score, checkpoint: Option<Checkpoint>) {
+    fn offer_in_journal(&self, score: SeriesScore, checkpoint: Option<Checkpoint>) {
         let Some(run) = self.run.path().map(PathBuf::from) else { return };
         self.run.journal.write(move || best::offer(&run, score, checkpoint.as_ref()));
     }

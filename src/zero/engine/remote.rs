@@ -6,13 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::EngineSettings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Network;
-use crate::run::{self, IDLE_POLL, Job, Journal, RemoteSettings, Supervisor, Team};
+use crate::run::{self, IDLE_POLL, Journal, RecipeJob, RemoteSettings, Service, Supervisor, Team};
 use crate::zero::Settings;
 use crate::zero::job::WorkerJob;
 
@@ -47,9 +46,7 @@ struct Gauges {
 }
 
 pub(super) struct RemoteEvaluators {
-    /// Dropping this ends the `dispatcher`.
-    requests: Option<Sender<LeafRequest>>,
-    dispatcher: Option<JoinHandle<()>>,
+    dispatcher: Service<LeafRequest>,
     gauges: Arc<Gauges>,
 }
 
@@ -71,11 +68,10 @@ impl RemoteEvaluators {
         let folder = std::env::temp_dir();
         let weights = run::slots(&folder, network.bytes().len())?;
         weights.publisher()?.publish(0, network.bytes())?;
-        let (requests, asked) = channel();
         let (opened, opening) = channel();
         let gauges = Arc::<Gauges>::default();
         let shown = Arc::clone(&gauges);
-        let thread = std::thread::Builder::new().name("helpers".into()).spawn(move || {
+        let dispatcher = Service::spawn("evaluators", move |asked| {
             let team = Team {
                 role: WorkerJob::ROLE,
                 restarts: 0,
@@ -100,7 +96,7 @@ impl RemoteEvaluators {
             shown.ready.store(0, Relaxed);
         })?;
         opening.recv().expect("the thread says how its start went")?;
-        Ok(Self { requests: Some(requests), dispatcher: Some(thread), gauges })
+        Ok(Self { dispatcher, gauges })
     }
 
     /// How many of a search's threads the evaluators can keep at work.
@@ -112,7 +108,7 @@ impl RemoteEvaluators {
     pub(super) fn ask(&self, leaves: Vec<u8>, stop: &AtomicBool) -> Result<Vec<u8>> {
         let (sender, answer) = channel();
         let asked = Instant::now();
-        self.requests.as_ref().map(|it| it.send(LeafRequest { leaves, answer: sender }));
+        self.dispatcher.send(LeafRequest { leaves, answer: sender });
         let usual = Duration::from_micros(self.gauges.latency_micros.load(Relaxed));
         let timeout = (TIMEOUT_FACTOR * usual).clamp(MIN_TIMEOUT, MAX_TIMEOUT);
         while asked.elapsed() < timeout && !stop.load(Relaxed) {
@@ -123,13 +119,6 @@ impl RemoteEvaluators {
             }
         }
         Err(Error::new(ErrorKind::Io, "no other host answered"))
-    }
-}
-
-impl Drop for RemoteEvaluators {
-    fn drop(&mut self) {
-        self.requests = None;
-        self.dispatcher.take().map(JoinHandle::join);
     }
 }
 

@@ -8,7 +8,7 @@ use super::words::{self, OPERATOR_WORDS};
 
 /// What a number is within the text around it, from the least bound to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Role {
+pub(super) enum MentionRole {
     Alone,
     /// A number in its own right, within an expression: the 4 of `3 + 4`.
     Operand,
@@ -20,7 +20,7 @@ pub(super) struct Mention {
     pub(super) quantity: Quantity,
     /// The number's tokens, with the sign and the unit.
     pub(super) span: Range<usize>,
-    pub(super) role: Role,
+    pub(super) role: MentionRole,
 }
 
 impl Mention {
@@ -42,8 +42,8 @@ pub(super) fn mentions(tokens: Tokens<'_>, is_prose: bool) -> Vec<Mention> {
         let role = role_from_left(tokens, at).max(role_from_right(tokens, end));
         let mut mention = Mention { quantity, span: at..end, role };
         if let Some(last) = mentions.last_mut().filter(|it| is_one_value(tokens, it, &mention)) {
-            last.role = last.role.max(Role::Operand);
-            mention.role = role.max(Role::Operand);
+            last.role = last.role.max(MentionRole::Operand);
+            mention.role = role.max(MentionRole::Operand);
         }
         mentions.push(mention);
         at = end;
@@ -87,9 +87,9 @@ fn starts_operand(tokens: Tokens<'_>, at: usize) -> bool {
 }
 
 /// What ties the number that starts at `start` to the text before it.
-fn role_from_left(tokens: Tokens<'_>, start: usize) -> Role {
+fn role_from_left(tokens: Tokens<'_>, start: usize) -> MentionRole {
     let brackets = count_trailing(&tokens[..start], "( [");
-    let Some(at) = (start - brackets).checked_sub(1) else { return Role::Alone };
+    let Some(at) = (start - brackets).checked_sub(1) else { return MentionRole::Alone };
     let neighbour = &tokens[at];
     let touches = tokens[at + 1].is_glued;
     let beyond = at.checked_sub(1).map(|beyond| &tokens[beyond]);
@@ -131,9 +131,9 @@ fn role_from_left(tokens: Tokens<'_>, start: usize) -> Role {
 }
 
 /// What ties the number that ends at `end` to the text after it.
-fn role_from_right(tokens: Tokens<'_>, end: usize) -> Role {
+fn role_from_right(tokens: Tokens<'_>, end: usize) -> MentionRole {
     let at = end + count_leading(&tokens[end..], ") ]");
-    let Some(neighbour) = tokens.get(at) else { return Role::Alone };
+    let Some(neighbour) = tokens.get(at) else { return MentionRole::Alone };
     let beyond = tokens.get(at + 1);
     let precedes_numeral = beyond.is_some_and(Token::is_numeral);
     let precedes_command = beyond.is_some_and(|it| it.kind == TokenKind::Command);
@@ -160,7 +160,7 @@ fn role_from_right(tokens: Tokens<'_>, end: usize) -> Role {
     role(is_fragment, is_operand)
 }
 
-fn role(is_fragment: bool, is_operand: bool) -> Role {
-    let unless_fragment = if is_operand { Role::Operand } else { Role::Alone };
-    if is_fragment { Role::Fragment } else { unless_fragment }
+fn role(is_fragment: bool, is_operand: bool) -> MentionRole {
+    let unless_fragment = if is_operand { MentionRole::Operand } else { MentionRole::Alone };
+    if is_fragment { MentionRole::Fragment } else { unless_fragment }
 }

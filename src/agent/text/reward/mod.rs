@@ -28,7 +28,7 @@ use std::fmt;
 
 use self::expected::{Expected, accepted, final_answer};
 use self::extraction::{Extracted, Extraction, NoAnswer};
-use self::mentions::{Role, mentions};
+use self::mentions::{MentionRole, mentions};
 use self::plain::plain;
 use self::quantity::Quantity;
 use self::thinking::without_thinking;
@@ -149,7 +149,7 @@ fn last_number(expected: &Quantity, reply: &str, question: Option<&str>) -> Extr
     let reply = tokens(&reply);
     let said = mentions(&reply, true);
     let last = said.last().ok_or(NoAnswer::Absent)?;
-    if last.role == Role::Fragment {
+    if last.role == MentionRole::Fragment {
         return Err(NoAnswer::Partial);
     }
     if let Some(question) = question {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::extraction::{Extracted, Extraction, NoAnswer, Scope};
-use super::mentions::{Mention, Role, mentions};
+use super::mentions::{Mention, MentionRole, mentions};
 use super::plain::plain;
 use super::quantity::Quantity;
 use super::tokens::{self, Token, Tokens, before_first, count_trailing, has_any, is_at, spelling};
@@ -45,7 +45,7 @@ pub(super) fn read(
     let Mention { quantity, span, role } = &passage.mentions[chosen];
     let before = &tokens[..span.start];
     let after = &tokens[span.end..];
-    if *role != Role::Alone || is_bound(before, quantity, after) {
+    if *role != MentionRole::Alone || is_bound(before, quantity, after) {
         return Err(NoAnswer::Partial);
     } else if words::denies(before) || words::retracts(after) {
         return Err(NoAnswer::Denied);
@@ -166,7 +166,9 @@ impl Passage<'_> {
         };
         let last = &self.mentions[self.mentions.len() - 1];
         let mut outside = (0..first.span.start).chain(last.span.end..self.tokens.len());
-        if outside.any(is_mathematics) || self.mentions.iter().any(|it| it.role != Role::Alone) {
+        if outside.any(is_mathematics)
+            || self.mentions.iter().any(|it| it.role != MentionRole::Alone)
+        {
             return Err(NoAnswer::Partial);
         }
         let is_tuple = self.mentions.len() > 1 && has_any(self.tokens, ",");
@@ -176,7 +178,7 @@ impl Passage<'_> {
 
     /// The first number, if the passage starts with it and does not go on to compute with it.
     fn first(&self) -> Result<usize, NoAnswer> {
-        let first = self.mentions.first().filter(|it| it.role == Role::Alone);
+        let first = self.mentions.first().filter(|it| it.role == MentionRole::Alone);
         let start = first.ok_or(NoAnswer::Absent)?.span.start;
         let leads = (0..start).all(|at| {
             let is_name = self.tokens[at].is_word() && is_at(self.tokens, at + 1, "= ≈");
@@ -215,7 +217,7 @@ impl Passage<'_> {
         let joint = start - usize::from(start > 0 && self.tokens[start - 1].is(","));
         self.mentions
             .iter()
-            .rposition(|it| is_last && it.span.end == joint && it.role == Role::Alone)
+            .rposition(|it| is_last && it.span.end == joint && it.role == MentionRole::Alone)
     }
 
     /// Whether a number only adds something known to the clause of the number before it.
@@ -225,7 +227,7 @@ impl Passage<'_> {
         let is_one_clause =
             gap.iter().all(|it| it.is_word() && !it.is(COPULAS) && !it.is("and or but so"));
         let ends_with = |list, back| gap.len().checked_sub(back).is_some_and(|at| gap[at].is(list));
-        if !is_one_clause || result.role != Role::Alone || this.role != Role::Alone {
+        if !is_one_clause || result.role != MentionRole::Alone || this.role != MentionRole::Alone {
             return false;
         }
         let is_means = ends_with("by", 2) && gap[gap.len() - 1].text.ends_with("ing");
