@@ -30,6 +30,7 @@ mod host_kernels;
 #[allow(unsafe_code)]
 mod os;
 mod random;
+mod settings;
 
 #[cfg(feature = "pjrt")]
 pub mod agent;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 /// From the bottom up. Only in the lowest layer may modules import one another.
 const LAYERS: &[&[&str]] = &[
-    &["array", "episode_record", "error", "files", "host_kernels", "os", "random"],
+    &["array", "episode_record", "error", "files", "host_kernels", "os", "random", "settings"],
     &["hlo", "mcts", "pack", "pjrt", "ring", "shard"],
     &["go", "spmd"],
     &["device_kernels"],

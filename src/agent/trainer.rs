@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::random::Random;
 use crate::run::sizing::{EPISODES_IN_A_LINE, EpisodeTiming};
 use crate::run::{
-    Best, EndedStep, Learner, News, NextStep, Outcome, Recipe, RecipeFiles, SeriesScore, Supervisor,
+    Best, EndedStep, Learner, News, NextStep, Outcome, Recipe, RecipeFiles, SeriesScore,
 };
 
 /// By this step, every reward that `environment.weights` names should have been given.
@@ -56,24 +56,14 @@ impl Recipe for AgentTrainer {
         Trajectory::decode(bytes).ok()
     }
 
-    fn take(
-        &mut self,
-        episode: Option<Trajectory>,
-        workers: &Supervisor<'_>,
-        run: &mut Run<'_>,
-    ) -> Result<()> {
-        let taken = self.rollouts.take(episode, workers);
+    fn take(&mut self, episode: Option<Trajectory>, run: &mut Run<'_>) -> Result<()> {
+        let taken = self.rollouts.take(episode, run.workers());
         self.pass_on_news(run);
         taken
     }
 
-    fn settle(
-        &mut self,
-        news: &News,
-        workers: &mut Supervisor<'_>,
-        run: &mut Run<'_>,
-    ) -> Result<()> {
-        let settled = self.rollouts.settle_losses(news, workers);
+    fn settle(&mut self, news: &News, run: &mut Run<'_>) -> Result<()> {
+        let settled = self.rollouts.settle_losses(news, run.workers());
         self.pass_on_news(run);
         settled?;
         if let Some(evaluation) = self.rollouts.evaluation.take_if(|it| it.groups_left() == 0) {
@@ -85,35 +75,25 @@ impl Recipe for AgentTrainer {
         Ok(())
     }
 
-    fn order(
-        &mut self,
-        workers: &mut Supervisor<'_>,
-        learner: &Learner,
-        _: &mut Run<'_>,
-    ) -> Result<()> {
+    fn order(&mut self, learner: &Learner, run: &mut Run<'_>) -> Result<()> {
         let published = learner.published();
         if self.is_to_be_evaluated(published) {
             self.rollouts.evaluate(published);
         }
-        self.rollouts.order(Some(published), workers)
+        self.rollouts.order(Some(published), run.workers())
     }
 
     fn expects_records(&self) -> bool {
         self.rollouts.expects_episodes()
     }
 
-    fn evaluate(
-        &mut self,
-        version: u64,
-        workers: &mut Supervisor<'_>,
-        run: &mut Run<'_>,
-    ) -> Result<bool> {
+    fn evaluate(&mut self, version: u64, run: &mut Run<'_>) -> Result<bool> {
         if self.progress.lacks_evaluation(version) {
             self.rollouts.evaluate(version);
         }
         let Some(evaluation) = &self.rollouts.evaluation else { return Ok(false) };
         run.host.emit(Event::Evaluating(evaluation.groups_left()));
-        self.rollouts.order(None, workers).map(|()| true)
+        self.rollouts.order(None, run.workers()).map(|()| true)
     }
 
     fn next_batch(

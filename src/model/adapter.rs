@@ -2,32 +2,25 @@
 
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
-use crate::shard::{Adapter, ModelFamily, check_range};
+use crate::settings::{check_range, section};
+use crate::shard::{Adapter, ModelFamily};
 
 pub(crate) const CONFIG: &str = "adapter_config.json";
 
-/// A low-rank adapter. A matrix `W` acts as `W + alpha / rank × B A`, and only `A` and `B` are trained.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Lora {
-    /// Zero is no adapter.
-    pub rank: usize,
-    /// The scale, times the rank.
-    pub alpha: f64,
-    /// The matrices of each layer that get one.
-    pub targets: Vec<String>,
-}
-
-impl Default for Lora {
-    fn default() -> Self {
-        let targets = ModelFamily::LLAMA.matrices().map(|(_, name)| name.into()).collect();
-        Self { rank: 0, alpha: 32.0, targets }
+section! {
+    /// A low-rank adapter. A matrix `W` acts as `W + alpha / rank × B A`, and only `A` and `B` are trained.
+    Lora {
+        /// Zero is no adapter.
+        rank: usize = 0,
+        /// The scale, times the rank.
+        alpha: f64 = 32.0,
+        /// The matrices of each layer that get one.
+        targets: Vec<String> = ModelFamily::LLAMA.matrices().map(|(_, name)| name.into()).collect(),
     }
 }
 

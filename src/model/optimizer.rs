@@ -1,74 +1,51 @@
 //! AdamW and SGD with momentum, with clipping, warm-up and decay.
 
-use serde::{Deserialize, Serialize};
-
 use crate::error::{Result, ensure};
 use crate::hlo::Tensor;
+use crate::settings::{choice, section};
 
 /// The share of the rate that `decay_share` leaves at the run's very end.
 const FADED_RATE: f64 = 0.05;
 
-/// The optimiser's settings. They mean what they do in PyTorch.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct AdamW {
-    /// The step size after warm-up.
-    pub learning_rate: f64,
-    /// Steps over which the rate rises in a line.
-    pub warmup_steps: u64,
-    /// How it falls after them.
-    pub decay: Decay,
-    /// The step at which it has fallen, warm-up included. Zero is the run's last.
-    pub decay_steps: u64,
-    /// What it falls to.
-    pub final_learning_rate: f64,
-    /// At each of these steps the rate drops to a tenth.
-    pub drops: Vec<u64>,
-    /// Over this last share of the run, the rate falls in a line to a twentieth.
-    pub decay_share: f64,
-    /// Decay of the gradient's mean.
-    pub beta1: f64,
-    /// Decay of the gradient's mean square.
-    pub beta2: f64,
-    /// Added to the root of the mean square.
-    pub epsilon: f64,
-    /// Decoupled decay. It applies to matrices, not to the scales of normalisations.
-    pub weight_decay: f64,
-    /// The whole gradient is scaled down to this norm. Zero turns that off.
-    pub max_gradient_norm: f64,
+section! {
+    /// The optimiser's settings. They mean what they do in PyTorch.
+    AdamW {
+        /// The step size after warm-up.
+        learning_rate: f64 = 1e-5,
+        /// Steps over which the rate rises in a line.
+        warmup_steps: u64 = 0,
+        /// How it falls after them.
+        decay: Decay = Decay::None,
+        /// The step at which it has fallen, warm-up included. Zero is the run's last.
+        decay_steps: u64 = 0,
+        /// What it falls to.
+        final_learning_rate: f64 = 0.0,
+        /// At each of these steps the rate drops to a tenth.
+        drops: Vec<u64> = Vec::new(),
+        /// Over this last share of the run, the rate falls in a line to a twentieth.
+        decay_share: f64 = 0.0,
+        /// Decay of the gradient's mean.
+        beta1: f64 = 0.9,
+        /// Decay of the gradient's mean square.
+        beta2: f64 = 0.999,
+        /// Added to the root of the mean square.
+        epsilon: f64 = 1e-8,
+        /// Decoupled decay. It applies to matrices, not to the scales of normalisations.
+        weight_decay: f64 = 0.0,
+        /// The whole gradient is scaled down to this norm. Zero turns that off.
+        max_gradient_norm: f64 = 1.0,
+    }
 }
 
-/// How the learning rate falls.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Decay {
-    /// It stays.
-    #[default]
-    None,
-    /// In a line.
-    Linear,
-    /// Along half a period of the cosine.
-    Cosine,
-}
-
-impl Default for AdamW {
-    fn default() -> Self {
-        Self {
-            learning_rate: 1e-5,
-            warmup_steps: 0,
-            decay: Decay::None,
-            decay_steps: 0,
-            final_learning_rate: 0.0,
-            drops: Vec::new(),
-            decay_share: 0.0,
-            beta1: 0.9,
-            beta2: 0.999,
-            epsilon: 1e-8,
-            weight_decay: 0.0,
-            max_gradient_norm: 1.0,
-        }
+choice! {
+    /// How the learning rate falls.
+    Decay {
+        /// It stays.
+        None,
+        /// In a line.
+        Linear,
+        /// Along half a period of the cosine.
+        Cosine,
     }
 }
 

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::journal::JournalMark;
 use super::start::Age;
 use super::timeline::Stretch;
-use super::{Journal, Pod, check_ranges};
+use super::{Journal, Pod};
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
 use crate::host_kernels::crc32c;
@@ -20,6 +20,7 @@ use crate::model::manifest::{self, MOMENTS, Manifest, PROGRESS};
 use crate::model::pretrained::write_companion;
 use crate::model::step::State;
 use crate::model::tensor_file::{self, TensorFiles};
+use crate::settings::{check_ranges, section};
 use crate::shard::Parameter;
 use crate::spmd::Devices;
 
@@ -29,23 +30,16 @@ pub(super) const UNFINISHED: &str = ".unfinished";
 /// The wait after a save that failed. It doubles each time, up to the usual wait.
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 
-/// When checkpoints are written. There is always one at the end, and after an interrupt.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct CheckpointSettings {
-    /// The time between two checkpoints.
-    pub every_seconds: f64,
-    /// How many of the newest stay. Until a run has ended well, at least two do.
-    pub keep: usize,
-    /// Whether training goes on during a save. That holds a second copy of the weights and the
-    /// optimiser's state on the devices.
-    pub background: bool,
-}
-
-impl Default for CheckpointSettings {
-    fn default() -> Self {
-        Self { every_seconds: 600.0, keep: 2, background: true }
+section! {
+    /// When checkpoints are written. There is always one at the end, and after an interrupt.
+    CheckpointSettings {
+        /// The time between two checkpoints.
+        every_seconds: f64 = 600.0,
+        /// How many of the newest stay. Until a run has ended well, at least two do.
+        keep: usize = 2,
+        /// Whether training goes on during a save. That holds a second copy of the weights and the
+        /// optimiser's state on the devices.
+        background: bool = true,
     }
 }
 

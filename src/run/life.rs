@@ -85,7 +85,7 @@ fn attempt<S: Setup>(
 
     let mesh = devices.mesh();
     run.host.note(&format!("compiling for {count} trained parameters on {platform}, mesh {mesh}"));
-    let workers = Supervisor::start(Team {
+    run.workers = Some(Supervisor::start(Team {
         role: S::Job::ROLE,
         restarts: common.workers.restarts,
         start_seconds: work.start_seconds,
@@ -97,11 +97,9 @@ fn attempt<S: Setup>(
         record_bytes: work.record_bytes,
         journal: run.journal.clone(),
         offer,
-    })?;
+    })?);
     let recipe = setup.compile(&devices, run)?;
-    Training::new(recipe, run, learner, devices, common.schedule.clone(), checkpoints)
-        .with(workers)
-        .run()
+    Training::new(recipe, run, learner, devices, common.schedule.clone(), checkpoints).run()
 }
 
 /// Runs a process of a pod other than the first, and returns the last version. `load` puts the

@@ -83,8 +83,7 @@ pub(crate) use request::{SettingOrigin, SettingsRequest};
 #[doc(hidden)]
 pub use secrets::hide_command_line;
 pub(crate) use settings::{
-    LocalWorkers, RecipeSettings, RunSettings, Schedule, check_ranges, choice, recorded, section,
-    share_of,
+    LocalWorkers, RecipeSettings, RunSettings, Schedule, recorded, share_of,
 };
 pub(crate) use shared::slots;
 pub(crate) use start::Run;

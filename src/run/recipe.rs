@@ -8,7 +8,7 @@ use super::metrics::{Outcome, StepLine};
 use super::sizing::StepTiming;
 use super::{
     Events, Learner, News, Pod, RecipeFiles, RecipeJob, RecipeSettings, Run, RunRecord,
-    SeriesScore, Step, Supervisor, Work,
+    SeriesScore, Step, Work,
 };
 use crate::error::Result;
 use crate::model::feed::Feed;
@@ -30,19 +30,20 @@ pub(crate) trait Setup: Sized {
     fn read(
         settings: &Self::Settings,
         tenants: &Tenants,
-        run: &mut Run<'_, EventsOf<Self>>,
+        run: &mut RunOf<'_, Self::Recipe>,
     ) -> Result<(Self, RunRecord)>;
 
     /// What the workers are to do.
     fn work(&self) -> Result<Work<Self::Job>>;
 
     /// Puts the model on the learner's devices, as the checkpoint has it or else as it begins.
-    fn load(&mut self, pod: Option<&Pod>, run: &mut Run<'_, EventsOf<Self>>) -> Result<Loaded>;
+    fn load(&mut self, pod: Option<&Pod>, run: &mut RunOf<'_, Self::Recipe>) -> Result<Loaded>;
 
     /// Compiles the step, while the workers warm up.
-    fn compile(self, devices: &Devices, run: &mut Run<'_, EventsOf<Self>>) -> Result<Self::Recipe>;
+    fn compile(self, devices: &Devices, run: &mut RunOf<'_, Self::Recipe>) -> Result<Self::Recipe>;
 }
 
+type RunOf<'a, R> = Run<'a, <R as Recipe>::Events>;
 pub(super) type EventsOf<S> = <<S as Setup>::Recipe as Recipe>::Events;
 
 /// A model on the learner's devices.
@@ -75,33 +76,18 @@ pub(crate) trait Recipe {
     }
 
     /// Takes in a record, which is `None` if it was damaged.
-    fn take(
-        &mut self,
-        _record: Option<Self::Record>,
-        _workers: &Supervisor<'_>,
-        _run: &mut Run<'_, Self::Events>,
-    ) -> Result<()> {
+    fn take(&mut self, _record: Option<Self::Record>, _run: &mut RunOf<'_, Self>) -> Result<()> {
         Ok(())
     }
 
     /// All records that have come are in. Gives up on the work that `news` or a deadline has lost.
-    fn settle(
-        &mut self,
-        _news: &News,
-        _workers: &mut Supervisor<'_>,
-        _run: &mut Run<'_, Self::Events>,
-    ) -> Result<()> {
+    fn settle(&mut self, _news: &News, _run: &mut RunOf<'_, Self>) -> Result<()> {
         Ok(())
     }
 
     // What to order.
 
-    fn order(
-        &mut self,
-        _workers: &mut Supervisor<'_>,
-        _learner: &Learner,
-        _run: &mut Run<'_, Self::Events>,
-    ) -> Result<()> {
+    fn order(&mut self, _learner: &Learner, _run: &mut RunOf<'_, Self>) -> Result<()> {
         Ok(())
     }
 
@@ -112,12 +98,7 @@ pub(crate) trait Recipe {
 
     /// Before the first step and after the last: orders what the evaluation of `version` lacks, and
     /// returns whether it is still under way.
-    fn evaluate(
-        &mut self,
-        _version: u64,
-        _workers: &mut Supervisor<'_>,
-        _run: &mut Run<'_, Self::Events>,
-    ) -> Result<bool> {
+    fn evaluate(&mut self, _version: u64, _run: &mut RunOf<'_, Self>) -> Result<bool> {
         Ok(false)
     }
 
@@ -128,7 +109,7 @@ pub(crate) trait Recipe {
         &mut self,
         version: u64,
         learning_rate: f64,
-        run: &Run<'_, Self::Events>,
+        run: &RunOf<'_, Self>,
     ) -> Result<Option<NextStep<Self::Queued>>>;
 
     /// Its own metrics of a step that has `ended`.
@@ -136,7 +117,7 @@ pub(crate) trait Recipe {
         &mut self,
         ended: &mut EndedStep<'_>,
         queued: Self::Queued,
-        run: &mut Run<'_, Self::Events>,
+        run: &mut RunOf<'_, Self>,
     ) -> Self::Metrics;
 
     // Its own state.
@@ -172,7 +153,7 @@ pub(crate) trait Recipe {
         self,
         outcome: Outcome,
         learner: &Learner,
-        run: &mut Run<'_, Self::Events>,
+        run: &mut RunOf<'_, Self>,
     ) -> Result<Self::Summary>;
 }
 

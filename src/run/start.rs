@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::{
     Checkpoint, CheckpointSettings, Checkpoints, Events, Host, Journal, RunFolder, RunRecord,
+    Supervisor,
 };
 use crate::error::Result;
 use crate::shard::Parameter;
@@ -36,6 +37,8 @@ pub(crate) struct Run<'a, E: Events> {
     /// The records that have come, over all of this process's attempts at the run.
     pub(crate) records: u64,
     pub(super) opened: Instant,
+    /// From when the learner has published. A warm start has none.
+    pub(super) workers: Option<Supervisor<'a>>,
     folder: Option<RunFolder>,
 }
 
@@ -70,8 +73,13 @@ impl<'a, E: Events> Run<'a, E> {
             restart: 0,
             records: 0,
             opened: Instant::now(),
+            workers: None,
             folder: None,
         }
+    }
+
+    pub(crate) fn workers(&mut self) -> &mut Supervisor<'a> {
+        self.workers.as_mut().expect("only a run with workers has records and orders")
     }
 
     /// The version that it starts from.

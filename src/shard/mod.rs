@@ -38,6 +38,6 @@ pub use time::{Collective, Limit, Time};
 pub use topology::Topology;
 pub use transformer::{SlidingWindow, TransformerShape};
 #[cfg(feature = "pjrt")]
-pub(crate) use transformer::{attention_tile, check_range, logits_tile};
+pub(crate) use transformer::{attention_tile, logits_tile};
 #[cfg(feature = "pjrt")]
 pub(crate) use {adapter::Parameters, chip::GPU_MEMORY_SHARE};

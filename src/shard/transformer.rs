@@ -1,21 +1,13 @@
 //! The parameters of a transformer, and how each is split over a mesh.
 
-use std::ops::RangeInclusive;
-
 use super::family::Declaration;
 use super::{FSDP, Mesh, ModelFamily, Module, Parameter, Role, Spec, TP};
 use crate::error::{At, Error, Result, ensure};
+use crate::settings::check_range;
 
 /// No dimension of a real model comes near this, and products of two cannot overflow.
 const MAX_DIMENSION: usize = 1 << 22;
 const MAX_LAYERS: usize = 4096;
-
-/// Refuses a size outside its `range`.
-pub(crate) fn check_range(name: &str, size: usize, range: RangeInclusive<usize>) -> Result<()> {
-    let (least, most) = range.into_inner();
-    ensure!((least..=most).contains(&size), "{name} is {size}: it must be {least} to {most}");
-    Ok(())
-}
 
 /// The side of attention's tiles in a row of `tokens`. A row that is only two of the smallest has
 /// none and is taken whole, since a loop would cost it more than skipping saves.

@@ -7,8 +7,9 @@ use crate::model::{AdamW, Decay, Precision, TowerShape};
 use crate::os;
 use crate::run::{
     CheckpointSettings, LocalWorkers, PodSettings, RecipeSettings, RemoteSettings, RunRecord,
-    RunSettings, Schedule, check_ranges, choice, section,
+    RunSettings, Schedule,
 };
+use crate::settings::{check_ranges, choice, section};
 use crate::shard::{DATA, Mesh};
 use crate::spmd::{DeviceSettings, Tenants};
 

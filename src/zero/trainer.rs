@@ -16,9 +16,7 @@ use crate::error::{ErrorKind, Result};
 use crate::model::Network;
 use crate::random::Random;
 use crate::run::sizing::{EPISODES_IN_A_LINE, EpisodeTiming};
-use crate::run::{
-    EndedStep, Learner, News, NextStep, Outcome, Recipe, RecipeFiles, Supervisor, share_of,
-};
+use crate::run::{EndedStep, Learner, News, NextStep, Outcome, Recipe, RecipeFiles, share_of};
 
 /// Sets the seeds of batches apart from those of orders.
 const BATCH_STREAMS: u64 = 1 << 62;
@@ -69,12 +67,7 @@ impl Recipe for SelfPlayTrainer {
         crate::run::decode(bytes).map(|(report, examples)| (report, examples.to_vec()))
     }
 
-    fn take(
-        &mut self,
-        record: Option<Self::Record>,
-        _: &Supervisor<'_>,
-        run: &mut Run<'_>,
-    ) -> Result<()> {
+    fn take(&mut self, record: Option<Self::Record>, run: &mut Run<'_>) -> Result<()> {
         let Self { settings, progress, .. } = self;
         match record {
             Some((WorkerReport::Game(played, effort), examples)) => {
@@ -101,7 +94,7 @@ impl Recipe for SelfPlayTrainer {
         Ok(())
     }
 
-    fn settle(&mut self, news: &News, _: &mut Supervisor<'_>, _: &mut Run<'_>) -> Result<()> {
+    fn settle(&mut self, news: &News, _: &mut Run<'_>) -> Result<()> {
         // What was damaged may have been an order, or the match's result.
         for worker in news.deaths.iter().map(|death| &death.worker).chain(&news.suspects) {
             self.told.remove(worker);
@@ -110,12 +103,7 @@ impl Recipe for SelfPlayTrainer {
         Ok(())
     }
 
-    fn order(
-        &mut self,
-        workers: &mut Supervisor<'_>,
-        learner: &Learner,
-        run: &mut Run<'_>,
-    ) -> Result<()> {
+    fn order(&mut self, learner: &Learner, run: &mut Run<'_>) -> Result<()> {
         self.published = learner.published();
         self.renew_result(learner, run);
         self.archive_networks(learner, run);
@@ -124,12 +112,12 @@ impl Recipe for SelfPlayTrainer {
         }
         let play = self.progress.ladder.self_play(&self.settings.rating);
         let next_match = self.progress.ladder.next_match();
-        for worker in workers.ready().collect::<Vec<_>>() {
-            if self.told.get(&worker) != Some(&play) && self.send(workers, worker, play)? {
+        for worker in run.workers().ready().collect::<Vec<_>>() {
+            if self.told.get(&worker) != Some(&play) && self.send(run, worker, play)? {
                 self.told.insert(worker, play);
             }
             if let Some(order) = next_match.filter(|_| self.referee.is_none()) {
-                self.referee = self.send(workers, worker, order)?.then_some(worker);
+                self.referee = self.send(run, worker, order)?.then_some(worker);
             }
         }
         if learner.is_idle() {
@@ -298,14 +286,9 @@ impl SelfPlayTrainer {
         }
     }
 
-    fn send(
-        &mut self,
-        workers: &mut Supervisor<'_>,
-        worker: usize,
-        order: WorkerOrder,
-    ) -> Result<bool> {
+    fn send(&mut self, run: &mut Run<'_>, worker: usize, order: WorkerOrder) -> Result<bool> {
         let seeded = SeededOrder { order, seed: self.order_seeds.next_u64() };
-        workers.order(worker, &seeded, &order.files())
+        run.workers().order(worker, &seeded, &order.files())
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::Reward;
 use crate::files::Columns;
-use crate::run::section;
+use crate::settings::section;
 
 section! {
     /// The files of prompts.

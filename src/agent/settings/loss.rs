@@ -1,7 +1,7 @@
 //! The loss's settings, and what each preset makes of those that are not given.
 
 use crate::error::{Result, ensure};
-use crate::run::{check_ranges, choice, section};
+use crate::settings::{check_ranges, choice, section};
 
 section! {
     /// The loss. What is `None` comes from the preset.

@@ -8,41 +8,27 @@ mod programs;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-use serde::{Deserialize, Serialize};
-
 use self::programs::{CachePrograms, CallSize, Chunk, SamplerSpec};
 use super::{Architecture, Precision, Weights};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::random::Random;
-use crate::shard::{Mesh, Parameters, check_range};
+use crate::settings::{check_range, section};
+use crate::shard::{Mesh, Parameters};
 use crate::spmd::{Array, Devices, Program, ShardMap};
 
-/// The sampler's sizes. They trade memory for speed, and never change what is sampled.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct SamplerSettings {
-    /// Sequences in flight.
-    pub slots: usize,
-    /// The most sequences that advance by one token in one call of the device.
-    pub decode_rows: usize,
-    /// The most sequences that take in a prompt or a tool's reply in one call.
-    pub prefill_rows: usize,
-    /// The most tokens that each of those takes in.
-    pub prefill_tokens: usize,
-    /// The type of activations, of the cache and of the matrices.
-    pub precision: Precision,
-}
-
-impl Default for SamplerSettings {
-    fn default() -> Self {
-        Self {
-            slots: 64,
-            decode_rows: 64,
-            prefill_rows: 8,
-            prefill_tokens: 32,
-            precision: Precision::Auto,
-        }
+section! {
+    /// The sampler's sizes. They trade memory for speed, and never change what is sampled.
+    SamplerSettings {
+        /// Sequences in flight.
+        slots: usize = 64,
+        /// The most sequences that advance by one token in one call of the device.
+        decode_rows: usize = 64,
+        /// The most sequences that take in a prompt or a tool's reply in one call.
+        prefill_rows: usize = 8,
+        /// The most tokens that each of those takes in.
+        prefill_tokens: usize = 32,
+        /// The type of activations, of the cache and of the matrices.
+        precision: Precision = Precision::Auto,
     }
 }
 

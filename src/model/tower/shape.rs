@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Result, ensure};
 use crate::go::PLANES;
 use crate::model::weights;
-use crate::shard::{Module, Parameter, Role, Spec, check_range};
+use crate::settings::check_range;
+use crate::shard::{Module, Parameter, Role, Spec};
 use crate::spmd::Layout;
 
 /// Leela Zero has a plane for each colour to move.

@@ -14,7 +14,8 @@ use super::server::{RETRY, Server};
 use super::spool::Spool;
 use super::{ServerUrl, relay, unique};
 use crate::error::{At, Error, ErrorKind, Result};
-use crate::run::{WorkerRole, check_ranges, section};
+use crate::run::WorkerRole;
+use crate::settings::{check_ranges, section};
 use crate::spmd::DeviceSettings;
 
 /// How long a host that leaves goes on sending what it has.

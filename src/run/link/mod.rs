@@ -33,8 +33,8 @@ pub(crate) use messages::{decode, encode};
 pub(super) use server::Server;
 pub(super) use store::Store;
 
-use super::{check_ranges, section};
 use crate::error::{At, Result};
+use crate::settings::{check_ranges, section};
 
 section! {
     /// Workers on other hosts.

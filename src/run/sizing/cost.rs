@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::error::Result;
-use crate::run::{check_ranges, section};
+use crate::settings::{check_ranges, section};
 
 section! {
     /// In any one currency.

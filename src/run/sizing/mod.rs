@@ -12,9 +12,9 @@ pub use audit::{Audit, Phase};
 pub use cost::{Cost, Prices};
 pub use simulation::Prediction;
 
-use super::{check_ranges, section};
 use crate::error::{Result, ensure};
 use crate::random::Random;
+use crate::settings::{check_ranges, section};
 
 pub(super) const FILE: &str = "timings.jsonl";
 const FORMAT: u64 = 1;

@@ -24,8 +24,6 @@ pub(crate) const IDLE_POLL: Duration = Duration::from_millis(20);
 const LONGEST_READ: Duration = Duration::from_millis(250);
 
 pub(crate) struct Training<'r, 'a, R: Recipe> {
-    /// First, so that they are gone before the weights that they read.
-    workers: Option<Supervisor<'a>>,
     recipe: R,
     learner: Learner,
     saving: Saving,
@@ -60,7 +58,6 @@ impl<'r, 'a, R: Recipe> Training<'r, 'a, R> {
         checkpoints: Option<Checkpoints>,
     ) -> Self {
         Self {
-            workers: None,
             recipe,
             learner,
             saving: Saving::new(checkpoints, run.checkpoint.clone()),
@@ -71,10 +68,6 @@ impl<'r, 'a, R: Recipe> Training<'r, 'a, R> {
             began: Instant::now(),
             queue: VecDeque::new(),
         }
-    }
-
-    pub(super) fn with(self, workers: Supervisor<'a>) -> Self {
-        Self { workers: Some(workers), ..self }
     }
 
     /// Waits for the workers, trains between two evaluations, and saves.
@@ -99,10 +92,10 @@ impl<'r, 'a, R: Recipe> Training<'r, 'a, R> {
         }
         let checkpoint = self.end_saving()?;
         if stop != Stop::Interrupted {
-            self.workers.iter_mut().for_each(Supervisor::conclude);
+            self.run.workers.iter_mut().for_each(Supervisor::conclude);
         }
 
-        let late_compiles = self.workers.as_ref().map_or(0, Supervisor::late_compiles);
+        let late_compiles = self.run.workers.as_ref().map_or(0, Supervisor::late_compiles);
         let outcome = Outcome {
             stop,
             steps: self.learner.completed(),
@@ -119,7 +112,7 @@ impl<'r, 'a, R: Recipe> Training<'r, 'a, R> {
     }
 
     fn await_workers(&mut self) -> Result<()> {
-        while let Some(workers) = &self.workers
+        while let Some(workers) = &self.run.workers
             && !workers.has_started(self.began)?
             && !self.run.host.is_interrupted()
         {
@@ -131,9 +124,7 @@ impl<'r, 'a, R: Recipe> Training<'r, 'a, R> {
     /// Lets the recipe evaluate the newest version while nothing trains. It returns false if it
     /// was interrupted first.
     fn evaluate(&mut self) -> Result<bool> {
-        while let Some(workers) = &mut self.workers
-            && self.recipe.evaluate(self.learner.completed(), workers, self.run)?
-        {
+        while self.recipe.evaluate(self.learner.completed(), self.run)? {
             if self.run.host.is_interrupted() {
                 return Ok(false);
             }
@@ -157,9 +148,7 @@ impl<'r, 'a, R: Recipe> Training<'r, 'a, R> {
                 }
             }
             while self.has_room() && self.queue_step()? {}
-            if let Some(workers) = &mut self.workers {
-                self.recipe.order(workers, &self.learner, self.run)?;
-            }
+            self.recipe.order(&self.learner, self.run)?;
             self.save_while_idle()?;
 
             let is_still = !self.learner.expects_news();
@@ -205,22 +194,22 @@ impl<'r, 'a, R: Recipe> Training<'r, 'a, R> {
 
     /// Hands the recipe the records that have come, or that come within `timeout`.
     fn collect(&mut self, mut timeout: Duration) -> Result<()> {
-        let Some(workers) = &mut self.workers else { return Ok(()) };
+        let Some(workers) = &mut self.run.workers else { return Ok(()) };
         // Deaths first: what a dead worker committed is then sure to be read below.
         let news = workers.poll()?;
         news.notes.iter().for_each(|text| self.run.host.note(text));
         let started = Instant::now();
         while !news.deaths.is_empty() || started.elapsed() < LONGEST_READ {
-            let records = workers.receive(std::mem::take(&mut timeout), R::decode)?;
+            let records = self.run.workers().receive(std::mem::take(&mut timeout), R::decode)?;
             if records.is_empty() {
                 break;
             }
             self.run.records += records.len() as u64;
             for record in records {
-                self.recipe.take(record, workers, self.run)?;
+                self.recipe.take(record, self.run)?;
             }
         }
-        self.recipe.settle(&news, workers, self.run)
+        self.recipe.settle(&news, self.run)
     }
 
     /// Uploads the recipe's next batch, and returns whether there was one.
@@ -257,7 +246,7 @@ impl<'r, 'a, R: Recipe> Training<'r, 'a, R> {
         let idle = self.busy.add(step.started, step.ended, &self.run.journal);
         let flow = Flow {
             learner_idle_seconds: idle.as_secs_f64(),
-            ..self.workers.as_mut().map(Supervisor::flow).unwrap_or_default()
+            ..self.run.workers.as_mut().map(Supervisor::flow).unwrap_or_default()
         };
         let timing = StepTiming {
             packing: queued.packing.as_secs_f32(),
@@ -267,7 +256,7 @@ impl<'r, 'a, R: Recipe> Training<'r, 'a, R> {
             step: (step.ended - step.started).as_secs_f32(),
             publishing: self.learner.publishing_time().as_secs_f32(),
             actors: flow.actors,
-            record_bytes: self.workers.as_ref().map_or(0, Supervisor::mean_record_bytes),
+            record_bytes: self.run.workers.as_ref().map_or(0, Supervisor::mean_record_bytes),
             ..StepTiming::default()
         };
         let mut ended = EndedStep { step: &step, mean_seconds: self.busy.step_seconds(), timing };

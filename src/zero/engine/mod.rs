@@ -18,7 +18,8 @@ use crate::go::{Game, Symmetry};
 use crate::mcts::{self, Cache, FirstPlay, Tree};
 use crate::model::tower::{Evaluations, Evaluator, Prepared};
 use crate::model::{Network, Precision, TowerShape};
-use crate::run::{RemoteSettings, check_ranges, section};
+use crate::run::RemoteSettings;
+use crate::settings::{check_ranges, section};
 use crate::shard::Mesh;
 use crate::spmd::{DeviceSettings, Devices};
 
