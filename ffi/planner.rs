@@ -148,6 +148,7 @@ fn nth<'a, T>(items: &'a [T], index: usize, name: &str) -> Result<&'a T> {
 }
 
 /// Reads a Hugging Face config.json, or the one in a folder.
+/// The shape has only sizes, so any family is planned with Llama's layers.
 /// Ownership: borrows. Threads: any.
 #[cfg(feature = "pjrt")]
 #[unsafe(no_mangle)]

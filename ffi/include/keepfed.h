@@ -1100,6 +1100,7 @@ enum kf_status kf_layout_get_offsets(const struct kf_layout *layout,
                                      size_t *count);
 
 // Reads a Hugging Face config.json, or the one in a folder.
+// The shape has only sizes, so any family is planned with Llama's layers.
 // Ownership: borrows. Threads: any.
 enum kf_status kf_model_shape_read(const char *path, struct kf_model_shape *shape);
 

@@ -158,7 +158,7 @@ impl Admission {
         self.again.first().copied().or(fresh).filter(|_| has_room)
     }
 
-    /// EpisodeNotes that the prompt from [`Admission::next_prompt`] has gone to an actor.
+    /// Notes that the prompt from [`Admission::next_prompt`] has gone to an actor.
     pub(super) fn admit(&mut self, prompt: u64, published: u64) {
         if !self.again.remove(&prompt) {
             self.ledger.pending.insert(prompt);
@@ -167,7 +167,7 @@ impl Admission {
         self.playing.insert(prompt, published);
     }
 
-    /// EpisodeNotes that the oldest step on the device has ended.
+    /// Notes that the oldest step on the device has ended.
     pub(super) fn step_ended(&mut self) {
         self.running_steps -= 1;
         let on_hand = self.queued() + self.ready.len();

@@ -57,7 +57,7 @@ impl HeldOutRound {
         self.unordered.last().copied()
     }
 
-    /// EpisodeNotes that the next group has gone to an actor.
+    /// Notes that the next group has gone to an actor.
     pub(super) fn ordered(&mut self) {
         self.ordered_episodes += self.unordered.pop().expect("a next group").size;
         self.open += 1;

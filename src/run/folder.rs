@@ -100,7 +100,7 @@ impl RunFolder {
 
     /// What the journal's thread has to say next.
     pub(super) fn next_note(&self) -> Option<Result<String>> {
-        self.journal.as_ref()?.notes.try_recv().ok()
+        self.journal.as_ref()?.next_note()
     }
 
     /// The number that the run began with under `name`, or else `new`.

@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
+use std::sync::mpsc::{Receiver, Sender, SyncSender, TryRecvError, channel, sync_channel};
 
 use serde::Serialize;
 
@@ -15,7 +15,7 @@ use super::folder::{METRICS, series_of, series_section};
 use super::json_lines::{append_to, read_lines, write_line, write_versioned_line};
 use super::sizing::{self, TimingLine};
 use super::timeline::{self, Stretch, TimelineEntry};
-use crate::error::{At, Result};
+use crate::error::{At, Error, ErrorKind, Result};
 
 /// Behind this many writes the learner waits after all, since nothing may be lost.
 const MOST_QUEUED: usize = 1024;
@@ -36,7 +36,7 @@ pub(super) struct JournalMark(Receiver<()>);
 /// The thread. Dropping it waits until all is written.
 pub(super) struct JournalThread {
     pub(super) journal: Journal,
-    pub(super) notes: Receiver<Result<String>>,
+    notes: Receiver<Result<String>>,
     _thread: JoinedThread,
 }
 
@@ -140,6 +140,16 @@ impl JournalThread {
         let _thread = JoinedThread::spawn("journal", move || write_all(files, &writes, &teller))?;
         Ok(Self { journal: Journal { queue: Some(queue) }, notes, _thread })
     }
+
+    /// What the thread has to say next: a note for the user, or a failure.
+    pub(super) fn next_note(&self) -> Option<Result<String>> {
+        match self.notes.try_recv() {
+            Err(TryRecvError::Disconnected) => {
+                Some(Err(Error::new(ErrorKind::Io, "the thread that writes run_dir has crashed")))
+            }
+            note => note.ok(),
+        }
+    }
 }
 
 impl Drop for JournalThread {
@@ -196,7 +206,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::Error;
 
     #[test]
     fn a_disk_that_hangs_holds_up_only_the_writes_behind_it() {
@@ -217,5 +226,9 @@ mod tests {
         assert_eq!(metrics(), "{\"step\":1}\n{\"step\":2}\n");
         let heard = thread.notes.try_iter().map(|note| note.map_err(|error| error.to_string()));
         assert_eq!(Vec::from_iter(heard), [Ok("awake".into()), Err("no room".into())]);
+
+        thread.journal.write(|| panic!("a bug in a write"));
+        assert!(thread.notes.recv().is_err());
+        assert!(thread.next_note().unwrap().is_err(), "later writes would be lost in silence");
     }
 }

@@ -12,9 +12,6 @@ use crate::agent::{Settings, Task};
 use crate::error::{Error, Result, ensure};
 use crate::model::Architecture;
 
-/// The most that one reward may be, so that no weighted sum of them overflows.
-const MOST_REWARD: f64 = 1e30;
-
 /// What the model's tokens are, and so where its turn ends.
 enum Language {
     Text(Box<Dialogue>),
@@ -122,11 +119,17 @@ impl Rules {
         mut reply: Reply,
     ) -> Result<Option<Vec<u32>>> {
         for (name, value) in std::mem::take(&mut reply.rewards) {
-            Self::check_reward(&name, value)?;
-            *episode.rewards.entry(name).or_default() += value;
+            ensure!(
+                name.len() <= EpisodeNotes::MAX_NAME_BYTES,
+                "a reward's name is too long: {name:.64}"
+            );
+            let sum = episode.rewards.entry(name.clone()).or_default();
+            *sum += value;
+            Self::check_reward(&name, *sum)?;
             let most = EpisodeNotes::MAX_REWARDS;
             ensure!(episode.rewards.len() <= most, "it has more than {most} named rewards");
         }
+        self.weighted_sum(&episode.rewards).map_or(Ok(()), |sum| Self::check_reward("", sum))?;
         let has_text = reply.messages.is_some() || reply.observation.is_some();
         ensure!(!has_text || reply.tokens.is_none(), "a reply has both text and tokens");
         let prompt = &episode.order.prompt;
@@ -166,9 +169,7 @@ impl Rules {
     /// the environment would have gone on.
     pub(super) fn score(&self, episode: &mut Episode, is_cut_short: bool) {
         let rewards = std::mem::take(&mut episode.rewards);
-        let weight = |name| self.weights.get(name).copied().unwrap_or(1.0);
-        let terms = rewards.iter().map(|(name, value)| weight(name) * value);
-        let reward = terms.reduce(|sum, term| sum + term).map(|sum| sum as f32);
+        let reward = self.weighted_sum(&rewards).map(|sum| sum as f32);
         let trajectory = &mut episode.trajectory;
         // Were it left out, a model that never finishes would never do worse than one that does.
         trajectory.reward = reward.or(is_cut_short.then_some(0.0));
@@ -179,13 +180,15 @@ impl Rules {
         }
     }
 
+    fn weighted_sum(&self, rewards: &BTreeMap<String, f64>) -> Option<f64> {
+        let weight = |name| self.weights.get(name).copied().unwrap_or(1.0);
+        rewards.iter().map(|(name, value)| weight(name) * value).reduce(|sum, term| sum + term)
+    }
+
+    /// A record holds each reward in float32.
     pub(in crate::agent) fn check_reward(name: &str, value: f64) -> Result<()> {
-        let shown = if name.is_empty() { String::new() } else { format!(" `{name:.64}`") };
-        ensure!(value.abs() <= MOST_REWARD, "the reward{shown} is {value}");
-        ensure!(
-            name.len() <= EpisodeNotes::MAX_NAME_BYTES,
-            "a reward's name is too long: {name:.64}"
-        );
+        let shown = || if name.is_empty() { String::new() } else { format!(" `{name}`") };
+        ensure!((value as f32).is_finite(), "the reward{} is {value}", shown());
         Ok(())
     }
 

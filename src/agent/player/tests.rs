@@ -124,6 +124,7 @@ fn a_reply_that_cannot_be_used_costs_its_episode_and_says_why() {
         ([Reply::new(), Reply::new().observation("text").tokens([1])], "both text and tokens"),
         ([Reply::new(), Reply::new()], "no observation"),
         ([Reply::new(), Reply::scored(f64::NAN)], "the reward is NaN"),
+        ([Reply::new(), Reply::scored(3e38).reward("more", 3e38)], "the reward is 6"),
     ] {
         let played = play(&tiny, Fixed(replies), 16, 3);
         assert_eq!(played.len(), 12, "{words}");

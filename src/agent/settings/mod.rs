@@ -202,7 +202,7 @@ section! {
         folder: PathBuf = PathBuf::new(),
         /// Texts that end the model's turn, as its own end token does.
         stop: Vec<String> = Vec::new(),
-        /// Whose message an observation is.
+        /// Whose message an observation is. Where the chat template takes none from `tool`, it is the user's.
         role: String = "tool".into(),
         /// Whether an observation after one of `stop` goes into the model's own message, as it is.
         inline: bool = false,

@@ -34,13 +34,31 @@ impl Dialogue {
         model: Option<&Path>,
     ) -> Result<Self> {
         let absent = || Error::invalid("set model to a Hugging Face name or a folder");
-        Ok(Self {
+        let mut dialogue = Self {
             prompter: Prompter::open(&settings.data, model.ok_or_else(absent)?)?,
             architecture: architecture.clone(),
             settings: settings.environment.clone(),
             max_tokens: settings.max_tokens(),
             reward: (settings.task() == Task::Answers).then_some(settings.data.reward),
-        })
+        };
+        if settings.task() == Task::Environment {
+            dialogue.settle_role()?;
+        }
+        Ok(dialogue)
+    }
+
+    /// Gemma's and Mistral's templates take no plain message from `tool`. Every episode that calls
+    /// a tool would be lost, and the model would learn only from those that call none.
+    fn settle_role(&mut self) -> Result<()> {
+        let shows = |role: &str| {
+            self.tokenizer().between_turns(&[Message::new(role, "?")], &Variables::new())
+        };
+        match shows(&self.settings.role) {
+            Err(error) if self.settings.role != "tool" => return Err(error.at("environment.role")),
+            Err(_) if shows("user").is_ok() => self.settings.role = "user".into(),
+            _ => {}
+        }
+        Ok(())
     }
 
     /// The tokens that an episode starts with.

@@ -31,6 +31,12 @@ pub struct RunFlags {
 
 pub fn run(Arguments { config, run }: Arguments, json: bool) -> Result<()> {
     let (settings, written) = Settings::read(&config, &run.overrides, run.resume)?;
+    keepfed::ensure!(
+        settings.task != agent::Task::Own
+            || !settings.actors.command.is_empty()
+            || settings.actors.count == 0,
+        "the task `own` needs an actor of your own: set actors.command"
+    );
     let interrupt = Interrupt::install()?;
     let host = watch::host("", &interrupt).resume(run.resume).written(written);
     if settings.pod.process > 0 {

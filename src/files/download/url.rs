@@ -28,6 +28,7 @@ impl Url {
     /// The address of `segments` inside this one. Whatever they hold stays text.
     pub(crate) fn child<'a>(&self, segments: impl IntoIterator<Item = &'a str>) -> Self {
         let mut url = self.parsed.clone();
+        url.set_path(self.parsed.path().trim_end_matches('/'));
         url.path_segments_mut().expect("http has paths").pop_if_empty().extend(segments);
         Self { parsed: url }
     }

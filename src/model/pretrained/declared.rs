@@ -32,6 +32,13 @@ pub(super) struct Declared {
 impl Declared {
     pub(super) fn read(folder: &Path) -> Result<Self> {
         let mut settings = optional_fields(folder, "tokenizer_config.json")?;
+        // For this family, transformers takes `tokenizer.json` as it is, whatever class is named.
+        if optional_fields(folder, "config.json")?
+            .get("model_type")
+            .is_some_and(|it| it == "mistral")
+        {
+            settings.remove("tokenizer_class");
+        }
         let mut added = BTreeMap::new();
         let listed = settings.get("added_tokens_decoder").and_then(Value::as_object);
         let is_old_layout = listed.is_none();

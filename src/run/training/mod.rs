@@ -20,8 +20,6 @@ use crate::spmd::Devices;
 const BUSY_POLL: Duration = Duration::from_millis(2);
 /// The longest wait when only deaths, deadlines and interrupts can happen meanwhile.
 pub(crate) const IDLE_POLL: Duration = Duration::from_millis(20);
-/// However fast records come, the device gets its turn after this long.
-const LONGEST_READ: Duration = Duration::from_millis(250);
 
 pub(crate) struct Training<'r, 'a, R: Recipe> {
     recipe: R,
@@ -85,6 +83,10 @@ impl<'r, 'a, R: Recipe> Training<'r, 'a, R> {
             Err(error) if error.kind() == ErrorKind::NotFinite => Ok(()),
             _ => self.drain().and_then(|()| self.save_and_wait()),
         };
+        if trained.is_err() || saved.is_err() {
+            // A checkpoint that is under way may be owed to `best/`.
+            let _ = self.note_checkpoint(true);
+        }
         let mut stop = trained.and_then(|stop| saved.map(|()| stop))?;
         self.end_publishing(stop != Stop::Interrupted || R::READS_LAST_VERSION)?;
         if stop != Stop::Interrupted && !self.evaluate()? {
@@ -198,8 +200,7 @@ impl<'r, 'a, R: Recipe> Training<'r, 'a, R> {
         // Deaths first: what a dead worker committed is then sure to be read below.
         let news = workers.poll()?;
         news.notes.iter().for_each(|text| self.run.host.note(text));
-        let started = Instant::now();
-        while !news.deaths.is_empty() || started.elapsed() < LONGEST_READ {
+        loop {
             let records = self.run.workers().receive(std::mem::take(&mut timeout), R::decode)?;
             if records.is_empty() {
                 break;

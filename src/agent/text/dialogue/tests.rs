@@ -96,6 +96,16 @@ fn a_template_that_would_lose_the_observation_is_an_error() {
         dialogue.after(END, &chat(&[("user", "3")]), &Variables::new()).unwrap(),
         [31, 7, 31]
     );
+
+    // The default role gives way to the user's, and one that was asked for does not.
+    dialogue.settle_role().unwrap();
+    let tokens = dialogue.answer(END, &PreparedPrompt::default(), Reply::new().observation("3"));
+    assert_eq!(tokens.unwrap().unwrap(), [31, 7, 31]);
+    std::fs::write(folder.path().join("chat_template.jinja"), template.replace("tool", "judge"))
+        .unwrap();
+    dialogue.prompter.tokenizer = Tokenizer::open(folder.path()).unwrap();
+    dialogue.settings.role = "judge".into();
+    assert!(dialogue.settle_role().unwrap_err().to_string().contains("environment.role"));
 }
 
 /// Writes a call as `c=ARGUMENT`, reasoning as `eTEXTe`, and each tool's name before a result.
