@@ -120,6 +120,7 @@ def cases() -> list[dict]:
         llama("legacy true", {"legacy": True}),
         llama("no prefix", {"add_prefix_space": False, "tokenizer_class": "LlamaTokenizerFast"}),
         llama("the file as it is", {"tokenizer_class": "PreTrainedTokenizerFast"}),
+        llama("mistral", {"legacy": True}) | {"files": {"config.json": {"model_type": "mistral"}}},
     ]
 
 
