@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::event::Run;
 use super::ledger::Ledger;
 use super::trajectory::Trajectory;
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::ring::{self, Log, LogOptions, LogReader, SyncPolicy};
-use crate::run::Journal;
+use crate::run::{Journal, lock};
 
 pub(super) const FOLDER: &str = "log";
 const FORMAT: u32 = 1;
@@ -18,20 +17,16 @@ const FORMAT: u32 = 1;
 pub(super) struct GroupLog {
     folder: PathBuf,
     journal: Journal,
-    /// Only the journal's thread writes it,
+    /// Only the journal's thread writes it. The index has a lock of its own, which no write holds.
     log: Arc<Mutex<Log>>,
-    /// and tells here what it has written.
-    teller: Sender<LoggedGroup>,
-    written: Receiver<LoggedGroup>,
-    /// Where each group that may still be waiting lies, by prompt.
-    positions: BTreeMap<u64, u64>,
-    /// Groups that have not been told of lie at this position or after it.
-    end: u64,
+    index: Arc<Mutex<LogIndex>>,
 }
 
-struct LoggedGroup {
-    prompt: u64,
-    bytes: std::ops::Range<u64>,
+struct LogIndex {
+    /// Where each group that may still be waiting lies, by prompt.
+    positions: BTreeMap<u64, u64>,
+    /// Groups that are still in the journal's queue will lie at this position or after it.
+    end: u64,
 }
 
 impl GroupLog {
@@ -56,51 +51,37 @@ impl GroupLog {
                 "warning: {bytes} bytes of the log are damaged, so those groups are played again"
             ));
         }
-        let (teller, written) = channel();
-        Ok(Self {
-            folder,
-            journal: run.journal.clone(),
-            end: log.end(),
-            log: Arc::new(Mutex::new(log)),
-            teller,
-            written,
-            positions: BTreeMap::new(),
-        })
+        let index = Arc::new(Mutex::new(LogIndex { positions: BTreeMap::new(), end: log.end() }));
+        Ok(Self { folder, journal: run.journal.clone(), log: Arc::new(Mutex::new(log)), index })
     }
 
-    pub(super) fn add(&mut self, prompt: u64, episodes: &[Trajectory], ledger: &Ledger) {
+    pub(super) fn add(&self, prompt: u64, episodes: &[Trajectory], ledger: &Ledger) {
         let mut record = [&FORMAT.to_le_bytes()[..], &prompt.to_le_bytes()].concat();
         for episode in episodes.iter().map(Trajectory::encode) {
             record.extend((episode.len() as u32).to_le_bytes());
             record.extend(episode);
         }
         let log = Arc::clone(&self.log);
-        let teller = self.teller.clone();
+        let index = Arc::clone(&self.index);
         self.journal.write(move || {
-            let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut log = lock(&log);
             let position = log.append(&record)?;
             log.commit()?;
-            let _ = teller.send(LoggedGroup { prompt, bytes: position..log.end() });
+            let mut index = lock(&index);
+            index.positions.insert(prompt, position);
+            index.end = log.end();
             Ok(Vec::new())
         });
-        self.take_positions();
-        if self.positions.len() > 2 * ledger.pending.len() {
+        if lock(&self.index).positions.len() > 2 * ledger.pending.len() {
             self.position(ledger);
         }
     }
 
     /// Where a run that resumes with `ledger` must read from.
-    pub(super) fn position(&mut self, ledger: &Ledger) -> u64 {
-        self.take_positions();
-        self.positions.retain(|prompt, _| ledger.pending.contains(prompt));
-        self.positions.values().copied().min().unwrap_or(self.end)
-    }
-
-    fn take_positions(&mut self) {
-        for LoggedGroup { prompt, bytes } in self.written.try_iter() {
-            self.positions.insert(prompt, bytes.start);
-            self.end = bytes.end;
-        }
+    pub(super) fn position(&self, ledger: &Ledger) -> u64 {
+        let mut index = lock(&self.index);
+        index.positions.retain(|prompt, _| ledger.pending.contains(prompt));
+        index.positions.values().copied().min().unwrap_or(index.end)
     }
 
     /// The groups from `position` on that `is_wanted`, by prompt. Damaged ones are left out.
@@ -110,7 +91,7 @@ impl GroupLog {
         is_wanted: impl Fn(u64, &[Trajectory]) -> bool,
     ) -> Result<BTreeMap<u64, Vec<Trajectory>>> {
         let mut groups = BTreeMap::new();
-        let mut reader = LogReader::open(&self.folder, position.min(self.end))?;
+        let mut reader = LogReader::open(&self.folder, position.min(lock(&self.index).end))?;
         loop {
             match reader.read() {
                 Ok(Some(entry)) => {

@@ -3,7 +3,6 @@
 use super::event::Run;
 use super::objective::{Goal, Objective};
 use super::trajectory::Trajectory;
-use super::warm_start::WarmStart;
 use super::{Settings, memory, planning};
 use crate::error::{At, Result, ensure};
 use crate::model::pretrained::Source;
@@ -17,25 +16,15 @@ use crate::spmd::Devices;
 pub(super) struct LearnerModel {
     /// Loading adds what a plan has changed.
     pub(super) settings: Settings,
-    source: Option<Source>,
+    pub(super) source: Option<Source>,
     pub(super) architecture: Architecture,
-    pinned: Pinned,
-    demonstrations: Vec<Trajectory>,
+    pub(super) pinned: Pinned,
+    pub(super) demonstrations: Vec<Trajectory>,
     /// What `loss.kl` measures the distance from, once that is loaded.
-    reference: Option<Weights>,
+    pub(super) reference: Option<Weights>,
 }
 
 impl LearnerModel {
-    pub(super) fn new(
-        settings: Settings,
-        source: Option<Source>,
-        architecture: Architecture,
-        pinned: Pinned,
-        demonstrations: Vec<Trajectory>,
-    ) -> Self {
-        Self { settings, source, architecture, pinned, demonstrations, reference: None }
-    }
-
     /// Opens the devices, and puts there the state to train from.
     pub(super) fn load(&mut self, pod: Option<&Pod>, run: &mut Run<'_>) -> Result<Loaded> {
         let devices = self.open_devices(pod, run).at("learner.device")?;
@@ -48,7 +37,7 @@ impl LearnerModel {
             None => Vec::new(),
         };
 
-        let Self { settings, architecture, pinned, demonstrations, .. } = &*self;
+        let Self { settings, architecture, demonstrations, .. } = &*self;
         let parameters = &all.trained;
         let needs_reference = settings.loss.kl > 0.0;
         let needs_start = run.checkpoint.is_none() || needs_reference;
@@ -57,16 +46,7 @@ impl LearnerModel {
             false => Weights::new(Vec::new()),
         };
         if needs_start && !demonstrations.is_empty() {
-            let warm_start = WarmStart {
-                settings,
-                architecture,
-                devices: &devices,
-                parameters,
-                companions: &companions,
-                pinned,
-                demonstrations,
-            };
-            first = warm_start.run(first, run)?;
+            first = self.warm_start(first, &devices, parameters, &companions, run)?;
         }
         let published = settings.actors.sampler.precision.layouts(parameters);
         if needs_reference {

@@ -127,8 +127,8 @@ impl Rollouts {
     }
 
     /// Where a run that resumes with the present ledger must read the log from.
-    pub(super) fn log_position(&mut self) -> Option<u64> {
-        self.group_log.as_mut().map(|group_log| group_log.position(self.admission.ledger()))
+    pub(super) fn log_position(&self) -> Option<u64> {
+        self.group_log.as_ref().map(|group_log| group_log.position(self.admission.ledger()))
     }
 
     pub(super) fn prompt(&mut self, purpose: Purpose) -> &PreparedPrompt {
@@ -445,7 +445,7 @@ impl Rollouts {
 
     /// Logs a group and hands it to the admission. It returns whether it can be trained on.
     fn offer(&mut self, prompt: u64, episodes: Vec<Trajectory>) -> bool {
-        if let Some(group_log) = &mut self.group_log {
+        if let Some(group_log) = &self.group_log {
             group_log.add(prompt, &episodes, self.admission.ledger());
         }
         self.signal.observe(prompt, &episodes);

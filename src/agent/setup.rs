@@ -73,7 +73,15 @@ pub fn follow(settings: &Settings, host: Host<'_>) -> Result<u64> {
         let checkpoint = run.checkpoint.as_ref();
         let architecture = architecture(&settings, source.as_ref(), checkpoint)?;
         let pinned = progress::pin(&settings, &architecture, source.as_ref(), checkpoint, &[])?;
-        let mut model = LearnerModel::new(settings, source, architecture, pinned, Vec::new());
+        let demonstrations = Vec::new();
+        let mut model = LearnerModel {
+            settings,
+            source,
+            architecture,
+            pinned,
+            demonstrations,
+            reference: None,
+        };
         let loaded = model.load(Some(pod), run)?;
         let devices = loaded.devices.clone();
         let compile = move || Ok(model.compile(&devices)?.programs());
@@ -128,7 +136,14 @@ impl Setup for AgentSetup {
         };
         let sampler = given.actors.sampler.precision;
         let job = ActorJob::new(&settings, sampler, &architecture, source.as_ref(), run.restart);
-        let model = LearnerModel::new(settings, source, architecture, pinned, demonstrations);
+        let model = LearnerModel {
+            settings,
+            source,
+            architecture,
+            pinned,
+            demonstrations,
+            reference: None,
+        };
         Ok((Self { model, dataset, progress, job }, record))
     }
 

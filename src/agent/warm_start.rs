@@ -6,29 +6,19 @@ use std::path::PathBuf;
 use super::admission::ScoredGroup;
 use super::dataset::Shuffle;
 use super::event::Run;
+use super::learner_model::LearnerModel;
 use super::objective::{Goal, Objective, Statistics};
 use super::trajectory::Trajectory;
 use super::{Average, Event, LossSettings, Settings, Stop, WarmStartMetrics};
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::model::step::State;
-use crate::model::{AdamW, Architecture, Weights};
+use crate::model::{AdamW, Weights};
 use crate::run::{
     EndedStep, Learner, NextStep, Outcome, Pinned, Recipe, RecipeFiles, RunFolder, Schedule,
     Training, WARM_START,
 };
 use crate::shard::Parameter;
 use crate::spmd::Devices;
-
-/// A model on its devices, and what it is to imitate.
-pub(super) struct WarmStart<'a> {
-    pub(super) settings: &'a Settings,
-    pub(super) architecture: &'a Architecture,
-    pub(super) devices: &'a Devices,
-    pub(super) parameters: &'a [Parameter],
-    pub(super) companions: &'a [(String, Vec<u8>)],
-    pub(super) pinned: &'a Pinned,
-    pub(super) demonstrations: &'a [Trajectory],
-}
 
 #[derive(serde::Serialize, serde::Deserialize)]
 struct WarmStartProgress {
@@ -44,11 +34,18 @@ struct Imitator<'a> {
     progress: WarmStartProgress,
 }
 
-impl WarmStart<'_> {
+impl LearnerModel {
     /// What the `first` weights become. Whatever its folder in the `outer` run holds is not done again.
-    pub(super) fn run(self, first: Weights, outer: &mut Run<'_>) -> Result<Weights> {
-        let Self { devices, parameters, demonstrations, .. } = self;
-        let settings = imitating(self.settings);
+    pub(super) fn warm_start(
+        &self,
+        first: Weights,
+        devices: &Devices,
+        parameters: &[Parameter],
+        companions: &[(String, Vec<u8>)],
+        outer: &mut Run<'_>,
+    ) -> Result<Weights> {
+        let Self { architecture, demonstrations, .. } = self;
+        let settings = imitating(&self.settings);
         let steps = match settings.warm_start.steps {
             0 => demonstrations.len().div_ceil(settings.warm_start.batch) as u64,
             steps => steps,
@@ -56,7 +53,7 @@ impl WarmStart<'_> {
         let pinned = (self.pinned.clone().with("seed", settings.seed))
             .with("the warm start's learning rate", settings.optimizer.learning_rate);
         // A resumed run may have another rate for its own steps. A new one must not inherit other weights.
-        let required = if outer.host.resume { self.pinned } else { &pinned };
+        let required = if outer.host.resume { &self.pinned } else { &pinned };
         let path = outer.path().map_or(PathBuf::new(), |run| run.join(WARM_START));
         let is_begun = outer.path().is_some() && RunFolder::exists(&path);
         let mut run = Run::open(outer.host.lend().resume(is_begun), &path, &[])?;
@@ -78,18 +75,12 @@ impl WarmStart<'_> {
         run.host
             .note(&format!("compiling the warm start: {steps} steps on {count} demonstrations"));
         let checkpoints =
-            run.checkpoints(&settings.checkpoint, parameters.into(), self.companions.into());
+            run.checkpoints(&settings.checkpoint, parameters.into(), companions.into());
         let constant =
             AdamW { learning_rate: settings.optimizer.learning_rate, ..AdamW::default() };
         let schedule = Schedule { steps, optimizer: constant, ..Schedule::default() };
         let recipe = Imitator {
-            objective: Objective::new(
-                devices,
-                self.architecture,
-                &settings,
-                Goal::Imitation,
-                None,
-            )?,
+            objective: Objective::new(devices, architecture, &settings, Goal::Imitation, None)?,
             shuffle: Shuffle::new(count, settings.seed),
             progress: WarmStartProgress { pinned },
             settings,

@@ -44,6 +44,6 @@ impl<M: Send + 'static> Service<M> {
 }
 
 /// Locks `mutex`, even if a thread has panicked with it.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
