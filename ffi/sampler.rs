@@ -8,7 +8,7 @@ use crate::model::{Architecture, Precision, Sampler, SamplerSettings, Slot, Weig
 use crate::spmd::{DeviceSettings, Devices};
 use crate::{Error, ensure};
 
-/// A Llama-family model on its devices, which samples many sequences at once. Each has a slot in
+/// A language model on its devices, which samples many sequences at once. Each has a slot in
 /// the key-value cache, and one that waits for a tool costs no time.
 pub struct kf_sampler {
     sampler: Sampler,

@@ -1,4 +1,4 @@
-"""Prints the table of docs/losses.md: long runs on the demo's task, by staleness.
+"""Prints the table of docs/results.md: long runs on the demo's task, by staleness.
 
 Usage: python3 scripts/staleness.py target/release/keepfed [SEEDS "KEY=VALUE ..."]...
 """

@@ -7,7 +7,7 @@
 //! | [`shard`] | meshes, partition specs and the planner | |
 //! | [`mcts`], [`go`] | tree search with batched evaluation; the rules of Go, and SGF | |
 //! | `pjrt`, `hlo`, `spmd` | devices; programs with gradients; one program on a mesh | `pjrt` |
-//! | `model` | a Llama-family transformer with its sampler, the Go network, optimisers | `pjrt` |
+//! | `model` | the transformer with its sampler, the Go network, optimisers | `pjrt` |
 //! | `run`, `agent`, `zero` | the learner and its workers; the agent recipe; AlphaGo Zero | `pjrt` |
 //! | [`episode_record`] | an episode as the bytes that an actor sends | |
 //! | [`files`] | users' files | |

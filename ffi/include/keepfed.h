@@ -187,7 +187,7 @@ typedef struct kf_replay kf_replay;
 // processes may be killed at any instant, and no committed record is lost or torn.
 typedef struct kf_ring kf_ring;
 
-// A Llama-family model on its devices, which samples many sequences at once. Each has a slot in
+// A language model on its devices, which samples many sequences at once. Each has a slot in
 // the key-value cache, and one that waits for a tool costs no time.
 typedef struct kf_sampler kf_sampler;
 

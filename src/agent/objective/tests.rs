@@ -37,10 +37,8 @@ impl Trainee {
 
     /// One whose [`Trainee::gradients`] can be read, since its mean is the last gradient.
     fn frozen(tiny: &Tiny, settings: &Settings) -> Self {
-        let learning_rate = 0.0;
-        let beta1 = 0.0;
-        let max_gradient_norm = 0.0;
-        let optimizer = AdamW { learning_rate, beta1, max_gradient_norm, ..AdamW::default() };
+        let optimizer =
+            AdamW { learning_rate: 0.0, beta1: 0.0, max_gradient_norm: 0.0, ..AdamW::default() };
         Self::new(tiny, &Settings { optimizer, ..settings.clone() })
     }
 
@@ -132,7 +130,7 @@ fn imitation_is_the_mean_cross_entropy_of_the_sampled_tokens() {
     let expected = -(first[1] + first[3] + second[1]) / 3.0;
     let parameters = tiny.architecture.parameters(tiny.devices.mesh()).unwrap().trained;
     let mut state = State::new(&tiny.devices, &parameters, tiny.weights.clone()).unwrap();
-    let input = objective.pack(&[scored(episodes.into())], 0, 0.0).unwrap().feed.upload().unwrap();
+    let input = objective.pack(&[scored(episodes.into())], 0, 1e-5).unwrap().feed.upload().unwrap();
     let [before, after] =
         [(); 2].map(|()| state.advance(&input).unwrap().sums.to_vec::<f32>().unwrap()[2]);
     assert_close(&[before], &[expected], 1e-5, "loss");

@@ -1,4 +1,4 @@
-//! The link between hosts, over a Valkey or Redis server. `docs/hosts.md` has the keys.
+//! The link between hosts, over a Valkey or Redis server. `docs/formats.md` has the keys.
 //!
 //! The server is only a meeting place. Each side keeps what it has sent until the other has taken
 //! it, so a server that restarts empty loses nothing.
