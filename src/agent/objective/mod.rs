@@ -96,7 +96,7 @@ impl Objective {
     /// Whether a step on `groups` would move weights that no step has moved yet.
     pub(super) fn has_gradient(&self, groups: &[ScoredGroup]) -> bool {
         let advantage = self.settings.loss.method().advantage;
-        self.settings.loss.entropy_bonus != 0.0
+        self.settings.loss.moves_untrained_weights()
             || groups.iter().any(|group| has_signal(advantage, &group.episodes))
     }
 
@@ -162,10 +162,7 @@ impl Objective {
                 Goal::Reward => credit::advantages(method.advantage, &rewards(&group.episodes)),
                 Goal::Imitation => vec![1.0; group.episodes.len()],
             };
-            let has_other_terms = loss.entropy_bonus != 0.0
-                || loss.kl != 0.0
-                || method.anchor != 0.0 && group.staleness > 0
-                || method.has_value_head();
+            let has_other_terms = loss.acts_without_advantage(group.staleness);
             // One with no advantage and no other term adds nothing but its share of the weights.
             credited.extend(
                 (group.episodes.iter().zip(advantages))

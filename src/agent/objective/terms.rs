@@ -54,6 +54,22 @@ pub(super) struct LossInputs<'g> {
     pub(super) positions: Tensor<'g>,
 }
 
+/// The host's side of [`LossInputs::terms`]. A new term there belongs in these too.
+impl LossSettings {
+    /// Whether a term acts on an episode of this `staleness` that has no advantage. If none does,
+    /// the episode is left out of its step.
+    pub(super) fn acts_without_advantage(&self, staleness: u64) -> bool {
+        let method = self.method();
+        let is_anchored = method.anchor != 0.0 && staleness > 0;
+        self.moves_untrained_weights() || self.kl != 0.0 || is_anchored || method.has_value_head()
+    }
+
+    /// Whether such a term also has a gradient at the first weights.
+    pub(super) fn moves_untrained_weights(&self) -> bool {
+        self.entropy_bonus != 0.0
+    }
+}
+
 impl<'g> LossInputs<'g> {
     /// The terms of [`SUMS`], before their weights.
     pub(super) fn terms(self, loss: &LossSettings) -> [Tensor<'g>; SUMS] {
