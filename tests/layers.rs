@@ -140,6 +140,14 @@ fn the_crate_keeps_to_its_layers() {
 }
 
 #[test]
+fn a_recipes_trainer_does_not_import_its_setup() {
+    for recipe in ["agent", "zero"] {
+        let source = fs::read_to_string(format!("src/{recipe}/trainer.rs")).unwrap();
+        assert!(!tokens(&source).contains(&"setup"), "{recipe}");
+    }
+}
+
+#[test]
 fn the_root_offers_no_way_around_the_layers() {
     let source = fs::read_to_string("src/lib.rs").unwrap();
     let tokens = tokens(&source);
