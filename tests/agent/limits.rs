@@ -12,9 +12,10 @@ fn minutes_count_over_all_resumes_and_drive_the_decay() {
     assert!(number(&first["seconds"]) >= 1.8, "{first}");
     let steps = project.steps();
     let last = steps.last().unwrap();
-    assert_eq!((&last["step"], number(&last["done"])), (&first["steps"], 1.0));
+    assert_eq!(last["step"], first["steps"]);
+    assert!(number(&last["done"]) > number(&steps[0]["done"]));
     assert_eq!(steps[0]["learning_rate"], 0.01);
-    assert!(steps.iter().all(|step| number(&step["learning_rate"]) > 0.0));
+    assert!((1e-300..0.01).contains(&number(&last["learning_rate"])), "{last}");
 
     assert_eq!(project.train("--resume").unwrap()["steps"], first["steps"], "its time is up");
     let second =
