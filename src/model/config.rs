@@ -118,7 +118,7 @@ pub(super) fn refuse_other_mathematics(
     check("sliding_window", "this family with full attention", &|it| is_off || is_wide(it))
 }
 
-/// The window of a model with so many `layers`, if any layer has it.
+/// The window of a model with this number of `layers`, if any layer has it.
 pub(super) fn sliding_window(
     config: &Value,
     family: &ModelFamily,

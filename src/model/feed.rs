@@ -35,7 +35,7 @@ pub(crate) struct Input {
 }
 
 impl StepProgram {
-    /// Compiles what a [`Builder`](super::step::Builder) made for so many `updates` on `batch`.
+    /// Compiles what a [`Builder`](super::step::Builder) made for this number of `updates` on `batch`.
     pub(crate) fn new(
         devices: &Devices,
         program: &Program,

@@ -37,7 +37,7 @@ pub(crate) struct Builder<'a, 'g> {
 }
 
 impl<'a, 'g> Builder<'a, 'g> {
-    /// A step that makes so many `updates`, each with the gradient of the whole `batch`.
+    /// A step that makes this number of `updates`, each with the gradient of the whole `batch`.
     pub(crate) fn new(
         map: &'g ShardMap,
         Parameters { frozen, trained: parameters }: &'a Parameters,
