@@ -1,5 +1,8 @@
 use std::fs;
 
+use keepfed::model::pretrained::Tokenizer;
+use serde_json::Value;
+
 use crate::resuming::ADAPTED;
 use crate::support::{assert_fails, assert_near, copy_folder, files_below, json_lines};
 use crate::{Project, number, torch_python};
@@ -33,13 +36,14 @@ fn long_an_adapter_is_all_that_actors_get_and_exports_alone_or_merged() {
     project.keepfed("export run/checkpoints/step-00000004 deep/merged --merge").unwrap();
     project.keepfed("export run narrow --merge --bfloat16").unwrap();
     let tokenizer = ["tokenizer.json", "tokenizer_config.json"];
+    let adapter = ["adapter_config.json", "adapter_model.safetensors"];
     assert_eq!(
         files(&project, "adapter"),
-        [["adapter_config.json", "adapter_model.safetensors"], tokenizer].concat()
+        [&adapter[..], &["generation_config.json"], &tokenizer].concat()
     );
     assert_eq!(
         files(&project, "deep/merged"),
-        [["config.json", "model.safetensors"], tokenizer].concat()
+        [&["config.json", "generation_config.json", "model.safetensors"][..], &tokenizer].concat()
     );
     fs::rename(project.path("model"), project.path("moved")).unwrap();
     assert_fails(project.keepfed("export run again"), &["name it with --model"]);
@@ -88,6 +92,31 @@ fn an_adapter_outlives_the_checkpoint_that_it_was_trained_over() {
     fs::remove_dir_all(base).unwrap();
     copy_folder("tests/data/reference/tied", base);
     assert_fails(project.keepfed("logprobs --model run line.jsonl"), &["no longer the model"]);
+}
+
+#[test]
+fn an_adapter_keeps_what_the_config_says_of_the_tokenizer() {
+    let project = Project::new();
+    copy_folder("tests/data/reference/mistral", &project.path("model"));
+    let config = project.read("model/config.json");
+    project.write("model/config.json", config.replace("os_token_id\": 2", "os_token_id\": 5"));
+    let cases = include_str!("../data/files/prompts.jsonl").lines();
+    let mut cases = cases.map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let llama = cases.find(|case| case["name"] == "legacy false").unwrap();
+    for name in ["tokenizer.json", "tokenizer_config.json"] {
+        project.write(&format!("model/{name}"), llama["files"][name].to_string());
+    }
+    project.train("lora.rank=2 data.held_out= stop.steps=1 loss.entropy_bonus=0.1").unwrap();
+    project.keepfed("export run adapter").unwrap();
+    project.keepfed("export run merged --merge").unwrap();
+
+    for folder in ["model", "run/checkpoints/step-00000001", "adapter", "merged"] {
+        let tokenizer = Tokenizer::open(project.path(folder)).unwrap();
+        // These are transformers' for Mistral. Llama's class would cut the text otherwise.
+        let tokens = tokenizer.encode("<s>a b</s>a</s> b").unwrap();
+        assert_eq!(tokens, [1, 7, 8, 2, 7, 2, 3, 8], "{folder}");
+        assert_eq!(tokenizer.stop_tokens(), [2, 5], "{folder}");
+    }
 }
 
 #[test]

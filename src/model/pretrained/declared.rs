@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use tokenizers::{AddedToken, DecoderWrapper, NormalizerWrapper, PreTokenizerWrapper, Tokenizer};
 
+use super::CONFIG;
 use crate::error::At;
 use crate::files::read_json;
 use crate::{Error, Result};
@@ -32,11 +33,7 @@ pub(super) struct Declared {
 impl Declared {
     pub(super) fn read(folder: &Path) -> Result<Self> {
         let mut settings = optional_fields(folder, "tokenizer_config.json")?;
-        // For this family, transformers takes `tokenizer.json` as it is, whatever class is named.
-        if optional_fields(folder, "config.json")?
-            .get("model_type")
-            .is_some_and(|it| it == "mistral")
-        {
+        if ignores_class(folder)? {
             settings.remove("tokenizer_class");
         }
         let mut added = BTreeMap::new();
@@ -155,6 +152,11 @@ impl Declared {
     fn setting(&self, name: &str) -> &Value {
         self.settings.get(name).unwrap_or(&Value::Null)
     }
+}
+
+/// For Mistral, transformers takes `tokenizer.json` as it is, whatever class is named.
+pub(super) fn ignores_class(folder: &Path) -> Result<bool> {
+    Ok(optional_fields(folder, CONFIG)?.get("model_type").is_some_and(|it| it == "mistral"))
 }
 
 /// A token is written as its text, or as an object that also says how it is matched.

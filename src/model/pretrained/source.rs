@@ -1,5 +1,6 @@
 //! A model as the user names it: whole, or an adapter with the model under it.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::{adapter_in, has_tokenizer, local_folder, locate, text_files};
@@ -131,24 +132,28 @@ impl Source {
         architecture: &Architecture,
         dtype: &str,
     ) -> Result<Vec<(String, Vec<u8>)>> {
-        let mut files = Vec::new();
+        let mut files = BTreeMap::new();
         if let (Some(lora), Some(model)) = (&architecture.lora, model) {
             let config = lora.config(&model.name, architecture.is_multimodal());
-            files.push((crate::model::adapter::CONFIG.into(), config.into()));
+            files.insert(crate::model::adapter::CONFIG.into(), config.into());
         } else {
             // transformers would round the weights to the type that the config names.
             let mut config = architecture.text_config();
             for key in ["dtype", "torch_dtype"] {
                 config[key] = dtype.into();
             }
-            files.push((super::CONFIG.into(), format!("{config:#}\n").into()));
+            files.insert(super::CONFIG.into(), format!("{config:#}\n").into());
         }
         if let Some(folder) = model.map(Self::text_folder) {
             for name in text_files(folder) {
                 let path = folder.join(&name);
-                files.push((name, std::fs::read(&path).at(path.display())?));
+                files.insert(name, std::fs::read(&path).at(path.display())?);
+            }
+            #[cfg(feature = "text")]
+            if architecture.lora.is_some() && has_tokenizer(folder) {
+                super::tokenizer::absorb_config(folder, &mut files)?;
             }
         }
-        Ok(files)
+        Ok(files.into_iter().collect())
     }
 }

@@ -1,5 +1,6 @@
 //! Text to token ids and back.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::OnceLock;
 
@@ -7,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::CONFIG;
-use super::declared::{Declared, optional_fields};
+use super::declared::{Declared, ignores_class, optional_fields};
 use super::template::{ChatTemplates, MARK, Variables};
 use crate::error::{At, ensure};
 use crate::files::{Message, read_text};
@@ -230,6 +231,27 @@ impl Tokenizer {
     fn spells_special(&self, text: &str) -> bool {
         self.special.iter().any(|spelling| text.contains(spelling))
     }
+}
+
+/// Changes the `files` that were read from `folder`, so that they give the same tokenizer in an
+/// adapter's folder, which has no config.
+pub(super) fn absorb_config(folder: &Path, files: &mut BTreeMap<String, Vec<u8>>) -> Result<()> {
+    let mut set = |file: &str, key: &str, value: Value| -> Result<()> {
+        let mut fields = optional_fields(folder, file)?;
+        fields.insert(key.into(), value);
+        files.insert(file.into(), format!("{:#}\n", Value::Object(fields)).into());
+        Ok(())
+    };
+    if ignores_class(folder)? {
+        set("tokenizer_config.json", "tokenizer_class", "PreTrainedTokenizerFast".into())?;
+    }
+    let listed = end_token_ids(folder, "generation_config.json")?;
+    let mut missing = end_token_ids(folder, CONFIG)?;
+    missing.retain(|id| !listed.contains(id));
+    if !missing.is_empty() {
+        set("generation_config.json", "eos_token_id", [listed, missing].concat().into())?;
+    }
+    Ok(())
 }
 
 fn end_token_ids(folder: &Path, file: &str) -> Result<Vec<u32>> {
