@@ -9,10 +9,10 @@ mod window;
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::window::AdmissionWindow;
-use super::ledger::{Ledger, Reason, Verdicts};
+use super::ledger::{Ledger, Reason};
 use super::metrics::Rewards;
 use super::settings::LossMethod;
-use super::trajectory::{Fault, Trajectory};
+use super::trajectory::Trajectory;
 use super::{Admit, Late, Settings};
 use crate::run::sizing::EpisodeTiming;
 
@@ -35,8 +35,6 @@ pub(super) struct ScoredGroup {
 /// What has happened between two steps.
 #[derive(Default)]
 pub(super) struct Interval {
-    /// What has become of prompts.
-    pub(super) prompts: Verdicts,
     /// Of the groups that dynamic sampling has dropped. They still tell how well the model does.
     pub(super) rewards: Rewards,
     /// Of the groups that have left. Without the stale ones, the slow would be missing.
@@ -68,16 +66,17 @@ pub(super) struct Admission {
     window: Option<AdmissionWindow>,
     max_tokens: usize,
     method: LossMethod,
-    interval: Interval,
+    /// The next step takes it.
+    pub(super) interval: Interval,
     /// The groups that dynamic sampling has dropped since the last step.
     refills: usize,
     /// No step starts from this version or a later one.
     last_version: u64,
     /// No prompt from this number on is admitted.
     last_prompt: u64,
-    ledger: Ledger,
-    /// The version that the next step starts from.
-    version: u64,
+    pub(super) ledger: Ledger,
+    /// The version that the next step starts from, and that the ledger accounts for.
+    pub(super) version: u64,
     /// The steps that have been taken and have not ended.
     running_steps: usize,
     /// Pending prompts that are to be played again. They go first.
@@ -96,9 +95,9 @@ impl Admission {
         Self {
             window: (staleness.admit == Admit::Needed)
                 .then(|| AdmissionWindow::new(batch.groups, capacity)),
-            groups_per_step: settings.batch.groups,
-            bound: settings.staleness.bound,
-            late: settings.staleness.late,
+            groups_per_step: batch.groups,
+            bound: staleness.bound,
+            late: staleness.late,
             max_tokens: settings.max_tokens(),
             method: settings.loss.method(),
             interval: Interval::default(),
@@ -115,31 +114,18 @@ impl Admission {
         }
     }
 
-    pub(super) fn ledger(&self) -> &Ledger {
-        &self.ledger
-    }
-
     pub(super) fn waiting_groups(&self) -> usize {
         self.ready.len()
     }
 
-    /// The version that the ledger accounts for.
-    pub(super) fn version(&self) -> u64 {
-        self.version
-    }
-
     /// The version at which the run will end, as far as that is known.
     pub(super) fn planned_steps(&self) -> Option<u64> {
-        let left = self
-            .last_prompt
-            .saturating_sub(self.ledger.next)
-            .saturating_add(self.ledger.pending.len() as u64);
+        let unadmitted = self.last_prompt.saturating_sub(self.ledger.next);
+        let left = unadmitted.saturating_add(self.ledger.pending.len() as u64);
         let by_prompts = (self.last_prompt < u64::MAX)
             .then(|| self.version + left.div_ceil(self.groups_per_step as u64));
-        by_prompts
-            .into_iter()
-            .chain((self.last_version < u64::MAX).then_some(self.last_version))
-            .min()
+        let by_steps = (self.last_version < u64::MAX).then_some(self.last_version);
+        by_prompts.into_iter().chain(by_steps).min()
     }
 
     /// Whether the limit on steps or epochs has been reached.
@@ -153,7 +139,7 @@ impl Admission {
             (published + self.bound + 1).min(self.last_version).saturating_sub(self.version);
         let untaken = self.playing.len() + self.ready.len();
         let has_room = untaken < steps as usize * self.groups_per_step
-            && self.window.as_ref().is_none_or(|it| untaken + self.queued() < it.groups());
+            && self.window.as_ref().is_none_or(|it| untaken + self.queued() < it.groups);
         let fresh = Some(self.ledger.next).filter(|&next| next < self.last_prompt);
         self.again.first().copied().or(fresh).filter(|_| has_room)
     }
@@ -179,11 +165,6 @@ impl Admission {
         self.playing.remove(&prompt);
         self.ledger.replay(reason, records);
         self.again.insert(prompt);
-    }
-
-    /// Counts records that belong to no prompt of the ledger.
-    pub(super) fn count_records(&mut self, verdict: &str, records: usize) {
-        self.ledger.count_records(verdict, records);
     }
 
     /// The records of the groups that wait.
@@ -228,19 +209,6 @@ impl Admission {
         Some(reason)
     }
 
-    /// Counts an episode that its environment lost, and returns how many have had that `fault`.
-    pub(super) fn count_failure(&mut self, fault: Fault) -> u64 {
-        let count = self.ledger.failed_episodes.entry(fault.name()).or_default();
-        *count += 1;
-        *count
-    }
-
-    /// What has happened since the last call.
-    pub(super) fn take_interval(&mut self) -> Interval {
-        self.interval.prompts = std::mem::take(&mut self.ledger.unlisted);
-        std::mem::take(&mut self.interval)
-    }
-
     /// The groups of the next step, if it can start. Only the run's last may have fewer.
     pub(super) fn take_batch(&mut self) -> Option<Vec<ScoredGroup>> {
         let size = self.groups_per_step.min(self.ready.len());
@@ -253,10 +221,8 @@ impl Admission {
             self.slow.remove(&priority.prompt);
             self.ledger.train(priority.prompt, episodes.len());
             self.interval.timings.extend(episodes.iter().filter_map(Trajectory::timing));
-            ScoredGroup {
-                staleness: self.version.saturating_sub(priority.oldest_version),
-                episodes,
-            }
+            let staleness = self.version.saturating_sub(priority.oldest_version);
+            ScoredGroup { staleness, episodes }
         };
         let batch = (0..size).map(&mut take).collect();
         self.version += 1;
@@ -299,7 +265,7 @@ impl Admission {
 
     fn replay_stale(&mut self, prompt: u64, episodes: &[Trajectory]) {
         self.interval.timings.extend(episodes.iter().filter_map(Trajectory::timing));
-        self.ledger.count_stale(longest(episodes));
+        *self.ledger.stale_by_length.entry(longest(episodes).next_power_of_two()).or_default() += 1;
         self.replay(prompt, Reason::Stale, episodes.len());
         let is_common = self.ledger.replayed[Reason::Stale.name()] * RARE > self.ledger.trained;
         let slow = self.slow.entry(prompt).or_default();

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use super::held_out::HeldOutGroup;
 use super::trajectory::Trajectory;
 
 /// A group that may have lost a record gets twice the slowest group's time, and at least this.
@@ -12,11 +13,7 @@ const LEAST_DOUBT: Duration = Duration::from_secs(1);
 pub(super) enum Purpose {
     /// This prompt of the ledger.
     Train(u64),
-    HeldOut {
-        prompt: usize,
-        /// The group's, in its evaluation.
-        number: u64,
-    },
+    HeldOut(HeldOutGroup),
 }
 
 #[derive(Debug)]
@@ -71,8 +68,11 @@ impl Assembly {
         self.actors.get(&actor).map_or(0, |load| load.episodes)
     }
 
-    pub(super) fn purpose(&self, group: u64) -> Option<Purpose> {
-        self.open.get(&group).map(|group| group.purpose)
+    /// That of the open group that waits for `episode`, if one does.
+    pub(super) fn purpose(&self, episode: &Trajectory) -> Option<Purpose> {
+        let group = self.open.get(&episode.group)?;
+        let is_new = group.episodes.iter().all(|other| other.member != episode.member);
+        ((episode.member as usize) < group.size && is_new).then_some(group.purpose)
     }
 
     /// The episodes that have come for open groups.
@@ -88,22 +88,10 @@ impl Assembly {
         self.next += 1;
     }
 
-    /// Returns the group that `episode` completes. An episode that no open group waits for comes
-    /// back as the error.
-    pub(super) fn add(
-        &mut self,
-        mut episode: Trajectory,
-        now: Instant,
-    ) -> Result<Option<Group>, Box<Trajectory>> {
+    /// Takes an `episode` that has a [purpose](Self::purpose), and returns the group that it completes.
+    pub(super) fn add(&mut self, mut episode: Trajectory, now: Instant) -> Option<Group> {
         let number = episode.group;
-        let member = episode.member;
-        let waits = |group: &&mut Group| {
-            (member as usize) < group.size
-                && group.episodes.iter().all(|other| other.member != member)
-        };
-        let Some(group) = self.open.get_mut(&number).filter(waits) else {
-            return Err(episode.into());
-        };
+        let group = self.open.get_mut(&number).expect("an open group");
         if let Some(timing) = &mut episode.notes.timing {
             // What the actor did not see of its time, so the hosts' clocks need not agree.
             let seen = timing.queue + timing.sampling + timing.environment;
@@ -113,17 +101,13 @@ impl Assembly {
         group.episodes.push(episode);
         self.actors.entry(group.actor).or_default().heard = Some(now);
         self.slowest = self.slowest.mul_f32(0.999).max(now - group.ordered);
-        Ok((group.episodes.len() == group.size).then(|| self.close(number)))
+        (group.episodes.len() == group.size).then(|| self.close(number))
     }
 
     /// The groups of an actor that has died.
     pub(super) fn abandon(&mut self, actor: usize) -> Vec<Group> {
-        let numbers: Vec<_> = self
-            .open
-            .iter()
-            .filter(|(_, group)| group.actor == actor)
-            .map(|(&number, _)| number)
-            .collect();
+        let its_own = self.open.iter().filter(|(_, group)| group.actor == actor);
+        let numbers = Vec::from_iter(its_own.map(|(&number, _)| number));
         let abandon = |number| Group { is_abandoned: true, ..self.close(number) };
         let groups = numbers.into_iter().map(abandon).collect();
         self.actors.remove(&actor);

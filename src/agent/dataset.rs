@@ -6,15 +6,9 @@ use crate::pjrt::as_bytes;
 use crate::random::Random;
 
 /// The prompts of a task.
-pub(super) struct Split {
-    pub(super) train: Vec<PreparedPrompt>,
-    pub(super) held_out: Vec<PreparedPrompt>,
-}
-
 pub(super) struct Dataset {
     pub(super) train: Vec<PreparedPrompt>,
     pub(super) held_out: Vec<PreparedPrompt>,
-    shuffle: Shuffle,
 }
 
 /// Passes over `count` items, each pass in its own order.
@@ -50,14 +44,6 @@ pub(super) fn fingerprint<'a>(parts: impl Iterator<Item = &'a [u8]>) -> u32 {
 }
 
 impl Dataset {
-    pub(super) fn new(Split { train, held_out }: Split, seed: u64) -> Self {
-        Self { shuffle: Shuffle::new(train.len(), seed), train, held_out }
-    }
-
-    pub(super) fn prompt(&mut self, number: u64) -> &PreparedPrompt {
-        &self.train[self.shuffle.index(number)]
-    }
-
     /// Tells these training prompts from others.
     pub(super) fn fingerprint(&self) -> u32 {
         let checksums = self.train.iter().flat_map(|it| {

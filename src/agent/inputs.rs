@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::dataset::Split;
+use super::dataset::Dataset;
 use super::lengths::Lengths;
 use super::order::PreparedPrompt;
 use super::trajectory::Trajectory;
@@ -16,7 +16,7 @@ const SHOWN: usize = 3;
 pub(super) struct Inputs {
     /// With a value for each length and count of steps that the user left open.
     pub(super) settings: Settings,
-    pub(super) prompts: Split,
+    pub(super) dataset: Dataset,
     /// Prompts with more tokens were left out.
     pub(super) prompt_limit: usize,
     pub(super) demonstrations: Vec<Trajectory>,
@@ -36,9 +36,9 @@ impl Inputs {
         lengths.prompt = prompt_limit.unwrap_or(lengths.prompt).min(lengths.ceiling - 1);
         let mut widest = given.clone();
         widest.sampling.max_tokens = lengths.ceiling;
-        let mut prompts =
+        let mut dataset =
             tasks::prompts(&widest, architecture, model, prompt_limit.is_some(), &mut warn)?;
-        for part in [&mut prompts.train, &mut prompts.held_out] {
+        for part in [&mut dataset.train, &mut dataset.held_out] {
             leave_out_overlong(part, &lengths, &mut warn)?;
         }
         let demonstrations = match given.warm_start.data.as_os_str().is_empty() {
@@ -48,12 +48,12 @@ impl Inputs {
             }
         };
 
-        let prompt = prompts.train.iter().chain(&prompts.held_out).map(|it| it.tokens.len()).max();
+        let prompt = dataset.train.iter().chain(&dataset.held_out).map(|it| it.tokens.len()).max();
         let demonstration = demonstrations.iter().map(|it| it.tokens.len()).max();
         let mut settings = given.clone();
         lengths.settle(&mut settings, prompt.unwrap_or(0), demonstration.unwrap_or(0));
-        settings.settle_evaluations(prompts.held_out.len());
-        Ok(Self { settings, prompts, prompt_limit: lengths.prompt, demonstrations })
+        settings.settle_evaluations(dataset.held_out.len());
+        Ok(Self { settings, dataset, prompt_limit: lengths.prompt, demonstrations })
     }
 }
 

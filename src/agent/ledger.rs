@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+pub(super) const LOST_CAUSE: &str =
+    "on each try its actor died, or passed actors.group_timeout_seconds";
+
 /// Why a group gave no update.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Reason {
@@ -39,9 +42,7 @@ impl Reason {
     /// What to tell the user of a prompt that is dropped for it, unless that is as they asked.
     pub(super) fn cause(self) -> Option<&'static str> {
         match self {
-            Self::Lost => {
-                Some("on each try its actor died, or passed actors.group_timeout_seconds")
-            }
+            Self::Lost => Some(LOST_CAUSE),
             Self::Unscored => Some("too few of its episodes got a reward"),
             Self::TooLong => Some("an episode is longer than sampling.max_tokens"),
             Self::Stale | Self::Uniform | Self::HostLost | Self::Incomplete => None,
@@ -69,30 +70,21 @@ pub(super) struct Ledger {
     /// Episodes' records, by what became of them.
     #[serde(default)]
     pub(super) records: BTreeMap<String, u64>,
-    /// The prompts that no step's metrics have listed yet.
+    /// The prompts that no step's metrics have listed yet, by what became of them: `trained`, or the
+    /// reason for their drop.
     #[serde(default)]
-    pub(super) unlisted: Verdicts,
+    pub(super) unlisted: BTreeMap<String, Vec<u64>>,
 }
-
-/// Prompts by what became of them: `trained`, or the reason for their drop.
-pub(super) type Verdicts = BTreeMap<String, Vec<u64>>;
 
 impl Ledger {
     pub(super) fn train(&mut self, prompt: u64, records: usize) {
-        self.settle(prompt, "trained");
-        self.count_records("trained", records);
+        self.settle(prompt, "trained", records);
         self.trained += 1;
     }
 
     pub(super) fn drop(&mut self, prompt: u64, reason: Reason, records: usize) {
-        let name = reason.name();
-        self.count_records(name, records);
-        self.settle(prompt, name);
-        *self.dropped.entry(name.to_owned()).or_default() += 1;
-    }
-
-    pub(super) fn count_stale(&mut self, longest: usize) {
-        *self.stale_by_length.entry(longest.next_power_of_two()).or_default() += 1;
+        self.settle(prompt, reason.name(), records);
+        *self.dropped.entry(reason.name().to_owned()).or_default() += 1;
     }
 
     /// The prompt stays pending.
@@ -107,9 +99,10 @@ impl Ledger {
         }
     }
 
-    fn settle(&mut self, prompt: u64, verdict: &str) {
+    fn settle(&mut self, prompt: u64, verdict: &str, records: usize) {
         assert!(self.pending.remove(&prompt), "prompt {prompt} is settled once");
         self.unlisted.entry(verdict.to_owned()).or_default().push(prompt);
+        self.count_records(verdict, records);
     }
 
     /// The share of the settled prompts that were dropped.

@@ -149,12 +149,6 @@ pub(super) struct Mean {
 }
 
 impl Mean {
-    pub(super) fn of(values: impl Iterator<Item = f64>) -> Self {
-        let mut mean = Self::default();
-        values.for_each(|value| mean.add(value));
-        mean
-    }
-
     fn add(&mut self, value: f64) {
         self.sum += value;
         self.count += 1;
@@ -163,6 +157,12 @@ impl Mean {
     pub(super) fn value(self) -> f64 {
         self.sum / self.count as f64
     }
+}
+
+pub(super) fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut mean = Mean::default();
+    values.into_iter().for_each(|value| mean.add(value));
+    mean.value()
 }
 
 /// Those of some episodes.

@@ -15,7 +15,6 @@ pub mod environment;
 #[cfg(feature = "text")]
 mod eval;
 mod event;
-mod failing_hosts;
 mod group_log;
 mod held_out;
 mod inputs;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Settings;
-use super::dataset::Split;
+use super::dataset::Dataset;
 use super::environment::{Environment, Reply};
 use super::order::PreparedPrompt;
 use super::trajectory::Trajectory;
@@ -24,7 +24,7 @@ pub(super) fn examples(
     _: Option<&Path>,
     _: bool,
     _: impl FnMut(&str),
-) -> Result<Split> {
+) -> Result<Dataset> {
     refuse()
 }
 

@@ -13,7 +13,7 @@ pub(super) use self::rules::Rules;
 use super::Settings;
 use super::environment::{Environment, Failure, Fault, Problem, Reply, Turn};
 use super::order::GroupOrder;
-use super::trajectory::{Finish, Trajectory};
+use super::trajectory::Trajectory;
 use crate::error::Result;
 use crate::model::{Architecture, Sampled, Sampler, Weights};
 use crate::random::Random;
@@ -65,16 +65,11 @@ impl Player {
         restart: u32,
     ) -> Result<Self> {
         let sizes = &settings.actors.sampler;
+        let max_tokens = settings.max_tokens();
         let temperature = settings.sampling.temperature;
         Ok(Self {
             rules: Rules::new(settings, architecture, model)?,
-            sampler: Sampler::new(
-                devices,
-                architecture,
-                sizes,
-                settings.max_tokens(),
-                temperature,
-            )?,
+            sampler: Sampler::new(devices, architecture, sizes, max_tokens, temperature)?,
             episodes: (0..sizes.slots).map(|_| None).collect(),
             free_slots: (0..sizes.slots).rev().collect(),
             slot_of_sequence: vec![0; sizes.slots],
@@ -156,9 +151,9 @@ impl Player {
             let episode = self.episodes[slot].as_mut().expect("an episode for each sequence");
             episode.timing.compute += share;
             episode.trajectory.push(token, log_probability, version);
-            match self.rules.end_of_turn(episode) {
-                None => self.sampler.feed(sequence, &[token])?,
-                Some(finish) => self.end_turn(slot, finish, environment),
+            match self.rules.ends_turn(episode) {
+                true => self.end_turn(slot, environment),
+                false => self.sampler.feed(sequence, &[token])?,
             }
         }
         Ok(())
@@ -209,11 +204,9 @@ impl Player {
         self.episodes[slot].as_ref().expect("an episode in the slot")
     }
 
-    fn end_turn(&mut self, slot: usize, finish: Finish, environment: &mut dyn Environment) {
+    fn end_turn(&mut self, slot: usize, environment: &mut dyn Environment) {
         let episode = self.episodes[slot].as_mut().expect("an episode that has drawn");
-        if finish == Finish::Length {
-            episode.trajectory.finish = finish;
-        }
+        episode.trajectory.is_cut_short |= self.rules.is_cut_short(episode);
         episode.turns += 1;
         episode.timing.sampling += episode.pass();
         let number = episode.number;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::assembly::Purpose;
 
-pub(super) const TRIES: u32 = 3;
+const TRIES: u32 = 3;
 
 /// Whose fault a loss may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

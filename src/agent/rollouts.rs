@@ -1,15 +1,15 @@
 //! The learner's dealings with its actors: orders go out, and episodes come back as groups.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::Settings;
 use super::admission::Admission;
 use super::assembly::{Assembly, Group, Purpose};
-use super::dataset::Dataset;
-use super::failing_hosts::FailingActors;
+use super::dataset::{Dataset, Shuffle};
 use super::group_log::GroupLog;
-use super::held_out::{self, HeldOutGroup, HeldOutRound};
-use super::ledger::Reason;
+use super::held_out::HeldOutRound;
+use super::ledger::{LOST_CAUSE, Reason};
 use super::order::{GroupOrder, PreparedPrompt};
 use super::retries::{Blame, Retries};
 use super::signal::SignalWatch;
@@ -17,7 +17,7 @@ use super::trajectory::{Fault, Trajectory};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Architecture;
 use crate::random::Random;
-use crate::run::{News, PausableClock, Supervisor};
+use crate::run::{News, PausableClock, Supervisor, back_off};
 
 /// After this many lost groups in a row, the user hears of an actor.
 const FAILING_NOTED_AT: u32 = 3;
@@ -28,10 +28,19 @@ struct Culprit {
     cause: String,
 }
 
+/// An actor on another host whose environment has lost its last group. A host with a broken tool
+/// answers fastest, so it would get most prompts, and lose them.
+struct Failing {
+    /// The groups that it has lost in a row.
+    losses: u32,
+    until: Instant,
+}
+
 pub(super) struct Rollouts {
     settings: Settings,
     architecture: Architecture,
     dataset: Dataset,
+    shuffle: Shuffle,
     assembly: Assembly,
     pub(super) admission: Admission,
     pub(super) evaluation: Option<HeldOutRound>,
@@ -42,7 +51,7 @@ pub(super) struct Rollouts {
     /// and those of them that a failure lost.
     failed_groups: usize,
     partial_groups: u64,
-    failing: FailingActors,
+    failing: BTreeMap<usize, Failing>,
     retries: Retries,
     clock: PausableClock,
     group_log: Option<GroupLog>,
@@ -64,6 +73,7 @@ impl Rollouts {
         Self {
             settings: settings.clone(),
             architecture,
+            shuffle: Shuffle::new(dataset.train.len(), settings.seed),
             dataset,
             assembly: Assembly::new(Duration::from_secs_f64(settings.actors.group_timeout_seconds)),
             admission,
@@ -73,7 +83,7 @@ impl Rollouts {
             useless_groups: 0,
             failed_groups: 0,
             partial_groups: 0,
-            failing: FailingActors::default(),
+            failing: BTreeMap::new(),
             retries: Retries::default(),
             clock: PausableClock::new(),
             group_log: None,
@@ -92,8 +102,8 @@ impl Rollouts {
     /// lack. It returns all that are then accounted for.
     pub(super) fn count_rolled_back(&mut self, seen: u64) -> u64 {
         let known =
-            self.admission.ledger().records.values().sum::<u64>() + self.unused_records() as u64;
-        self.admission.count_records("rolled_back", seen.saturating_sub(known) as usize);
+            self.admission.ledger.records.values().sum::<u64>() + self.unused_records() as u64;
+        self.admission.ledger.count_records("rolled_back", seen.saturating_sub(known) as usize);
         seen.max(known)
     }
 
@@ -105,8 +115,8 @@ impl Rollouts {
         position: Option<u64>,
         saved: u32,
     ) -> Result<usize> {
-        let version = self.admission.version();
-        let pending = &self.admission.ledger().pending;
+        let version = self.admission.version;
+        let pending = &self.admission.ledger.pending;
         let usable = version.saturating_sub(self.settings.staleness.bound)..=version;
         let is_wanted = |prompt, episodes: &[Trajectory]| {
             let is_usable = |it: &Trajectory| {
@@ -128,13 +138,13 @@ impl Rollouts {
 
     /// Where a run that resumes with the present ledger must read the log from.
     pub(super) fn log_position(&self) -> Option<u64> {
-        self.group_log.as_ref().map(|group_log| group_log.position(self.admission.ledger()))
+        self.group_log.as_ref().map(|group_log| group_log.position(&self.admission.ledger))
     }
 
     pub(super) fn prompt(&mut self, purpose: Purpose) -> &PreparedPrompt {
         match purpose {
-            Purpose::Train(number) => self.dataset.prompt(number),
-            Purpose::HeldOut { prompt, .. } => &self.dataset.held_out[prompt],
+            Purpose::Train(number) => &self.dataset.train[self.shuffle.index(number)],
+            Purpose::HeldOut(group) => &self.dataset.held_out[group.prompt],
         }
     }
 
@@ -146,10 +156,8 @@ impl Rollouts {
     /// Starts an evaluation of version `step`, unless one is under way or there is nothing to do.
     pub(super) fn evaluate(&mut self, step: u64) {
         let prompts = self.dataset.held_out.len();
-        let samples = self.settings.held_out.samples;
         if prompts > 0 && self.evaluation.is_none() {
-            self.evaluation =
-                Some(HeldOutRound::new(step, prompts, samples, self.settings.batch.group_size));
+            self.evaluation = Some(HeldOutRound::new(step, prompts, &self.settings));
         }
     }
 
@@ -162,17 +170,12 @@ impl Rollouts {
         // Enough to refill an actor's slots as they free up. More would only wait there.
         let capacity = 2 * self.settings.actors.sampler.slots;
         while let Some(actor) = self.next_actor(published, actors) {
-            let version = published.map(|published| published.min(newest_on(actor, actors)));
-            let admitted = version.and_then(|version| self.admission.next_prompt(version));
-            let held_out = self.evaluation.as_ref().and_then(HeldOutRound::next_group);
-            let purpose = match (held_out, admitted) {
-                (Some(HeldOutGroup { prompt, number, .. }), _) => {
-                    Purpose::HeldOut { prompt, number }
-                }
-                (None, Some(number)) => Purpose::Train(number),
-                (None, None) => break,
+            let newest = newest_on(actor, actors);
+            let Some(purpose) = self.next_work(published, newest) else { break };
+            let size = match purpose {
+                Purpose::Train(_) => self.settings.batch.group_size,
+                Purpose::HeldOut(group) => group.size,
             };
-            let size = held_out.map_or(self.settings.batch.group_size, |group| group.size);
             let load = self.assembly.load(actor);
             if load + size > capacity || !self.retries.may_play(purpose, actor, load) {
                 break;
@@ -182,9 +185,9 @@ impl Rollouts {
                 size,
                 seed: match purpose {
                     Purpose::Train(number) => Random::stream(self.settings.seed, number).next_u64(),
-                    Purpose::HeldOut { number, .. } => held_out::seed(self.settings.seed, number),
+                    Purpose::HeldOut(group) => group.seed(self.settings.seed),
                 },
-                is_held_out: held_out.is_some(),
+                is_held_out: matches!(purpose, Purpose::HeldOut(_)),
                 prompt: self.prompt(purpose),
                 received: Instant::now(),
             };
@@ -193,9 +196,10 @@ impl Rollouts {
             }
             self.assembly.open(purpose, actor, size, self.clock.now());
             self.retries.ordered(purpose, actor);
+            let version = published.map(|published| published.min(newest));
             match (purpose, version) {
                 (Purpose::Train(number), Some(version)) => self.admission.admit(number, version),
-                _ => self.round().ordered(),
+                _ => drop(self.round().unordered.pop()),
             }
         }
         Ok(())
@@ -205,27 +209,31 @@ impl Rollouts {
         self.evaluation.as_mut().expect("an evaluation outlives its groups")
     }
 
+    /// The next group for an actor that can have no version after `newest`.
+    fn next_work(&self, published: Option<u64>, newest: u64) -> Option<Purpose> {
+        if let Some(round) = &self.evaluation
+            && let Some(&group) = round.unordered.last()
+        {
+            return (newest >= round.step).then_some(Purpose::HeldOut(group));
+        }
+        self.admission.next_prompt(published?.min(newest)).map(Purpose::Train)
+    }
+
     /// The least loaded actor that there is work for.
     fn next_actor(&self, published: Option<u64>, actors: &Supervisor<'_>) -> Option<usize> {
-        let evaluation = self.evaluation.as_ref().filter(|it| it.next_group().is_some());
-        let has_work = |&actor: &usize| {
-            let newest = newest_on(actor, actors);
-            match evaluation {
-                Some(evaluation) => newest >= evaluation.step,
-                None => {
-                    published.is_some_and(|it| self.admission.next_prompt(it.min(newest)).is_some())
-                }
-            }
-        };
         let has_choice = self.has_sound_actor(actors);
-        (actors.ready())
-            .filter(|&actor| !has_choice || self.failing.may_play(actor, self.assembly.load(actor)))
-            .filter(has_work)
-            .min_by_key(|&actor| self.assembly.load(actor))
+        // A failing actor gets one group at a time, with back-off, until one succeeds.
+        let may_play = |&actor: &usize| match self.failing.get(&actor).filter(|_| has_choice) {
+            Some(failing) => self.assembly.load(actor) == 0 && failing.until <= Instant::now(),
+            None => true,
+        };
+        let has_work =
+            |&actor: &usize| self.next_work(published, newest_on(actor, actors)).is_some();
+        actors.ready().filter(may_play).filter(has_work).min_by_key(|&it| self.assembly.load(it))
     }
 
     fn has_sound_actor(&self, actors: &Supervisor<'_>) -> bool {
-        actors.ready().any(|actor| !self.failing.has(actor))
+        actors.ready().any(|actor| !self.failing.contains_key(&actor))
     }
 
     /// Adds an episode to its group, and settles that once it is whole. A damaged one is `None`.
@@ -234,22 +242,22 @@ impl Rollouts {
         episode: Option<Trajectory>,
         actors: &Supervisor<'_>,
     ) -> Result<()> {
-        let verdict = match episode.filter(|it| self.architecture.check_tokens(&it.tokens).is_ok())
-        {
+        let intact = episode.filter(|it| self.architecture.check_tokens(&it.tokens).is_ok());
+        let verdict = match intact {
             None => "corrupt",
             Some(episode) if episode.restart != self.restart => "rolled_back",
-            Some(episode) => {
-                let logged =
-                    self.assembly.purpose(episode.group).filter(|_| self.settings.log.episodes);
-                let arrival = logged.map(|purpose| (purpose, episode.clone()));
-                if let Ok(completed) = self.assembly.add(episode, self.clock.now()) {
-                    self.arrivals.extend(arrival);
+            Some(episode) => match self.assembly.purpose(&episode) {
+                None => "late",
+                Some(purpose) => {
+                    if self.settings.log.episodes {
+                        self.arrivals.push((purpose, episode.clone()));
+                    }
+                    let completed = self.assembly.add(episode, self.clock.now());
                     return completed.map_or(Ok(()), |group| self.settle(group, actors));
                 }
-                "late"
-            }
+            },
         };
-        self.admission.count_records(verdict, 1);
+        self.admission.ledger.count_records(verdict, 1);
         self.discarded_records += 1;
         Ok(())
     }
@@ -263,7 +271,7 @@ impl Rollouts {
                     Some(_) => self.settle(group, actors)?,
                 }
             }
-            self.failing.forget(death.worker);
+            self.failing.remove(&death.worker);
         }
         let now = self.clock.now();
         news.suspects.iter().for_each(|&actor| self.assembly.doubt(actor, now));
@@ -282,12 +290,12 @@ impl Rollouts {
         Ok(())
     }
 
-    fn replay(&mut self, Group { purpose, size, episodes, .. }: Group, reason: Reason) {
+    fn replay(&mut self, Group { purpose, episodes, .. }: Group, reason: Reason) {
         match purpose {
             Purpose::Train(prompt) => self.admission.replay(prompt, reason, episodes.len()),
-            Purpose::HeldOut { prompt, number } => {
-                self.round().replay(HeldOutGroup { prompt, size, number });
-                self.admission.count_records(reason.name(), episodes.len());
+            Purpose::HeldOut(group) => {
+                self.round().unordered.push(group);
+                self.admission.ledger.count_records(reason.name(), episodes.len());
             }
         }
     }
@@ -296,9 +304,10 @@ impl Rollouts {
     fn count_failures(&mut self, group: &Group, host: Option<&str>) -> Option<String> {
         let mut last_failure = None;
         for failure in group.episodes.iter().filter_map(|episode| episode.notes.failure.as_ref()) {
-            let count = self.admission.count_failure(failure.reason);
             let reason = failure.reason.name();
-            if is_power_of_ten(count) {
+            let count = self.admission.ledger.failed_episodes.entry(reason.clone()).or_default();
+            *count += 1;
+            if is_power_of_ten(*count) {
                 let cause = &failure.cause;
                 let place = host.map(|name| format!(" on {name}")).unwrap_or_default();
                 self.notes.push(format!(
@@ -321,10 +330,12 @@ impl Rollouts {
         let is_lost = group.episodes.iter().all(|episode| episode.notes.failure.is_some());
         let host = actors.host_name(group.actor);
         let (Some(host), Some(cause), true) = (host, last_failure, is_lost) else {
-            self.failing.forget(group.actor);
+            self.failing.remove(&group.actor);
             return false;
         };
-        let losses = self.failing.add_loss(group.actor, Instant::now());
+        let losses = self.failing.get(&group.actor).map_or(1, |it| it.losses.saturating_add(1));
+        let until = Instant::now() + back_off(losses);
+        self.failing.insert(group.actor, Failing { losses, until });
         let has_choice = self.has_sound_actor(actors);
         if has_choice && losses == FAILING_NOTED_AT {
             self.notes.push(format!(
@@ -338,7 +349,7 @@ impl Rollouts {
     fn loss(&self, group: &Group) -> Option<(Reason, Blame)> {
         let least = match group.purpose {
             Purpose::Train(_) => self.settings.loss.method().least_episodes(),
-            Purpose::HeldOut { .. } => group.size,
+            Purpose::HeldOut(_) => group.size,
         };
         let faults =
             || group.episodes.iter().filter_map(|it| Some(it.notes.failure.as_ref()?.reason));
@@ -381,19 +392,19 @@ impl Rollouts {
                 }
                 is_useful
             }
-            (None, Purpose::HeldOut { .. }) => {
-                self.admission.count_records("held_out", group.episodes.len());
-                self.round().settle(&group);
+            (None, Purpose::HeldOut(_)) => {
+                self.admission.ledger.count_records("held_out", group.episodes.len());
+                self.round().settle(&group.episodes);
                 false
             }
         };
         let culprit = match (purpose, loss) {
-            (Purpose::HeldOut { .. }, _) => return Ok(()),
+            (Purpose::HeldOut(_), _) => return Ok(()),
             // A death loses many groups at once, so only a prompt's last try counts.
             (_, Some((Reason::Lost, _))) if retry.is_some() => return Ok(()),
-            (_, Some((Reason::Lost, _))) => Reason::Lost
-                .cause()
-                .map(|cause| Culprit { name: "actors", cause: cause.to_owned() }),
+            (_, Some((Reason::Lost, _))) => {
+                Some(Culprit { name: "actors", cause: LOST_CAUSE.into() })
+            }
             _ => last_failure.map(|cause| Culprit { name: "environment", cause }),
         };
         self.count_useless(is_useful, culprit, actors.ready().count())
@@ -403,11 +414,11 @@ impl Rollouts {
     fn count_partial(&mut self, prompt: u64, arrived: usize) {
         self.partial_groups += 1;
         let count = self.partial_groups;
-        if let Some(cause) = Reason::Lost.cause().filter(|_| is_power_of_ten(count)) {
+        if is_power_of_ten(count) {
             let size = self.settings.batch.group_size;
             self.notes.push(format!(
                 "warning: prompt {prompt} is trained on with only the quickest {arrived} of its \
-                 {size} episodes ({count} so far): {cause}"
+                 {size} episodes ({count} so far): {LOST_CAUSE}"
             ));
         }
     }
@@ -436,7 +447,7 @@ impl Rollouts {
             ),
             _ if useless_groups > 1000 + 3 * in_flight => format!(
                 "{useless_groups} groups in a row could not be trained on; dropped so far: {:?}",
-                self.admission.ledger().dropped
+                self.admission.ledger.dropped
             ),
             _ => return Ok(()),
         };
@@ -446,13 +457,13 @@ impl Rollouts {
     /// Logs a group and hands it to the admission. It returns whether it can be trained on.
     fn offer(&mut self, prompt: u64, episodes: Vec<Trajectory>) -> bool {
         if let Some(group_log) = &self.group_log {
-            group_log.add(prompt, &episodes, self.admission.ledger());
+            group_log.add(prompt, &episodes, &self.admission.ledger);
         }
         self.signal.observe(prompt, &episodes);
         let Some(reason) = self.admission.settle(prompt, episodes) else { return true };
-        let count = self.admission.ledger().dropped[reason.name()];
+        let name = reason.name();
+        let count = self.admission.ledger.dropped[name];
         if let Some(cause) = reason.cause().filter(|_| is_power_of_ten(count)) {
-            let name = reason.name();
             self.notes.push(format!(
                 "warning: prompt {prompt} is not trained on ({name}, {count} so far): {cause}"
             ));

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::assembly::Purpose;
 use super::order::PreparedPrompt;
 use super::text::Dialogue;
-use super::trajectory::{Failure, Finish, Trajectory};
+use super::trajectory::{Failure, Trajectory};
 use crate::run::{Journal, SAMPLES, SampleLine};
 
 pub(super) const EPISODES: &str = "episodes.jsonl";
@@ -91,10 +91,10 @@ impl Samples {
         let speller = self.speller.clone();
         journal.add_line(EPISODES, move || EpisodeLine {
             restart: episode.restart,
-            held_out: matches!(purpose, Purpose::HeldOut { .. }),
+            held_out: matches!(purpose, Purpose::HeldOut(_)),
             prompt: match purpose {
                 Purpose::Train(prompt) => prompt,
-                Purpose::HeldOut { prompt, .. } => prompt as u64,
+                Purpose::HeldOut(group) => group.prompt as u64,
             },
             group: episode.group,
             member: episode.member,
@@ -102,7 +102,7 @@ impl Samples {
             parts: speller.parts(&episode),
             reward: episode.reward,
             rewards: episode.notes.rewards,
-            cut_short: episode.finish == Finish::Length,
+            cut_short: episode.is_cut_short,
             failure: episode.notes.failure,
             answer,
             tokens: episode.tokens,

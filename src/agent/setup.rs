@@ -115,11 +115,10 @@ impl Setup for AgentSetup {
         let text_folder = source.as_ref().map(Source::text_folder);
         let saved_limit = progress::prompt_limit(checkpoint)?;
         let warn = |text: &str| run.host.note(text);
-        let Inputs { settings, prompts, prompt_limit, demonstrations } =
+        let Inputs { settings, dataset, prompt_limit, demonstrations } =
             Inputs::read(&settings, &architecture, text_folder, saved_limit, warn)?;
         settings.check()?;
-        ensure!(!prompts.train.is_empty(), "set data.train to a file of prompts");
-        let dataset = Dataset::new(prompts, settings.seed);
+        ensure!(!dataset.train.is_empty(), "set data.train to a file of prompts");
         if let leaked @ 1.. = dataset.leaked() {
             run.host
                 .note(&format!("warning: {leaked} of the held-out prompts are in data.train too"));

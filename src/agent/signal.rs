@@ -1,7 +1,7 @@
 //! Groups in a row whose rewards give nothing to learn from.
 
 use super::objective::has_signal;
-use super::trajectory::{Finish, Trajectory};
+use super::trajectory::Trajectory;
 use super::{Advantage, Settings};
 
 /// The steps' worth after which the user hears of it: in a run that has had no signal yet,
@@ -10,7 +10,7 @@ const FIRST_WARNING_STEPS: usize = 3;
 const LATER_WARNING_STEPS: usize = 10;
 
 /// What the groups since the last signal were like.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Streak {
     pub(super) groups: usize,
     pub(super) episodes: usize,
@@ -42,15 +42,12 @@ impl SignalWatch {
             self.streak = None;
             self.warn_at = self.warn_at.max(LATER_WARNING_STEPS * self.groups_per_step);
         } else if let Some(episode) = episodes.iter().find(|it| it.reward.is_some()) {
-            let before = |count: fn(&Streak) -> usize| self.streak.as_ref().map_or(0, count);
-            let cut_short = episodes.iter().filter(|it| it.finish == Finish::Length).count();
-            self.streak = Some(Streak {
-                groups: before(|it| it.groups) + 1,
-                episodes: before(|it| it.episodes) + episodes.len(),
-                cut_short: before(|it| it.cut_short) + cut_short,
-                prompt,
-                episode: episode.clone(),
-            });
+            let streak = self.streak.get_or_insert_default();
+            streak.groups += 1;
+            streak.episodes += episodes.len();
+            streak.cut_short += episodes.iter().filter(|it| it.is_cut_short).count();
+            streak.prompt = prompt;
+            streak.episode = episode.clone();
         }
     }
 

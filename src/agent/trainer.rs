@@ -1,18 +1,19 @@
 //! The agent's part in the learner's loop: episodes become groups, and groups become batches.
 
+use super::admission::Interval;
 use super::assembly::Purpose;
 use super::event::Run;
-use super::metrics::{Mean, RewardWindow};
+use super::metrics::{RewardWindow, mean};
 use super::objective::{Objective, Statistics};
 use super::progress::AgentProgress;
 use super::rollouts::Rollouts;
 use super::samples::Samples;
 use super::signal::Streak;
-use super::trajectory::{Finish, Trajectory};
+use super::trajectory::Trajectory;
 use super::{Event, Settings, StepMetrics, Stop, Summary};
 use crate::error::{Error, ErrorKind, Result};
 use crate::random::Random;
-use crate::run::sizing::{EPISODES_IN_A_LINE, EpisodeTiming};
+use crate::run::sizing::EPISODES_IN_A_LINE;
 use crate::run::{
     Best, EndedStep, Learner, News, NextStep, Outcome, Recipe, RecipeFiles, SeriesScore,
 };
@@ -38,11 +39,8 @@ pub(super) struct AgentTrainer {
 /// What is known of a step before it runs.
 pub(super) struct QueuedGroups {
     metrics: StepMetrics,
-    reward: Mean,
-    /// Those of a few of its episodes.
-    timings: Vec<EpisodeTiming>,
-    /// The groups since the step before that were of no use.
-    useless_groups: usize,
+    /// With the rewards of the step's episodes too, and the timings of only a few.
+    interval: Interval,
 }
 
 impl Recipe for AgentTrainer {
@@ -66,7 +64,7 @@ impl Recipe for AgentTrainer {
         let settled = self.rollouts.settle_losses(news, run.workers());
         self.pass_on_news(run);
         settled?;
-        if let Some(evaluation) = self.rollouts.evaluation.take_if(|it| it.groups_left() == 0) {
+        if let Some(evaluation) = self.rollouts.evaluation.take_if(|it| it.groups_left == 0) {
             let metrics = evaluation.metrics(&self.progress.series);
             run.host.emit(Event::HeldOut(&metrics));
             run.journal.add_metrics("held_out", metrics.clone());
@@ -92,7 +90,7 @@ impl Recipe for AgentTrainer {
             self.rollouts.evaluate(version);
         }
         let Some(evaluation) = &self.rollouts.evaluation else { return Ok(false) };
-        run.host.emit(Event::Evaluating(evaluation.groups_left()));
+        run.host.emit(Event::Evaluating(evaluation.groups_left));
         self.rollouts.order(None, run.workers()).map(|()| true)
     }
 
@@ -117,21 +115,20 @@ impl Recipe for AgentTrainer {
 
         let episodes = groups.iter().flat_map(|group| &group.episodes);
         self.samples.offer(&run.journal, version + 1, episodes.clone());
-        let mut interval = admission.take_interval();
+        let mut interval = std::mem::take(&mut admission.interval);
         interval.rewards.extend(episodes.clone());
         let staleness = groups.iter().map(|group| group.staleness);
-        let cut_short = episodes.clone().map(|it| f64::from(it.finish == Finish::Length));
         let metrics = StepMetrics {
             reward: interval.rewards.total.value(),
             rewards: interval.rewards.named_means(),
-            prompts: interval.prompts,
+            prompts: std::mem::take(&mut admission.ledger.unlisted),
             waiting_groups: admission.waiting_groups(),
-            sampled_tokens: Mean::of(episodes.clone().map(|it| it.sampled_tokens() as f64)).value(),
-            cut_short_share: Mean::of(cut_short).value(),
+            sampled_tokens: mean(episodes.clone().map(|it| it.sampled_tokens() as f64)),
+            cut_short_share: mean(episodes.clone().map(|it| f64::from(it.is_cut_short))),
             episodes: episodes.count(),
             tokens: packed.tokens,
             fill: packed.fill,
-            staleness: Mean::of(staleness.clone().map(|steps| steps as f64)).value(),
+            staleness: mean(staleness.clone().map(|steps| steps as f64)),
             max_staleness: staleness.max().unwrap_or(0),
             ..StepMetrics::default()
         };
@@ -139,13 +136,7 @@ impl Recipe for AgentTrainer {
         let share = EPISODES_IN_A_LINE as f64 / self.settings.batch.groups as f64;
         let mut random = Random::new(version);
         interval.timings.retain(|_| random.uniform() < share);
-        let queued = QueuedGroups {
-            metrics,
-            reward: interval.rewards.total,
-            timings: interval.timings,
-            useless_groups: interval.useless_groups,
-        };
-        Ok(Some(NextStep { feed: packed.feed, queued }))
+        Ok(Some(NextStep { feed: packed.feed, queued: QueuedGroups { metrics, interval } }))
     }
 
     fn report(
@@ -156,15 +147,16 @@ impl Recipe for AgentTrainer {
     ) -> StepMetrics {
         let version = ended.step.version;
         self.rollouts.admission.step_ended();
-        self.recent.add(queued.reward);
+        self.recent.add(queued.interval.rewards.total);
         self.max_staleness = self.max_staleness.max(queued.metrics.max_staleness);
         ended.timing.used = queued.metrics.episodes as f32;
-        ended.timing.useless = (queued.useless_groups * self.settings.batch.group_size) as f32;
-        ended.timing.episodes = queued.timings;
+        ended.timing.useless =
+            (queued.interval.useless_groups * self.settings.batch.group_size) as f32;
+        ended.timing.episodes = queued.interval.timings;
 
         let Statistics { entropy, mismatch, capped_share, clip_share, kl, value_loss, .. } =
             Statistics::new(&ended.step.sums);
-        let ledger = self.rollouts.admission.ledger();
+        let ledger = &self.rollouts.admission.ledger;
         let metrics = StepMetrics {
             planned_steps: self.rollouts.admission.planned_steps(),
             recent_reward: self.recent.reward(),
@@ -199,10 +191,10 @@ impl Recipe for AgentTrainer {
 
     fn files(&mut self, version: u64, is_repeat: bool) -> Result<Option<RecipeFiles>> {
         // A batch that was taken and never reached the device would pass for trained.
-        if is_repeat || version != self.rollouts.admission.version() {
+        if is_repeat || version != self.rollouts.admission.version {
             return Ok(None);
         }
-        self.progress.ledger = self.rollouts.admission.ledger().clone();
+        self.progress.ledger = self.rollouts.admission.ledger.clone();
         self.progress.log_position = self.rollouts.log_position();
         Ok(Some(RecipeFiles::new(&self.progress)))
     }
@@ -213,11 +205,11 @@ impl Recipe for AgentTrainer {
 
     fn finish(mut self, outcome: Outcome, _: &Learner, run: &mut Run<'_>) -> Result<Summary> {
         let unused = self.rollouts.unused_records();
-        self.rollouts.admission.count_records("unused", unused);
+        self.rollouts.admission.ledger.count_records("unused", unused);
         if outcome.stop == Stop::Limit {
             self.check_learning(outcome.steps)?;
         }
-        let ledger = self.rollouts.admission.ledger().clone();
+        let ledger = self.rollouts.admission.ledger;
         let summary = Summary {
             seconds_to_reward: (outcome.stop == Stop::Reward).then_some(outcome.seconds),
             final_reward: self.recent.reward(),
@@ -284,7 +276,7 @@ impl AgentTrainer {
             return Ok(());
         }
         let admission = &self.rollouts.admission;
-        let mut message = match admission.ledger() {
+        let mut message = match &admission.ledger {
             ledger if ledger.trained > 0 => "no step had a gradient, so nothing was learnt".into(),
             _ if !admission.is_done() => "stop.minutes ran out before the first step".into(),
             ledger => format!("no group could be trained on; dropped: {:?}", ledger.dropped),

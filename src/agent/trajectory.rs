@@ -11,16 +11,6 @@ use crate::pjrt::as_bytes;
 use crate::run::one_line;
 use crate::run::sizing::EpisodeTiming;
 
-/// How an episode ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Finish {
-    /// The model or the environment ended it.
-    #[default]
-    Complete,
-    /// It ran into a limit of length.
-    Length,
-}
-
 /// Why an environment lost an episode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -82,7 +72,8 @@ pub(super) struct Trajectory {
     pub(super) restart: u32,
     pub(super) group: u64,
     pub(super) member: u32,
-    pub(super) finish: Finish,
+    /// It ran into a limit of length.
+    pub(super) is_cut_short: bool,
     /// `None` when it could not be scored, which is not a reward of zero.
     pub(super) reward: Option<f32>,
     pub(super) tokens: Vec<u32>,
@@ -167,7 +158,7 @@ impl Trajectory {
             restart,
             group,
             member,
-            is_cut_short: self.finish == Finish::Length,
+            is_cut_short: self.is_cut_short,
             reward,
             spans: &Vec::from_iter(self.spans.iter().map(|span| span.to_bytes())),
             tokens: as_bytes(&self.tokens).as_chunks().0,
@@ -188,7 +179,7 @@ impl Trajectory {
             restart,
             group,
             member,
-            finish: if record.is_cut_short { Finish::Length } else { Finish::Complete },
+            is_cut_short: record.is_cut_short,
             reward,
             tokens: record.tokens.iter().copied().map(u32::from_le_bytes).collect(),
             spans: record.spans.iter().copied().map(Span::from_bytes).collect(),

@@ -31,22 +31,13 @@ fn prompt_of(group: &ScoredGroup) -> u64 {
 }
 
 fn dropped(admission: &Admission) -> Vec<(&str, u64)> {
-    admission.ledger().dropped.iter().map(|(reason, &count)| (reason.as_str(), count)).collect()
+    admission.ledger.dropped.iter().map(|(reason, &count)| (reason.as_str(), count)).collect()
 }
 
 /// Plays to the end in ticks, each of which has room for one step. A prompt takes `ticks(prompt)`,
 /// and its episodes have ten tokens for each. A step is published `lag` ticks late. It returns
-/// each trained prompt with its staleness.
+/// each trained prompt with its staleness, and the ticks that it took.
 fn simulate(
-    admission: &mut Admission,
-    lag: usize,
-    ticks: impl FnMut(u64) -> u64,
-) -> Vec<(u64, u64)> {
-    simulate_timed(admission, lag, ticks).0
-}
-
-/// With the ticks that it took.
-fn simulate_timed(
     admission: &mut Admission,
     lag: usize,
     mut ticks: impl FnMut(u64) -> u64,
@@ -65,11 +56,8 @@ fn simulate_timed(
         }
         for prompt in admit_all(admission, version) {
             let ticks = ticks(prompt);
-            playing.push((
-                now + ticks - 1,
-                prompt,
-                group(prompt, 10 * ticks as usize, &[version; 2]),
-            ));
+            let episodes = group(prompt, 10 * ticks as usize, &[version; 2]);
+            playing.push((now + ticks - 1, prompt, episodes));
         }
         for (_, prompt, episodes) in playing.extract_if(.., |(end, ..)| *end <= now) {
             admission.settle(prompt, episodes);
@@ -87,7 +75,7 @@ fn every_fourth_is_slow(prompt: u64) -> u64 {
 #[test]
 fn waiting_trains_every_slow_prompt_within_the_bound() {
     let mut admission = Admission::new(&settings(2, 2, Late::Wait), 40, 0, Ledger::default());
-    let mut trained = simulate(&mut admission, 0, every_fourth_is_slow);
+    let (mut trained, _) = simulate(&mut admission, 0, every_fourth_is_slow);
     assert_eq!(trained.iter().map(|it| it.1).max(), Some(2));
     trained.sort_unstable();
     assert!(trained.iter().map(|it| it.0).eq(0..40));
@@ -98,15 +86,15 @@ fn waiting_trains_every_slow_prompt_within_the_bound() {
 fn a_stale_group_is_counted_by_its_length_and_its_slow_prompt_is_not_starved() {
     let mut admission = Admission::new(&settings(2, 2, Late::Drop), 40, 0, Ledger::default());
     let mut plays = [0; 40];
-    let trained = simulate(&mut admission, 0, |prompt| {
+    let (trained, _) = simulate(&mut admission, 0, |prompt| {
         plays[prompt as usize] += 1;
         every_fourth_is_slow(prompt)
     });
     assert!(BTreeSet::from_iter(trained.iter().map(|it| it.0)).into_iter().eq(0..40));
     assert!((0..40).all(|prompt| plays[prompt] <= 1 + usize::from(prompt % 4 == 3)), "{plays:?}");
     let stale = (plays.iter().sum::<usize>() - 40) as u64;
-    assert_eq!(admission.ledger().replayed, [("stale".to_owned(), stale)].into());
-    assert_eq!(admission.ledger().stale_by_length, [(64, stale)].into());
+    assert_eq!(admission.ledger.replayed, [("stale".to_owned(), stale)].into());
+    assert_eq!(admission.ledger.stale_by_length, [(64, stale)].into());
     assert_eq!(dropped(&admission), []);
 }
 
@@ -115,7 +103,7 @@ fn a_rare_slow_group_holds_the_learner_up_only_if_its_prompt_is_always_slow() {
     for (slow_plays, expected_plays, waits) in [(2, 3, false), (9, 4, true)] {
         let mut admission = Admission::new(&settings(2, 4, Late::Drop), 400, 0, Ledger::default());
         let mut plays = 0;
-        let (trained, ticks) = simulate_timed(&mut admission, 0, |prompt| {
+        let (trained, ticks) = simulate(&mut admission, 0, |prompt| {
             plays += u32::from(prompt == 99);
             if prompt == 99 && plays <= slow_plays { 20 } else { 1 }
         });
@@ -133,12 +121,12 @@ fn under_any_delays_each_prompt_is_trained_once_and_the_bound_holds() {
         let late = if seed % 2 == 0 { Late::Wait } else { Late::Drop };
         let settings = settings(groups, bound as u64, late);
         let mut admission = Admission::new(&settings, prompts, 0, Ledger::default());
-        let mut trained =
+        let (mut trained, _) =
             simulate(&mut admission, seed as usize % 3, |_| 1 + random.below(3).pow(3) as u64);
         trained.sort_unstable();
         assert!(trained.iter().map(|it| it.0).eq(0..prompts as u64), "seed {seed}");
         assert!(trained.iter().all(|it| it.1 <= bound as u64), "seed {seed}");
-        let has_replays = !admission.ledger().replayed.is_empty();
+        let has_replays = !admission.ledger.replayed.is_empty();
         assert!(!has_replays || late == Late::Drop && bound > 0, "seed {seed}");
     }
 }
@@ -152,7 +140,7 @@ fn staleness_follows_what_the_actors_need_and_not_the_bound() {
         let mut settings = settings(4, 32, Late::Drop);
         settings.staleness.admit = admit;
         let mut admission = Admission::new(&settings, 4 * STEPS as usize, 0, Ledger::default());
-        let (trained, ticks) = simulate_timed(&mut admission, 1, ticks);
+        let (trained, ticks) = simulate(&mut admission, 1, ticks);
         let staleness_at = |step: usize| trained[4 * step].1;
         ([250, 550, 850].map(staleness_at), ticks)
     };
@@ -171,7 +159,7 @@ fn a_group_of_mixed_versions_gets_one_verdict_and_gives_its_admission_back() {
         admission.settle(0, group(0, 2, &[7, 7, 9, 9]));
         let batch = admission.take_batch().map(|it| (it[0].staleness, it[0].episodes.len()));
         assert_eq!(batch, is_trained.then_some((2, 4)));
-        assert_eq!(admission.ledger().replayed.len(), usize::from(!is_trained));
+        assert_eq!(admission.ledger.replayed.len(), usize::from(!is_trained));
         assert_eq!(admit_all(&mut admission, 10), [if is_trained { 3 } else { 0 }]);
     }
 }
@@ -219,7 +207,8 @@ fn dynamic_sampling_drops_groups_of_equal_reward_and_refills_the_batch() {
     assert_eq!(admit_all(&mut admission, 0), [2]);
     admission.settle(2, mixed(2));
     assert!(admission.take_batch().unwrap().iter().map(prompt_of).eq([1, 2]));
-    let Interval { prompts: verdicts, rewards, .. } = admission.take_interval();
+    let verdicts = admission.ledger.unlisted;
+    let rewards = admission.interval.rewards;
     assert_eq!(verdicts, [("trained".into(), vec![1, 2]), ("uniform".into(), vec![0])].into());
     assert_eq!((rewards.total.sum, rewards.total.count), (2.0, 2));
 }
@@ -229,7 +218,7 @@ fn dynamic_sampling_goes_on_with_groups_of_equal_reward_when_there_are_no_others
     let mut settings = settings(2, 0, Late::Drop);
     settings.loss.preset = crate::agent::Preset::Dapo;
     let mut admission = Admission::new(&settings, 30, 0, Ledger::default());
-    let trained = simulate(&mut admission, 0, |_| 1);
+    let (trained, _) = simulate(&mut admission, 0, |_| 1);
     assert!(trained.iter().map(|it| it.0).eq([8, 9, 18, 19, 28, 29]));
 }
 
@@ -264,7 +253,7 @@ fn a_resumed_run_admits_by_its_own_version() {
 fn a_resumed_run_trains_each_unsettled_prompt_once() {
     let ledger = Ledger { next: 6, pending: [2, 4, 5].into(), trained: 3, ..Ledger::default() };
     let mut admission = Admission::new(&settings(2, 2, Late::Drop), 8, 3, ledger);
-    let trained = simulate(&mut admission, 0, |_| 1);
+    let (trained, _) = simulate(&mut admission, 0, |_| 1);
     assert!(trained.iter().map(|it| it.0).eq([2, 4, 5, 6, 7]));
-    assert_eq!(admission.ledger().trained, 8);
+    assert_eq!(admission.ledger.trained, 8);
 }

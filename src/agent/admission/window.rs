@@ -8,7 +8,7 @@
 const LEAST_WATCH: usize = 8;
 
 pub(super) struct AdmissionWindow {
-    groups: usize,
+    pub(super) groups: usize,
     groups_per_step: usize,
     /// The steps since the last change, and the fewest spare groups at the end of any.
     watched: usize,
@@ -24,10 +24,6 @@ impl AdmissionWindow {
             watched: 0,
             least_spare: usize::MAX,
         }
-    }
-
-    pub(super) fn groups(&self) -> usize {
-        self.groups
     }
 
     /// A step has ended with `on_hand` groups queued or ready, and `playing` more to come.

@@ -16,12 +16,13 @@ fn a_group_comes_out_whole_and_in_order() {
     let now = Instant::now();
     assembly.open(Purpose::Train(5), 0, 3, now);
     for number in [2, 0] {
-        assert!(assembly.add(member(0, number), now).unwrap().is_none());
+        assert_eq!(assembly.purpose(&member(0, number)), Some(Purpose::Train(5)));
+        assert!(assembly.add(member(0, number), now).is_none());
     }
     for stranger in [member(0, 2), member(0, 3), member(1, 0)] {
-        assert!(assembly.add(stranger, now).is_err());
+        assert!(assembly.purpose(&stranger).is_none());
     }
-    let group = assembly.add(member(0, 1), now).unwrap().unwrap();
+    let group = assembly.add(member(0, 1), now).unwrap();
     assert_eq!((group.purpose, members(&group)), (Purpose::Train(5), vec![0, 1, 2]));
     assert!(assembly.is_empty() && assembly.load(0) == 0);
 }
@@ -36,7 +37,7 @@ fn a_group_whose_actor_falls_silent_is_settled_by_its_deadline() {
     // Actor 1 stops inside its group, and actor 3 before it.
     for (group, count) in [(0, 3), (1, 2), (2, 3)] {
         for number in 0..count {
-            assembly.add(member(group, number), start).unwrap();
+            assembly.add(member(group, number), start);
         }
     }
     assert!(assembly.overdue(start + TIMEOUT / 2).is_none());
@@ -45,7 +46,7 @@ fn a_group_whose_actor_falls_silent_is_settled_by_its_deadline() {
     let (empty, is_silent) = assembly.overdue(start + TIMEOUT).unwrap();
     assert_eq!((empty.actor, members(&empty), is_silent), (3, vec![], true));
     assert!(assembly.is_empty());
-    assert!(assembly.add(member(1, 2), start + TIMEOUT).is_err(), "a group is settled once");
+    assert!(assembly.purpose(&member(1, 2)).is_none(), "a group is settled once");
 }
 
 #[test]
@@ -69,7 +70,7 @@ fn after_damage_only_the_group_that_stays_open_is_given_up() {
     }
     assembly.doubt(0, start);
     assert!(assembly.incomplete(start).is_none());
-    assert!(assembly.add(member(0, 0), start).unwrap().is_some());
+    assert!(assembly.add(member(0, 0), start).is_some());
     assert_eq!(assembly.incomplete(start + LEAST_DOUBT).unwrap().purpose, Purpose::Train(1));
     assert!(assembly.incomplete(start + 9 * LEAST_DOUBT).is_none());
 }

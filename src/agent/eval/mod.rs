@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 pub use self::score::{Attempt, PromptScore, Score};
-use super::held_out::{self, HeldOutGroup, HeldOutRound};
+use super::held_out::HeldOutRound;
 use super::inputs::Inputs;
 use super::order::{GroupOrder, PreparedPrompt};
 use super::player::Player;
 use super::text::{self, Dialogue};
-use super::trajectory::{Finish, Trajectory};
+use super::trajectory::Trajectory;
 use super::{Event, Settings, Task, planning};
 use crate::error::{At, Result, ensure};
 use crate::model::pretrained::Source;
@@ -40,9 +40,9 @@ pub fn evaluate(
     let model = Source::open(&given.model, |_| Ok(()), |it| observe(Event::Download(it)))?;
     let architecture = model.architecture();
     let folder = Some(model.text_folder());
-    let Inputs { mut settings, prompts, .. } =
+    let Inputs { mut settings, dataset, .. } =
         Inputs::read(&given, architecture, folder, None, |text| observe(Event::Note(text)))?;
-    let examples = prompts.held_out;
+    let examples = dataset.held_out;
     let samples = settings.held_out.samples;
     let sampler = &mut settings.actors.sampler;
     sampler.slots = sampler.slots.min(examples.len() * samples);
@@ -54,26 +54,23 @@ pub fn evaluate(
     let weights = model.load_as(settings.actors.sampler.precision, &devices)?;
     let mut player = Player::new(&devices, architecture, folder, &settings, 0)?;
 
-    let mut groups = HeldOutRound::new(0, examples.len(), samples, settings.batch.group_size);
+    let mut groups = HeldOutRound::new(0, examples.len(), &settings).unordered;
     let mut prompt_of_group = Vec::new();
     let mut played = BTreeMap::<usize, Vec<Trajectory>>::new();
     let mut scores = Vec::new();
     let mut first_failure = None;
     while scores.len() < examples.len() {
-        while let Some(HeldOutGroup { prompt, size, number }) = groups.next_group()
-            && player.has_room(size, environment)
-        {
+        while let Some(group) = groups.pop_if(|group| player.has_room(group.size, environment)) {
             let order = GroupOrder {
                 group: prompt_of_group.len() as u64,
-                size,
-                seed: held_out::seed(settings.seed, number),
+                size: group.size,
+                seed: group.seed(settings.seed),
                 is_held_out: true,
-                prompt: examples[prompt].clone(),
+                prompt: examples[group.prompt].clone(),
                 received: Instant::now(),
             };
             player.start(order, environment);
-            prompt_of_group.push(prompt);
-            groups.ordered();
+            prompt_of_group.push(group.prompt);
         }
         match player.can_step() {
             true => player.step(0, &weights, environment)?,
@@ -132,10 +129,8 @@ fn score_prompt(
         Ok(Attempt {
             reward: episode.reward,
             reply: dialogue.text(before, turn)?,
-            cut_short: episode.finish == Finish::Length,
+            cut_short: episode.is_cut_short,
         })
     };
-    let attempts = episodes.iter().map(attempt).collect::<Result<_>>()?;
-    let question = text::question(&example.messages).to_owned();
-    Ok(PromptScore::new(example.place.clone(), question, example.answer.clone(), attempts))
+    Ok(PromptScore::new(example, episodes.iter().map(attempt).collect::<Result<_>>()?))
 }

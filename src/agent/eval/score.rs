@@ -4,6 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::agent::metrics::mean;
+use crate::agent::order::PreparedPrompt;
+use crate::agent::text::question;
+
 /// An episode passes with at least this reward.
 const PASS: f32 = 1.0;
 
@@ -57,15 +61,12 @@ pub struct Score {
 }
 
 impl PromptScore {
-    pub(super) fn new(
-        place: String,
-        prompt: String,
-        answer: String,
-        attempts: Vec<Attempt>,
-    ) -> Self {
+    pub(super) fn new(example: &PreparedPrompt, attempts: Vec<Attempt>) -> Self {
+        let PreparedPrompt { place, messages, answer, .. } = example;
         let rewards = Vec::from_iter(attempts.iter().filter_map(|it| it.reward).map(f64::from));
-        let reward = (!rewards.is_empty()).then(|| mean(&rewards));
-        Self { place, prompt, answer, reward, attempts }
+        let reward = (!rewards.is_empty()).then(|| mean(rewards));
+        let prompt = question(messages).to_owned();
+        Self { place: place.clone(), prompt, answer: answer.clone(), reward, attempts }
     }
 
     fn scored(&self) -> usize {
@@ -86,27 +87,22 @@ impl PromptScore {
 impl Score {
     pub(super) fn new(prompts: &[PromptScore], samples: usize) -> Self {
         let rewards = Vec::from_iter(prompts.iter().filter_map(|it| it.reward));
-        let reward = mean(&rewards);
-        let squares = Vec::from_iter(rewards.iter().map(|it| (it - reward).powi(2)));
+        let reward = mean(rewards.iter().copied());
+        let squares = rewards.iter().map(|it| (it - reward).powi(2));
         let attempts = || prompts.iter().flat_map(|it| &it.attempts);
         let episodes = prompts.iter().map(PromptScore::scored).sum();
-        let pass_at = |k| (k, mean(&Vec::from_iter(prompts.iter().filter_map(|it| it.pass_at(k)))));
+        let pass_at = |k| (k, mean(prompts.iter().filter_map(|it| it.pass_at(k))));
         let powers = (0..samples.ilog2() + 1).map(|exponent| 1 << exponent);
         Self {
             reward,
-            standard_error: (mean(&squares) / (rewards.len() as f64 - 1.0)).sqrt(),
+            standard_error: (mean(squares) / (rewards.len() as f64 - 1.0)).sqrt(),
             episodes,
             prompts: rewards.len(),
             missing: attempts().count() - episodes,
-            cut_short_share: attempts().filter(|it| it.cut_short).count() as f64
-                / attempts().count() as f64,
+            cut_short_share: mean(attempts().map(|it| f64::from(it.cut_short))),
             pass_at: powers.chain([samples]).map(pass_at).collect(),
         }
     }
-}
-
-fn mean(values: &[f64]) -> f64 {
-    values.iter().sum::<f64>() / values.len() as f64
 }
 
 #[cfg(test)]
@@ -121,12 +117,7 @@ mod tests {
                 reply: String::new(),
                 cut_short: at == 0,
             };
-            PromptScore::new(
-                String::new(),
-                String::new(),
-                String::new(),
-                (0..6).map(attempt).collect(),
-            )
+            PromptScore::new(&PreparedPrompt::default(), (0..6).map(attempt).collect())
         };
         let score = Score::new(&[prompt(0), prompt(2), prompt(5)], 5);
         assert_eq!((score.episodes, score.prompts, score.missing), (15, 3, 3));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::episode::Episode;
 use crate::agent::environment::{Problem, Reply, Turn};
 use crate::agent::text::Dialogue;
-use crate::agent::trajectory::{EpisodeNotes, Finish};
+use crate::agent::trajectory::EpisodeNotes;
 use crate::agent::{Settings, Task};
 use crate::error::{Error, Result, ensure};
 use crate::model::Architecture;
@@ -61,17 +61,27 @@ impl Rules {
         })
     }
 
-    /// How the model's turn has ended with its newest token, if it has.
-    pub(super) fn end_of_turn(&self, episode: &Episode) -> Option<Finish> {
-        let drawn = episode.drawn();
-        let is_complete = match &self.language {
+    /// Whether the model's turn has ended with its newest token.
+    pub(super) fn ends_turn(&self, episode: &Episode) -> bool {
+        self.is_full(episode) || self.is_complete(episode.drawn())
+    }
+
+    /// Whether a limit of length has ended it.
+    pub(super) fn is_cut_short(&self, episode: &Episode) -> bool {
+        self.is_full(episode) && !self.is_complete(episode.drawn())
+    }
+
+    fn is_full(&self, episode: &Episode) -> bool {
+        episode.drawn().len() >= self.max_new_tokens
+            || episode.trajectory.tokens.len() >= self.max_tokens
+    }
+
+    fn is_complete(&self, drawn: &[u32]) -> bool {
+        match &self.language {
             Language::Text(dialogue) => dialogue.ends_turn(drawn),
             Language::UntilOneOf(stops) => drawn.last().is_some_and(|last| stops.contains(last)),
             Language::FixedLength(length) => drawn.len() >= *length,
-        };
-        let is_full = drawn.len() >= self.max_new_tokens
-            || episode.trajectory.tokens.len() >= self.max_tokens;
-        is_complete.then_some(Finish::Complete).or(is_full.then_some(Finish::Length))
+        }
     }
 
     pub(super) fn problem<'e>(&self, episode: &'e Episode, slot: usize) -> Problem<'e> {
@@ -97,7 +107,7 @@ impl Rules {
             tokens: &episode.trajectory.tokens,
             start: episode.turn_start,
             text: "",
-            is_cut_short: self.end_of_turn(episode) == Some(Finish::Length),
+            is_cut_short: self.is_cut_short(episode),
             is_last: episode.turns == self.max_turns || self.room(episode) == 0,
         }
     }
@@ -175,9 +185,7 @@ impl Rules {
         trajectory.reward = reward.or(is_cut_short.then_some(0.0));
         let named = rewards.into_iter().filter(|(name, _)| !name.is_empty());
         trajectory.notes.rewards = named.map(|(name, value)| (name, value as f32)).collect();
-        if is_cut_short {
-            trajectory.finish = Finish::Length;
-        }
+        trajectory.is_cut_short |= is_cut_short;
     }
 
     fn weighted_sum(&self, rewards: &BTreeMap<String, f64>) -> Option<f64> {

@@ -94,8 +94,8 @@ fn an_episode_that_reaches_the_limit_says_so() {
     for (limit, length, reward) in [(8, 8, Some(1.0)), (7, 5, Some(0.0))] {
         let played = play(&tiny, TwoTurns::default(), limit, 1);
         let ends: Vec<_> =
-            played.iter().map(|it| (it.finish, it.tokens.len(), it.reward)).collect();
-        assert_eq!(ends, [(Finish::Length, length, reward); 4]);
+            played.iter().map(|it| (it.is_cut_short, it.tokens.len(), it.reward)).collect();
+        assert_eq!(ends, [(true, length, reward); 4]);
     }
 }
 

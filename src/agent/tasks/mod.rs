@@ -5,7 +5,7 @@ mod lookup;
 use std::path::Path;
 
 use self::lookup::Lookup;
-use super::dataset::Split;
+use super::dataset::Dataset;
 use super::environment::Environment;
 use super::order::PreparedPrompt;
 use super::{Settings, Task, text};
@@ -28,27 +28,27 @@ pub(super) fn prompts(
     model: Option<&Path>,
     is_resumed: bool,
     warn: impl FnMut(&str),
-) -> Result<Split> {
-    let mut split = match settings.task() {
+) -> Result<Dataset> {
+    let mut dataset = match settings.task() {
         Task::Answers | Task::Environment => {
             text::examples(settings, architecture, model, is_resumed, warn)?
         }
         Task::Lookup => {
-            Split { train: Lookup::prompts(settings, architecture)?, held_out: Vec::new() }
+            Dataset { train: Lookup::prompts(settings, architecture)?, held_out: Vec::new() }
         }
         Task::Own => {
             architecture.check_tokens(&settings.own.stop_tokens).at("own.stop_tokens")?;
             own_prompts(settings)?
         }
     };
-    for (number, prompt) in split.train.iter_mut().chain(&mut split.held_out).enumerate() {
+    for (number, prompt) in dataset.train.iter_mut().chain(&mut dataset.held_out).enumerate() {
         prompt.number = number;
     }
-    Ok(split)
+    Ok(dataset)
 }
 
 /// Each is a record of a file, or else only its number.
-fn own_prompts(Settings { data, own, .. }: &Settings) -> Result<Split> {
+fn own_prompts(Settings { data, own, .. }: &Settings) -> Result<Dataset> {
     let read = |path: &Path, count: usize, first: usize, names: &str| {
         if path.as_os_str().is_empty() {
             let bare =
@@ -62,5 +62,5 @@ fn own_prompts(Settings { data, own, .. }: &Settings) -> Result<Split> {
     ensure!(!train.is_empty(), "there are no prompts: set data.train or own.prompts");
     let names = "data.held_out and own.held_out_prompts";
     let held_out = read(&data.held_out, own.held_out_prompts, train.len(), names)?;
-    Ok(Split { train, held_out })
+    Ok(Dataset { train, held_out })
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::dialogue::Dialogue;
 use super::prompter::HiddenKeys;
-use crate::agent::dataset::Split;
+use crate::agent::dataset::Dataset;
 use crate::agent::order::PreparedPrompt;
 use crate::agent::trajectory::Trajectory;
 use crate::agent::{Settings, Task};
@@ -23,7 +23,7 @@ pub(in crate::agent) fn examples(
     model: Option<&Path>,
     is_resumed: bool,
     warn: impl FnMut(&str),
-) -> Result<Split> {
+) -> Result<Dataset> {
     let data = &settings.data;
     let columns = data.columns();
     let dialogue = Dialogue::open(settings, architecture, model)?;
@@ -59,7 +59,7 @@ pub(in crate::agent) fn examples(
         true => Ok(Vec::new()),
         false => columns.read_with_places(path, |record, place| example(record, place, is_pinned)),
     };
-    Ok(Split { train: read(&data.train, is_resumed)?, held_out: read(&data.held_out, false)? })
+    Ok(Dataset { train: read(&data.train, is_resumed)?, held_out: read(&data.held_out, false)? })
 }
 
 /// Empty where the record has none, or has one of a shape that only the environment understands.

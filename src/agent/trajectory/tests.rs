@@ -6,10 +6,9 @@ use crate::ErrorKind;
 const SAMPLE: &[u8] = include_bytes!("../../../tests/data/agent/v1.trajectory");
 
 fn sample() -> Trajectory {
-    let finish = Finish::Length;
-    let reward = Some(0.5);
-    let mut episode =
-        Trajectory { restart: 2, group: 1 << 33, member: 3, finish, reward, ..Default::default() };
+    let mut episode = Trajectory { restart: 2, group: 1 << 33, member: 3, ..Default::default() };
+    episode.is_cut_short = true;
+    episode.reward = Some(0.5);
     episode.observe(&[5]);
     episode.push(10, -0.25, 7);
     episode.push(11, -0.5, 7);
@@ -29,13 +28,9 @@ fn a_record_of_format_1_still_reads() {
 fn a_record_of_format_2_has_its_notes_at_the_end() {
     let notes = br#"{"rewards":{"format":0.25},"failure":{"reason":"timeout","cause":"late"}}"#;
     let record = [&[2], &SAMPLE[1..], notes].concat();
-    let failure = Some(Failure { reason: Fault::Timeout, cause: "late".into() });
-    let notes = EpisodeNotes {
-        rewards: [("format".into(), 0.25)].into(),
-        failure,
-        ..EpisodeNotes::default()
-    };
-    let episode = Trajectory { notes, ..sample() };
+    let mut episode = sample();
+    episode.notes.rewards.insert("format".into(), 0.25);
+    episode.notes.failure = Some(Failure { reason: Fault::Timeout, cause: "late".into() });
     assert_eq!((Trajectory::decode(&record).unwrap(), episode.encode()), (episode, record.clone()));
     assert!((0..record.len()).all(|length| Trajectory::decode(&record[..length]).is_err()));
 }
