@@ -5,8 +5,9 @@ use std::path::Path;
 use super::dataset::Dataset;
 use super::lengths::Lengths;
 use super::order::PreparedPrompt;
+use super::text::Dialogue;
 use super::trajectory::Trajectory;
-use super::{Settings, tasks, text};
+use super::{Settings, tasks};
 use crate::error::{At, Result, ensure};
 use crate::model::Architecture;
 
@@ -41,12 +42,12 @@ impl Inputs {
         for part in [&mut dataset.train, &mut dataset.held_out] {
             leave_out_overlong(part, &lengths, &mut warn)?;
         }
-        let demonstrations = match given.warm_start.data.as_os_str().is_empty() {
-            true => Vec::new(),
-            false => {
-                text::demonstrations(&widest, architecture, model, warn).at("warm_start.data")?
-            }
-        };
+        let mut demonstrations = Vec::new();
+        if !given.warm_start.data.as_os_str().is_empty() {
+            let dialogue = Dialogue::open(&widest, architecture, model).at("warm_start.data")?;
+            demonstrations =
+                dialogue.demonstrations(&given.warm_start.data, warn).at("warm_start.data")?;
+        }
 
         let prompt = dataset.train.iter().chain(&dataset.held_out).map(|it| it.tokens.len()).max();
         let demonstration = demonstrations.iter().map(|it| it.tokens.len()).max();

@@ -18,30 +18,19 @@ pub(super) fn open(_: &Settings) -> Result<Option<Box<dyn Environment>>> {
     refuse()
 }
 
-pub(super) fn examples(
-    _: &Settings,
-    _: &Architecture,
-    _: Option<&Path>,
-    _: bool,
-    _: impl FnMut(&str),
-) -> Result<Dataset> {
-    refuse()
-}
-
-pub(super) fn demonstrations(
-    _: &Settings,
-    _: &Architecture,
-    _: Option<&Path>,
-    _: impl FnMut(&str),
-) -> Result<Vec<Trajectory>> {
-    refuse()
-}
-
 pub(super) enum Dialogue {}
 
 impl Dialogue {
     pub(super) fn open(_: &Settings, _: &Architecture, _: Option<&Path>) -> Result<Self> {
         refuse()
+    }
+
+    pub(super) fn examples(&self, _: bool, _: impl FnMut(&str)) -> Result<Dataset> {
+        match *self {}
+    }
+
+    pub(super) fn demonstrations(&self, _: &Path, _: impl FnMut(&str)) -> Result<Vec<Trajectory>> {
+        match *self {}
     }
 
     pub(super) fn ends_turn(&self, _: &[u32]) -> bool {

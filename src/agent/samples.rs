@@ -17,14 +17,11 @@ pub(super) const EPISODES: &str = "episodes.jsonl";
 const SHOWN_CHARACTERS: usize = 300;
 
 pub(super) struct Samples {
-    speller: Speller,
+    /// Makes text of tokens, also on the journal's thread.
+    dialogue: Option<Arc<Dialogue>>,
     /// From when the first was written to when the last was.
     written: Option<std::ops::Range<Instant>>,
 }
-
-/// Makes text of tokens, also on the journal's thread. Without a tokenizer it gives their numbers.
-#[derive(Clone)]
-struct Speller(Option<Arc<Dialogue>>);
 
 /// A line of `episodes.jsonl`.
 #[derive(Serialize)]
@@ -46,7 +43,7 @@ struct EpisodeLine {
 
 impl Samples {
     pub(super) fn new(dialogue: Option<Dialogue>) -> Self {
-        Self { speller: Speller(dialogue.map(Arc::new)), written: None }
+        Self { dialogue: dialogue.map(Arc::new), written: None }
     }
 
     /// Writes from the `episodes` of `step`, if it is time. The pauses grow with the run's age.
@@ -69,12 +66,12 @@ impl Samples {
         let best = episodes.clone().max_by(by_reward);
         let differs = |worst: &&Trajectory| best.is_some_and(|best| best.reward != worst.reward);
         for episode in best.into_iter().chain(episodes.min_by(by_reward).filter(differs)).cloned() {
-            let speller = self.speller.clone();
+            let dialogue = self.dialogue.clone();
             journal.add_line(SAMPLES, move || SampleLine {
                 step,
                 restart: episode.restart,
                 reward: episode.reward,
-                parts: speller.parts(&episode),
+                parts: parts(dialogue.as_deref(), &episode),
                 rewards: episode.notes.rewards,
             });
         }
@@ -88,7 +85,7 @@ impl Samples {
         answer: String,
         episode: Trajectory,
     ) {
-        let speller = self.speller.clone();
+        let dialogue = self.dialogue.clone();
         journal.add_line(EPISODES, move || EpisodeLine {
             restart: episode.restart,
             held_out: matches!(purpose, Purpose::HeldOut(_)),
@@ -99,7 +96,7 @@ impl Samples {
             group: episode.group,
             member: episode.member,
             version: episode.oldest_version(),
-            parts: speller.parts(&episode),
+            parts: parts(dialogue.as_deref(), &episode),
             reward: episode.reward,
             rewards: episode.notes.rewards,
             cut_short: episode.is_cut_short,
@@ -112,29 +109,28 @@ impl Samples {
     /// The model's last turn in `episode`, the answer to its prompt, and the verdict.
     pub(super) fn judgement(&self, example: &PreparedPrompt, episode: &Trajectory) -> String {
         let (_, turn) = episode.last_turn();
-        let reply = self.speller.spell(turn);
+        let reply = spell(self.dialogue.as_deref(), turn);
         let mut lines = format!("\n  reply:   {}", ending(&reply, SHOWN_CHARACTERS));
         if !example.answer.is_empty() {
             lines += &format!("\n  answer:  {}", ending(&example.answer, SHOWN_CHARACTERS));
         }
         lines += &format!("\n  verdict: reward {}", episode.reward.unwrap_or(f32::NAN));
-        match self.speller.0.as_ref().and_then(|it| it.verdict(example, episode)) {
+        match self.dialogue.as_ref().and_then(|it| it.verdict(example, episode)) {
             Some(verdict) => format!("{lines}, since {verdict}"),
             None => lines,
         }
     }
 }
 
-impl Speller {
-    /// What the model was given and what it wrote, in turns.
-    fn parts(&self, episode: &Trajectory) -> Vec<String> {
-        episode.parts().into_iter().map(|tokens| self.spell(tokens)).collect()
-    }
+/// What the model was given and what it wrote, in turns.
+fn parts(dialogue: Option<&Dialogue>, episode: &Trajectory) -> Vec<String> {
+    episode.parts().into_iter().map(|tokens| spell(dialogue, tokens)).collect()
+}
 
-    fn spell(&self, tokens: &[u32]) -> String {
-        let text = self.0.as_ref().and_then(|it| it.spell(tokens).ok());
-        text.unwrap_or_else(|| tokens.iter().map(|token| format!("{token} ")).collect())
-    }
+/// Without a tokenizer it gives their numbers.
+fn spell(dialogue: Option<&Dialogue>, tokens: &[u32]) -> String {
+    let text = dialogue.and_then(|it| it.spell(tokens).ok());
+    text.unwrap_or_else(|| tokens.iter().map(|token| format!("{token} ")).collect())
 }
 
 /// The last `characters` of `text`, quoted on one line.

@@ -52,11 +52,8 @@ impl Lookup {
 }
 
 impl Environment for Lookup {
-    fn step(
-        &mut self,
-        episode: u64,
-        Turn { problem, tokens, start, .. }: Turn<'_>,
-    ) -> Option<Reply> {
+    fn step(&mut self, episode: u64, turn: Turn<'_>) -> Option<Reply> {
+        let Turn { problem, tokens, start, .. } = turn;
         let value_of = |key: u32| {
             let mut random = Random::stream(problem.episode_seed, key.into());
             VALUES.start + random.below(VALUES.len()) as u32

@@ -31,7 +31,7 @@ pub(super) fn prompts(
 ) -> Result<Dataset> {
     let mut dataset = match settings.task() {
         Task::Answers | Task::Environment => {
-            text::examples(settings, architecture, model, is_resumed, warn)?
+            text::Dialogue::open(settings, architecture, model)?.examples(is_resumed, warn)?
         }
         Task::Lookup => {
             Dataset { train: Lookup::prompts(settings, architecture)?, held_out: Vec::new() }

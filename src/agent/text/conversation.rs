@@ -2,7 +2,7 @@
 
 use super::dialogue::Dialogue;
 use super::prompter::Variables;
-use crate::agent::{Event, Settings, planning};
+use crate::agent::{Event, SamplingSettings, Settings, planning};
 use crate::error::{At, Result, ensure};
 use crate::files::Message;
 use crate::model::pretrained::Source;
@@ -56,28 +56,23 @@ impl Conversation {
             sampling.max_tokens =
                 architecture.max_positions().unwrap_or(usize::MAX).min(CONTEXT_TOKENS);
         }
+        if sampling.max_new_tokens == 0 {
+            sampling.max_new_tokens = REPLY_TOKENS;
+        }
         architecture.check_length(sampling.max_tokens).at("sampling.max_tokens")?;
         settings.actors.sampler.slots = 1;
 
         let dialogue = Dialogue::open(&settings, architecture, Some(model.text_folder()))?;
         let devices = planning::open_actor(&settings, architecture).at("actors.device")?;
-        let Settings { actors, sampling, seed, .. } = &settings;
-        let max_tokens = sampling.max_tokens;
+        let sizes = &settings.actors.sampler;
+        let SamplingSettings { temperature, max_new_tokens, max_tokens } = settings.sampling;
         Ok(Self {
             dialogue,
-            weights: model.load_as(actors.sampler.precision, &devices)?,
-            sampler: Sampler::new(
-                &devices,
-                architecture,
-                &actors.sampler,
-                max_tokens,
-                sampling.temperature,
-            )?,
-            random: Random::new(*seed),
+            weights: model.load_as(sizes.precision, &devices)?,
+            sampler: Sampler::new(&devices, architecture, sizes, max_tokens, temperature)?,
+            random: Random::new(settings.seed),
             max_tokens,
-            max_new_tokens: Some(sampling.max_new_tokens)
-                .filter(|&it| it > 0)
-                .unwrap_or(REPLY_TOKENS),
+            max_new_tokens,
             messages: Vec::new(),
             cached: None,
         })

@@ -24,7 +24,7 @@ pub(in crate::agent) struct Dialogue {
     settings: EnvironmentSettings,
     max_tokens: usize,
     /// Unless an environment gives the rewards.
-    reward: Option<Reward>,
+    pub(super) reward: Option<Reward>,
 }
 
 impl Dialogue {
@@ -114,11 +114,8 @@ impl Dialogue {
         let (before, turn) = episode.last_turn();
         let reply = self.text(before, turn).ok()?;
         let question = super::question(&example.messages);
-        Some(
-            self.reward?
-                .judge(question, &example.answer, &reply, !self.ends_turn(turn))
-                .to_string(),
-        )
+        let verdict = self.reward?.judge(question, &example.answer, &reply, !self.ends_turn(turn));
+        Some(verdict.to_string())
     }
 
     /// The tokens that an episode of `prompt` starts with, after this `reply` to its reset.

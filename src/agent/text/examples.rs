@@ -9,37 +9,32 @@ use super::prompter::HiddenKeys;
 use crate::agent::dataset::Dataset;
 use crate::agent::order::PreparedPrompt;
 use crate::agent::trajectory::Trajectory;
-use crate::agent::{Settings, Task};
 use crate::error::Result;
 use crate::files::{Columns, JsonRecord, Message, template_variables};
-use crate::model::Architecture;
 
-/// The prompts to train on, and those held out, however long they are. A setting that is empty
-/// gives none. The answers that a run has trained on are not refused when it `is_resumed`, since
-/// it could not go on with others.
-pub(in crate::agent) fn examples(
-    settings: &Settings,
-    architecture: &Architecture,
-    model: Option<&Path>,
-    is_resumed: bool,
-    warn: impl FnMut(&str),
-) -> Result<Dataset> {
-    let data = &settings.data;
-    let columns = data.columns();
-    let dialogue = Dialogue::open(settings, architecture, model)?;
-    let is_builtin = settings.task() == Task::Answers;
-    let mut hidden_keys = HiddenKeys::new(warn);
-    let mut example =
-        |mut record: JsonRecord, place: &str, is_pinned: bool| -> Result<PreparedPrompt> {
+impl Dialogue {
+    /// The prompts to train on, and those held out, however long they are. A setting that is empty
+    /// gives none. The answers that a run has trained on are not refused when it `is_resumed`, since
+    /// it could not go on with others.
+    pub(in crate::agent) fn examples(
+        &self,
+        is_resumed: bool,
+        warn: impl FnMut(&str),
+    ) -> Result<Dataset> {
+        let data = &self.prompter.data;
+        let columns = data.columns();
+        let is_builtin = self.reward.is_some();
+        let mut hidden_keys = HiddenKeys::new(&self.prompter, warn);
+        let mut example = |mut record: JsonRecord, place: &str, is_pinned: bool| {
             let variables = template_variables(&record)?;
             let mut example =
                 PreparedPrompt { variables, place: place.to_owned(), ..PreparedPrompt::default() };
             // An environment may make the prompt itself, and need no answer.
-            if is_builtin || dialogue.prompter.has_prompt(&record) {
-                example.messages = dialogue.prompter.messages(&record)?;
+            if is_builtin || self.prompter.has_prompt(&record) {
+                example.messages = self.prompter.messages(&record)?;
                 example.tokens =
-                    dialogue.prompt_of_any_length(&example.messages, &example.variables)?;
-                hidden_keys.check(&dialogue.prompter, &example.messages, &example.variables, place);
+                    self.prompt_of_any_length(&example.messages, &example.variables)?;
+                hidden_keys.check(&example.messages, &example.variables, place);
             }
             if is_builtin && is_pinned {
                 return Ok(PreparedPrompt { answer: columns.literal_answer(&record)?, ..example });
@@ -55,11 +50,37 @@ pub(in crate::agent) fn examples(
             }
             Ok(example.with_record(record.fields))
         };
-    let mut read = |path: &Path, is_pinned| match path.as_os_str().is_empty() {
-        true => Ok(Vec::new()),
-        false => columns.read_with_places(path, |record, place| example(record, place, is_pinned)),
-    };
-    Ok(Dataset { train: read(&data.train, is_resumed)?, held_out: read(&data.held_out, false)? })
+        let mut read = |path: &Path, is_pinned| match path.as_os_str().is_empty() {
+            true => Ok(Vec::new()),
+            false => {
+                columns.read_with_places(path, |record, place| example(record, place, is_pinned))
+            }
+        };
+        let train = read(&data.train, is_resumed)?;
+        Ok(Dataset { train, held_out: read(&data.held_out, false)? })
+    }
+
+    /// The episodes of the file at `path`: whole chats, or prompts with a completion or an answer.
+    pub(in crate::agent) fn demonstrations(
+        &self,
+        path: &Path,
+        warn: impl FnMut(&str),
+    ) -> Result<Vec<Trajectory>> {
+        let columns = self.prompter.data.columns();
+        let mut hidden_keys = HiddenKeys::new(&self.prompter, warn);
+        columns.read_with_places(path, |record, place| {
+            let mut messages = self.prompter.demonstration(&record)?;
+            let has_completion = record.fields.get("completion").is_some_and(|it| !it.is_null());
+            let is_open = messages.last().is_some_and(|last| last.role != "assistant");
+            if is_open && has_completion || messages.iter().all(|it| it.role != "assistant") {
+                messages.extend(completion(columns, &record)?);
+            }
+            let variables = template_variables(&record)?;
+            let episode = self.demonstration(&messages, &variables)?;
+            hidden_keys.check(&messages, &variables, place);
+            Ok(episode)
+        })
+    }
 }
 
 /// Empty where the record has none, or has one of a shape that only the environment understands.
@@ -72,30 +93,6 @@ fn environments_answer(columns: Columns<'_>, record: &JsonRecord) -> Result<Stri
         None if columns.answer != "answer" => columns.answer(record),
         _ => Ok(columns.answer(record).unwrap_or_default()),
     }
-}
-
-/// The episodes of `warm_start.data`: whole chats, or prompts with a completion or an answer.
-pub(in crate::agent) fn demonstrations(
-    settings: &Settings,
-    architecture: &Architecture,
-    model: Option<&Path>,
-    warn: impl FnMut(&str),
-) -> Result<Vec<Trajectory>> {
-    let columns = settings.data.columns();
-    let dialogue = Dialogue::open(settings, architecture, model)?;
-    let mut hidden_keys = HiddenKeys::new(warn);
-    columns.read_with_places(&settings.warm_start.data, |record, place| {
-        let mut messages = dialogue.prompter.demonstration(&record)?;
-        let has_completion = record.fields.get("completion").is_some_and(|it| !it.is_null());
-        let is_open = messages.last().is_some_and(|last| last.role != "assistant");
-        if is_open && has_completion || messages.iter().all(|it| it.role != "assistant") {
-            messages.extend(completion(columns, &record)?);
-        }
-        let variables = template_variables(&record)?;
-        let episode = dialogue.demonstration(&messages, &variables)?;
-        hidden_keys.check(&dialogue.prompter, &messages, &variables, place);
-        Ok(episode)
-    })
 }
 
 /// What follows the prompt of a demonstration: its `completion`, or else its first answer.

@@ -1,6 +1,5 @@
 //! The tasks in text: chats with an environment, and demonstrations of them.
 
-mod answers;
 mod conversation;
 mod dialogue;
 mod examples;
@@ -9,15 +8,13 @@ mod prompter;
 mod protocol;
 mod reward;
 
-use self::answers::Answers;
 pub use self::conversation::{Conversation, Utterance};
 pub(super) use self::dialogue::Dialogue;
-pub(super) use self::examples::{demonstrations, examples};
 use self::program::EnvironmentProgram;
 pub use self::prompter::prompts;
 pub use self::reward::Verdict;
-use super::environment::Environment;
-use super::{Settings, Task};
+use super::environment::{Environment, Reply, Turn};
+use super::{Reward, Settings, Task};
 use crate::error::Result;
 use crate::files::Message;
 
@@ -28,6 +25,17 @@ pub(super) fn open(settings: &Settings) -> Result<Option<Box<dyn Environment>>> 
         _ if settings.environment.command.is_empty() => None,
         _ => Some(Box::new(EnvironmentProgram::start(&settings.environment)?)),
     })
+}
+
+/// One reply to each prompt, scored against its answer.
+struct Answers(Reward);
+
+impl Environment for Answers {
+    fn step(&mut self, _: u64, turn: Turn<'_>) -> Option<Reply> {
+        let Turn { problem, text, is_cut_short, .. } = turn;
+        let verdict = self.0.judge(question(problem.messages), problem.answer, text, is_cut_short);
+        Some(Reply::scored(verdict.reward))
+    }
 }
 
 /// The user's last message.

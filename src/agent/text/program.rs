@@ -51,19 +51,14 @@ impl EnvironmentProgram {
     /// Waits until the program is ready. If it never is, a restart would not help.
     pub(super) fn start(settings: &EnvironmentSettings) -> Result<Self> {
         let mut process = Process::spawn(settings)?;
-        let mut replies = VecDeque::new();
         while process.deadline.is_some() {
-            if let Err(failure) = process.listen(&mut replies) {
+            // It has no episodes yet, so there are no replies.
+            if let Err(failure) = process.listen(&mut VecDeque::new()) {
                 return Err(Error::invalid(failure.cause).at("environment.command"));
             }
             thread::sleep(Duration::from_millis(2));
         }
-        Ok(Self {
-            settings: settings.clone(),
-            processes: vec![process],
-            replies,
-            ..Self::default()
-        })
+        Ok(Self { settings: settings.clone(), processes: vec![process], ..Self::default() })
     }
 
     fn owner(&mut self, episode: u64) -> Option<&mut Process> {

@@ -31,18 +31,18 @@ pub fn prompts(
     warn: impl FnMut(&str),
 ) -> Result<Vec<Rendered>> {
     let prompter = Prompter::open(data, tokenizer)?;
-    let mut hidden_keys = HiddenKeys::new(warn);
+    let mut hidden_keys = HiddenKeys::new(&prompter, warn);
     data.columns().read_with_places(path, |record, place| {
         let messages = prompter.messages(&record)?;
         let variables = template_variables(&record)?;
-        hidden_keys.check(&prompter, &messages, &variables, place);
+        hidden_keys.check(&messages, &variables, place);
         prompter.render(&messages, &variables)
     })
 }
 
 pub(super) struct Prompter {
     pub(super) tokenizer: Tokenizer,
-    data: DataSettings,
+    pub(super) data: DataSettings,
     template: Option<PromptTemplate>,
 }
 
@@ -97,26 +97,21 @@ impl Prompter {
 }
 
 /// Warns, once for each, of tools and calls that a template ignores. transformers says nothing.
-pub(super) struct HiddenKeys<W> {
+pub(super) struct HiddenKeys<'a, W> {
+    prompter: &'a Prompter,
     warn: W,
     /// The first record that has a key settles it.
     checked: BTreeSet<&'static str>,
 }
 
-impl<W: FnMut(&str)> HiddenKeys<W> {
-    pub(super) fn new(warn: W) -> Self {
-        Self { warn, checked: BTreeSet::new() }
+impl<'a, W: FnMut(&str)> HiddenKeys<'a, W> {
+    pub(super) fn new(prompter: &'a Prompter, warn: W) -> Self {
+        Self { prompter, warn, checked: BTreeSet::new() }
     }
 
-    pub(super) fn check(
-        &mut self,
-        prompter: &Prompter,
-        messages: &[Message],
-        variables: &Variables,
-        place: &str,
-    ) {
+    pub(super) fn check(&mut self, messages: &[Message], variables: &Variables, place: &str) {
         let text = |messages: &[Message], variables: &Variables| {
-            prompter.tokenizer.chat_text(messages, variables).ok()
+            self.prompter.tokenizer.chat_text(messages, variables).ok()
         };
         let mut compare = |key: &str, without: Option<String>| {
             if without.is_some() && without == text(messages, variables) {
@@ -126,7 +121,7 @@ impl<W: FnMut(&str)> HiddenKeys<W> {
                 ));
             }
         };
-        let tools = variables.get("tools").or(prompter.data.template.get("tools"));
+        let tools = variables.get("tools").or(self.prompter.data.template.get("tools"));
         if tools.is_some_and(|tools| tools.get(0).is_some()) && self.checked.insert("tools") {
             let mut others = variables.clone();
             others.insert("tools".into(), Value::Null);

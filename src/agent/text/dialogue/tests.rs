@@ -15,10 +15,11 @@ fn chat(turns: &[(&str, &str)]) -> Vec<Message> {
     turns.iter().map(|&(role, content)| Message::new(role, content)).collect()
 }
 
-/// The episode's text, with what carries loss in brackets.
-fn marked(dialogue: &Dialogue, episode: &Trajectory) -> String {
+/// The text of the demonstration of `messages`, with what carries loss in brackets.
+fn marked(dialogue: &Dialogue, messages: &[Message], variables: &Variables) -> String {
+    let episode = dialogue.demonstration(messages, variables).unwrap();
     let spell = |(at, &token)| {
-        let text = dialogue.prompter.tokenizer.spell(&[token]).unwrap();
+        let text = dialogue.spell(&[token]).unwrap();
         if episode.is_sampled(at) { format!("[{text}]") } else { text }
     };
     episode.tokens.iter().enumerate().map(spell).collect::<String>().replace("][", "")
@@ -29,7 +30,7 @@ fn a_demonstration_is_the_templates_chat_with_loss_on_the_assistant_alone() {
     let dialogue = dialogue(|_| {});
     let messages = chat(&[("user", "1+2"), ("assistant", "c"), ("tool", "3"), ("assistant", "3.")]);
     assert_eq!(
-        marked(&dialogue, &dialogue.demonstration(&messages, &Variables::new()).unwrap()),
+        marked(&dialogue, &messages, &Variables::new()),
         "<|im_start|>user\n1+2<|im_end|>\n<|im_start|>assistant\n[c<|im_end|>]\n\
          <|im_start|>tool\n3<|im_end|>\n<|im_start|>assistant\n[3.<|im_end|>]"
     );
@@ -43,8 +44,7 @@ fn a_stop_text_ends_the_turn_and_the_observation_follows_inline_or_as_a_message(
     {
         let dialogue = dialogue(|it| (it.stop, it.inline) = (vec!["=?".into()], inline));
         assert!(dialogue.ends_turn(&[22, 16, 17]) && !dialogue.ends_turn(&[22, 16]));
-        let found =
-            marked(&dialogue, &dialogue.demonstration(&messages, &Variables::new()).unwrap());
+        let found = marked(&dialogue, &messages, &Variables::new());
         assert!(found.ends_with(&format!("[c=?]{between}[d<|im_end|>]")), "{found}");
     }
 }
@@ -83,27 +83,25 @@ fn a_tool_cannot_write_a_special_token() {
 #[test]
 fn a_template_that_would_lose_the_observation_is_an_error() {
     let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    std::fs::copy(Path::new(TINY).join("tokenizer.json"), path("tokenizer.json")).unwrap();
+    let leaving_out = |role: &str| {
+        let template = "{% for it in messages if it.role != 'tool' %}{{ it.content }}.{% endfor %}";
+        std::fs::write(path("chat_template.jinja"), template.replace("tool", role)).unwrap();
+        Tokenizer::open(folder.path()).unwrap()
+    };
     let mut dialogue = dialogue(|_| {});
-    std::fs::copy(Path::new(TINY).join("tokenizer.json"), folder.path().join("tokenizer.json"))
-        .unwrap();
-    let template = "{% for it in messages if it.role != 'tool' %}{{ it.content }}.{% endfor %}";
-    std::fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
-    dialogue.prompter.tokenizer = Tokenizer::open(folder.path()).unwrap();
-    let error =
-        dialogue.after(END, &chat(&[("tool", "3")]), &Variables::new()).unwrap_err().to_string();
+    dialogue.prompter.tokenizer = leaving_out("tool");
+    let after = |role| dialogue.after(END, &chat(&[(role, "3")]), &Variables::new());
+    let error = after("tool").unwrap_err().to_string();
     assert!(error.contains("leaves out a message from tool"), "{error}");
-    assert_eq!(
-        dialogue.after(END, &chat(&[("user", "3")]), &Variables::new()).unwrap(),
-        [31, 7, 31]
-    );
+    assert_eq!(after("user").unwrap(), [31, 7, 31]);
 
     // The default role gives way to the user's, and one that was asked for does not.
     dialogue.settle_role().unwrap();
     let tokens = dialogue.answer(END, &PreparedPrompt::default(), Reply::new().observation("3"));
     assert_eq!(tokens.unwrap().unwrap(), [31, 7, 31]);
-    std::fs::write(folder.path().join("chat_template.jinja"), template.replace("tool", "judge"))
-        .unwrap();
-    dialogue.prompter.tokenizer = Tokenizer::open(folder.path()).unwrap();
+    dialogue.prompter.tokenizer = leaving_out("judge");
     dialogue.settings.role = "judge".into();
     assert!(dialogue.settle_role().unwrap_err().to_string().contains("environment.role"));
 }
@@ -133,7 +131,7 @@ fn tool_call() -> Vec<Message> {
 fn a_demonstration_teaches_its_tool_calls_and_reasoning_as_the_template_writes_them() {
     let (dialogue, variables) = with_tools();
     assert_eq!(
-        marked(&dialogue, &dialogue.demonstration(&tool_call(), &variables).unwrap()),
+        marked(&dialogue, &tool_call(), &variables),
         "<|im_start|>user\n1+2<|im_end|>\n<|im_start|>assistant\n[c=1+2<|im_end|>]\n\
          <|im_start|>tool\nfd=3<|im_end|>\n<|im_start|>assistant\n[eabe3<|im_end|>]"
     );
