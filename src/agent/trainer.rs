@@ -4,7 +4,7 @@ use super::admission::Interval;
 use super::assembly::Purpose;
 use super::event::Run;
 use super::metrics::{RewardWindow, mean};
-use super::objective::{Objective, Statistics};
+use super::objective::Objective;
 use super::progress::AgentProgress;
 use super::rollouts::Rollouts;
 use super::samples::Samples;
@@ -142,34 +142,25 @@ impl Recipe for AgentTrainer {
     fn report(
         &mut self,
         ended: &mut EndedStep<'_>,
-        queued: QueuedGroups,
+        QueuedGroups { metrics, interval }: QueuedGroups,
         run: &mut Run<'_>,
     ) -> StepMetrics {
         let version = ended.step.version;
         self.rollouts.admission.step_ended();
-        self.recent.add(queued.interval.rewards.total);
-        self.max_staleness = self.max_staleness.max(queued.metrics.max_staleness);
-        ended.timing.used = queued.metrics.episodes as f32;
-        ended.timing.useless =
-            (queued.interval.useless_groups * self.settings.batch.group_size) as f32;
-        ended.timing.episodes = queued.interval.timings;
+        self.recent.add(interval.rewards.total);
+        self.max_staleness = self.max_staleness.max(metrics.max_staleness);
+        ended.timing.used = metrics.episodes as f32;
+        ended.timing.useless = (interval.useless_groups * self.settings.batch.group_size) as f32;
+        ended.timing.episodes = interval.timings;
 
-        let Statistics { entropy, mismatch, capped_share, clip_share, kl, value_loss, .. } =
-            Statistics::new(&ended.step.sums);
         let ledger = &self.rollouts.admission.ledger;
         let metrics = StepMetrics {
             planned_steps: self.rollouts.admission.planned_steps(),
             recent_reward: self.recent.reward(),
-            entropy,
-            mismatch,
-            capped_share,
-            clip_share,
-            kl: (self.settings.loss.kl > 0.0).then_some(kl),
-            value_loss: self.settings.loss.method().has_value_head().then_some(value_loss),
             replayed: ledger.replayed.clone(),
             dropped: ledger.dropped.clone(),
             failed_episodes: ledger.failed_episodes.clone(),
-            ..queued.metrics
+            ..self.objective.measure(&ended.step.sums, metrics)
         };
         self.watch_collapse(version, run);
         self.watch_publishing(ended, run);

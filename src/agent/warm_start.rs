@@ -7,9 +7,9 @@ use super::admission::ScoredGroup;
 use super::dataset::Shuffle;
 use super::event::Run;
 use super::learner_model::LearnerModel;
-use super::objective::{Goal, Objective, Statistics};
+use super::objective::{Goal, Objective};
 use super::trajectory::Trajectory;
-use super::{Average, Event, LossSettings, Settings, Stop, WarmStartMetrics};
+use super::{Average, Event, LossSettings, Settings, StepMetrics, Stop, WarmStartMetrics};
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::model::step::State;
 use crate::model::{AdamW, Weights};
@@ -120,11 +120,8 @@ impl Recipe for Imitator<'_> {
         let numbers = version * size..(version + 1) * size;
         let episodes =
             numbers.map(|number| self.demonstrations[self.shuffle.index(number)].clone()).collect();
-        let packed = self.objective.pack(
-            &[ScoredGroup { staleness: 0, episodes }],
-            version,
-            learning_rate,
-        )?;
+        let groups = [ScoredGroup { staleness: 0, episodes }];
+        let packed = self.objective.pack(&groups, version, learning_rate)?;
         let queued =
             WarmStartMetrics { tokens: packed.tokens, fill: packed.fill, ..Default::default() };
         Ok(Some(NextStep { feed: packed.feed, queued }))
@@ -136,7 +133,7 @@ impl Recipe for Imitator<'_> {
         queued: WarmStartMetrics,
         _: &mut Run<'_>,
     ) -> WarmStartMetrics {
-        let entropy = Statistics::new(&ended.step.sums).entropy;
+        let entropy = self.objective.measure(&ended.step.sums, StepMetrics::default()).entropy;
         WarmStartMetrics { planned_steps: self.steps, entropy, ..queued }
     }
 

@@ -11,15 +11,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(super) use self::program::program;
-pub(super) use self::terms::Statistics;
+use self::terms::SUMS;
 use super::admission::ScoredGroup;
 use super::settings::LossMethod;
 use super::trajectory::Trajectory;
-use super::{Advantage, Settings};
+use super::{Advantage, Settings, StepMetrics};
 use crate::error::Result;
 use crate::model::feed::{Feed, StepProgram};
 use crate::model::{Architecture, Weights, packed};
-use crate::pack::{Buckets, Layout, MicroBatch, Options, Packer, Plan, Values};
+use crate::pack::{Buckets, Layout, MicroBatch, Packer, Plan, Values};
 use crate::pjrt::as_bytes;
 use crate::spmd::{Devices, ShardMap};
 
@@ -66,12 +66,15 @@ impl Objective {
         reference: Option<Weights>,
     ) -> Result<Self> {
         assert_eq!(reference.is_some(), settings.loss.kl > 0.0, "a reference goes with loss.kl");
-        let buckets = Buckets::new(settings.batch.buckets.iter().copied())?;
+        let batch = &settings.batch;
+        let buckets = Buckets::new(batch.buckets.iter().copied())?;
         let mut options = packed::options(buckets, architecture.shape(), devices.mesh());
-        options.micro_batch = MicroBatch::Tokens(settings.batch.micro_batch_tokens);
+        options.micro_batch = MicroBatch::Tokens(batch.micro_batch_tokens);
         let mut steps = BTreeMap::new();
         for &length in options.buckets.lengths() {
-            let dims = column_dims(&options, settings, length);
+            let rows = options.micro_batch_rows(length);
+            // Room for the worst case, in which each episode takes a row.
+            let dims = [(batch.groups * batch.group_size).div_ceil(rows), rows, length];
             let program =
                 program(&ShardMap::for_devices(devices), architecture, settings, goal, dims)?;
             let method = settings.loss.method();
@@ -91,6 +94,17 @@ impl Objective {
 
     pub(super) fn programs(&self) -> Vec<Arc<StepProgram>> {
         self.steps.values().map(|step| Arc::clone(&step.program)).collect()
+    }
+
+    /// `metrics` with what the `sums` of a step say of the tokens that it trained on.
+    pub(super) fn measure(&self, sums: &[f32], metrics: StepMetrics) -> StepMetrics {
+        let settings = &self.settings.loss;
+        let [loss, weight, rest @ ..]: [f32; SUMS] = sums.try_into().expect("the step's sums");
+        let [entropy, mismatch, capped_share, clip_share, kl, value_loss] =
+            rest.map(|it| it / weight);
+        let kl = (settings.kl > 0.0).then_some(kl);
+        let value_loss = settings.method().has_value_head().then_some(value_loss);
+        StepMetrics { loss, entropy, mismatch, capped_share, clip_share, kl, value_loss, ..metrics }
     }
 
     /// Whether a step on `groups` would move weights that no step has moved yet.
@@ -142,11 +156,8 @@ impl Objective {
         let tokens = self.plan.summary().tokens;
         let fill = tokens as f64 / rows.elements().max(1) as f64;
         let schedule = self.settings.optimizer().schedule(version, rate, method.updates);
-        Ok(PackedStep {
-            feed: program.feed(&schedule, self.layout.shape()[0], columns),
-            tokens,
-            fill,
-        })
+        let feed = program.feed(&schedule, self.layout.shape()[0], columns);
+        Ok(PackedStep { feed, tokens, fill })
     }
 
     /// The episodes that have a gradient.
@@ -163,16 +174,12 @@ impl Objective {
                 Goal::Imitation => vec![1.0; group.episodes.len()],
             };
             let has_other_terms = loss.acts_without_advantage(group.staleness);
-            // One with no advantage and no other term adds nothing but its share of the weights.
-            credited.extend(
-                (group.episodes.iter().zip(advantages))
-                    .filter(|&(_, advantage)| advantage != 0.0 || has_other_terms)
-                    .map(|(episode, advantage)| Credited {
-                        episode,
-                        advantage,
-                        weight: weigh(episode),
-                    }),
-            );
+            for (episode, advantage) in group.episodes.iter().zip(advantages) {
+                // One with no advantage and no other term adds nothing but its share of the weights.
+                if advantage != 0.0 || has_other_terms {
+                    credited.push(Credited { episode, advantage, weight: weigh(episode) });
+                }
+            }
         }
         credited
     }
@@ -196,12 +203,6 @@ fn rewards(episodes: &[Trajectory]) -> Vec<f32> {
 
 fn loss_columns(method: &LossMethod) -> usize {
     if method.has_value_head() { 5 } else { 3 }
-}
-
-/// Room for the worst case, in which each episode takes a row.
-fn column_dims(options: &Options, settings: &Settings, length: usize) -> [usize; 3] {
-    let rows = options.micro_batch_rows(length);
-    [(settings.batch.groups * settings.batch.group_size).div_ceil(rows), rows, length]
 }
 
 #[cfg(test)]

@@ -4,34 +4,13 @@ use crate::agent::{Importance, LossSettings, Ratio};
 use crate::device_kernels::segment_sums;
 use crate::hlo::Tensor;
 
-/// The loss, the tokens' summed weight, and the weighted sums of the rest of [`Statistics`].
+/// The loss, the tokens' summed weight, and six weighted sums for
+/// [`Objective::measure`](super::Objective::measure).
 pub(super) const SUMS: usize = 8;
 
 /// Past this distance the anchor pulls no harder, as Huber's loss does. A few tokens that are far
 /// off would otherwise give a gradient many times the usual, which Adam follows for a dozen steps.
 const MOST_PULL: f64 = 0.5;
-
-/// What a step measured, over the tokens that it trained on.
-pub(in crate::agent) struct Statistics {
-    /// The run reports it by itself.
-    #[cfg_attr(not(test), expect(dead_code))]
-    pub(in crate::agent) loss: f32,
-    pub(in crate::agent) entropy: f32,
-    pub(in crate::agent) mismatch: f32,
-    pub(in crate::agent) capped_share: f32,
-    pub(in crate::agent) clip_share: f32,
-    pub(in crate::agent) kl: f32,
-    pub(in crate::agent) value_loss: f32,
-}
-
-impl Statistics {
-    pub(in crate::agent) fn new(sums: &[f32]) -> Self {
-        let [loss, weight, rest @ ..]: [f32; SUMS] = sums.try_into().expect("the step's sums");
-        let [entropy, mismatch, capped_share, clip_share, kl, value_loss] =
-            rest.map(|it| it / weight);
-        Self { loss, entropy, mismatch, capped_share, clip_share, kl, value_loss }
-    }
-}
 
 /// What is known at each position of packed rows. `now`, `old`, `sampled` and `reference` are
 /// log-probabilities of its target.

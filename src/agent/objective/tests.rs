@@ -19,19 +19,13 @@ struct Trainee {
 }
 
 impl Trainee {
-    fn new(tiny: &Tiny, settings: &Settings) -> Self {
-        let parameters = tiny.architecture.parameters(tiny.devices.mesh()).unwrap().trained;
-        let reference = (settings.loss.kl > 0.0).then(|| tiny.weights.clone());
+    fn new(tiny: &Tiny, settings: &Settings, goal: Goal) -> Self {
+        let Tiny { devices, architecture, weights, .. } = tiny;
+        let parameters = architecture.parameters(devices.mesh()).unwrap().trained;
+        let reference = (settings.loss.kl > 0.0).then(|| weights.clone());
         Self {
-            objective: Objective::new(
-                &tiny.devices,
-                &tiny.architecture,
-                settings,
-                Goal::Reward,
-                reference,
-            )
-            .unwrap(),
-            state: State::new(&tiny.devices, &parameters, tiny.weights.clone()).unwrap(),
+            objective: Objective::new(devices, architecture, settings, goal, reference).unwrap(),
+            state: State::new(devices, &parameters, weights.clone()).unwrap(),
         }
     }
 
@@ -39,16 +33,16 @@ impl Trainee {
     fn frozen(tiny: &Tiny, settings: &Settings) -> Self {
         let optimizer =
             AdamW { learning_rate: 0.0, beta1: 0.0, max_gradient_norm: 0.0, ..AdamW::default() };
-        Self::new(tiny, &Settings { optimizer, ..settings.clone() })
+        Self::new(tiny, &Settings { optimizer, ..settings.clone() }, Goal::Reward)
     }
 
-    /// The gradient's norm, and the step's statistics.
-    fn step(&mut self, groups: &[ScoredGroup]) -> (f32, Statistics) {
+    fn step(&mut self, groups: &[ScoredGroup]) -> StepMetrics {
         let rate = self.objective.settings.optimizer.rate(self.state.version, 0.0);
         let batch = self.objective.pack(groups, self.state.version, rate).unwrap();
         let sums =
             self.state.advance(&batch.feed.upload().unwrap()).unwrap().sums.to_vec().unwrap();
-        (sums[1], Statistics::new(&sums[2..]))
+        let metrics = StepMetrics { gradient_norm: sums[1], ..StepMetrics::default() };
+        self.objective.measure(&sums[2..], metrics)
     }
 
     fn gradients(&self) -> Vec<Vec<f32>> {
@@ -121,18 +115,13 @@ fn imitation_is_the_mean_cross_entropy_of_the_sampled_tokens() {
     let tiny = Tiny::open("qwen2", "");
     let mut settings = small_batches(&[8]);
     settings.loss.average = Some(Average::Tokens);
-    let mut objective =
-        Objective::new(&tiny.devices, &tiny.architecture, &settings, Goal::Imitation, None)
-            .unwrap();
+    let mut trainee = Trainee::new(&tiny, &settings, Goal::Imitation);
     let episodes = [(&[1, 2, 3, 4][..], &[0, 1, 0, 1][..]), (&[5, 6], &[0, 1])]
         .map(|(tokens, mask)| sampled_by(&tiny, episode(tokens, mask, 0.0, 0), |_| 0.0));
     let [first, second] = episodes.each_ref().map(|it| &it.log_probabilities);
     let expected = -(first[1] + first[3] + second[1]) / 3.0;
-    let parameters = tiny.architecture.parameters(tiny.devices.mesh()).unwrap().trained;
-    let mut state = State::new(&tiny.devices, &parameters, tiny.weights.clone()).unwrap();
-    let input = objective.pack(&[scored(episodes.into())], 0, 1e-5).unwrap().feed.upload().unwrap();
-    let [before, after] =
-        [(); 2].map(|()| state.advance(&input).unwrap().sums.to_vec::<f32>().unwrap()[2]);
+    let groups = [scored(episodes.into())];
+    let [before, after] = [(); 2].map(|()| trainee.step(&groups).loss);
     assert_close(&[before], &[expected], 1e-5, "loss");
     assert!(after < before);
 }
@@ -174,7 +163,7 @@ fn a_tools_tokens_and_a_final_zero_stay_and_only_sampled_ones_carry_loss() {
     let mut trainee = Trainee::frozen(&tiny, &settings);
     let groups = [scored(vec![member(1.0), member(0.0)])];
     assert_eq!(trainee.objective.pack(&groups, 0, 0.0).unwrap().tokens, 16);
-    let mismatch = trainee.step(&groups).1.mismatch;
+    let mismatch = trainee.step(&groups).mismatch;
     assert_close(&[mismatch], &[0.01 * (2.0 + 4.0 + 64.0 + 128.0) / 4.0], 1e-4, "mismatch");
     assert_eq!(tokens_with_gradient(&trainee), [5, 10, 11, 12, 20, 21, 22]);
 }
@@ -184,18 +173,17 @@ fn no_episode_is_trained_to_predict_its_neighbour() {
     let tiny = Tiny::open("untied", "");
     let member =
         |tokens, mask, reward| sampled_by(&tiny, episode(tokens, mask, reward, 0), |_| 0.0);
-    let group =
-        scored(vec![member(&[1, 2, 3, 4], &[0, 0, 1, 1], 1.0), member(&[5, 6], &[0, 1], 0.0)]);
+    let groups =
+        [scored(vec![member(&[1, 2, 3, 4], &[0, 0, 1, 1], 1.0), member(&[5, 6], &[0, 1], 0.0)])];
     let mut settings = small_batches(&[6]);
     settings.loss.average = Some(Average::Tokens);
     settings.batch.micro_batch_tokens = 6;
     let mut trainee = Trainee::frozen(&tiny, &settings);
-    let groups = [group];
     assert_eq!(trainee.objective.pack(&groups, 0, 0.0).unwrap().fill, 1.0, "they share a row");
-    let statistics = trainee.step(&groups).1;
+    let metrics = trainee.step(&groups);
     // Two tokens with the advantage and one against it, all predicted as when they were alone.
-    assert_close(&[statistics.loss], &[-(0.5f32.sqrt()) / 3.0], 1e-4, "loss");
-    assert!(statistics.mismatch < 1e-5);
+    assert_close(&[metrics.loss], &[-(0.5f32.sqrt()) / 3.0], 1e-4, "loss");
+    assert!(metrics.mismatch < 1e-5);
     assert_eq!(tokens_with_gradient(&trainee), [1, 2, 3, 5], "4 and 6 predict nothing");
 }
 
@@ -203,16 +191,14 @@ fn no_episode_is_trained_to_predict_its_neighbour() {
 fn episodes_without_advantage_still_count_in_the_average() {
     let tiny = Tiny::open("untied", "");
     let pair = |rewards: [f32; 2]| {
-        scored(vec![
-            episode(&[1, 2], &[0, 1], rewards[0], 0),
-            episode(&[1, 3], &[0, 1], rewards[1], 0),
-        ])
+        let member = |token, reward| episode(&[1, token], &[0, 1], reward, 0);
+        scored(vec![member(2, rewards[0]), member(3, rewards[1])])
     };
     let mut trainee = Trainee::frozen(&tiny, &small_batches(&[8]));
-    let alone = trainee.step(&[pair([1.0, 0.0])]).0;
-    let diluted = trainee.step(&[pair([1.0, 0.0]), pair([0.7, 0.7])]).0;
+    let alone = trainee.step(&[pair([1.0, 0.0])]).gradient_norm;
+    let diluted = trainee.step(&[pair([1.0, 0.0]), pair([0.7, 0.7])]).gradient_norm;
     assert_close(&[diluted], &[alone / 2.0], 1e-5, "gradient norm");
-    assert_eq!(trainee.step(&[pair([0.7, 0.7])]).0, 0.0);
+    assert_eq!(trainee.step(&[pair([0.7, 0.7])]).gradient_norm, 0.0);
 }
 
 #[test]
@@ -220,9 +206,9 @@ fn a_stale_group_of_equal_rewards_is_still_held_near_its_sampler() {
     let tiny = Tiny::open("untied", "");
     let member = || sampled_by(&tiny, episode(&[1, 2], &[0, 1], 1.0, 0), |_| -2.0);
     let stale = ScoredGroup { staleness: 1, episodes: vec![member(), member()] };
-    let (norm, statistics) = Trainee::frozen(&tiny, &small_batches(&[8])).step(&[stale]);
-    assert_close(&[statistics.loss], &[0.3 * (2.0 - 0.25)], 1e-4, "loss");
-    assert!(norm > 0.0);
+    let metrics = Trainee::frozen(&tiny, &small_batches(&[8])).step(&[stale]);
+    assert_close(&[metrics.loss], &[0.3 * (2.0 - 0.25)], 1e-4, "loss");
+    assert!(metrics.gradient_norm > 0.0);
 }
 
 #[test]
@@ -231,13 +217,13 @@ fn long_each_bucket_compiles_once_whatever_the_batches() {
     let tiny = Tiny::open("untied", "");
     let mut settings = small_batches(&[128, 256, 512]);
     settings.sampling.max_tokens = 317;
-    let mut trainee = Trainee::new(&tiny, &settings);
+    let mut trainee = Trainee::new(&tiny, &settings, Goal::Reward);
     let mut used = Vec::new();
     for (length, groups) in [(60, 2), (250, 2), (317, 2), (317, 1), (5, 1)] {
         let mask: Vec<_> = (0..length).map(|at| u8::from(at > 0)).collect();
         let member = |reward| episode(&vec![reward as u32; length], &mask, reward, 0);
         let groups: Vec<_> = (0..groups).map(|_| scored(vec![member(0.0), member(1.0)])).collect();
-        assert!(trainee.step(&groups).0 > 0.0);
+        assert!(trainee.step(&groups).gradient_norm > 0.0);
         used.push(trainee.objective.plan.row_length());
     }
     assert_eq!(used, [128, 256, 512, 512, 128]);

@@ -50,19 +50,19 @@ impl Run {
 
     fn check_gradients(&self, tiny: &Tiny, tolerance: f32) {
         let mut trainee = Trainee::frozen(tiny, &self.settings);
-        let loss = trainee.step(&self.groups()).1.loss;
+        let loss = trainee.step(&self.groups()).loss;
         assert!((loss - self.steps[0].loss).abs() < tolerance, "{loss}");
         compare(tiny, &trainee.gradients(), "gradient.", tolerance);
     }
 
     fn check_steps(&self, tiny: &Tiny) {
-        let mut trainee = Trainee::new(tiny, &self.settings);
+        let mut trainee = Trainee::new(tiny, &self.settings, Goal::Reward);
         assert_eq!(self.steps.len(), 10);
         // A value head feeds its rounding back: two builds of PyTorch drift apart twentyfold too.
         let has_head = self.settings.loss.method().has_value_head();
         let growth = |step: usize| if has_head && step > 3 { 10.0 } else { 1.0 };
         for (number, expected) in self.steps.iter().enumerate() {
-            let (norm, Statistics { loss, .. }) = trainee.step(&self.groups());
+            let StepMetrics { loss, gradient_norm: norm, .. } = trainee.step(&self.groups());
             let (expected, tolerance) = ([expected.loss, expected.gradient_norm], 1e-4);
             assert_close(&[loss, norm], &expected, tolerance * growth(number), "step");
             if number == 0 && self.settings.loss.method().updates == 1 {
