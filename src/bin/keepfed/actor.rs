@@ -1,5 +1,3 @@
-//! `keepfed actor`.
-
 use std::path::PathBuf;
 
 use keepfed::run::{self, JoinHost, JoinSettings};

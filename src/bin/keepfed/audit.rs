@@ -1,5 +1,3 @@
-//! `keepfed audit`.
-
 use std::path::PathBuf;
 
 use keepfed::Result;

@@ -1,5 +1,3 @@
-//! `keepfed chat`.
-
 use std::io::{self, IsTerminal};
 
 use keepfed::agent::{Conversation, Event};

@@ -1,5 +1,3 @@
-//! `keepfed demo`.
-
 use keepfed::agent::{self, Settings, Stop, Summary};
 use keepfed::files::read_settings;
 use keepfed::{Error, ErrorKind, Result};

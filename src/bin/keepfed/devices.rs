@@ -1,5 +1,3 @@
-//! `keepfed devices`.
-
 use keepfed::Result;
 use keepfed::pjrt::plugins;
 use keepfed::spmd::DeviceSettings;

@@ -1,5 +1,3 @@
-//! `keepfed doctor`.
-
 use std::time::Duration;
 
 use keepfed::pjrt::plugins;

@@ -1,5 +1,3 @@
-//! `keepfed eval`.
-
 use std::path::PathBuf;
 
 use keepfed::Result;

@@ -1,5 +1,3 @@
-//! `keepfed export`.
-
 use std::path::PathBuf;
 
 use keepfed::Result;

@@ -1,5 +1,3 @@
-//! `keepfed logprobs`.
-
 use std::path::{Path, PathBuf};
 
 use keepfed::files::{JsonRecord, JsonRecords};

@@ -1,5 +1,3 @@
-//! `keepfed pack`.
-
 use std::num::NonZero;
 use std::path::PathBuf;
 

@@ -1,5 +1,3 @@
-//! `keepfed plan`.
-
 mod compiling;
 mod report;
 

@@ -1,5 +1,3 @@
-//! `keepfed plugin`.
-
 mod bar;
 
 use keepfed::Result;

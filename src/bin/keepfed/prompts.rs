@@ -1,5 +1,3 @@
-//! `keepfed prompts`.
-
 use std::path::PathBuf;
 
 use keepfed::Result;

@@ -1,5 +1,3 @@
-//! `keepfed report`.
-
 use std::path::PathBuf;
 
 use keepfed::Result;

@@ -1,5 +1,3 @@
-//! `keepfed ring`.
-
 mod inspect;
 mod printer;
 mod read;

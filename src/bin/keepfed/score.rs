@@ -1,5 +1,3 @@
-//! `keepfed score`.
-
 use std::path::PathBuf;
 
 use keepfed::agent::{Reward, Verdict};

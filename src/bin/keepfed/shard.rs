@@ -1,5 +1,3 @@
-//! `keepfed shard`.
-
 use keepfed::Result;
 use keepfed::shard::{Mesh, Spec};
 

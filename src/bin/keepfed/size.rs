@@ -1,5 +1,3 @@
-//! `keepfed size`.
-
 use std::path::PathBuf;
 
 use keepfed::run::sizing::{Audit, Cost, Pool, Prediction, Prices, Sizing, Timings};

@@ -1,5 +1,3 @@
-//! `keepfed train`.
-
 use std::path::PathBuf;
 
 use keepfed::Result;

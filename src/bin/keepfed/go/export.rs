@@ -1,5 +1,3 @@
-//! `keepfed go export`.
-
 use std::path::PathBuf;
 
 use keepfed::Result;

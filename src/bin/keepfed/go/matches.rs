@@ -1,5 +1,3 @@
-//! `keepfed go match`.
-
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;

@@ -1,5 +1,3 @@
-//! `keepfed go`.
-
 mod engine;
 mod export;
 mod matches;

@@ -1,5 +1,3 @@
-//! `keepfed go plan`.
-
 use std::path::PathBuf;
 
 use keepfed::Result;

@@ -1,5 +1,3 @@
-//! `keepfed go train`.
-
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 

@@ -1,5 +1,3 @@
-//! `keepfed ring inspect`.
-
 use std::path::PathBuf;
 
 use keepfed::Result;

@@ -1,5 +1,3 @@
-//! `keepfed ring write`.
-
 use std::io::{self, BufRead, Read};
 use std::path::PathBuf;
 use std::time::Duration;
