@@ -5,7 +5,7 @@ use keepfed::{Error, ErrorKind, Result};
 
 use crate::model::{ModelFlags, SamplingFlags};
 use crate::output;
-use crate::plugin::download_bar;
+use crate::status::download_bar;
 
 const CLEAR: &str = "/clear";
 

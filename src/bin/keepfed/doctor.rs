@@ -5,7 +5,7 @@ use keepfed::run::{Doctor, Finding};
 use keepfed::{Error, Result};
 use serde_json::json;
 
-use crate::plugin::download_bar;
+use crate::status::download_bar;
 use crate::{child, output};
 
 /// Try a new machine: transfers, collectives, training, sampling and each kernel, against the CPU

@@ -5,8 +5,7 @@ use keepfed::agent::{self, Event, PromptScore, Score};
 
 use crate::model::{ModelFlags, SamplingFlags};
 use crate::output::{self, Table};
-use crate::plugin::download_bar;
-use crate::status::StatusLine;
+use crate::status::{StatusLine, download_bar};
 
 /// A row of the table shows this much of a reply's end.
 const SHOWN_CHARACTERS: usize = 60;

@@ -5,8 +5,7 @@ use keepfed::model::Precision;
 use keepfed::run::{self, ExportOptions};
 
 use crate::output;
-use crate::plugin::download_bar;
-use crate::status::StatusLine;
+use crate::status::{StatusLine, download_bar};
 
 /// Write a trained model for transformers, or its LoRA adapter for PEFT
 #[derive(clap::Args)]
@@ -37,10 +36,8 @@ pub fn run(Arguments { run, output, merge, bfloat16, model }: Arguments, json: b
     let exported = run::export(&run, &output, &options, download_bar(), progress)?;
     drop(status);
     exported.warnings.iter().for_each(output::warn);
-    if json {
-        return output::json(&exported);
-    }
-    let what =
-        exported.adapter_of.map_or("the model".into(), |base| format!("an adapter of {base}"));
-    output::line(format_args!("{}: {what}, at step {}", output.display(), exported.step))
+    let base = exported.adapter_of.as_ref();
+    let what = base.map_or("the model".into(), |base| format!("an adapter of {base}"));
+    let text = format!("{}: {what}, at step {}", output.display(), exported.step);
+    output::result(json, &exported, text)
 }

@@ -38,15 +38,13 @@ impl Interrupt {
 
     /// What a run asks, to learn whether it should stop.
     pub fn listen(&self) -> impl Fn() -> bool {
-        let is_listening = Cell::new(false);
         let announced = Cell::new(false);
         self.is_fatal.store(true, Ordering::Relaxed);
         self.is_warming_up.store(true, Ordering::Relaxed);
         move || {
             // The first question comes once the model is fetched, loaded and compiled.
-            if !is_listening.replace(true) {
+            if self.is_warming_up.swap(false, Ordering::Relaxed) {
                 self.is_fatal.store(false, Ordering::Relaxed);
-                self.is_warming_up.store(false, Ordering::Relaxed);
             }
             let interrupted = self.is_raised.load(Ordering::Relaxed);
             if interrupted && !announced.replace(true) {

@@ -8,8 +8,7 @@ use keepfed::{Error, Result};
 use serde_json::Value;
 
 use crate::output;
-use crate::plugin::download_bar;
-use crate::status::StatusLine;
+use crate::status::{StatusLine, download_bar};
 
 /// Lines that are packed together.
 const PACKED_LINES: usize = 64;

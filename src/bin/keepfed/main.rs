@@ -57,12 +57,15 @@ enum Command {
     Logprobs(logprobs::Arguments),
     Devices(devices::Arguments),
     Doctor(doctor::Arguments),
-    Plugin(plugin::Arguments),
-    Ring(ring::Arguments),
+    #[command(subcommand)]
+    Plugin(plugin::Command),
+    #[command(subcommand)]
+    Ring(ring::Command),
     Pack(pack::Arguments),
     Shard(shard::Arguments),
     Plan(plan::Arguments),
-    Go(go::Arguments),
+    #[command(subcommand)]
+    Go(go::Command),
     /// An actor of the learner that starts it
     #[command(hide = true)]
     LocalActor,
@@ -108,11 +111,11 @@ fn main() -> ExitCode {
         Command::Examination => keepfed::run::Doctor::serve(child::leave),
         Command::LocalActor => child::serve(keepfed::agent::act),
         Command::LocalWorker => child::serve(keepfed::zero::work),
-        Command::Plugin(arguments) => plugin::run(arguments, json),
-        Command::Ring(arguments) => ring::run(arguments, json),
+        Command::Plugin(command) => plugin::run(command, json),
+        Command::Ring(command) => ring::run(command, json),
         Command::Pack(arguments) => pack::run(arguments, json),
         Command::Shard(arguments) => shard::run(arguments, json),
-        Command::Go(arguments) => go::run(arguments, json),
+        Command::Go(command) => go::run(command, json),
         Command::Plan(arguments) => plan::run(arguments, json),
         Command::Compiler => keepfed::run::Compiler::serve(child::leave),
     };

@@ -11,7 +11,7 @@ use keepfed::{Result, ensure};
 
 pub use self::compiling::{compile, size};
 use self::report::PlanReport;
-use crate::plugin::download_bar;
+use crate::status::download_bar;
 
 /// Work out how to shard a run over GPUs or TPUs, and check it with their compiler
 #[derive(clap::Args)]

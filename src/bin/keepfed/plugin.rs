@@ -1,21 +1,13 @@
-mod bar;
-
 use keepfed::Result;
 use keepfed::pjrt::plugins;
 
-pub use self::bar::download_bar;
 use crate::output;
+use crate::status::download_bar;
 
 /// Install or find the PJRT plugin that drives a device
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  keepfed plugin install cpu")]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+#[command(after_help = "Example:\n  keepfed plugin install cpu")]
+pub enum Command {
     /// Download a plugin into the cache, check it, and print its path
     #[command(after_help = "\
         The plugin comes from pypi.org, or from the index in PIP_INDEX_URL. The cache is\n\
@@ -37,11 +29,11 @@ enum Action {
     },
 }
 
-pub fn run(arguments: Arguments, json: bool) -> Result<()> {
-    let path = match arguments.action {
-        Action::Install { name, whole: false } => plugins::install(&name, download_bar())?,
-        Action::Install { name, whole: true } => plugins::install_whole(&name, download_bar())?,
-        Action::Path { plugin } => plugins::locate(plugin.as_deref())?,
+pub fn run(command: Command, json: bool) -> Result<()> {
+    let path = match command {
+        Command::Install { name, whole: false } => plugins::install(&name, download_bar())?,
+        Command::Install { name, whole: true } => plugins::install_whole(&name, download_bar())?,
+        Command::Path { plugin } => plugins::locate(plugin.as_deref())?,
     };
     let path = path.to_string_lossy();
     output::result(json, &serde_json::json!({ "path": path }), &path)

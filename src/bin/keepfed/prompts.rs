@@ -6,7 +6,7 @@ use keepfed::model::pretrained::locate_tokenizer;
 
 use crate::model::ModelFlags;
 use crate::output;
-use crate::plugin::download_bar;
+use crate::status::download_bar;
 
 /// Print each prompt of a data set as the model will see it
 #[derive(clap::Args)]

@@ -13,18 +13,12 @@ use keepfed::ring::{Error, Ring, RingOptions};
 use crate::output;
 
 /// Move records between processes through shared memory
-#[derive(clap::Args)]
+#[derive(clap::Subcommand)]
 #[command(after_help = "Example:
   keepfed ring create /dev/shm/episodes
   seq 3 | keepfed ring write /dev/shm/episodes
   keepfed ring read /dev/shm/episodes --drain")]
-pub struct Arguments {
-    #[command(subcommand)]
-    command: RingCommand,
-}
-
-#[derive(clap::Subcommand)]
-enum RingCommand {
+pub enum Command {
     Create(Create),
     Write(write::Arguments),
     Read(read::Arguments),
@@ -37,7 +31,7 @@ enum RingCommand {
 #[command(
     after_help = "Example:\n  keepfed ring create /dev/shm/episodes --lanes 8 --lane-bytes 4MiB"
 )]
-struct Create {
+pub struct Create {
     /// The ring's file, best in /dev/shm
     path: PathBuf,
     /// How many writers there can be at once
@@ -48,13 +42,13 @@ struct Create {
     lane_bytes: Option<usize>,
 }
 
-pub fn run(arguments: Arguments, json: bool) -> Result<()> {
-    match arguments.command {
-        RingCommand::Create(arguments) => create(arguments, json),
-        RingCommand::Write(arguments) => write::run(arguments, json),
-        RingCommand::Read(arguments) => read::run(arguments, json),
-        RingCommand::Inspect(arguments) => inspect::run(arguments, json),
-        RingCommand::Log(arguments) => read::run_log(arguments, json),
+pub fn run(command: Command, json: bool) -> Result<()> {
+    match command {
+        Command::Create(arguments) => create(arguments, json),
+        Command::Write(arguments) => write::run(arguments, json),
+        Command::Read(arguments) => read::run(arguments, json),
+        Command::Inspect(arguments) => inspect::run(arguments, json),
+        Command::Log(arguments) => read::run_log(arguments, json),
     }
 }
 

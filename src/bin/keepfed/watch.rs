@@ -7,8 +7,7 @@ use keepfed::agent::{Event, HeldOutMetrics, Host, StepMetrics, Summary};
 use crate::child;
 use crate::interrupt::Interrupt;
 use crate::output::Table;
-use crate::plugin::download_bar;
-use crate::status::StatusLine;
+use crate::status::{StatusLine, download_bar};
 
 /// The host of a run. It puts `label` before each line of progress.
 pub fn host<'a>(label: &'a str, interrupt: &'a Interrupt) -> Host<'a> {

@@ -38,13 +38,6 @@ pub struct Arguments {
     search: SearchFlags,
 }
 
-#[derive(serde::Serialize)]
-struct MatchSummary<'a> {
-    #[serde(flatten)]
-    score: &'a Score,
-    sgf: &'a str,
-}
-
 pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let Arguments { opponent, games, size, komi, sgf, timeout_seconds, search } = arguments;
     let network = search.network.read()?;
@@ -79,7 +72,9 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
             score.forfeits
         ));
     }
-    output::result(json, &MatchSummary { score, sgf: &sgf }, table(score, &sgf))
+    let mut summary = serde_json::json!(score);
+    summary["sgf"] = sgf.as_str().into();
+    output::result(json, &summary, table(score, &sgf))
 }
 
 fn start(line: &str, seed: u64, timeout_seconds: u32) -> Result<Opponent> {

@@ -13,15 +13,9 @@ use crate::output::{self, Table};
 use crate::status::StatusLine;
 
 /// Go: self-play training, an engine, matches and game records
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  keepfed go train --set stop.minutes=10")]
-pub struct Arguments {
-    #[command(subcommand)]
-    command: GoCommand,
-}
-
 #[derive(clap::Subcommand)]
-enum GoCommand {
+#[command(after_help = "Example:\n  keepfed go train --set stop.minutes=10")]
+pub enum Command {
     Train(train::Arguments),
     Plan(plan::Arguments),
     Gtp(engine::Gtp),
@@ -55,16 +49,16 @@ struct SgfSummary {
     area: i32,
 }
 
-pub fn run(Arguments { command }: Arguments, json: bool) -> Result<()> {
+pub fn run(command: Command, json: bool) -> Result<()> {
     match command {
-        GoCommand::Train(arguments) => train::run(arguments, json),
-        GoCommand::Plan(arguments) => plan::run(arguments, json),
-        GoCommand::Gtp(arguments) => engine::gtp(arguments),
-        GoCommand::Match(arguments) => matches::run(arguments, json),
-        GoCommand::Eval(arguments) => engine::eval(arguments, json),
-        GoCommand::Export(arguments) => export::run(arguments, json),
-        GoCommand::Sgf { file } => summarize(sgf::read(file)?, json),
-        GoCommand::Perft { size, depth } => output::line(perft(Game::new(size, 0.0)?, depth)?),
+        Command::Train(arguments) => train::run(arguments, json),
+        Command::Plan(arguments) => plan::run(arguments, json),
+        Command::Gtp(arguments) => engine::gtp(arguments),
+        Command::Match(arguments) => matches::run(arguments, json),
+        Command::Eval(arguments) => engine::eval(arguments, json),
+        Command::Export(arguments) => export::run(arguments, json),
+        Command::Sgf { file } => summarize(sgf::read(file)?, json),
+        Command::Perft { size, depth } => output::line(perft(Game::new(size, 0.0)?, depth)?),
     }
 }
 
