@@ -1,6 +1,9 @@
 //! Many searches on one thread, whose leaves fill a device together.
 
+use std::mem::take;
+
 use super::Settings;
+use super::messages::Effort;
 use super::scored::{self, ScoredGame};
 use crate::error::Result;
 use crate::go::Game;
@@ -54,17 +57,17 @@ impl GameSearch {
 
 pub(super) struct SearchBatcher {
     pub(super) evaluator: Evaluator,
-    pub(super) found: Evaluations,
+    found: Evaluations,
     pub(super) random: Random,
     /// The leaves that each search gives to a batch.
     leaves: usize,
-    pub(super) evaluations: u64,
+    pub(super) effort: Effort,
 }
 
 impl SearchBatcher {
     pub(super) fn new(evaluator: Evaluator, leaves: usize) -> Self {
         let found = Evaluations::default();
-        Self { evaluator, found, random: Random::new(0), leaves, evaluations: 0 }
+        Self { evaluator, found, random: Random::new(0), leaves, effort: Effort::default() }
     }
 
     /// Advances all `searches` by one batch.
@@ -83,7 +86,8 @@ impl SearchBatcher {
         let seed = self.random.next_u64();
         let compute = |found: &mut Evaluations| self.evaluator.compute(prepared, found);
         scored::evaluate(self.evaluator.shape(), leaves, seed, &mut self.found, compute)?;
-        self.evaluations += self.found.values.len() as u64;
+        self.effort.evaluations += self.found.values.len() as u64;
+        self.effort.device_seconds += take(&mut self.found.device_time).as_secs_f64();
         let actions = self.evaluator.shape().points() + 1;
         let mut start = 0;
         for GameSearch { tree, batch, .. } in searches {

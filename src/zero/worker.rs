@@ -4,7 +4,7 @@ use std::mem::take;
 use std::time::{Duration, Instant};
 
 use super::job::WorkerJob;
-use super::messages::{Effort, SeededOrder, WorkerOrder, WorkerReport};
+use super::messages::{SeededOrder, WorkerOrder, WorkerReport};
 use super::search_batcher::SearchBatcher;
 use super::self_play::SelfPlay;
 use super::{Settings, archive, rating_match};
@@ -33,7 +33,6 @@ struct SelfPlayWorker {
     devices: Devices,
     batcher: SearchBatcher,
     games: Vec<SelfPlay>,
-    spent: Duration,
 }
 
 /// Runs this process as a worker of the learner that started it. It returns only with an error,
@@ -49,9 +48,7 @@ pub fn work(orphaned: fn() -> !) -> Result<()> {
         let Settings { network, precision, .. } = &settings;
         let evaluator = Evaluator::new(&devices, network, *precision, games * leaves, halvings)?;
         let batcher = SearchBatcher::new(evaluator, leaves);
-        let spent = Duration::ZERO;
-        let player =
-            SelfPlayWorker { worker, settings, devices, batcher, games: Vec::new(), spent };
+        let player = SelfPlayWorker { worker, settings, devices, batcher, games: Vec::new() };
         if evaluates { player.evaluate() } else { player.run() }
     })
 }
@@ -74,13 +71,11 @@ impl SelfPlayWorker {
                     WorkerOrder::Match { candidate, reference } => {
                         let networks = [self.load(candidate)?, self.load(reference)?];
                         // A match does not count as self-play's effort.
-                        let evaluations = self.batcher.evaluations;
-                        let device_time = self.batcher.found.device_time;
+                        let effort = take(&mut self.batcher.effort);
                         let beat = || self.worker.beat();
                         let points =
                             rating_match::play(&mut self.batcher, &self.settings, &networks, beat)?;
-                        self.batcher.evaluations = evaluations;
-                        self.batcher.found.device_time = device_time;
+                        self.batcher.effort = effort;
                         self.worker.send(&WorkerReport::Match { candidate, points }.encode(&[]))?;
                     }
                 }
@@ -138,13 +133,9 @@ impl SelfPlayWorker {
                 }
             }
         }
-        self.spent += started.elapsed();
+        self.batcher.effort.seconds += started.elapsed().as_secs_f64();
         for (played, examples) in finished {
-            let effort = Effort {
-                evaluations: take(&mut self.batcher.evaluations),
-                seconds: take(&mut self.spent).as_secs_f64(),
-                device_seconds: take(&mut self.batcher.found.device_time).as_secs_f64(),
-            };
+            let effort = take(&mut self.batcher.effort);
             self.worker.send(&WorkerReport::Game(played, effort).encode(&examples))?;
         }
         Ok(())
