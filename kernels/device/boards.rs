@@ -18,7 +18,7 @@ impl BoardKernels {
     /// The fastest that `graph` may use for a tower of `filters` channels.
     pub(crate) fn choose(graph: &Graph, filters: usize, dtype: DType) -> Self {
         let fits = filters.is_multiple_of(PANEL) && dtype == DType::F32;
-        if fits && graph.has_host_kernels() && winograd::calls().is_some() {
+        if fits && graph.has_host_kernels && winograd::calls().is_some() {
             Self::Host
         } else {
             Self::Compiler(dtype)

@@ -22,10 +22,8 @@ pub(crate) fn likeliest<'g>(distribution: &Distribution<'g>) -> Tensor<'g> {
     best(distribution, distribution.log_probabilities)
 }
 
-fn best<'g>(
-    &Distribution { map, tokens, .. }: &Distribution<'g>,
-    scores: Tensor<'g>,
-) -> Tensor<'g> {
+fn best<'g>(distribution: &Distribution<'g>, scores: Tensor<'g>) -> Tensor<'g> {
+    let Distribution { map, tokens, .. } = *distribution;
     let is_best = scores.equals(map.all_max(scores.row_max(), &[TP]));
     let winners = is_best.select(tokens.convert(DType::F32), scores.constant(0.0));
     map.all_max(winners.row_max(), &[TP]).convert(DType::U32).reshape(&scores.dims()[..1])

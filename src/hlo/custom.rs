@@ -42,27 +42,20 @@ impl<'g> Tensor<'g> {
         inputs: &[Self],
         rule: impl for<'a> Fn(&Pullback<'a>) -> Tensor<'a> + 'static,
     ) -> Self {
-        let gradient = Gradient::rule(move |at| {
-            rule(&Pullback { inputs: at.inputs[1..].to_vec(), wanted: at.wanted - 1, ..*at })
-        });
-        self.as_function_of(inputs, gradient)
+        self.with_gradients(inputs, move |at| at.each(&rule))
     }
 
-    /// As [`Tensor::with_gradient`], with one call of `rule` for all `inputs`. Those that it only
-    /// needs to know go last, and get no cotangent.
+    /// As [`Tensor::with_gradient`], with one call of `rule` for `inputs` whose gradients share most
+    /// of their work. Those that it only needs to know go last, and get no cotangent.
     pub(crate) fn with_gradients(
         self,
         inputs: &[Self],
-        rule: impl for<'a> Fn(&JointPullback<'a>) -> Vec<Option<Tensor<'a>>> + 'static,
+        rule: impl for<'a> Fn(JointPullback<'a>) -> Vec<Option<Tensor<'a>>> + 'static,
     ) -> Self {
-        let gradient = Gradient::Joint(Rc::new(move |at| {
+        let gradient = Gradient::Rule(Rc::new(move |at| {
             let (inputs, wanted) = (at.inputs[1..].to_vec(), at.wanted[1..].to_vec());
-            [vec![None], rule(&JointPullback { inputs, wanted, cotangent: at.cotangent })].concat()
+            [vec![None], rule(JointPullback { inputs, wanted, ..at })].concat()
         }));
-        self.as_function_of(inputs, gradient)
-    }
-
-    fn as_function_of(self, inputs: &[Self], gradient: Gradient) -> Self {
         let inputs = [&[self.stop_gradient()], inputs].concat();
         self.graph.op(RESHAPE, &inputs, String::new(), self.shape(), gradient)
     }

@@ -28,19 +28,8 @@ impl<'g> Tensor<'g> {
         // The product lists the left operand's own dimensions first; swapping may save a transpose.
         let right_leads = result.chars().find(|&it| left.contains(it) != right.contains(it));
         if right_leads.is_some_and(|letter| right.contains(letter)) {
-            other.ordered_dot(right, self, left, (result, dtype))
-        } else {
-            self.ordered_dot(left, other, right, (result, dtype))
+            return other.dot_as(dtype, self, &format!("{right},{left}->{result}"));
         }
-    }
-
-    fn ordered_dot(
-        self,
-        left: &str,
-        other: Self,
-        right: &str,
-        (result, dtype): (&str, DType),
-    ) -> Self {
         assert_eq!(self.dtype(), other.dtype(), "the operands of a product");
         assert_eq!((self.rank(), other.rank()), (left.len(), right.len()), "{left},{right}");
         let letters = |term: &str, keep: &dyn Fn(char) -> bool| -> String {

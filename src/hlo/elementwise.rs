@@ -157,7 +157,7 @@ macro_rules! operator {
 
 operator!(Add, add, "add", Gradient::rule(|at| at.cotangent));
 operator!(Sub, sub, "subtract", subtraction_rule());
-operator!(Mul, mul, "multiply", multiplication_rule());
+operator!(Mul, mul, "multiply", Gradient::rule(|at| at.cotangent * at.inputs[1 - at.wanted]));
 operator!(Div, div, "divide", division_rule());
 operator!(BitAnd, bitand, "and", Gradient::Stop);
 operator!(BitXor, bitxor, "xor", Gradient::Stop);
@@ -174,10 +174,6 @@ fn choice_rule(lesser: usize) -> Gradient {
 
 fn subtraction_rule() -> Gradient {
     Gradient::rule(|at| if at.wanted == 0 { at.cotangent } else { -at.cotangent })
-}
-
-fn multiplication_rule() -> Gradient {
-    Gradient::rule(|at| at.cotangent * at.inputs[1 - at.wanted])
 }
 
 fn division_rule() -> Gradient {

@@ -5,18 +5,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::graph::{Gradient, Graph, Kind, Tensor, Value};
 
 /// What a rule is given. It returns the cotangent of `inputs[wanted]`.
-pub(crate) struct Pullback<'g> {
+pub(crate) struct Pullback<'g, Wanted = usize> {
     pub(crate) inputs: Vec<Tensor<'g>>,
     pub(crate) output: Tensor<'g>,
     pub(crate) cotangent: Tensor<'g>,
-    pub(crate) wanted: usize,
+    pub(crate) wanted: Wanted,
 }
 
 /// What a joint rule is given. It returns the cotangents of the `inputs`, at least those `wanted`.
-pub(crate) struct JointPullback<'g> {
-    pub(crate) inputs: Vec<Tensor<'g>>,
-    pub(crate) cotangent: Tensor<'g>,
-    pub(crate) wanted: Vec<bool>,
+pub(crate) type JointPullback<'g> = Pullback<'g, Vec<bool>>;
+
+impl<'g> JointPullback<'g> {
+    /// Asks `rule` for each cotangent that is wanted.
+    pub(super) fn each(
+        self,
+        rule: impl Fn(&Pullback<'g>) -> Tensor<'g>,
+    ) -> Vec<Option<Tensor<'g>>> {
+        let Self { inputs, output, cotangent, wanted } = self;
+        let pull = |wanted| rule(&Pullback { inputs: inputs.clone(), output, cotangent, wanted });
+        (0..wanted.len()).map(|index| wanted[index].then(|| pull(index))).collect()
+    }
 }
 
 impl<'g> Tensor<'g> {
@@ -62,19 +70,9 @@ impl Graph {
                 Kind::Op { name, gradient: Gradient::Undefined, .. } => {
                     panic!("stablehlo.{name} has no gradient here: stop the gradient before it")
                 }
-                Kind::Op { gradient: Gradient::Rule(rule), .. } => {
-                    let pull = |index: usize| {
-                        rule(&Pullback {
-                            inputs: self.tensors(&node.inputs),
-                            output: self.tensor(Value { node: id, result: 0 }),
-                            cotangent: given[0].expect("the only result's cotangent"),
-                            wanted: index,
-                        })
-                    };
-                    (0..wanted.len()).map(|index| wanted[index].then(|| pull(index))).collect()
-                }
-                Kind::Op { gradient: Gradient::Joint(rule), .. } => rule(&JointPullback {
-                    inputs: self.tensors(&node.inputs),
+                Kind::Op { gradient: Gradient::Rule(rule), .. } => rule(JointPullback {
+                    inputs: node.inputs.iter().map(|&input| self.tensor(input)).collect(),
+                    output: self.tensor(Value { node: id, result: 0 }),
                     cotangent: given[0].expect("the only result's cotangent"),
                     wanted,
                 }),

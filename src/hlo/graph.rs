@@ -1,6 +1,6 @@
 //! The graph of operations, and handles to its values.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
@@ -16,8 +16,7 @@ pub(super) struct Value {
     pub(super) result: usize,
 }
 
-type Rule = dyn for<'g> Fn(&Pullback<'g>) -> Tensor<'g>;
-type JointRule = dyn for<'g> Fn(&JointPullback<'g>) -> Vec<Option<Tensor<'g>>>;
+type JointRule = dyn for<'g> Fn(JointPullback<'g>) -> Vec<Option<Tensor<'g>>>;
 
 /// What a gradient does when it reaches an operation.
 #[derive(Clone)]
@@ -26,14 +25,12 @@ pub(super) enum Gradient {
     Stop,
     /// Reaching it is a bug; a silent zero would hide that.
     Undefined,
-    Rule(Rc<Rule>),
-    /// For inputs whose gradients share most of their work.
-    Joint(Rc<JointRule>),
+    Rule(Rc<JointRule>),
 }
 
 impl Gradient {
     pub(super) fn rule(rule: impl for<'g> Fn(&Pullback<'g>) -> Tensor<'g> + 'static) -> Self {
-        Self::Rule(Rc::new(rule))
+        Self::Rule(Rc::new(move |at| at.each(&rule)))
     }
 }
 
@@ -59,11 +56,12 @@ pub(super) struct Node {
 
 /// The operations of one program, in the order in which they were made.
 pub struct Graph {
-    nodes: RefCell<Vec<Rc<Node>>>,
+    pub(super) nodes: RefCell<Vec<Rc<Node>>>,
     /// The nodes of the program, then of each loop body that is being built.
     blocks: RefCell<Vec<Vec<usize>>>,
     pub(super) results: RefCell<Vec<Value>>,
-    pub(super) has_host_kernels: Cell<bool>,
+    /// Whether the program may call the host's kernels.
+    pub(crate) has_host_kernels: bool,
     /// By slice, and only with the host's kernels.
     pub(super) origins: RefCell<BTreeMap<Value, Origin>>,
     /// What counts as a product for [`Keep::Products`](super::Keep::Products), though it is none.
@@ -83,7 +81,7 @@ impl Graph {
             nodes: RefCell::default(),
             blocks: RefCell::new(vec![Vec::new()]),
             results: RefCell::default(),
-            has_host_kernels: Cell::default(),
+            has_host_kernels: false,
             origins: RefCell::default(),
             sums_of_products: RefCell::default(),
         }
@@ -132,16 +130,8 @@ impl Graph {
         Rc::clone(&self.nodes.borrow()[id])
     }
 
-    pub(super) fn edit_node<T>(&self, id: usize, edit: impl FnOnce(&mut Node) -> T) -> T {
-        edit(Rc::make_mut(&mut self.nodes.borrow_mut()[id]))
-    }
-
     pub(super) fn tensor(&self, value: Value) -> Tensor<'_> {
         Tensor { graph: self, value }
-    }
-
-    pub(super) fn tensors(&self, values: &[Value]) -> Vec<Tensor<'_>> {
-        values.iter().map(|&value| self.tensor(value)).collect()
     }
 
     pub(super) fn values(&self, tensors: &[Tensor<'_>]) -> Vec<Value> {

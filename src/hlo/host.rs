@@ -1,6 +1,6 @@
 //! Products and reductions by the host's kernels, in programs for the CPU plugin.
 
-use super::graph::{Graph, Tensor, Value};
+use super::graph::{Tensor, Value};
 use crate::DType;
 use crate::host_kernels::product;
 
@@ -16,17 +16,6 @@ pub(super) struct Origin {
     pub(super) index: Value,
 }
 
-impl Graph {
-    /// From now on the program may call the host's kernels.
-    pub(crate) fn use_host_kernels(&self) {
-        self.has_host_kernels.set(true);
-    }
-
-    pub(crate) fn has_host_kernels(&self) -> bool {
-        self.has_host_kernels.get()
-    }
-}
-
 /// The product of `operands`, whose `terms` are letters, with the dimensions `dims`: those of
 /// `batch`, then each operand's own. It has no gradient. There is none if the kernel does not suit.
 pub(super) fn host_dot<'g>(
@@ -37,7 +26,7 @@ pub(super) fn host_dot<'g>(
 ) -> Option<Tensor<'g>> {
     let graph = operands[0].graph;
     let is_large = operands.iter().any(|it| it.shape().elements() >= LEAST_ELEMENTS);
-    if !graph.has_host_kernels() || operands[0].dtype() != DType::F32 || !is_large {
+    if !graph.has_host_kernels || operands[0].dtype() != DType::F32 || !is_large {
         return None;
     }
     let number = |value: usize| graph.scalar(DType::U32, value as f64);
@@ -70,7 +59,7 @@ pub(super) fn host_dot<'g>(
 pub(super) fn host_reduce<'g>(values: Tensor<'g>, target: &str) -> Option<Tensor<'g>> {
     let (mut dims, elements) = (values.dims(), values.shape().elements());
     let width = dims.pop().filter(|&width| width >= LEAST_WIDTH && elements >= LEAST_ELEMENTS)?;
-    (values.graph.has_host_kernels() && values.dtype() == DType::F32).then(|| {
+    (values.graph.has_host_kernels && values.dtype() == DType::F32).then(|| {
         let rows = elements / width;
         Tensor::call(target, &[values.reshape(&[rows, width])], &[rows]).reshape(&dims)
     })

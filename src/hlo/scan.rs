@@ -1,6 +1,7 @@
 //! Loops over the first dimension of stacked arrays, and their gradient.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use super::collective::REDUCE_SCATTER;
 use super::custom::CUSTOM_CALL;
@@ -71,7 +72,7 @@ impl Graph {
         let (counter, turns) =
             (self.iota(DType::U32, &[length], 0), self.scalar(DType::I32, length as f64));
         let wholes = Vec::from_iter(stacks.iter().map(|stack| stack.stop_gradient().value));
-        let stacks = [stacks, &[counter][..usize::from(self.has_host_kernels())]].concat();
+        let stacks = [stacks, &[counter][..usize::from(self.has_host_kernels)]].concat();
         let scan = self.build_scan(first, &stacks, Some(keep), |carried, slices| {
             let (slices, index) = slices.split_at(wholes.len());
             for ((slice, &stack), index) in slices.iter().zip(&wholes).zip(index.iter().cycle()) {
@@ -130,7 +131,8 @@ impl Graph {
         assert!(stacks.iter().all(|stack| stack.dims()[0] == length), "stacks of unequal length");
         let (body, (carried, slices, next)) = self.in_block(|| {
             let carried: Vec<_> = first.iter().map(|it| self.parameter(it.shape())).collect();
-            let slices: Vec<_> = stacks.iter().map(|&stack| self.slice_of(stack)).collect();
+            let slice = |it: &Tensor<'g>| self.parameter(Shape::new(it.dtype(), &it.dims()[1..]));
+            let slices: Vec<_> = stacks.iter().map(slice).collect();
             let next = body(&carried, &slices);
             let shapes =
                 |tensors: &[Tensor<'g>]| Vec::from_iter(tensors.iter().map(|it| it.shape()));
@@ -138,10 +140,6 @@ impl Graph {
             (self.values(&carried), self.values(&slices), self.values(&next))
         });
         Scan { length, reverse: false, body, carried, slices, next, outputs: Vec::new(), keep }
-    }
-
-    fn slice_of<'g>(&'g self, stack: Tensor<'g>) -> Tensor<'g> {
-        self.parameter(Shape::new(stack.dtype(), &stack.dims()[1..]))
     }
 
     fn push_scan<'g>(
@@ -260,11 +258,11 @@ impl Graph {
     /// Makes loop `id` also return the stack of `value`.
     fn add_output(&self, id: usize, value: Value, length: usize) -> Tensor<'_> {
         let shape = self.stacked(value, length);
-        self.edit_node(id, |node| {
-            let Kind::Scan(scan) = &mut node.kind else { unreachable!("node {id} is a loop") };
-            scan.outputs.push(value);
-            node.results.push(shape);
-            self.tensor(Value { node: id, result: node.results.len() - 1 })
-        })
+        let mut nodes = self.nodes.borrow_mut();
+        let node = Rc::make_mut(&mut nodes[id]);
+        let Kind::Scan(scan) = &mut node.kind else { unreachable!("node {id} is a loop") };
+        scan.outputs.push(value);
+        node.results.push(shape);
+        self.tensor(Value { node: id, result: node.results.len() - 1 })
     }
 }

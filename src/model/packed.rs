@@ -1,8 +1,8 @@
 //! Packed rows on the devices.
 
-use super::transformer::Transformer;
+use super::transformer::{Heads, Transformer};
 use crate::DType;
-use crate::device_kernels::{Attention, Likelihood};
+use crate::device_kernels::{Attention, Likelihood, within_window};
 use crate::error::Result;
 use crate::hlo::{Keep, Tensor};
 use crate::pack::{Buckets, Options, Rows};
@@ -72,8 +72,17 @@ impl Pass {
     ) -> (Tensor<'g>, Likelihood<'g>) {
         let [tokens, targets, _, positions] =
             columns[..TOKEN_COLUMNS].try_into().expect("the token columns");
-        let stream =
-            model.packed_stream([tokens, is_real(columns), positions], self.attention, self.keep);
+        let is_real = is_real(columns);
+        let rotations = model.rotations(positions);
+        let first = model.embed(tokens, is_real);
+        let attend = |Heads { queries, keys, values, window }| {
+            let earlier = window.map_or(positions, |window| within_window(positions, window));
+            self.attention.packed([queries, keys, values], earlier)
+        };
+        let graph = model.map.graph();
+        let stream = graph.scan(&[first], &model.stacks, self.keep, |carried, slices| {
+            vec![model.layer(carried[0], slices, rotations, attend)]
+        })[0];
         let [hidden, table] = model.logit_factors(stream);
         (stream, Likelihood::new(model.map, [hidden, table, targets, counts], self.temperature))
     }
@@ -118,7 +127,7 @@ mod tests {
             let loss = pass.predict(&model, &columns, is_real(&columns)).1.log_probability.total();
             loss.gradients(&inputs).into_iter().for_each(|it| map.output(it, Spec::default()));
             let program = map.program();
-            assert_eq!(program.text().contains("keepfed_product"), map.graph().has_host_kernels());
+            assert_eq!(program.text().contains("keepfed_product"), map.graph().has_host_kernels);
             let arguments = weights.arrays().map(Array::lend).collect();
             devices.compile(&program).unwrap().run(arguments).unwrap().0
         };

@@ -9,8 +9,8 @@ use std::f64::consts::FRAC_2_PI;
 
 use super::{Architecture, Precision};
 use crate::DType;
-use crate::device_kernels::{Attention, embed, within_window};
-use crate::hlo::{Keep, Tensor};
+use crate::device_kernels::embed;
+use crate::hlo::Tensor;
 use crate::shard::{Activation, FSDP, Module, Role, TP};
 use crate::spmd::ShardMap;
 
@@ -18,9 +18,9 @@ pub(crate) struct Transformer<'a, 'g> {
     pub(crate) map: &'g ShardMap,
     architecture: &'a Architecture,
     precision: Precision,
-    /// The parameters that are stacked over the layers, and what each is within a layer. With a
-    /// sliding window one more stack follows them, which is 1 for the layers that have it.
-    stacks: Vec<Tensor<'g>>,
+    /// What a loop slices for [`Transformer::layer`]: a stack for each of `stack_keys`. With a
+    /// sliding window one more follows them, which is 1 for the layers that have it.
+    pub(super) stacks: Vec<Tensor<'g>>,
     stack_keys: Vec<(Module, Role)>,
     others: ByRole<'g>,
 }
@@ -74,29 +74,6 @@ impl<'a, 'g> Transformer<'a, 'g> {
             stacks.push(map.graph().vector(DType::U32, &slides));
         }
         Self { map, architecture, precision, stacks, stack_keys, others: select(false).collect() }
-    }
-
-    /// The last layer's output for packed rows, of which the `is_real` tokens are not padding.
-    pub(crate) fn packed_stream(
-        &self,
-        [tokens, is_real, positions]: [Tensor<'g>; 3],
-        attention: Attention,
-        keep: Keep,
-    ) -> Tensor<'g> {
-        let rotations = self.rotations(positions);
-        let first = self.embed(tokens, is_real);
-        let attend = |Heads { queries, keys, values, window }| {
-            let earlier = window.map_or(positions, |window| within_window(positions, window));
-            attention.packed([queries, keys, values], earlier)
-        };
-        self.map.graph().scan(&[first], &self.stacks, keep, |carried, slices| {
-            vec![self.layer(carried[0], slices, rotations, attend)]
-        })[0]
-    }
-
-    /// What a loop over the layers slices, and hands to [`Transformer::layer`].
-    pub(super) fn stacks(&self) -> &[Tensor<'g>] {
-        &self.stacks
     }
 
     /// Padding gets zeros, and most models keep it so. The host's product skips such rows.

@@ -51,10 +51,8 @@ impl ShardMap {
 
     /// An empty program for `devices` alone: on the CPU plugin it calls the host's kernels.
     pub(crate) fn for_devices(devices: &Devices) -> Self {
-        let map = Self::new(devices.mesh());
-        if devices.has_host_kernels {
-            map.graph.use_host_kernels();
-        }
+        let mut map = Self::new(devices.mesh());
+        map.graph.has_host_kernels = devices.has_host_kernels;
         map
     }
 

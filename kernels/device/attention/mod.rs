@@ -13,12 +13,7 @@ use crate::shard::attention_tile;
 /// Attention of `queries` `[rows, tokens, kv_heads, group, size]` over `keys` and `values`
 /// `[rows, kv_heads, context, size]`, where `visible` `[rows, tokens, context]` is true.
 /// Every query must see some key. The result has the queries' shape.
-fn attention<'g>(
-    queries: Tensor<'g>,
-    keys: Tensor<'g>,
-    values: Tensor<'g>,
-    visible: Tensor<'g>,
-) -> Tensor<'g> {
+fn attention<'g>([queries, keys, values]: [Tensor<'g>; 3], visible: Tensor<'g>) -> Tensor<'g> {
     let [.., size] = queries.sizes::<5>();
     let scores =
         queries.dot(keys, "rtkgd,rksd->rktgs").convert(DType::F32) * (size as f64).powf(-0.5);
@@ -37,7 +32,7 @@ pub(crate) fn cached_attention<'g>(
     window: Option<Tensor<'g>>,
 ) -> Tensor<'g> {
     let (graph, [count, tokens, .., size]) = (queries.graph(), queries.sizes::<5>());
-    if graph.has_host_kernels() && queries.dtype() == DType::F32 && size.is_multiple_of(SIZE_STEP) {
+    if graph.has_host_kernels && queries.dtype() == DType::F32 && size.is_multiple_of(SIZE_STEP) {
         let window = window.unwrap_or_else(|| layer.constant(u32::MAX.into()));
         return Tensor::call(NAME, &[queries, keys, values, rows, layer, window], &queries.dims());
     }
@@ -51,7 +46,7 @@ pub(crate) fn cached_attention<'g>(
         let last = positions.minimum(positions.constant((length - 1) as f64));
         visible = visible & (last - within_window(last, window)).unsqueeze(2).at_most(places);
     }
-    attention(queries, keys.take(own), values.take(own), visible)
+    attention([queries, keys.take(own), values.take(own)], visible)
 }
 
 /// How many tokens before its own each token sees, at its `positions` in a segment, through a `window`
@@ -156,5 +151,5 @@ pub(super) fn whole_rows<'g>(
     let visible =
         (places - positions).unsqueeze(2).at_most(places) & places.at_most(places.unsqueeze(1));
     let [keys, values] = [keys, values].map(|it| it.transpose(&[0, 2, 1, 3]));
-    attention(queries, keys, values, visible)
+    attention([queries, keys, values], visible)
 }

@@ -12,6 +12,7 @@ use crate::hlo::{Tensor, list};
 use crate::{DType, Shape};
 
 /// A kernel's call, while it is put together.
+#[derive(Default)]
 pub(super) struct Call<'g> {
     name: String,
     /// Only the last dimension has an order.
@@ -32,16 +33,7 @@ impl<'g> Call<'g> {
         block_rows: usize,
         prefetched: Tensor<'g>,
     ) -> Self {
-        let (outputs, scratch, locators) = Default::default();
-        Self {
-            name: name.into(),
-            grid,
-            block_rows,
-            operands: vec![prefetched],
-            outputs,
-            scratch,
-            locators,
-        }
+        Self { name: name.into(), grid, block_rows, operands: vec![prefetched], ..Self::default() }
     }
 
     /// All inputs come before the outputs.

@@ -152,7 +152,7 @@ impl SamplerSpec<'_> {
         let is_real = (count_to(tokens) + 1.0).at_most(counts);
         let first =
             [model.embed(words.slice(1, HEADER..HEADER + tokens), is_real), cache[0], cache[1]];
-        let stacks = [model.stacks(), &[count_to(architecture.shape().layers)]].concat();
+        let stacks = [&model.stacks[..], &[count_to(architecture.shape().layers)]].concat();
         let last = map.graph().scan(&first, &stacks, Keep::Nothing, |carried, layer| {
             let number = layer[layer.len() - 1];
             let mut next = carried.to_vec();
