@@ -39,12 +39,8 @@ pub(super) fn family(config: &Value) -> Result<&'static ModelFamily> {
     if given != family.model_type {
         let text = &config["text_config"];
         ensure!(text.is_object(), "there is no text_config");
-        if text.get("model_type").is_some_and(|inner| inner != family.model_type) {
-            return Err(unsupported(
-                "text_config.model_type",
-                &text["model_type"],
-                family.model_type,
-            ));
+        if let Some(inner) = text.get("model_type").filter(|&it| it != family.model_type) {
+            return Err(unsupported("text_config.model_type", inner, family.model_type));
         }
     }
     Ok(family)

@@ -7,9 +7,7 @@ use std::path::Path;
 
 use super::precision::round_bytes;
 use super::pretrained::{self, Source, WEIGHTS_INDEX};
-use super::tensor_file::{
-    self, ADAPTER, MODEL, TensorFiles, tensor_dims, tensor_name, tensor_names,
-};
+use super::tensor_file::{self, ADAPTER, MODEL, TensorFiles, tensor_name};
 use super::{Lora, Precision};
 use crate::error::Result;
 use crate::pjrt::as_bytes;
@@ -97,11 +95,11 @@ pub(crate) fn write(
 fn tensors_of<'a>(parameter: &'a Parameter, added: &[Parameter]) -> Vec<FileTensor<'a>> {
     let half = |role| added.iter().find(|it| it.module == parameter.module && it.role == role);
     let pair = half(Role::LoraA).zip(half(Role::LoraB)).filter(|_| parameter.role == Role::Weight);
-    let tensor = |(layer, name)| {
+    let tensor = |(layer, (name, dims))| {
         let pair = pair.map(|(down, up)| [down, up].map(|half| tensor_name("", half, layer)));
-        FileTensor { name, dims: tensor_dims(parameter), pair }
+        FileTensor { name, dims, pair }
     };
-    tensor_names("", parameter).enumerate().map(tensor).collect()
+    tensor_file::tensors("", std::slice::from_ref(parameter)).enumerate().map(tensor).collect()
 }
 
 /// Into files of at most `limit` elements, or of one larger tensor.

@@ -46,11 +46,8 @@ impl Manifest {
     /// That of the checkpoint in `folder`, if it is sound itself. No other file is read.
     pub(crate) fn read(folder: &Path) -> Result<Self> {
         let manifest: serde_json::Value = files::read_json(folder.join(FILE))?;
-        files::check_format(
-            folder.display(),
-            manifest["format"].as_u64().unwrap_or(0),
-            FORMAT.into(),
-        )?;
+        let format = manifest["format"].as_u64().unwrap_or(0);
+        files::check_format(folder.display(), format, FORMAT.into())?;
         let manifest = serde_json::from_value(manifest).ok().filter(Self::is_sound);
         manifest.ok_or_else(|| damaged(folder, FILE))
     }

@@ -186,16 +186,11 @@ mod tests {
             let plain = AdamW { learning_rate: 1.0, warmup_steps: 2, ..AdamW::default() };
             let optimizer = AdamW { decay, decay_steps: 6, final_learning_rate, ..plain };
             for (version, rate) in (0..).zip([0.5, 1.0].into_iter().chain(expected)) {
-                assert!(
-                    (optimizer.rate(version, 0.0) - rate).abs() < 1e-6,
-                    "{decay:?} at {version}"
-                );
+                let is_right = |found: f64| (found - rate).abs() < 1e-6;
+                assert!(is_right(optimizer.rate(version, 0.0)), "{decay:?} at {version}");
                 let to_the_end = AdamW { decay_steps: 0, ..optimizer.clone() };
                 let done = (version as f64 / 6.0).min(1.0);
-                assert!(
-                    (to_the_end.rate(version, done) - rate).abs() < 1e-6,
-                    "{decay:?} at {done}"
-                );
+                assert!(is_right(to_the_end.rate(version, done)), "{decay:?} at {done}");
             }
         }
     }

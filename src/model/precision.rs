@@ -1,5 +1,7 @@
 //! The type that a model computes in, and that its weights are held in where no step changes them.
 
+use std::cmp::Ordering;
+
 use serde::{Deserialize, Serialize};
 
 use crate::DType;
@@ -56,10 +58,16 @@ impl Precision {
     }
 }
 
-/// Turns the bytes of bfloat16 values into those of float32.
-pub(super) fn widen_bytes(narrow: &[u8], wide: &mut [u8]) {
-    for (&[low, high], wide) in narrow.as_chunks().0.iter().zip(wide.as_chunks_mut().0) {
-        *wide = [0, 0, low, high];
+/// Copies values that are float32 or bfloat16. Where the two differ, the sizes say which is which.
+pub(super) fn convert_bytes(from: &[u8], to: &mut [u8]) {
+    match from.len().cmp(&to.len()) {
+        Ordering::Equal => to.copy_from_slice(from),
+        Ordering::Greater => round_bytes(from, to),
+        Ordering::Less => {
+            for (&[low, high], wide) in from.as_chunks().0.iter().zip(to.as_chunks_mut().0) {
+                *wide = [0, 0, low, high];
+            }
+        }
     }
 }
 

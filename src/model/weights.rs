@@ -1,10 +1,9 @@
 //! A model's weights on the devices.
 
-use std::cmp::Ordering;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::precision::{round_bytes, widen_bytes};
+use super::precision::{convert_bytes, round_bytes};
 use super::tensor_file::{self, TensorFiles};
 use super::{Architecture, Precision};
 use crate::error::{Result, ensure};
@@ -188,17 +187,13 @@ impl Weights {
         let mut start = 0;
         let mut other = Vec::new();
         for (published, held) in transit.published.iter().zip(&transit.held) {
-            let sizes = published.shape().bytes().cmp(&held.shape().bytes());
-            let fill = |offset: usize, run: &mut [u8]| match sizes {
-                Ordering::Equal => read(start + offset, run),
-                Ordering::Greater => {
-                    other.resize(2 * run.len(), 0);
-                    read(start + 2 * offset, &mut other).map(|()| round_bytes(&other, run))
+            let [from, to] = [published, held].map(|it| it.shape().dtype().bytes());
+            let fill = |offset: usize, run: &mut [u8]| {
+                if from == to {
+                    return read(start + offset, run);
                 }
-                Ordering::Less => {
-                    other.resize(run.len() / 2, 0);
-                    read(start + offset / 2, &mut other).map(|()| widen_bytes(&other, run))
-                }
+                other.resize(run.len() / to * from, 0);
+                read(start + offset / to * from, &mut other).map(|()| convert_bytes(&other, run))
             };
             arrays.push(devices.scatter_from(held, fill)?);
             start += published.shape().bytes();

@@ -52,25 +52,16 @@ impl Parameters {
         has_value_head: bool,
     ) -> Self {
         let mut parameters = match adapter {
-            Some(adapter) => Self {
-                trained: plain
-                    .iter()
-                    .filter_map(|it| adapter.pair(shape.family, it))
-                    .flatten()
-                    .collect(),
-                frozen: plain,
-            },
+            Some(adapter) => {
+                let pairs = plain.iter().filter_map(|it| adapter.pair(shape.family, it));
+                Self { trained: pairs.flatten().collect(), frozen: plain }
+            }
             None => Self { frozen: Vec::new(), trained: plain },
         };
         if has_value_head {
-            for (role, name, size) in
-                [(Role::Weight, "weight", shape.hidden), (Role::Bias, "bias", 1)]
-            {
-                let name = format!("value_head.{name}");
-                let module = Module::ValueHead;
-                let spec = Spec::default();
-                parameters.trained.push(Parameter { name, dims: vec![size], spec, module, role });
-            }
+            let head = |role, name, size| Parameter::whole(Module::ValueHead, role, name, &[size]);
+            parameters.trained.push(head(Role::Weight, "value_head.weight", shape.hidden));
+            parameters.trained.push(head(Role::Bias, "value_head.bias", 1));
         }
         parameters
     }

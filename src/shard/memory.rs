@@ -81,6 +81,8 @@ impl Proposal<'_> {
         let copy = FLOAT32 * self.elements(trained, |_| true);
         let reference = if self.workload.reference { self.held(trained) } else { 0.0 };
         let fresh_gradients = self.element_bytes() * self.elements(trained, Parameter::is_stacked);
+        // The layers' matrices in bfloat16, which are made once for all turns, are as large.
+        let rounded = if self.workload.bfloat16 { fresh_gradients } else { 0.0 };
         let (layer, logits) = (self.layer_workspace(), self.logits_workspace());
         let (workspace, gradients) = if self.is_gpu() {
             // Its compiler sums the gradient in the memory of the next weights, unless a loop over
@@ -93,7 +95,7 @@ impl Proposal<'_> {
             (layer, copy + fresh_gradients)
         };
         Memory {
-            weights: (2.0 * copy + self.rounded_copy() + self.held(frozen) + reference) as u64,
+            weights: (2.0 * copy + rounded + self.held(frozen) + reference) as u64,
             optimizer: (2.0 * copy) as u64,
             gradients: gradients as u64,
             activations: self.kept() as u64,
@@ -189,12 +191,6 @@ impl Proposal<'_> {
             + self.element_bytes() * rows * tokens * 2.0 * (hidden + inner);
         let table = self.gathered(hidden * vocabulary);
         layer.max(table + self.transposed(table) + 2.0 * FLOAT32 * rows * vocabulary)
-    }
-
-    /// The bytes of the layers' matrices in bfloat16, which are made once for all turns.
-    fn rounded_copy(&self) -> f64 {
-        let stacked = self.elements(&self.parameters.trained, Parameter::is_stacked);
-        if self.workload.bfloat16 { 2.0 * stacked } else { 0.0 }
     }
 
     /// The bytes of `parameters` that no step changes. Their matrices are as narrow as the products.

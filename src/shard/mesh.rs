@@ -51,7 +51,7 @@ impl Mesh {
     }
 
     /// Every model's mesh of `devices`, the most fully sharded first.
-    pub(super) fn all(devices: usize) -> Vec<Self> {
+    pub(crate) fn all(devices: usize) -> Vec<Self> {
         let with_data = |data: usize| {
             let mesh =
                 move |tp| Self::new(&[(DATA, data), (FSDP, devices / data / tp), (TP, tp)]).ok();

@@ -59,6 +59,11 @@ pub(crate) enum Role {
 }
 
 impl Parameter {
+    /// One of which every device holds all.
+    pub(crate) fn whole(module: Module, role: Role, name: &str, dims: &[usize]) -> Self {
+        Self { name: name.into(), dims: dims.into(), spec: Spec::default(), module, role }
+    }
+
     /// Whether the first dimension counts layers.
     pub fn is_stacked(&self) -> bool {
         Module::Embedding < self.module && self.module < Module::FinalNorm

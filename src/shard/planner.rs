@@ -153,11 +153,6 @@ impl Workload {
         Ok(Proposal { workload: self, mesh, parameters, platform, rows, recompute }.memory())
     }
 
-    /// The passes over the batch that come before the first update.
-    pub(super) fn surveys(&self) -> usize {
-        usize::from(self.reference) + usize::from(self.updates > 1 || self.value_head)
-    }
-
     fn parameters(&self, mesh: &Mesh) -> Result<Parameters> {
         let plain = self.shape.divide(mesh)?;
         Ok(Parameters::new(&self.shape, plain, self.adapter.as_ref(), self.value_head))

@@ -109,7 +109,8 @@ impl Proposal<'_> {
             (self.workload.row_length as f64, self.element_bytes(), self.micro_batches() as f64);
         let (tokens, table) = (self.rows as f64 * length * turns, hidden * vocabulary);
         // The reference, and the old policy where it is needed, each see the batch once.
-        let surveys = self.workload.surveys() as f64;
+        let needs_old_policy = self.workload.updates > 1 || self.workload.value_head;
+        let surveys = f64::from(self.workload.reference) + f64::from(needs_old_policy);
         let updates = self.workload.updates as f64;
         let forwards = if self.recompute { 2.0 } else { 1.0 };
         // A product's gradient takes one product for its input, and one for a matrix that is trained.

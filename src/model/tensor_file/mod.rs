@@ -35,14 +35,19 @@ fn in_text_model(name: &str) -> Option<String> {
 }
 
 /// The dimensions of each of a parameter's tensors in a file.
-pub(super) fn tensor_dims(parameter: &Parameter) -> &[usize] {
+fn tensor_dims(parameter: &Parameter) -> &[usize] {
     &parameter.dims[usize::from(parameter.is_stacked())..]
 }
 
-/// The name of each of a parameter's tensors in a file: one for each layer of a stack.
-pub(super) fn tensor_names(prefix: &str, parameter: &Parameter) -> impl Iterator<Item = String> {
-    let count = if parameter.is_stacked() { parameter.dims[0] } else { 1 };
-    (0..count).map(move |layer| tensor_name(prefix, parameter, layer))
+/// The name and dimensions of each tensor of `parameters` in a file: one for each layer of a stack.
+pub(super) fn tensors<'a>(
+    prefix: &str,
+    parameters: &'a [Parameter],
+) -> impl Iterator<Item = (String, &'a [usize])> {
+    parameters.iter().flat_map(move |it| {
+        let count = if it.is_stacked() { it.dims[0] } else { 1 };
+        (0..count).map(move |layer| (tensor_name(prefix, it, layer), tensor_dims(it)))
+    })
 }
 
 pub(super) fn tensor_name(prefix: &str, parameter: &Parameter, layer: usize) -> String {

@@ -5,14 +5,15 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::{in_text_model, tensor_dims, tensor_name, tensor_names};
+use super::{in_text_model, tensor_dims, tensor_name, tensors};
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::host_kernels::Crc32c;
-use crate::model::precision::{round_bytes, widen_bytes};
+use crate::model::precision::convert_bytes;
 use crate::model::{Precision, pretrained};
 use crate::pjrt::{as_bytes, as_bytes_mut};
 use crate::shard::{Parameter, TransformerShape};
@@ -27,13 +28,11 @@ const MAX_HEADER_BYTES: u64 = 100_000_000;
 pub(crate) struct TensorFiles {
     /// What an error about a missing tensor names.
     origin: PathBuf,
-    files: Vec<(PathBuf, File)>,
     tensors: HashMap<String, StoredTensor>,
 }
 
 struct StoredTensor {
-    /// Its place in `files`.
-    file: usize,
+    file: Arc<(PathBuf, File)>,
     start_bytes: u64,
     info: TensorInfo,
 }
@@ -60,19 +59,18 @@ impl TensorFiles {
     }
 
     fn open_all(origin: PathBuf, paths: impl IntoIterator<Item = PathBuf>) -> Result<Self> {
-        let mut all = Self { origin, files: Vec::new(), tensors: HashMap::new() };
+        let mut tensors = HashMap::new();
         for path in paths {
             let file = File::open(&path).at(path.display())?;
             let (start, metadata) = read_header(&file).at(path.display())?;
+            let file = Arc::new((path, file));
             for (name, info) in metadata.tensors() {
                 let start_bytes = start + info.data_offsets.0 as u64;
-                let tensor =
-                    StoredTensor { file: all.files.len(), start_bytes, info: info.clone() };
-                all.tensors.insert(name, tensor);
+                let tensor = StoredTensor { file: file.clone(), start_bytes, info: info.clone() };
+                tensors.insert(name, tensor);
             }
-            all.files.push((path, file));
         }
-        Ok(all)
+        Ok(Self { origin, tensors })
     }
 
     /// Whether any tensor is stored under `prefix`.
@@ -99,10 +97,8 @@ impl TensorFiles {
         prefix: &str,
     ) -> Result<Vec<Array>> {
         // First see that the files agree with the sizes, since those decide what is allocated.
-        for parameter in parameters {
-            for name in tensor_names(prefix, parameter) {
-                self.find(&name, tensor_dims(parameter))?;
-            }
+        for (name, dims) in tensors(prefix, parameters) {
+            self.find(&name, dims)?;
         }
         let array = |(parameter, layout): (&Parameter, Layout)| {
             devices.scatter_with(&layout, |region, part| {
@@ -113,12 +109,8 @@ impl TensorFiles {
                 };
                 let layer_bytes = part.len() / layers.len();
                 layers.zip(part.chunks_mut(layer_bytes)).try_for_each(|(layer, part)| {
-                    self.read(
-                        &tensor_name(prefix, parameter, layer),
-                        tensor_dims(parameter),
-                        region,
-                        part,
-                    )
+                    let name = tensor_name(prefix, parameter, layer);
+                    self.find(&name, tensor_dims(parameter))?.read(region, part)
                 })
             })
         };
@@ -128,7 +120,7 @@ impl TensorFiles {
     /// Refuses a tensor that is none of `parameters`: without it the model would be another one.
     pub(crate) fn refuse_others(&self, parameters: &[Parameter]) -> Result<()> {
         let mut others: BTreeSet<_> = self.tensors.keys().cloned().collect();
-        for name in parameters.iter().flat_map(|parameter| tensor_names("", parameter)) {
+        for (name, _) in tensors("", parameters) {
             others.remove(&name);
         }
         // Some files store what follows from the config, or a tied matrix under both its names.
@@ -150,33 +142,26 @@ impl TensorFiles {
         dims: &[usize],
         rows: Range<usize>,
     ) -> Result<Vec<f32>> {
-        self.find(name, dims)?;
+        let tensor = self.find(name, dims)?;
         let width = dims[dims.len() - 1];
         let region = &[rows, 0..width][2 - dims.len()..];
         let mut values = vec![0.0; region.iter().map(Range::len).product()];
-        self.read(name, dims, region, as_bytes_mut(&mut values)).map(|()| values)
+        tensor.read(region, as_bytes_mut(&mut values)).map(|()| values)
     }
 
     /// Tells these `parameters` from another model's, however they are stored, by their first rows.
     pub(crate) fn fingerprint(&self, parameters: &[Parameter]) -> Result<u32> {
         let mut crc = 0;
-        for parameter in parameters {
-            for name in tensor_names("", parameter) {
-                let row = self.rows(&name, tensor_dims(parameter), 0..1)?;
-                crc = Crc32c::fastest().extend(crc, as_bytes(&row));
-            }
+        for (name, dims) in tensors("", parameters) {
+            crc = Crc32c::fastest().extend(crc, as_bytes(&self.rows(&name, dims, 0..1)?));
         }
         Ok(crc)
     }
 
     fn are_equal(&self, names: [&str; 2], dims: &[usize]) -> Result<bool> {
-        names.iter().try_for_each(|name| self.find(name, dims).map(drop))?;
-        let mut rows = [vec![0; 4 * dims[1]], vec![0; 4 * dims[1]]];
         for row in 0..dims[0] {
-            for (name, part) in names.iter().zip(&mut rows) {
-                self.read(name, dims, &[row..row + 1, 0..dims[1]], part)?;
-            }
-            if rows[0] != rows[1] {
+            let [one, other] = names.map(|name| self.rows(name, dims, row..row + 1));
+            if as_bytes(&one?) != as_bytes(&other?) {
                 return Ok(false);
             }
         }
@@ -197,18 +182,15 @@ impl TensorFiles {
         }
         Ok(found)
     }
+}
 
+impl StoredTensor {
     /// Reads `region` into `part`, whose size says whether it is float32 or bfloat16. It cuts only
     /// the first and the last dimension.
-    fn read(
-        &self,
-        name: &str,
-        dims: &[usize],
-        region: &[Range<usize>],
-        part: &mut [u8],
-    ) -> Result<()> {
-        let StoredTensor { file, start_bytes, info } = self.find(name, dims)?;
-        let (path, file) = &self.files[*file];
+    fn read(&self, region: &[Range<usize>], part: &mut [u8]) -> Result<()> {
+        let Self { file, start_bytes, info } = self;
+        let (path, file) = &**file;
+        let dims = &info.shape[..];
         let size = info.dtype.bitsize() / 8;
         let rows = match dims {
             [_, middle @ .., _] => {
@@ -225,15 +207,13 @@ impl TensorFiles {
         for (row, part) in rows.zip(part.chunks_mut(row_bytes)) {
             let offset = (row * width + columns.start) * size;
             file.read_exact_at(&mut stored, start_bytes + offset as u64).at(path.display())?;
-            match (info.dtype, part.len() == wide.len()) {
-                (Dtype::F32, true) | (Dtype::BF16, false) => part.copy_from_slice(&stored),
-                (Dtype::F32, false) => round_bytes(&stored, part),
-                (Dtype::BF16, true) => widen_bytes(&stored, part),
-                (_, true) => widen_halves(&stored, part),
-                (_, false) => {
+            match info.dtype {
+                Dtype::F16 if part.len() == wide.len() => widen_halves(&stored, part),
+                Dtype::F16 => {
                     widen_halves(&stored, &mut wide);
-                    round_bytes(&wide, part);
+                    convert_bytes(&wide, part);
                 }
+                _ => convert_bytes(&stored, part),
             }
         }
         Ok(())

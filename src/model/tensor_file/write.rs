@@ -1,14 +1,12 @@
 //! Writing each shard straight to its place in the file.
 
 use std::fs::File;
-use std::iter::repeat;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use serde_json::{Map, json};
 
-use super::{tensor_dims, tensor_names};
 use crate::error::Result;
 use crate::model::Precision;
 use crate::shard::Parameter;
@@ -45,9 +43,7 @@ pub(crate) fn write(
     prefixes: &[&str],
     arrays: &[Array],
 ) -> Result<()> {
-    let all = prefixes.iter().flat_map(|prefix| parameters.iter().map(move |it| (prefix, it)));
-    let tensors =
-        all.flat_map(|(prefix, it)| tensor_names(prefix, it).zip(repeat(tensor_dims(it))));
+    let tensors = prefixes.iter().flat_map(|prefix| super::tensors(prefix, parameters));
     // A stack's layers follow each other, so in the file too it is one row-major array.
     let (file, Range { mut start, end }) = create(path, Precision::Float32, tensors)?;
     for array in arrays {

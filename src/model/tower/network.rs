@@ -14,7 +14,6 @@ use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
 use crate::host_kernels::crc32c;
 use crate::model::Weights;
-use crate::model::weights::Transit;
 use crate::pjrt::{as_bytes, as_bytes_mut};
 use crate::random::Random;
 use crate::shard::{Parameter, Role};
@@ -141,12 +140,9 @@ impl Network {
     }
 
     pub(crate) fn upload(&self, devices: &Devices) -> Result<Weights> {
-        let bytes = self.bytes();
-        let transit = Transit::in_float32(&self.shape.parameters());
-        Weights::scatter(devices, &transit, bytes.len(), |offset, run| {
-            run.copy_from_slice(&bytes[offset..][..run.len()]);
-            Ok(())
-        })
+        let parts = self.parts().zip(self.shape.layouts());
+        let arrays = parts.map(|((_, values), layout)| devices.scatter(&layout, as_bytes(values)));
+        Ok(Weights::new(arrays.collect::<Result<_>>()?))
     }
 
     fn parts(&self) -> impl Iterator<Item = (Parameter, &[f32])> {

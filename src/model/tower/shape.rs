@@ -6,7 +6,7 @@ use crate::error::{Result, ensure};
 use crate::go::PLANES;
 use crate::model::weights;
 use crate::settings::check_range;
-use crate::shard::{Module, Parameter, Role, Spec};
+use crate::shard::{Module, Parameter, Role};
 use crate::spmd::Layout;
 
 /// Leela Zero has a plane for each colour to move.
@@ -104,15 +104,8 @@ impl TowerShape {
         let mut add = |layer: &str, weight: &[usize], vectors: &[(Role, &str)]| {
             let outputs = weight[if weight.len() == 4 { 3 } else { 0 }];
             for &(role, part) in [(Role::Weight, "weight")].iter().chain(vectors) {
-                let name = format!("{layer}.{part}");
-                let dims = if role == Role::Weight { weight.to_vec() } else { vec![outputs] };
-                all.push(Parameter {
-                    name,
-                    dims,
-                    spec: Spec::default(),
-                    module: Module::Tower,
-                    role,
-                });
+                let dims = if role == Role::Weight { weight } else { &[outputs] };
+                all.push(Parameter::whole(Module::Tower, role, &format!("{layer}.{part}"), dims));
             }
         };
         for (number, unit) in self.units().enumerate() {
