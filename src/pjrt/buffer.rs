@@ -3,7 +3,7 @@
 use pjrt_sys as sys;
 
 use super::Client;
-use super::call::array;
+use super::call::{Padded, array};
 use super::event::Event;
 use crate::error::{Result, ensure};
 use crate::{DType, Shape};
@@ -89,7 +89,7 @@ impl Buffer {
         &self,
         start: *mut u8,
         dst_size: usize,
-    ) -> Result<sys::PJRT_Buffer_ToHostBuffer_Args> {
+    ) -> Result<Padded<sys::PJRT_Buffer_ToHostBuffer_Args>> {
         let (plugin, buffer) = (self.client.0.plugin, self.raw);
         let rank = self.dims()?.len();
         // A TPU picks its own layouts, and hands them out unless asked for this one.

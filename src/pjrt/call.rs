@@ -1,6 +1,7 @@
 //! The one wrapper that every PJRT call goes through.
 
 use std::ffi::c_char;
+use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -18,6 +19,14 @@ use crate::error::{Error, ErrorKind, Result};
 pub(super) struct Padded<A> {
     pub(super) fields: A,
     pub(super) tail: [u64; 16],
+}
+
+impl<A> Deref for Padded<A> {
+    type Target = A;
+
+    fn deref(&self) -> &A {
+        &self.fields
+    }
 }
 
 type Function<A> = Option<unsafe extern "C" fn(*mut A) -> *mut PJRT_Error>;
@@ -63,34 +72,16 @@ pub(super) fn refuse_failed(name: &str, devices: &[i32]) -> Result<()> {
         LazyLock::new(|| crate::files::path_variable("KEEPFED_FAILED_DEVICES"));
     let listed =
         LIST.as_ref().and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default();
-    match listed.split_whitespace().filter_map(|id| id.parse().ok()).find(|id| devices.contains(id))
-    {
-        Some(id) => Err(Error::new(
-            ErrorKind::Device,
-            format!("{name}: device {id} is listed in KEEPFED_FAILED_DEVICES"),
-        )),
-        None => Ok(()),
-    }
+    let mut failed = listed.split_whitespace().filter_map(|id| id.parse().ok());
+    let Some(id) = failed.find(|id| devices.contains(id)) else { return Ok(()) };
+    let message = format!("{name}: device {id} is listed in KEEPFED_FAILED_DEVICES");
+    Err(Error::new(ErrorKind::Device, message))
 }
 
 impl Plugin {
     /// # Safety
     /// The pointers in `arguments` must be valid for what the PJRT header says `function` does.
     pub(super) unsafe fn call<A>(
-        self,
-        name: &str,
-        function: Function<A>,
-        arguments: Padded<A>,
-    ) -> Result<A> {
-        // SAFETY: the caller's promise.
-        unsafe { self.call_with_tail(name, function, arguments) }.map(|filled| filled.fields)
-    }
-
-    /// As [`Plugin::call`], for outputs that are newer than pjrt-sys.
-    ///
-    /// # Safety
-    /// As for that.
-    pub(super) unsafe fn call_with_tail<A>(
         self,
         name: &str,
         function: Function<A>,
@@ -118,7 +109,7 @@ impl Plugin {
         unsafe {
             if let Some(describe) = self.api.PJRT_Error_Message {
                 describe((&raw mut described).cast::<PJRT_Error_Message_Args>());
-                message = text(described.fields.message, described.fields.message_size);
+                message = text(described.message, described.message_size);
             }
             if let Some(destroy) = self.api.PJRT_Error_Destroy {
                 destroy((&raw mut destroyed).cast::<PJRT_Error_Destroy_Args>());

@@ -1,12 +1,11 @@
 //! A client, and the options that it starts with.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use pjrt_sys as sys;
 
 use super::call::{array, text};
-use super::queue::Turn;
 use super::{Device, KeyValues, Plugin};
 use crate::error::{Error, Result};
 
@@ -19,7 +18,9 @@ pub(super) struct Shared {
     pub(super) plugin: Plugin,
     pub(super) raw: *mut sys::PJRT_Client,
     pub(super) compiles: AtomicU64,
-    pub(super) turn: Turn,
+    /// Held during a launch on several devices. PJRT does not promise that two such launches reach
+    /// every device in the same order, and collectives that cross wait for each other for ever.
+    pub(super) turn: Mutex<()>,
     has_host_kernels: bool,
     platform: String,
     devices: Vec<Device>,
@@ -76,7 +77,7 @@ impl Client {
             plugin,
             raw: client,
             compiles: AtomicU64::new(0),
-            turn: Turn::default(),
+            turn: Mutex::default(),
             has_host_kernels: false,
             platform: String::new(),
             devices: Vec::new(),

@@ -12,7 +12,7 @@ use prost::Message;
 
 use super::call::{array, refuse_failed};
 use super::event::Event;
-use super::queue::{Places, Queue};
+use super::queue::{Places, Queue, lock};
 use super::{Buffer, Client, Completion};
 use crate::error::{Result, ensure};
 use crate::host_kernels::crc32c;
@@ -32,7 +32,7 @@ pub struct Executable {
 }
 
 // SAFETY: XLA's executables may be executed from any thread, at the same time. What could then
-// hang is prevented in `queue`.
+// hang is prevented by the devices' queues and the client's `turn`.
 unsafe impl Send for Executable {}
 // SAFETY: as above.
 unsafe impl Sync for Executable {}
@@ -199,7 +199,7 @@ impl Executable {
             non_donatable_input_indices: kept.as_ptr(),
             num_non_donatable_input_indices: kept.len(),
         });
-        let turn = (devices > 1).then(|| client.0.turn.take());
+        let turn = (devices > 1).then(|| lock(&client.0.turn));
         let places = Places::take(&self.queues);
         refuse_failed("PJRT_LoadedExecutable_Execute", &self.device_ids)?;
         // SAFETY: each list has the length that the call is told, or that the program has, and

@@ -4,8 +4,6 @@ use crate::error::{Error, Result};
 
 /// The figures of XLA's `gpu/target_config/specs`.
 struct Gpu {
-    /// The planner's name for it.
-    chip: &'static str,
     description: &'static str,
     /// The major version of its compute capability.
     generation: u32,
@@ -15,7 +13,6 @@ struct Gpu {
 }
 
 const A100: Gpu = Gpu {
-    chip: "a100",
     description: "NVIDIA A100-SXM4-80GB",
     generation: 8,
     cores: 108,
@@ -23,33 +20,30 @@ const A100: Gpu = Gpu {
     gigahertz: 1.41,
 };
 const H100: Gpu = Gpu {
-    chip: "h100",
     description: "NVIDIA H100 80GB HBM3",
     generation: 9,
     cores: 132,
     cache_bytes: 52_428_800,
     gigahertz: 1.98,
 };
-const MODELS: [Gpu; 5] = [
-    A100,
-    Gpu { chip: "a100-40gb", description: "NVIDIA A100-SXM4-40GB", ..A100 },
-    H100,
-    Gpu { chip: "h200", description: "NVIDIA H200", ..H100 },
-    Gpu {
-        chip: "b200",
-        description: "NVIDIA B200",
-        generation: 10,
-        cores: 148,
-        cache_bytes: 132_644_864,
-        gigahertz: 1.965,
-    },
-];
+const B200: Gpu = Gpu {
+    description: "NVIDIA B200",
+    generation: 10,
+    cores: 148,
+    cache_bytes: 132_644_864,
+    gigahertz: 1.965,
+};
 
 /// A `GpuTargetConfigProto` as text, for a `chip` with `bytes` of memory at this `bandwidth`.
 pub(super) fn config(chip: &str, bytes: u64, bandwidth: u64) -> Result<String> {
-    let found = MODELS.into_iter().find(|model| model.chip == chip);
-    let Gpu { description, generation, cores, cache_bytes, gigahertz, .. } =
-        found.ok_or_else(|| Error::invalid(format!("the GPU compiler is not told of {chip}")))?;
+    let Gpu { description, generation, cores, cache_bytes, gigahertz } = match chip {
+        "a100" => A100,
+        "a100-40gb" => Gpu { description: "NVIDIA A100-SXM4-40GB", ..A100 },
+        "h100" => H100,
+        "h200" => Gpu { description: "NVIDIA H200", ..H100 },
+        "b200" => B200,
+        _ => return Err(Error::invalid(format!("the GPU compiler is not told of {chip}"))),
+    };
     let (lanes, shared_bytes, features) = match generation {
         8 => (64, 167_936, "NONE"),
         _ => (128, 233_472, "ACCELERATED_FEATURES"),

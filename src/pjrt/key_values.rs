@@ -15,6 +15,7 @@ const UNAVAILABLE: sys::PJRT_Error_Code = sys::PJRT_Error_Code_PJRT_Error_Code_U
 /// A value's length lies before it, since its deleter is told only where it starts.
 const LENGTH_BYTES: usize = size_of::<usize>();
 
+type Deleter = sys::PJRT_KeyValueGetCallback_ValueDeleter;
 type Put = dyn Fn(&str, &[u8]) -> Result<()> + Send + Sync;
 type Get = dyn Fn(&str, Duration) -> Result<Option<Vec<u8>>> + Send + Sync;
 
@@ -35,7 +36,7 @@ struct TryGet {
     user_arg: *const KeyValues,
     value: *mut c_char,
     value_size: usize,
-    value_deleter_callback: sys::PJRT_KeyValueGetCallback_ValueDeleter,
+    value_deleter_callback: Deleter,
 }
 
 impl KeyValues {
@@ -154,10 +155,7 @@ impl KeyValues {
             (&raw mut make_error, wanted.as_ptr().cast(), wanted.len());
         // SAFETY: every pointer is to something that outlives its call, and zeros are valid fields.
         unsafe {
-            let take = |error: *mut PJRT_Error,
-                        value: *mut c_char,
-                        size,
-                        delete: sys::PJRT_KeyValueGetCallback_ValueDeleter| {
+            let take = |error: *mut PJRT_Error, value: *mut c_char, size, delete: Deleter| {
                 let copy = error.is_null().then(|| array(value.cast::<u8>(), size).to_vec());
                 copy.inspect(|_| delete.unwrap()(value)).ok_or(error.addr())
             };
@@ -177,12 +175,8 @@ impl KeyValues {
                 user_arg: fields.kv_get_user_arg,
                 ..Default::default()
             };
-            let waited = take(
-                fields.kv_get_callback.unwrap()(&mut get),
-                get.value,
-                get.value_size,
-                get.value_deleter_callback,
-            );
+            let error = fields.kv_get_callback.unwrap()(&mut get);
+            let waited = take(error, get.value, get.value_size, get.value_deleter_callback);
             let mut look = TryGet {
                 key,
                 key_size,
@@ -192,10 +186,8 @@ impl KeyValues {
             };
             let function: unsafe extern "C" fn(*mut TryGet) -> *mut PJRT_Error =
                 std::mem::transmute(create.tail[0] as *const ());
-            [
-                waited,
-                take(function(&mut look), look.value, look.value_size, look.value_deleter_callback),
-            ]
+            let error = function(&mut look);
+            [waited, take(error, look.value, look.value_size, look.value_deleter_callback)]
         }
     }
 }

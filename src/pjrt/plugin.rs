@@ -69,12 +69,10 @@ impl Plugin {
     }
 
     fn open(path: &Path) -> Result<&'static PJRT_Api> {
+        type GetApi = unsafe extern "C" fn() -> *const PJRT_Api;
         let entry = Library::open(path)?.symbol(c"GetPjrtApi")?;
         // SAFETY: PJRT fixes the signature of the function with this name.
-        let api = unsafe {
-            std::mem::transmute::<*mut _, unsafe extern "C" fn() -> *const PJRT_Api>(entry.as_ptr())(
-            )
-        };
+        let api = unsafe { std::mem::transmute::<*mut _, GetApi>(entry.as_ptr())() };
         ensure!(!api.is_null(), "GetPjrtApi returned nothing");
         // SAFETY: the table of every version starts with its size and its version.
         let (size, version) = unsafe { ((*api).struct_size, (*api).pjrt_api_version) };

@@ -17,7 +17,7 @@ pub(super) struct Queue {
 pub(super) struct Places(Arc<[Arc<Queue>]>);
 
 impl Places {
-    /// Waits for room in all `queues`. With several, the caller must have its [`Turn`].
+    /// Waits for room in all `queues`. With several, the caller must hold its client's `turn`.
     pub(super) fn take(queues: &Arc<[Arc<Queue>]>) -> Self {
         for queue in queues.iter() {
             let waited = queue.has_room.wait_while(lock(&queue.length), |it| *it == MOST_QUEUED);
@@ -40,17 +40,6 @@ impl Drop for Places {
     }
 }
 
-/// Held during a launch on several devices. PJRT does not promise that two such launches reach
-/// every device in the same order, and collectives that cross wait for each other for ever.
-#[derive(Default)]
-pub(super) struct Turn(Mutex<()>);
-
-impl Turn {
-    pub(super) fn take(&self) -> MutexGuard<'_, ()> {
-        lock(&self.0)
-    }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -78,11 +78,9 @@ mod tests {
 
     #[test]
     fn each_task_runs_once_whether_helpers_come_early_late_or_never() {
-        let (runs, late, helpers) = (
-            [const { AtomicUsize::new(0) }; 50],
-            RefCell::new(Vec::new()),
-            RefCell::new(Vec::new()),
-        );
+        let runs = [const { AtomicUsize::new(0) }; 50];
+        let late = RefCell::new(Vec::new());
+        let helpers = RefCell::new(Vec::new());
         // SAFETY: each function that is taken is called once, with its pointer.
         unsafe {
             share(9, 50, &|at| _ = runs[at].fetch_add(1, Relaxed), |start, data| {

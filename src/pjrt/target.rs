@@ -88,19 +88,14 @@ impl Target {
                 }
             )?
             .executable;
-            let stats = plugin.call_with_tail(
-                "PJRT_Executable_GetCompiledMemoryStats",
-                plugin.api.PJRT_Executable_GetCompiledMemoryStats,
-                padded!(PJRT_Executable_GetCompiledMemoryStats_Args { executable }),
-            );
+            let stats = call!(plugin, PJRT_Executable_GetCompiledMemoryStats { executable });
             call!(plugin, PJRT_Executable_Destroy { executable })?;
-            let stats = stats?;
-            let sizes = stats.fields;
+            let sizes = stats?;
             let held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes
                 - sizes.alias_size_in_bytes;
             Ok(CompiledMemory {
                 // `peak_memory_in_bytes` is the first field that pjrt-sys does not know.
-                peak_bytes: stats.tail[0],
+                peak_bytes: sizes.tail[0],
                 temporary_bytes: sizes.temp_size_in_bytes as u64,
                 allocated_bytes: (held + sizes.temp_size_in_bytes) as u64,
             })

@@ -4,7 +4,7 @@ use super::{DeviceSettings, Devices, Layout, ShardMap};
 use crate::DType;
 use crate::error::{Error, ErrorKind, Result};
 use crate::pjrt::{Client, as_bytes};
-use crate::shard::{DATA, FSDP, Mesh, Spec, TP};
+use crate::shard::{Mesh, Spec};
 
 impl DeviceSettings {
     /// If one of the devices in use no longer computes: settings without it, and what they change.
@@ -35,7 +35,7 @@ impl DeviceSettings {
             let message = format!("devices {failed:?} have failed, and none is left");
             return Err(Error::new(ErrorKind::Device, message));
         } else if left < used {
-            let smaller = mesh.map(|mesh| shrink(&mesh, left)).transpose()?;
+            let smaller = mesh.map(|mesh| shrink(&mesh, left));
             let count = smaller.as_ref().map_or(1 << left.ilog2(), Mesh::devices);
             moved.spares.extend(moved.ids.split_off(count));
             moved.mesh = smaller.map_or(moved.mesh, |mesh| mesh.to_string());
@@ -60,16 +60,9 @@ fn computes(client: &Client, device: usize) -> bool {
 
 /// The largest mesh on at most `most` devices whose axes divide those of `mesh`, so that it splits
 /// whatever that did. Among equals it splits the weights furthest.
-fn shrink(mesh: &Mesh, most: usize) -> Result<Mesh> {
-    let divisors = |axis| {
-        let size = mesh.size(&[axis]);
-        (1..=size).filter(move |it| size.is_multiple_of(*it))
-    };
-    let pairs = divisors(FSDP).flat_map(|fsdp| divisors(TP).map(move |tp| (fsdp, tp)));
-    let all = pairs
-        .flat_map(|(fsdp, tp)| divisors(DATA).map(move |data| (data * fsdp * tp, fsdp * tp, fsdp)));
-    let (devices, split, fsdp) = all.filter(|it| it.0 <= most).max().expect("one device");
-    Mesh::new(&[(DATA, devices / split), (FSDP, fsdp), (TP, split / fsdp)])
+fn shrink(mesh: &Mesh, most: usize) -> Mesh {
+    let divides = |it: &Mesh| it.axes().all(|(axis, size)| mesh.size(&[axis]).is_multiple_of(size));
+    (1..=most).rev().flat_map(Mesh::all).find(divides).expect("one device")
 }
 
 #[cfg(test)]
@@ -85,7 +78,7 @@ mod tests {
             ("tp=2", 1, "data=1,fsdp=1,tp=1"),
         ] {
             let mesh = mesh.parse::<Mesh>().unwrap().for_model().unwrap();
-            assert_eq!(shrink(&mesh, most).unwrap().to_string(), expected);
+            assert_eq!(shrink(&mesh, most).to_string(), expected);
         }
     }
 }

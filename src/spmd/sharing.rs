@@ -30,26 +30,23 @@ impl Tenants {
         count: usize,
         section: &str,
     ) -> Result<Self> {
-        let given = Self { learner: learner.clone(), workers: workers.clone(), note: None };
-        match count > 0 && workers.kind() == Some(Kind::Tpu) {
-            true => given.on_tpus(learner.kind() == Some(Kind::Tpu), count, section),
-            false => Ok(given),
+        let mut tenants = Self { learner: learner.clone(), workers: workers.clone(), note: None };
+        if count == 0 || workers.kind() != Some(Kind::Tpu) {
+            return Ok(tenants);
         }
-    }
-
-    fn on_tpus(mut self, has_learner: bool, count: usize, section: &str) -> Result<Self> {
-        let own = self.workers.chips();
-        if has_learner && own.is_empty() && self.workers.plugin.is_empty() {
-            self.workers.plugin = Kind::Cpu.name().into();
-            self.note = Some(format!(
+        let has_learner = learner.kind() == Some(Kind::Tpu);
+        let own = workers.chips();
+        if has_learner && own.is_empty() && workers.plugin.is_empty() {
+            tenants.workers.plugin = Kind::Cpu.name().into();
+            tenants.note = Some(format!(
                 "the learner owns this host's TPU, so the {section} use the CPU plugin; to give them \
                  chips, list different ones in learner.device.ids and {section}.device.ids"
             ));
-            return Ok(self);
+            return Ok(tenants);
         }
-        self.workers.check_chips_for(count, &format!("{section}.device.ids"))?;
+        workers.check_chips_for(count, &format!("{section}.device.ids"))?;
         if has_learner {
-            let learners = self.learner.chips();
+            let learners = learner.chips();
             ensure!(
                 !own.is_empty()
                     && !learners.is_empty()
@@ -57,9 +54,9 @@ impl Tenants {
                 "the {section} would open the learner's TPU chips: list different ones in \
                  learner.device.ids and {section}.device.ids, or set {section}.device.plugin = \"cpu\""
             );
-            self.learner.keep_to_own_chips()?;
+            tenants.learner.keep_to_own_chips()?;
         }
-        Ok(self)
+        Ok(tenants)
     }
 }
 

@@ -5,18 +5,6 @@ use crate::os;
 use crate::pjrt::{Client, Device};
 use crate::shard::{Chip, Mesh, Topology};
 
-/// What PJRT calls each chip that the planner knows.
-const KINDS: [(&str, &str); 8] = [
-    ("TPU v4", "v4"),
-    ("TPU v5 lite", "v5e"),
-    ("TPU v5e", "v5e"),
-    ("TPU v5", "v5p"),
-    ("TPU v5p", "v5p"),
-    ("TPU v6 lite", "v6e"),
-    ("TPU v6e", "v6e"),
-    ("TPU7x", "tpu7x"),
-];
-
 /// What CUDA's name for a card has in it.
 const GPUS: [&str; 4] = ["a100", "h100", "h200", "b200"];
 
@@ -48,8 +36,14 @@ impl Survey {
 
     /// `None` unless `devices` are TPUs of a known kind that fill a box.
     pub(crate) fn of_tpus(devices: &[Device]) -> Option<Self> {
-        let (_, name) =
-            KINDS.iter().find(|(kind, _)| Some(*kind) == devices.first().map(Device::kind))?;
+        let name = match devices.first()?.kind() {
+            "TPU v4" => "v4",
+            "TPU v5 lite" | "TPU v5e" => "v5e",
+            "TPU v5" | "TPU v5p" => "v5p",
+            "TPU v6 lite" | "TPU v6e" => "v6e",
+            "TPU7x" => "tpu7x",
+            _ => return None,
+        };
         let mut chip = Chip::named(name).ok()?;
         let extent = |dim: usize| {
             let all = devices.iter().map(|device| device.place.get(dim).copied());
