@@ -64,10 +64,8 @@ pub unsafe extern "C" fn kf_buffer_upload(
         let dims = arg!(array(dims, rank));
         ensure!(dims.iter().all(|&size| size >= 0), "dims {dims:?} are negative");
         let shape = Shape::new(dtype, &Vec::from_iter(dims.iter().map(|&size| size as usize)));
-        give(
-            buffer,
-            kf_buffer(client.client.upload(device, &shape, arg!(array(data.cast(), length)))?),
-        )
+        let data = arg!(array(data.cast(), length));
+        give(buffer, kf_buffer(client.client.upload(device, &shape, data)?))
     })
 }
 

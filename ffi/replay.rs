@@ -67,9 +67,8 @@ unsafe fn options(config: *const kf_replay_config) -> Result<ReplayOptions> {
     };
     let options = ReplayOptions::new(config.records, config.bytes).sampling(sampling);
     let options = options.warm_up(config.warm_up).seed(config.seed);
-    Ok(given(config.samples_per_insert)
-        .into_iter()
-        .fold(options, ReplayOptions::samples_per_insert))
+    let limit = given(config.samples_per_insert);
+    Ok(limit.into_iter().fold(options, ReplayOptions::samples_per_insert))
 }
 
 /// Ownership: gives `replay`. Threads: any.

@@ -2,7 +2,7 @@
 
 use crate::error::{Result, ensure};
 
-pub(super) fn points(size: usize, stones: usize) -> Result<Vec<usize>> {
+pub(crate) fn points(size: usize, stones: usize) -> Result<Vec<usize>> {
     ensure!(size >= 7, "a board below 7x7 has no fixed handicap");
     // Only a larger odd board has a middle with room around it.
     let most = if size > 7 && size % 2 == 1 { 9 } else { 4 };

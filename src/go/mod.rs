@@ -13,7 +13,7 @@
 
 mod features;
 mod game;
-mod handicap;
+pub(crate) mod handicap;
 mod points;
 mod position;
 pub mod sgf;

@@ -29,7 +29,7 @@ pub fn read_network(path: impl AsRef<Path>) -> Result<Network> {
         for parameter in shape.parameters() {
             let tensor = tensors.as_ref().and_then(|all| all.tensor(&parameter.name).ok());
             let values = tensor.map(|tensor| tensor.data()).unwrap_or_default();
-            let size = size_of::<f32>() * parameter.dims.iter().product::<usize>();
+            let size = size_of::<f32>() * parameter.elements();
             ensure!(values.len() == size, "it has no {} of {:?}", parameter.name, parameter.dims);
             rest.split_off_mut(..size).expect("room for all parameters").copy_from_slice(values);
         }

@@ -101,11 +101,9 @@ impl StartingPoint {
 
     fn load(&self, devices: Devices, run: &Run<'_>) -> Result<Loaded> {
         let parameters = self.settings.network.parameters();
-        let state = match (&self.first, &run.checkpoint) {
-            (Some(first), _) => State::new(&devices, &parameters, first.upload(&devices)?)?,
-            (None, checkpoint) => {
-                checkpoint.as_ref().expect("one of the two").load(&devices, &parameters)?
-            }
+        let state = match &self.first {
+            Some(first) => State::new(&devices, &parameters, first.upload(&devices)?)?,
+            None => run.checkpoint.as_ref().expect("one of the two").load(&devices, &parameters)?,
         };
         let published = self.settings.network.layouts();
         Ok(Loaded { devices, state, parameters, published, companions: Vec::new() })

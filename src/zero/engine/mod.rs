@@ -212,14 +212,14 @@ impl Engine {
         let inherited = self.follow(game)?.simulations();
         let started = Instant::now();
         let is_only_move = game.legal_moves().len() == 1;
-        self.search(limit, |engine, tree| {
+        self.search(limit, |tree| {
             watch(tree);
             let edges = tree.edges();
             let done = tree.simulations();
             let Some(budget) = &budget else { return !is_only_move };
             let rate = f64::from(done - inherited) / started.elapsed().as_secs_f64();
             // Batches in flight must still come back, and the next may be slower.
-            let delay = 2 * Duration::from_micros(engine.slowest_batch_micros.load(Relaxed));
+            let delay = 2 * Duration::from_micros(self.slowest_batch_micros.load(Relaxed));
             budget.allows(&edges, rate, limit.saturating_sub(done), delay)
         })?;
         let edges = self.tree.as_ref().expect("a tree that was searched").edges();
@@ -232,11 +232,11 @@ impl Engine {
     pub(super) fn ponder(
         &mut self,
         game: &Game,
-        mut goes_on: impl FnMut(&Tree<ScoredGame>) -> bool,
+        goes_on: impl FnMut(&Tree<ScoredGame>) -> bool,
     ) -> Result<&Tree<ScoredGame>> {
         self.follow(game)?;
         if !game.is_over() {
-            self.search(u32::MAX, |_, tree| goes_on(tree))?;
+            self.search(u32::MAX, goes_on)?;
         }
         Ok(self.tree.as_ref().expect("a tree that follows the game"))
     }

@@ -24,7 +24,7 @@ impl Engine {
     pub(super) fn search(
         &self,
         limit: u32,
-        mut goes_on: impl FnMut(&Self, &Tree<ScoredGame>) -> bool,
+        mut goes_on: impl FnMut(&Tree<ScoredGame>) -> bool,
     ) -> Result<()> {
         let tree = self.tree.as_ref().expect("a tree");
         let stop = &AtomicBool::new(false);
@@ -34,7 +34,7 @@ impl Engine {
         };
         // However little time there is, the root is evaluated.
         search_on(&self.devices[0], 1)?;
-        if !goes_on(self, tree) {
+        if !goes_on(tree) {
             return Ok(());
         }
         // A batch that fails on another host goes back to the tree, for the other threads to take.
@@ -58,9 +58,7 @@ impl Engine {
             let devices = std::iter::repeat_n(&self.devices, self.threads_per_device).flatten();
             let threads = Vec::from_iter(devices.map(work));
             let mut remote_threads = 0;
-            while !stop.load(Relaxed)
-                && !threads.iter().any(|it| it.is_finished())
-                && goes_on(self, tree)
+            while !stop.load(Relaxed) && !threads.iter().any(|it| it.is_finished()) && goes_on(tree)
             {
                 while let Some(remote) = &self.remote
                     && remote.threads() > remote_threads

@@ -150,10 +150,9 @@ impl ExampleReader<'_> {
             let read = input.take(sgf::MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
             let games = read.map_err(Error::from).and_then(|_| sgf::parse(&bytes)).at(&name);
             for game in self.unless_broken("broken files", games).unwrap_or_default() {
-                let Some(game) = self.unless_broken("broken games", game.at(&name)) else {
-                    continue;
-                };
-                self.game(&game)?;
+                if let Some(game) = self.unless_broken("broken games", game.at(&name)) {
+                    self.game(&game)?;
+                }
             }
             return Ok(());
         }

@@ -3,7 +3,7 @@
 use super::request::{color, number, seconds, syntax_error, vertex};
 use crate::error::{Error, Result, ensure};
 use crate::go::sgf::{self, Outcome};
-use crate::go::{Color, Game, Position};
+use crate::go::{Game, Position, handicap};
 use crate::zero::engine::{Clock, TimeControl};
 
 pub(super) struct GtpBoard {
@@ -148,12 +148,8 @@ fn stones(position: &Position) -> Vec<String> {
 /// edge as it can be.
 fn free_handicap(size: usize, komi: f32, count: usize) -> Result<Game> {
     ensure!((2..size * size).contains(&count), "no such handicap");
-    let fixed =
-        (2..=count.min(9)).rev().find_map(|count| Game::with_handicap(size, komi, count).ok());
-    let is_fixed = |&point: &usize| {
-        fixed.as_ref().is_some_and(|it| it.position().stone(point) == Some(Color::Black))
-    };
-    let mut points: Vec<_> = (0..size * size).filter(is_fixed).collect();
+    let fixed = (2..=count.min(9)).rev().find_map(|count| handicap::points(size, count).ok());
+    let mut points = fixed.unwrap_or_default();
     while points.len() < count {
         let room = |&point: &usize| {
             let row = point / size;

@@ -13,14 +13,8 @@ fn check_against_pytorch(kind: &str, mesh: &str, kernels: Option<BoardKernels>) 
     let bytes = std::fs::read(format!("tests/data/reference/tower-{kind}.safetensors")).unwrap();
     let file = SafeTensors::deserialize(&bytes).unwrap();
     let tensor = |name: &str| -> Vec<f32> {
-        file.tensor(name)
-            .unwrap()
-            .data()
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&it| f32::from_le_bytes(it))
-            .collect()
+        let (words, _) = file.tensor(name).unwrap().data().as_chunks();
+        words.iter().map(|&it| f32::from_le_bytes(it)).collect()
     };
     let mut settings = Settings::default();
     let pooling = kind == "pooled";
