@@ -36,10 +36,7 @@ pub(super) fn find(settings: &Settings, run: &mut Run<'_>) -> Result<Option<Sour
         copy_without_weights(checkpoint, &stand_in).at(stand_in.display())?;
         return open(&stand_in.to_string_lossy(), host);
     }
-    let frozen = earlier.and_then(|record| frozen_model(settings, record));
-    let Some(model) = open(frozen.as_ref().unwrap_or(&settings.model), host)? else {
-        return Ok(None);
-    };
+    let Some(model) = open(&model_name(settings, earlier), host)? else { return Ok(None) };
     if settings.from_scratch && checkpoint.is_none() {
         let name = &settings.model;
         ensure!(
@@ -71,8 +68,7 @@ pub(super) fn find_as_follower(settings: &Settings, run: &mut Run<'_>) -> Result
     if run.checkpoint.is_some() && stand_in.exists() {
         return open(&stand_in.to_string_lossy(), &mut run.host);
     }
-    let frozen = run.earlier.as_ref().and_then(|record| frozen_model(settings, record));
-    open(frozen.as_ref().unwrap_or(&settings.model), &mut run.host)
+    open(&model_name(settings, run.earlier.as_ref()), &mut run.host)
 }
 
 fn needs_reference(settings: &Settings) -> bool {
@@ -87,10 +83,11 @@ fn names_model(record: &RunRecord, model: &str) -> bool {
         || matches!(folders.map(|it| it.canonicalize()), [Ok(was), Ok(now)] if was == now)
 }
 
-/// Where [`freeze`] has put the model of the start with this `record`, if that is still the run's.
-fn frozen_model(settings: &Settings, record: &RunRecord) -> Option<String> {
-    let checksum = record.input("model").filter(|_| names_model(record, &settings.model))?;
-    Some(frozen::kept(&settings.run_dir, checksum)?.to_string_lossy().into_owned())
+/// `settings.model`, or where [`freeze`] has put it in an `earlier` start.
+fn model_name(settings: &Settings, earlier: Option<&RunRecord>) -> String {
+    let same = earlier.filter(|record| names_model(record, &settings.model));
+    let kept = same.and_then(|record| frozen::kept(&settings.run_dir, record.input("model")?));
+    kept.map_or(settings.model.clone(), |path| path.to_string_lossy().into_owned())
 }
 
 fn open(name_or_dir: &str, host: &mut Host<'_>) -> Result<Option<Source>> {

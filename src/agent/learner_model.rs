@@ -2,6 +2,7 @@
 
 use super::event::Run;
 use super::objective::{Goal, Objective};
+use super::progress::pin;
 use super::trajectory::Trajectory;
 use super::{Settings, memory, planning};
 use crate::error::{At, Result, ensure};
@@ -21,10 +22,21 @@ pub(super) struct LearnerModel {
     pub(super) pinned: Pinned,
     pub(super) demonstrations: Vec<Trajectory>,
     /// What `loss.kl` measures the distance from, once that is loaded.
-    pub(super) reference: Option<Weights>,
+    reference: Option<Weights>,
 }
 
 impl LearnerModel {
+    pub(super) fn new(
+        settings: Settings,
+        source: Option<Source>,
+        architecture: Architecture,
+        demonstrations: Vec<Trajectory>,
+        checkpoint: Option<&Checkpoint>,
+    ) -> Result<Self> {
+        let pinned = pin(&settings, &architecture, source.as_ref(), checkpoint, &demonstrations)?;
+        Ok(Self { settings, source, architecture, pinned, demonstrations, reference: None })
+    }
+
     /// Opens the devices, and puts there the state to train from.
     pub(super) fn load(&mut self, pod: Option<&Pod>, run: &mut Run<'_>) -> Result<Loaded> {
         let devices = self.open_devices(pod, run).at("learner.device")?;
@@ -61,13 +73,8 @@ impl LearnerModel {
 
     /// Compiles the step for each bucket.
     pub(super) fn compile(&mut self, devices: &Devices) -> Result<Objective> {
-        Objective::new(
-            devices,
-            &self.architecture,
-            &self.settings,
-            Goal::Reward,
-            self.reference.take(),
-        )
+        let Self { architecture, settings, reference, .. } = self;
+        Objective::new(devices, architecture, settings, Goal::Reward, reference.take())
     }
 
     fn open_devices(&mut self, pod: Option<&Pod>, run: &mut Run<'_>) -> Result<Devices> {

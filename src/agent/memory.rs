@@ -28,11 +28,8 @@ pub(super) fn check(
     if platform == "cpu" {
         step += devices.mesh().devices() as f64 * on_a_device as f64;
     } else if let Some(limit) = devices.memory_bytes() {
-        let beside = of_actors_on_the_learners_gpu(
-            settings,
-            architecture,
-            devices.client().devices().len(),
-        )?;
+        let gpus = devices.client().devices().len();
+        let beside = of_actors_on_the_learners_gpu(settings, architecture, gpus)?;
         check_device(on_a_device, beside, limit)?;
     }
     let mut needs = vec![Need {
@@ -104,12 +101,8 @@ fn step_memory(
 }
 
 fn sampler_memory(settings: &Settings, architecture: &Architecture, mesh: &Mesh) -> Result<Memory> {
-    planning::sampling(settings, architecture).memory(
-        None,
-        mesh,
-        settings.actors.sampler.slots,
-        false,
-    )
+    let workload = planning::sampling(settings, architecture);
+    workload.memory(None, mesh, settings.actors.sampler.slots, false)
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use crate::model::{Architecture, manifest};
 use crate::pjrt::as_bytes;
 use crate::run::{Checkpoint, Pinned, SeriesScore};
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct AgentProgress {
     /// The ledger numbers prompts in an order that these two decide. With a prompt's number, the
     /// seed also gives all the random numbers of its episodes.
@@ -55,16 +55,11 @@ impl AgentProgress {
         let new = Self {
             seed: settings.seed,
             prompts_crc32c: dataset.fingerprint(),
-            prompt_limit: None,
-            ledger: Ledger::default(),
-            held_out: Vec::new(),
             series: series(settings, dataset),
             pinned: (pinned.clone().with("task", settings.task()))
                 .with("data.system", &settings.data.system),
-            log_position: None,
             play_crc32c: play(given).crc32c(&play(&Settings::default())),
-            inert_steps: 0,
-            watch: CollapseWatch::default(),
+            ..Self::default()
         };
         let Some(checkpoint) = checkpoint else { return Ok(new) };
         let saved: Self = checkpoint.progress()?;

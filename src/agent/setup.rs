@@ -72,16 +72,7 @@ pub fn follow(settings: &Settings, host: Host<'_>) -> Result<u64> {
         let source = base_model::find_as_follower(&settings, run)?;
         let checkpoint = run.checkpoint.as_ref();
         let architecture = architecture(&settings, source.as_ref(), checkpoint)?;
-        let pinned = progress::pin(&settings, &architecture, source.as_ref(), checkpoint, &[])?;
-        let demonstrations = Vec::new();
-        let mut model = LearnerModel {
-            settings,
-            source,
-            architecture,
-            pinned,
-            demonstrations,
-            reference: None,
-        };
+        let mut model = LearnerModel::new(settings, source, architecture, Vec::new(), checkpoint)?;
         let loaded = model.load(Some(pod), run)?;
         let devices = loaded.devices.clone();
         let compile = move || Ok(model.compile(&devices)?.programs());
@@ -124,25 +115,18 @@ impl Setup for AgentSetup {
                 .note(&format!("warning: {leaked} of the held-out prompts are in data.train too"));
         }
 
-        let pinned =
-            progress::pin(&settings, &architecture, source.as_ref(), checkpoint, &demonstrations)?;
-        let mut progress = AgentProgress::open(given, &settings, &pinned, &dataset, checkpoint)?;
+        let mut model =
+            LearnerModel::new(settings, source, architecture, demonstrations, checkpoint)?;
+        let LearnerModel { settings, source, architecture, pinned, .. } = &mut model;
+        let mut progress = AgentProgress::open(given, settings, pinned, &dataset, checkpoint)?;
         progress.prompt_limit = Some(prompt_limit);
-        let source = source.map(|source| base_model::freeze(&settings, source)).transpose()?;
+        *source = source.take().map(|source| base_model::freeze(settings, source)).transpose()?;
         let record = match settings.saves() {
             true => record::of(given, source.as_ref())?,
             false => RunRecord::default(),
         };
         let sampler = given.actors.sampler.precision;
-        let job = ActorJob::new(&settings, sampler, &architecture, source.as_ref(), run.restart);
-        let model = LearnerModel {
-            settings,
-            source,
-            architecture,
-            pinned,
-            demonstrations,
-            reference: None,
-        };
+        let job = ActorJob::new(settings, sampler, architecture, source.as_ref(), run.restart);
         Ok((Self { model, dataset, progress, job }, record))
     }
 

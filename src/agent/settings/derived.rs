@@ -4,10 +4,17 @@ use std::path::{Path, PathBuf};
 
 use super::*;
 use crate::error::{At, Result, ensure};
+use crate::files::Columns;
 use crate::pack::Buckets;
 use crate::run::{LocalWorkers, RecipeSettings, RunSettings, Schedule};
 use crate::settings::check_ranges;
 use crate::spmd::Tenants;
+
+impl DataSettings {
+    pub(in crate::agent) fn columns(&self) -> Columns<'_> {
+        Columns { prompt: &self.prompt_column, answer: &self.answer_column }
+    }
+}
 
 impl EnvironmentSettings {
     fn check(&self) -> Result<()> {

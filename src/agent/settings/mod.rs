@@ -1,13 +1,11 @@
 //! A run's settings. They mirror the TOML file.
 
-mod data;
 mod derived;
 mod loss;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-pub use self::data::DataSettings;
 pub(super) use self::loss::LossMethod;
 pub use self::loss::{Advantage, Average, Importance, LossSettings, Preset, Ratio};
 use crate::model::{AdamW, Lora, Precision, SamplerSettings};
@@ -94,6 +92,28 @@ section! {
         minutes: f64 = 0.0,
         /// The mean reward over the last 20 steps' episodes.
         reward: f64 = 0.0,
+    }
+}
+
+section! {
+    /// The files of prompts.
+    DataSettings {
+        /// What to train on: a file, a folder of shards, or a name with `*` in it.
+        train: PathBuf = PathBuf::new(),
+        /// What to evaluate on, if anything.
+        held_out: PathBuf = PathBuf::new(),
+        /// The dotted path of the prompt. `prompt` also stands for `question` and `problem`.
+        prompt_column: String = "prompt".into(),
+        /// That of the answer. `answer` also stands for the other usual names.
+        answer_column: String = "answer".into(),
+        /// Makes the prompt from fields, as in `{question} Put the answer in \boxed{}.`
+        prompt_template: String = String::new(),
+        /// Variables for the model's chat template, such as `enable_thinking` or `tools`.
+        template: BTreeMap<String, serde_json::Value> = BTreeMap::new(),
+        /// A system message for the prompts that have none.
+        system: String = String::new(),
+        /// How a reply is compared with the answer.
+        reward: Reward = Reward::default(),
     }
 }
 
