@@ -1,5 +1,6 @@
 //! Creating and opening a ring.
 
+use std::io::ErrorKind::AlreadyExists;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -103,8 +104,18 @@ impl Ring {
 
     /// Opens the ring at `path` if it has these sizes, and creates it if there is none.
     pub fn open_or_create(path: impl AsRef<Path>, options: &RingOptions) -> Result<Self> {
+        let path = path.as_ref();
         let layout = options.layout()?;
-        Ok(Self(SharedFile::open_or_create(&RING, path.as_ref(), layout, options.mode)?.into()))
+        let ring = match Self::create(path, options) {
+            Err(Error::Io { source, .. }) if source.kind() == AlreadyExists => Self::open(path)?,
+            created => created?,
+        };
+        if ring.0.layout != layout {
+            let [found, wanted] = [ring.0.layout, layout]
+                .map(|layout| format!("{} lanes of {} bytes", layout.parts, layout.part_bytes));
+            return Err(Error::WrongSettings { path: path.into(), found, wanted });
+        }
+        Ok(ring)
     }
 
     /// Where other processes find this ring.

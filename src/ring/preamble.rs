@@ -1,6 +1,7 @@
 //! The first 64 bytes of every file: what it is, its format version, five numbers and a checksum.
 
 use std::fs::File;
+use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -34,20 +35,24 @@ impl Format {
 
     /// Makes a private file at `path` that holds only the preamble, durably and in place of any other.
     pub(super) fn create(&self, path: &Path, fields: [u64; 5]) -> Result<File> {
-        let create = || {
-            let new = NewFile::beside(path, PRIVATE_MODE)?;
-            new.file().write_all_at(&self.preamble(fields), 0)?;
-            new.replace(path)
-        };
-        create().map_err(Error::io(path))
+        let new = NewFile::beside(path, PRIVATE_MODE).map_err(Error::io(path))?;
+        new.file().write_all_at(&self.preamble(fields), 0).map_err(Error::io(path))?;
+        new.replace(path).map_err(Error::io(path))
     }
 
-    /// The length of `file` and the fields of its preamble.
-    pub(super) fn read(&self, file: &File, path: &Path) -> Result<(u64, [u64; 5])> {
+    /// The file at `path`, open for reading, and what [`Self::read`] finds in it.
+    pub(super) fn open(&self, path: &Path) -> Result<(File, u64, [u64; 5])> {
+        let file = File::open(path).map_err(Error::io(path))?;
+        let (bytes, fields) = self.read(&file, path)?;
+        Ok((file, bytes, fields))
+    }
+
+    /// Reads past the preamble of a newly opened `file`. Returns its length and the five fields.
+    pub(super) fn read(&self, mut file: &File, path: &Path) -> Result<(u64, [u64; 5])> {
         let metadata = file.metadata().map_err(Error::io(path))?;
         let mut bytes = [0; PREAMBLE_BYTES];
         let present = metadata.len().min(PREAMBLE_BYTES as u64) as usize;
-        file.read_exact_at(&mut bytes[..present], 0).map_err(Error::io(path))?;
+        file.read_exact(&mut bytes[..present]).map_err(Error::io(path))?;
         if !metadata.is_file() || !self.magic.starts_with(&bytes[..present.min(8)]) {
             return Err(Error::WrongKind { path: path.into(), expected: self.name });
         }

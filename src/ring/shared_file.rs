@@ -88,11 +88,13 @@ impl SharedFile {
         layout: FileLayout,
         mode: u32,
     ) -> Result<Self> {
+        use io::ErrorKind::{FileTooLarge, OutOfMemory, QuotaExceeded, StorageFull};
         let (Location::Named(path) | Location::UnnamedIn(path)) = at;
-        let id = RandomState::new().hash_one((std::process::id(), SystemTime::now()));
-        let failure = |error: io::Error| match lacks_space(&error) {
-            true => Error::NoSpace { path: path.into(), bytes: layout.file_bytes() },
-            false => Error::io(path)(error),
+        let failure = |error: io::Error| match error.kind() {
+            FileTooLarge | OutOfMemory | QuotaExceeded | StorageFull => {
+                Error::NoSpace { path: path.into(), bytes: layout.file_bytes() }
+            }
+            _ => Error::io(path)(error),
         };
         let new = match at {
             // The link would find out too, but only after all the space is taken.
@@ -103,71 +105,40 @@ impl SharedFile {
         let new = new.map_err(failure)?;
         // A trial, so that no file is left where nobody could take a role.
         Claim::first_free(new.file(), [0]).map_err(Error::locking(path))?;
-        let finish = || -> io::Result<(File, PathBuf)> {
-            os::allocate(new.file(), layout.file_bytes())?;
-            let FileLayout { parts, part_bytes, data_at } = layout;
-            let fields = [parts as u64, part_bytes as u64, data_at as u64, id, 0];
-            new.file().write_all_at(&kind.format.preamble(fields), 0)?;
-            if let Location::Named(_) = at {
-                return Ok((new.link(path)?, path.into()));
+        os::allocate(new.file(), layout.file_bytes()).map_err(failure)?;
+        let id = RandomState::new().hash_one((std::process::id(), SystemTime::now()));
+        let fields = [layout.parts as u64, layout.part_bytes as u64, layout.data_at as u64, id, 0];
+        new.file().write_all_at(&kind.format.preamble(fields), 0).map_err(failure)?;
+        match at {
+            Location::Named(_) => Self::map(kind, path.into(), new.link(path).map_err(failure)?),
+            Location::UnnamedIn(_) => {
+                Self::map(kind, os::descriptor_path(new.file()), new.unnamed())
             }
-            let file = new.unnamed();
-            let path = os::descriptor_path(&file);
-            Ok((file, path))
-        };
-        let (file, path) = finish().map_err(failure)?;
-        Self::map(file, path, layout, id)
+        }
     }
 
     pub(super) fn open(kind: &FileKind, path: &Path) -> Result<Self> {
         let file = File::options().read(true).write(true).open(path).map_err(Error::io(path))?;
-        Self::check_and_map(kind, file, path)
+        Self::map(kind, path.into(), file)
     }
 
     /// Opens what another process has passed to this one, with locks of its own.
     #[cfg(feature = "pjrt")]
     pub(super) fn reopen(kind: &FileKind, passed: &File) -> Result<Self> {
         let file = os::reopen(passed).map_err(Error::io(&os::descriptor_path(passed)))?;
-        let path = os::descriptor_path(&file);
-        Self::check_and_map(kind, file, &path)
+        Self::map(kind, os::descriptor_path(&file), file)
     }
 
-    fn check_and_map(kind: &FileKind, file: File, path: &Path) -> Result<Self> {
-        let (bytes, [parts, part_bytes, data_at, id, _]) = kind.format.read(&file, path)?;
+    fn map(kind: &FileKind, path: PathBuf, file: File) -> Result<Self> {
+        let (bytes, [parts, part_bytes, data_at, id, _]) = kind.format.read(&file, &path)?;
         let [parts, part_bytes, data_at] = [parts, part_bytes, data_at].map(|n| n as usize);
         let layout = FileLayout { parts, part_bytes, data_at };
         if kind.layout(parts, part_bytes).ok() != Some(layout) {
-            return Err(Error::damaged(path, "the layout, unless it is for another page size,"));
+            return Err(Error::damaged(&path, "the layout, unless it is for another page size,"));
         }
-        check_length(path, bytes, layout.file_bytes())?;
-        Self::map(file, path.into(), layout, id)
-    }
-
-    /// Opens the file at `path` if it has `layout`, and creates it if there is none.
-    pub(super) fn open_or_create(
-        kind: &FileKind,
-        path: &Path,
-        layout: FileLayout,
-        mode: u32,
-    ) -> Result<Self> {
-        let shared = match Self::create(kind, Location::Named(path), layout, mode) {
-            Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::AlreadyExists => {
-                Self::open(kind, path)?
-            }
-            created => created?,
-        };
-        if shared.layout != layout {
-            let [found, wanted] = [shared.layout, layout].map(|layout| {
-                format!("{} {}s of {} bytes", layout.parts, kind.part, layout.part_bytes)
-            });
-            return Err(Error::WrongSettings { path: path.into(), found, wanted });
-        }
-        Ok(shared)
-    }
-
-    fn map(file: File, path: PathBuf, layout: FileLayout, id: u64) -> Result<Self> {
+        check_length(&path, bytes, layout.file_bytes())?;
         let control =
-            Mapping::new(&file, 0, layout.data_at, Access::ReadWrite).map_err(Error::io(&path))?;
+            Mapping::new(&file, 0, data_at, Access::ReadWrite).map_err(Error::io(&path))?;
         Ok(Self { file, path, layout, id, control })
     }
 
@@ -217,9 +188,4 @@ pub(super) fn claim(
 #[inline]
 pub(super) fn check_owner(claim: &Claim) -> Result<()> {
     if claim.is_inherited() { Err(Error::Forked) } else { Ok(()) }
-}
-
-fn lacks_space(error: &io::Error) -> bool {
-    use io::ErrorKind::{FileTooLarge, OutOfMemory, QuotaExceeded, StorageFull};
-    matches!(error.kind(), FileTooLarge | OutOfMemory | QuotaExceeded | StorageFull)
 }

@@ -1,7 +1,6 @@
 //! The file in which a log remembers how much it retains: a preamble and nothing else.
 
-use std::fs::File;
-use std::io;
+use std::io::ErrorKind::NotFound;
 use std::path::Path;
 
 use crate::ring::preamble::Format;
@@ -18,14 +17,16 @@ const DEFAULT_BYTES: usize = 1 << 30;
 /// to keep far more, so it has no limit.
 pub(super) fn settle(folder: &Path, asked: Option<usize>, is_new: bool) -> Result<Option<usize>> {
     let path = folder.join(NAME);
-    let remembered = match read(&path) {
+    let remembered = match RETENTION.open(&path) {
+        Ok((_, _, [bytes, ..])) => Some(bytes as usize),
+        Err(Error::Io { source, .. }) if source.kind() == NotFound => None,
         Err(Error::Damaged { .. } | Error::Truncated { .. } | Error::WrongKind { .. }) => {
             if asked.is_none() {
                 return Err(Error::damaged(&path, "the number of bytes to retain"));
             }
             None
         }
-        remembered => remembered?,
+        Err(error) => return Err(error),
     };
     let settled = asked.or(remembered).or(is_new.then_some(DEFAULT_BYTES));
     if let Some(bytes) = settled
@@ -34,13 +35,4 @@ pub(super) fn settle(folder: &Path, asked: Option<usize>, is_new: bool) -> Resul
         RETENTION.create(&path, [bytes as u64, 0, 0, 0, 0])?;
     }
     Ok(settled)
-}
-
-fn read(path: &Path) -> Result<Option<usize>> {
-    let file = match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        opened => opened.map_err(Error::io(path))?,
-    };
-    let (_, [bytes, ..]) = RETENTION.read(&file, path)?;
-    Ok(Some(bytes as usize))
 }

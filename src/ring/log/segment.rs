@@ -1,7 +1,7 @@
 //! One file of a log: a preamble, then frames. It is named after the position where it begins.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use crate::ring::frame::{HEADER_BYTES, MAX_BYTES};
@@ -42,12 +42,9 @@ pub(super) fn resume(folder: &Path, base: u64, keep: u64) -> Result<(File, u64)>
         // It may be cut within its preamble.
         return Ok((create(folder, base)?, cut_bytes));
     }
-    let open = || -> io::Result<File> {
-        let file = File::options().write(true).open(&path)?;
-        file.set_len(end)?;
-        Ok(file)
-    };
-    Ok((open().map_err(Error::io(&path))?, cut_bytes))
+    let file = File::options().write(true).open(&path).map_err(Error::io(&path))?;
+    file.set_len(end).map_err(Error::io(&path))?;
+    Ok((file, cut_bytes))
 }
 
 /// Replaces `frames` with those of a segment, which has none if it is gone or cut very short.
@@ -55,21 +52,15 @@ pub(super) fn resume(folder: &Path, base: u64, keep: u64) -> Result<(File, u64)>
 pub(super) fn load(folder: &Path, base: u64, frames: &mut Vec<u8>) -> Result<usize> {
     frames.clear();
     let path = path(folder, base);
-    let mut file = match File::open(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
-        opened => opened.map_err(Error::io(&path))?,
-    };
-    match SEGMENT.read(&file, &path) {
+    let (mut file, bytes, [stored_base, ..]) = match SEGMENT.open(&path) {
+        Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => return Ok(0),
         Err(Error::Truncated { .. }) => return Ok(0),
-        Err(error) => return Err(error),
-        Ok((bytes, [stored, ..])) if stored != base || bytes > 2 * MAX_BYTES as u64 => {
-            return Err(Error::damaged(&path, "the name or the size"));
-        }
-        Ok(_) => {}
+        opened => opened?,
+    };
+    if stored_base != base || bytes > 2 * MAX_BYTES as u64 {
+        return Err(Error::damaged(&path, "the name or the size"));
     }
-    let stored_bytes = io::Seek::seek(&mut file, io::SeekFrom::Start(PREAMBLE_BYTES as u64))
-        .and_then(|_| io::Read::read_to_end(&mut file, frames))
-        .map_err(Error::io(&path))?;
+    let stored_bytes = file.read_to_end(frames).map_err(Error::io(&path))?;
     // A record whose padding alone was cut off is whole.
     frames.resize(frames.len().next_multiple_of(HEADER_BYTES), 0);
     Ok(stored_bytes)

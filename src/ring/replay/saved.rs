@@ -1,7 +1,7 @@
 //! A replay window in a file: a preamble, a frame of state, and a frame for each record.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
 use super::{Replay, ReplayOptions, check_priority};
@@ -19,12 +19,9 @@ impl Replay {
     /// Writes the window to `path`, durably. A crash leaves the old file or the new one.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        let save = || {
-            let new = NewFile::beside(path, PRIVATE_MODE)?;
-            self.write(BufWriter::with_capacity(BUFFER_BYTES, new.file()))?;
-            new.replace(path).map(drop)
-        };
-        save().map_err(Error::io(path))
+        let new = NewFile::beside(path, PRIVATE_MODE).map_err(Error::io(path))?;
+        self.write(BufWriter::with_capacity(BUFFER_BYTES, new.file())).map_err(Error::io(path))?;
+        new.replace(path).map(drop).map_err(Error::io(path))
     }
 
     pub(crate) fn write(&self, mut out: impl Write) -> io::Result<()> {
@@ -50,10 +47,8 @@ impl Replay {
     /// Under others, its records are inserted in order, so a smaller window keeps the newest.
     pub fn restore(path: impl AsRef<Path>, options: &ReplayOptions) -> Result<Self> {
         let path = path.as_ref();
-        let mut file = File::open(path).map_err(Error::io(path))?;
-        let (bytes, [expected, records, inserted, sampled, random]) = SAVED.read(&file, path)?;
+        let (file, bytes, [expected, records, inserted, sampled, random]) = SAVED.open(path)?;
         check_length(path, bytes, expected)?;
-        file.seek(SeekFrom::Start(PREAMBLE_BYTES as u64)).map_err(Error::io(path))?;
         let input = BufReader::with_capacity(BUFFER_BYTES, file);
         let mut frames = Frames { input, path, buffer: Vec::new() };
         if records > inserted || inserted.max(sampled) >= 1 << 63 {
