@@ -52,9 +52,8 @@ pub(super) fn is_spreadsheet_error(cell: &str) -> bool {
 }
 
 /// Whether the groups are those of a number of four digits or more, like 12 and 345.
-pub(super) fn are_thousands<'a>(groups: impl IntoIterator<Item = &'a str>) -> bool {
-    let groups: Vec<_> = groups.into_iter().collect();
-    let [first, rest @ ..] = &groups[..] else { return false };
+pub(super) fn are_thousands(groups: &[&str]) -> bool {
+    let [first, rest @ ..] = groups else { return false };
     groups.iter().all(|group| group.bytes().all(|byte| byte.is_ascii_digit()))
         && (1..=3).contains(&first.len())
         && !first.starts_with('0')
@@ -68,7 +67,7 @@ pub(super) fn whole_number(cell: &str, separator: Option<char>) -> Result<u64> {
         return Ok(number);
     }
     let refuse = |why: &str| Error::invalid(format!("`{}` {why}", shortened(cell)));
-    let grouped = |&mark: &char| are_thousands(cell.split(mark));
+    let grouped = |&mark: &char| are_thousands(&Vec::from_iter(cell.split(mark)));
     let plain = match GROUP_MARKS.into_iter().chain([',', '.']).find(grouped) {
         Some(mark) => {
             // Files with semicolons come from places where the comma marks the fraction.

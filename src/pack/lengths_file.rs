@@ -36,13 +36,10 @@ impl Histogram {
         let mut histogram = Self::default();
         let mut table = LengthsTable::default();
         while let Some(line) = lines.next().transpose()? {
-            let added = table.entry(&line.text).and_then(|entry| match entry {
-                Some((length, count @ 1..)) => {
-                    check(length).and_then(|()| histogram.add(length, count))
-                }
-                _ => Ok(()),
-            });
-            added.map_err(|error| error.at(lines.place(line.number)))?;
+            let at_line = |error: Error| error.at(lines.place(line.number));
+            if let Some((length, count @ 1..)) = table.entry(&line.text).map_err(at_line)? {
+                check(length).and_then(|()| histogram.add(length, count)).map_err(at_line)?;
+            }
         }
         ensure!(histogram.episodes() > 0, "{}: there are no sequences; {FORMAT}", lines.name());
         Ok(histogram)
@@ -107,13 +104,11 @@ impl LengthColumns {
         let mut upwards = headings.iter().rev().map(|line| line.trim_start_matches('#'));
         let header = upwards.next().unwrap_or("");
         let names = cells(header, separator);
-        let spans_table = |names: &[&str]| match separator {
+        let spans_table = match separator {
             Some(' ') => names.len() == first.len(),
             _ => names.len() >= first.len(),
         };
-        if spans_table(&names)
-            && let Some(columns) = Self::by_name(&names, first)?
-        {
+        if spans_table && let Some(columns) = Self::by_name(&names, first)? {
             return Ok(columns);
         }
         let above = cells(upwards.next().unwrap_or(""), separator);
@@ -195,7 +190,7 @@ impl LengthColumns {
 
 fn refuse_thousands(cells: &[&str]) -> Result<()> {
     ensure!(
-        !are_thousands(cells.iter().copied()),
+        !are_thousands(cells),
         "this may be the length {}, or a length and a count; \
          write numbers with digits only, or add the header `length,count`",
         cells.concat()

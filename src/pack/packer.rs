@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::patterns::{Patterns, Strategy};
+use super::patterns::{Packing, Strategy};
 use super::stock::Stock;
 use super::{Histogram, Options, Plan, Summary};
 use crate::error::ensure;
@@ -16,33 +16,6 @@ pub struct Forecast {
     pub summary: Summary,
     /// Each declared row length, ascending, with its number of rows.
     pub rows_by_bucket: Vec<(usize, u64)>,
-}
-
-/// A packing, and the rows that it needs of each bucket.
-#[derive(Clone, Debug, Default)]
-struct Packing {
-    patterns: Patterns,
-    rows: Vec<u64>,
-}
-
-impl Packing {
-    /// Counts the rows of patterns that were packed into the bucket `index`, and prices them.
-    fn cost(&mut self, options: &Options, index: usize) -> u128 {
-        let buckets = &options.buckets;
-        self.rows.clear();
-        self.rows.resize(buckets.lengths().len(), 0);
-        for (pattern, _) in self.patterns.iter() {
-            let index =
-                if options.mix_buckets { buckets.index_holding(pattern.tokens) } else { index };
-            self.rows[index] += pattern.repeats;
-        }
-        let costs = self.rows_by_bucket(options).map(|(length, rows)| options.cost(rows, length));
-        costs.fold(0, u128::saturating_add)
-    }
-
-    fn rows_by_bucket(&self, options: &Options) -> impl Iterator<Item = (usize, u64)> {
-        options.buckets.lengths().iter().copied().zip(self.rows.iter().copied())
-    }
 }
 
 /// Plans rows for episodes whose lengths are all known. It keeps its working memory between plans.
@@ -85,8 +58,7 @@ impl Packer {
         self.stock.drain_into(&mut self.counts);
         let mut summary = counted.inspect_err(|_| plan.clear())?;
         self.choose(&mut summary);
-        let rows_by_bucket = self.best.rows_by_bucket(&self.options);
-        plan.assign(&self.best.patterns, rows_by_bucket, &self.options, summary);
+        plan.assign(&self.best, &self.options, summary);
         Ok(())
     }
 
@@ -146,7 +118,7 @@ impl Packer {
                     break;
                 }
                 counts.iter().for_each(|&(length, count)| stock.add(length, count));
-                trial.patterns.pack(stock, row_length, options.segments_per_row(), strategy);
+                trial.pack(stock, row_length, options.segments_per_row(), strategy);
                 let cost = trial.cost(options, index);
                 if least.is_none_or(|least| cost < least) {
                     least = Some(cost);

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use super::Options;
 use super::compose::{OpenRow, Part};
 use super::stock::Stock;
 
@@ -19,19 +20,21 @@ pub(super) enum Strategy {
 #[derive(Clone, Debug)]
 pub(super) struct Pattern {
     parts: Range<usize>,
-    pub(super) tokens: usize,
+    tokens: usize,
     pub(super) repeats: u64,
 }
 
 /// A whole packing, without the episodes' identities.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Patterns {
+pub(super) struct Packing {
     parts: Vec<Part>,
     patterns: Vec<Pattern>,
     open_row: Vec<Part>,
+    /// The rows that it needs of each bucket, as [`Self::cost`] last counted them.
+    rows: Vec<u64>,
 }
 
-impl Patterns {
+impl Packing {
     /// Each pattern with its parts. The longest episode is the first part of the first.
     pub(super) fn iter(&self) -> impl Iterator<Item = (&Pattern, &[Part])> {
         self.patterns.iter().map(|pattern| (pattern, &self.parts[pattern.parts.clone()]))
@@ -58,6 +61,24 @@ impl Patterns {
             let tokens = row_length - row.gap;
             self.repeat_open_row(stock, tokens);
         }
+    }
+
+    /// Counts the rows of patterns that were packed into the bucket `index`, and prices them.
+    pub(super) fn cost(&mut self, options: &Options, index: usize) -> u128 {
+        let buckets = &options.buckets;
+        self.rows.clear();
+        self.rows.resize(buckets.lengths().len(), 0);
+        for pattern in &self.patterns {
+            let index =
+                if options.mix_buckets { buckets.index_holding(pattern.tokens) } else { index };
+            self.rows[index] += pattern.repeats;
+        }
+        let costs = self.rows_by_bucket(options).map(|(length, rows)| options.cost(rows, length));
+        costs.fold(0, u128::saturating_add)
+    }
+
+    pub(super) fn rows_by_bucket(&self, options: &Options) -> impl Iterator<Item = (usize, u64)> {
+        options.buckets.lengths().iter().copied().zip(self.rows.iter().copied())
     }
 
     fn repeat_open_row(&mut self, stock: &mut Stock, tokens: usize) {

@@ -1,6 +1,6 @@
 //! Gives each episode a place in the patterns, without a comparison sort.
 
-use super::patterns::Patterns;
+use super::patterns::Packing;
 
 /// The episodes that are grouped by length at a time: few enough to stay in the cache, so that
 /// the time for one does not grow with their number.
@@ -34,10 +34,10 @@ pub(super) struct Places {
 }
 
 impl Places {
-    /// Sets `row_of` for the episodes whose length is not 0. `patterns` must hold exactly those.
-    pub(super) fn assign(&mut self, patterns: &Patterns, lengths: &[u32], row_of: &mut [u32]) {
-        let longest = patterns.iter().next().map_or(0, |(_, parts)| parts[0].length);
-        self.open(patterns, longest);
+    /// Sets `row_of` for the episodes whose length is not 0. `packing` must hold exactly those.
+    pub(super) fn assign(&mut self, packing: &Packing, lengths: &[u32], row_of: &mut [u32]) {
+        let longest = packing.iter().next().map_or(0, |(_, parts)| parts[0].length);
+        self.open(packing, longest);
         let size = MIN_CHUNK.max(CHUNK_PER_LENGTH * longest);
         for (index, chunk) in lengths.chunks(size).enumerate() {
             self.group(chunk, (index * size) as u32);
@@ -46,17 +46,12 @@ impl Places {
     }
 
     /// Lists the episodes row after row, and where each row starts.
-    pub(super) fn gather(
-        &self,
-        patterns: &Patterns,
-        members: &mut Vec<u32>,
-        starts: &mut Vec<u32>,
-    ) {
+    pub(super) fn gather(&self, packing: &Packing, members: &mut Vec<u32>, starts: &mut Vec<u32>) {
         members.clear();
         members.reserve(self.by_run.len());
         starts.clear();
         starts.push(0);
-        for (pattern, parts) in patterns.iter() {
+        for (pattern, parts) in packing.iter() {
             let block = &self.by_run[members.len()..];
             let width = parts.iter().map(|part| part.times).sum();
             let repeats = pattern.repeats as usize;
@@ -68,14 +63,14 @@ impl Places {
     }
 
     /// Chains the runs of each length.
-    fn open(&mut self, patterns: &Patterns, longest: usize) {
+    fn open(&mut self, packing: &Packing, longest: usize) {
         if self.open_runs.len() <= longest {
             let size = (longest + 1).next_power_of_two();
             (self.open_runs, self.group_ends) = (vec![0; size], vec![0; size]);
         }
         self.runs.clear();
         let (mut start, mut row) = (0, 0);
-        for (pattern, parts) in patterns.iter() {
+        for (pattern, parts) in packing.iter() {
             let repeats = pattern.repeats as u32;
             for part in parts {
                 let open = &mut self.open_runs[part.length];

@@ -1,6 +1,6 @@
 //! Which episodes share a row.
 
-use super::patterns::Patterns;
+use super::patterns::Packing;
 use super::places::Places;
 use super::{Options, Segment, Summary};
 
@@ -67,16 +67,10 @@ impl Plan {
         self.summary = Summary::default();
     }
 
-    /// Makes this the plan in which the episodes of `lengths` fill `patterns`.
-    pub(super) fn assign(
-        &mut self,
-        patterns: &Patterns,
-        rows_by_bucket: impl Iterator<Item = (usize, u64)>,
-        options: &Options,
-        summary: Summary,
-    ) {
+    /// Makes this the plan in which the episodes of `lengths` fill `packing`.
+    pub(super) fn assign(&mut self, packing: &Packing, options: &Options, summary: Summary) {
         let shape = |row_length| [options.micro_batch_rows(row_length), row_length];
-        let in_use = rows_by_bucket.filter(|&(_, rows)| rows > 0);
+        let in_use = packing.rows_by_bucket(options).filter(|&(_, rows)| rows > 0);
         self.shapes.extend(in_use.map(|(row_length, _)| shape(row_length)));
         if self.shapes.is_empty() {
             self.shapes.push(shape(options.buckets.lengths()[0]));
@@ -84,7 +78,7 @@ impl Plan {
         self.devices = options.devices;
         self.summary = summary;
         self.row_of.resize(self.lengths.len(), 0);
-        self.places.assign(patterns, &self.lengths, &mut self.row_of);
-        self.places.gather(patterns, &mut self.members, &mut self.starts);
+        self.places.assign(packing, &self.lengths, &mut self.row_of);
+        self.places.gather(packing, &mut self.members, &mut self.starts);
     }
 }
