@@ -47,11 +47,10 @@ impl NewFile {
     /// An empty file in `folder` with exactly the permissions `mode`.
     pub(crate) fn create(folder: &Path, mode: u32) -> io::Result<Self> {
         let new = match private().custom_flags(libc::O_TMPFILE).open(folder) {
-            Ok(file) => Self { file, stand_in: None },
             Err(error) if matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EISDIR)) => {
                 Self::with_stand_in(folder)?
             }
-            Err(error) => return Err(error),
+            opened => Self { file: opened?, stand_in: None },
         };
         new.file.set_permissions(Permissions::from_mode(mode))?;
         Ok(new)

@@ -1,7 +1,7 @@
 //! How much memory there is, and how many cores.
 
 use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 
 /// The machine's memory, or the limit of a control group around this process if that is less.
 pub(crate) fn memory_limit() -> Option<u64> {
@@ -17,58 +17,49 @@ fn memory_limit_under(root: &Path) -> Option<u64> {
     let total = number_after("MemTotal:", &read(&root.join("proc/meminfo")))? * 1024;
     let groups = read(&root.join("proc/self/cgroup"));
     let mounts = read(&root.join("proc/self/mountinfo"));
-    let hierarchies = mounts.lines().filter_map(|mount| Hierarchy::mounted_by(mount, root));
-    Some(hierarchies.filter_map(|hierarchy| hierarchy.limit(&groups)).fold(total, u64::min))
+    let limits = mounts.lines().filter_map(|mount| lowest_limit(root, mount, &groups));
+    Some(limits.fold(total, u64::min))
 }
 
-/// A mounted tree of control groups that can limit memory.
-struct Hierarchy {
-    is_v2: bool,
-    /// The group that the mount shows as its top. In a container, that may be the container's own.
-    top_group: PathBuf,
-    mount_point: PathBuf,
+/// The lowest limit from this process's group up, if `mount`, a line of `mountinfo`, is a tree of
+/// control groups that can limit memory.
+fn lowest_limit(root: &Path, mount: &str, groups: &str) -> Option<u64> {
+    let (place, file_system) = mount.split_once(" - ")?;
+    let is_v2 = match file_system.split(' ').collect::<Vec<_>>()[..] {
+        ["cgroup2", ..] => true,
+        ["cgroup", _, options] if names_memory(options) => false,
+        _ => return None,
+    };
+    let unescape = |path: &str| path.replace("\\040", " ").replace("\\134", "\\");
+    let mut paths = place.split(' ').skip(3).map(unescape);
+    // The group that the mount shows as its top. In a container, that may be the container's own.
+    let top_group = paths.next()?;
+    let mount_point = root.join(paths.next()?.trim_start_matches('/'));
+
+    let below_top = own_group(groups, is_v2)?.strip_prefix(top_group).ok()?;
+    if below_top.components().any(|step| step == Component::ParentDir) {
+        return None;
+    }
+    below_top.ancestors().filter_map(|group| limit_of(&mount_point.join(group), is_v2)).min()
 }
 
-impl Hierarchy {
-    /// `mount` is a line of `mountinfo`.
-    fn mounted_by(mount: &str, root: &Path) -> Option<Self> {
-        let (place, file_system) = mount.split_once(" - ")?;
-        let is_v2 = match file_system.split(' ').collect::<Vec<_>>()[..] {
-            ["cgroup2", ..] => true,
-            ["cgroup", _, options] if names_memory(options) => false,
-            _ => return None,
-        };
-        let unescape = |path: &str| path.replace("\\040", " ").replace("\\134", "\\");
-        let mut paths = place.split(' ').skip(3).map(unescape);
-        let top_group = paths.next()?.into();
-        let mount_point = root.join(paths.next()?.trim_start_matches('/'));
-        Some(Self { is_v2, top_group, mount_point })
-    }
+/// `groups` has a line for each tree.
+fn own_group(groups: &str, is_v2: bool) -> Option<&Path> {
+    groups.lines().find_map(|line| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+        let is_ours = if is_v2 { controllers.is_empty() } else { names_memory(controllers) };
+        is_ours.then_some(Path::new(group))
+    })
+}
 
-    /// The lowest limit from this process's group up. `groups` has a line for each hierarchy.
-    fn limit(&self, groups: &str) -> Option<u64> {
-        let own_group = groups.lines().find_map(|line| {
-            let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-            let is_ours =
-                if self.is_v2 { controllers.is_empty() } else { names_memory(controllers) };
-            is_ours.then_some(Path::new(group))
-        })?;
-        let below_top = own_group.strip_prefix(&self.top_group).ok()?;
-        if below_top.components().any(|step| step == Component::ParentDir) {
-            return None;
-        }
-        below_top.ancestors().filter_map(|group| self.limit_of(&self.mount_point.join(group))).min()
+fn limit_of(group: &Path, is_v2: bool) -> Option<u64> {
+    let number_in = |name| read(&group.join(name)).trim().parse().ok();
+    if is_v2 {
+        return number_in("memory.max");
     }
-
-    fn limit_of(&self, group: &Path) -> Option<u64> {
-        let number_in = |name| read(&group.join(name)).trim().parse().ok();
-        if self.is_v2 {
-            return number_in("memory.max");
-        }
-        // This one also counts the groups above the mount's top.
-        number_after("hierarchical_memory_limit", &read(&group.join("memory.stat")))
-            .or_else(|| number_in("memory.limit_in_bytes"))
-    }
+    // This one also counts the groups above the mount's top.
+    number_after("hierarchical_memory_limit", &read(&group.join("memory.stat")))
+        .or_else(|| number_in("memory.limit_in_bytes"))
 }
 
 fn names_memory(list: &str) -> bool {
