@@ -27,8 +27,8 @@ impl Number {
         Self { is_negative: false, digits, exponent, denominator: 1 }
     }
 
-    pub(super) fn negated(self) -> Self {
-        Self { is_negative: !self.is_negative, ..self }
+    pub(super) fn negated_if(self, has_minus: bool) -> Self {
+        Self { is_negative: self.is_negative != has_minus, ..self }
     }
 
     /// Times 10^`power`.
@@ -48,20 +48,23 @@ impl Number {
         })
     }
 
-    /// A whole number and a proper fraction, as in 2 1/2.
+    /// A whole number and a proper fraction, as in 2 1/2. None of the three has a sign.
     pub(super) fn mixed(whole: &Self, numerator: &Self, denominator: &Self) -> Option<Self> {
-        let part = numerator.natural()?;
-        let parts = denominator.natural().filter(|&parts| part < parts)?;
-        let total = u128::from(whole.natural()?) * u128::from(parts) + u128::from(part);
+        let part = numerator.whole_magnitude()?;
+        let parts = denominator.whole_magnitude().filter(|&parts| part < parts)?;
+        let total = u128::from(whole.whole_magnitude()?) * u128::from(parts) + u128::from(part);
         Self::decimal(&total.to_string(), 0).over(denominator)
     }
 
-    /// The value, if it is a whole number from zero up that fits.
-    pub(super) fn natural(&self) -> Option<u64> {
+    /// The value, if it is a whole number whose magnitude fits.
+    pub(super) fn integer(&self) -> Option<i32> {
+        let magnitude = i32::try_from(self.whole_magnitude()?).ok()?;
+        Some(if self.is_negative { -magnitude } else { magnitude })
+    }
+
+    fn whole_magnitude(&self) -> Option<u64> {
         let scale = 10u64.checked_pow(self.exponent.try_into().ok()?)?;
-        self.significand()?
-            .checked_mul(scale)
-            .filter(|_| self.denominator == 1 && !self.is_negative)
+        self.significand()?.checked_mul(scale).filter(|_| self.denominator == 1)
     }
 
     /// Whether it lies strictly between -1 and 1, and is not 0.

@@ -40,8 +40,7 @@ impl Quantity {
             || parser.attempt(|it| (it.skip("per") && it.skip("cent")).then_some(())).is_some();
         let (mut unit, end) = Unit::read(tokens, parser.at);
         unit.currency = unit.currency.or(currency);
-        let number = if is_negative { number.negated() } else { number };
-        Some((Self { number, is_percentage, unit }, end))
+        Some((Self { number: number.negated_if(is_negative), is_percentage, unit }, end))
     }
 
     /// The quantity that is all of `tokens`.
@@ -107,20 +106,18 @@ impl NumberParser<'_> {
     }
 
     /// A numeral with any sign and brackets, as under a bar or in an exponent.
-    fn signed<T>(&mut self, make: impl FnOnce(Number, bool) -> Option<T>) -> Option<T> {
+    fn signed(&mut self) -> Option<Number> {
         let is_bracketed = self.skip("(");
         let is_negative = self.sign();
         let number = self.numeral()?;
-        (!is_bracketed || self.skip(")")).then(|| make(number, is_negative))?
+        (!is_bracketed || self.skip(")")).then(|| number.negated_if(is_negative))
     }
 
     fn fraction(&mut self) -> Option<Number> {
         let numerator = self.numeral()?;
         let quotient = self.attempt(|parser| {
             parser.skip("/").then_some(())?;
-            parser.signed(|divisor, is_negative| {
-                numerator.over(&if is_negative { divisor.negated() } else { divisor })
-            })
+            numerator.over(&parser.signed()?)
         });
         Some(quotient.unwrap_or(numerator))
     }
@@ -156,9 +153,6 @@ impl NumberParser<'_> {
 
     fn power_of_ten(&mut self) -> Option<i32> {
         (self.skip("10") && self.skip("^")).then_some(())?;
-        self.signed(|power, is_negative| {
-            let power = i32::try_from(power.natural()?).ok()?;
-            Some(if is_negative { -power } else { power })
-        })
+        self.signed()?.integer()
     }
 }
