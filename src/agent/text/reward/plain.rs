@@ -55,19 +55,17 @@ fn normalized(text: &str) -> String {
             '\u{200b}' | '\u{feff}' => {}
             '₀'..='₉' => normal.extend(char::from_digit(letter as u32 - '₀' as u32, 10)),
             _ if letter.is_whitespace() => normal.push(' '),
-            _ => {
-                if let Some(place) = SUPERSCRIPTS.chars().position(|it| it == letter) {
-                    normal.extend((!SUPERSCRIPTS.contains(previous)).then_some('^'));
-                    normal.push(char::from_digit(place as u32, 10).unwrap_or('-'));
-                } else if let Some(fraction) =
-                    VULGAR_FRACTIONS.split(' ').find_map(|it| it.strip_prefix(letter))
-                {
-                    normal.extend(previous.is_ascii_digit().then_some(' '));
-                    normal.push_str(fraction);
-                } else {
-                    normal.push(letter);
-                }
+            _ if let Some(place) = SUPERSCRIPTS.chars().position(|it| it == letter) => {
+                normal.extend((!SUPERSCRIPTS.contains(previous)).then_some('^'));
+                normal.push(char::from_digit(place as u32, 10).unwrap_or('-'));
             }
+            _ if let Some(fraction) =
+                VULGAR_FRACTIONS.split(' ').find_map(|it| it.strip_prefix(letter)) =>
+            {
+                normal.extend(previous.is_ascii_digit().then_some(' '));
+                normal.push_str(fraction);
+            }
+            _ => normal.push(letter),
         }
         previous = letter;
     }
@@ -231,16 +229,13 @@ impl LatexReader<'_> {
                 out.push(' ');
             }
             _ if is_among(name, STYLES) => {}
-            _ => match symbol(name) {
-                Some(symbol) => out.push_str(symbol),
-                None => {
-                    out.extend(["\\", name]);
-                    while self.rest.starts_with('{') {
-                        let argument = self.argument(depth);
-                        out.extend(["(", &argument, ")"]);
-                    }
+            _ if let Some(symbol) = symbol(name) => out.push_str(symbol),
+            _ => {
+                out.extend(["\\", name]);
+                while self.rest.starts_with('{') {
+                    out.extend(["(", &self.argument(depth), ")"]);
                 }
-            },
+            }
         }
     }
 }
