@@ -94,7 +94,7 @@ impl AutoRule<'_> {
         Quantity::whole(&tokens(&body))?;
         let suffix = plain(self.after(mark).trim_start_matches('$'));
         let (mut said, _) = Quantity::read(&tokens(&format!("{body}{suffix}")), 0)?;
-        said.unit.forget_nouns();
+        said.unit.nouns.clear();
         let is_right = said.matches(expected);
         let has_other_unit =
             said.is_percentage && expected.is_percentage || !said.unit.agrees_with(&expected.unit);

@@ -2,9 +2,9 @@
 
 use super::expression::{self, Expression};
 use super::extraction::{Extraction, Scope};
-use super::label::{self, Label};
+use super::label::Label;
 use super::marks::{Mark, Style, marks};
-use super::numeric::{self, ExpectedNumber};
+use super::numeric::ExpectedNumber;
 use super::plain::plain;
 use super::quantity::Quantity;
 use super::thinking::without_thinking;
@@ -55,7 +55,7 @@ impl Expected {
         let (name, value) = expression::split_name(tokens);
         // A capital makes "4 July" a name, where "4 apples" is a count.
         let has_capital = |it: &Token<'_>| it.text.len() > 2 && it.is_capitalised();
-        let is_name = |it: &Quantity| it.unit.has_nouns() && value.iter().any(has_capital);
+        let is_name = |it: &Quantity| !it.unit.nouns.is_empty() && value.iter().any(has_capital);
         match Quantity::whole(value).filter(|it| !is_name(it)) {
             Some(quantity) => Self::Quantity(ExpectedNumber { quantity, name }),
             None => Self::Expression(Expression::new(tokens)),
@@ -67,9 +67,9 @@ impl Expected {
         let plain = plain(passage);
         let tokens = tokens(&plain);
         match self {
-            Self::Quantity(value) => numeric::read(value, &tokens, scope, question),
-            Self::Label(label) => label::read(*label, &tokens, scope),
-            Self::Expression(expression) => expression::read(expression, &tokens, scope, question),
+            Self::Quantity(value) => value.read(&tokens, scope, question),
+            Self::Label(label) => label.read(&tokens, scope),
+            Self::Expression(expression) => expression.read(&tokens, scope, question),
         }
     }
 }

@@ -106,43 +106,39 @@ impl Expression {
             && names.is_none_or(|(ours, its)| ours == its)
             && self.unit.agrees_with(&other.unit)
     }
-}
 
-pub(super) fn read(
-    expected: &Expression,
-    tokens: Tokens<'_>,
-    scope: Scope,
-    question: &str,
-) -> Extraction {
-    let found = |tokens: Tokens<'_>| Extracted {
-        text: spelling(trimmed(tokens)),
-        is_right: Expression::new(tokens).matches(expected),
-    };
-    let tokens = trimmed(tokens);
-    if tokens.is_empty() {
-        return Err(NoAnswer::Absent);
+    pub(super) fn read(&self, tokens: Tokens<'_>, scope: Scope, question: &str) -> Extraction {
+        let found = |tokens: Tokens<'_>| Extracted {
+            text: spelling(trimmed(tokens)),
+            is_right: Self::new(tokens).matches(self),
+        };
+        let tokens = trimmed(tokens);
+        if tokens.is_empty() {
+            return Err(NoAnswer::Absent);
+        }
+        let whole = found(tokens);
+        if whole.is_right {
+            return Ok(whole);
+        }
+        let point = match scope {
+            Scope::End if self.is_formula() => last_formula(tokens)?,
+            Scope::End => conclusion(tokens, question)?,
+            Scope::Whole | Scope::Start => tokens,
+        };
+        if has_any(point, ALTERNATIVES) {
+            return Err(NoAnswer::Several);
+        }
+        let bare = found(without_aside(point, question));
+        if bare.is_right && !self.is_formula() {
+            return Ok(bare);
+        }
+        // `2√3 ≈ 3.46` gives its answer first, and `√12 = 2√3` last.
+        let exact = before_first(point, "≈");
+        let is_list = has_any(exact, ", ; and");
+        let result =
+            exact.rsplit(|it| it.is("=")).next().filter(|_| !is_list && is_calculation(exact));
+        Ok(found(result.unwrap_or(exact)))
     }
-    let whole = found(tokens);
-    if whole.is_right {
-        return Ok(whole);
-    }
-    let point = match scope {
-        Scope::End if expected.is_formula() => last_formula(tokens)?,
-        Scope::End => conclusion(tokens, question)?,
-        Scope::Whole | Scope::Start => tokens,
-    };
-    if has_any(point, ALTERNATIVES) {
-        return Err(NoAnswer::Several);
-    }
-    let bare = found(without_aside(point, question));
-    if bare.is_right && !expected.is_formula() {
-        return Ok(bare);
-    }
-    // `2√3 ≈ 3.46` gives its answer first, and `√12 = 2√3` last.
-    let exact = before_first(point, "≈");
-    let is_list = has_any(exact, ", ; and");
-    let result = exact.rsplit(|it| it.is("=")).next().filter(|_| !is_list && is_calculation(exact));
-    Ok(found(result.unwrap_or(exact)))
 }
 
 fn is_english(tokens: Tokens<'_>, at: usize) -> bool {
@@ -164,23 +160,18 @@ fn without_aside<'a>(tokens: Tokens<'a>, question: &str) -> Tokens<'a> {
         _ => false,
     };
     // A question that names both offers them as choices.
-    let asked = QuestionWords::new(question);
-    let is_setting = aside.iter().all(|it| it.is(", ( )") || it.is_capitalised() && asked.has(it))
-        && !name.iter().all(|it| asked.has(it));
+    let is_asked = stands_in(question);
+    let is_setting = aside.iter().all(|it| it.is(", ( )") || it.is_capitalised() && is_asked(it))
+        && !name.iter().all(&is_asked);
     if is_aside || is_setting { name } else { tokens }
 }
 
-/// The words of a question, in lower case.
-struct QuestionWords(HashSet<String>);
-
-impl QuestionWords {
-    fn new(question: &str) -> Self {
-        Self(tokens::tokens(&plain(question)).iter().map(|it| it.text.to_lowercase()).collect())
-    }
-
-    fn has(&self, token: &Token<'_>) -> bool {
-        self.0.contains(&token.text.to_lowercase())
-    }
+/// Tells whether a token stands in `question`, in any letter case.
+fn stands_in(question: &str) -> impl Fn(&Token<'_>) -> bool {
+    let question = plain(question);
+    let words: HashSet<_> =
+        tokens::tokens(&question).iter().map(|it| it.text.to_lowercase()).collect();
+    move |token| words.contains(&token.text.to_lowercase())
 }
 
 /// Whether `tokens` work a value out, as `x = √12 = 2√3` does and the equation `x + y = 2√3` does not.
@@ -247,16 +238,16 @@ fn without_remarks(tokens: Tokens<'_>) -> Tokens<'_> {
 
 /// The `Lima` of "Lima lies on the Rímac", where all that follows it repeats the question.
 fn new_subject<'a>(sentence: Tokens<'a>, question: &str) -> Option<Tokens<'a>> {
-    let asked = QuestionWords::new(question);
+    let is_asked = stands_in(question);
     let is_repeat = |it: &&Token<'_>| {
         (it.is_word() || it.is_numeral())
-            && (asked.has(it) || it.is(GRAMMAR))
+            && (is_asked(it) || it.is(GRAMMAR))
             && !it.is(NEGATIONS)
             && !words::hedges(it)
     };
     let (subject, rest) =
         sentence.split_at(sentence.len() - sentence.iter().rev().take_while(is_repeat).count());
-    let is_clause = rest.iter().filter(|it| asked.has(it)).count() > 2
+    let is_clause = rest.iter().filter(|it| is_asked(it)).count() > 2
         && rest.first().is_some_and(|it| !it.is_capitalised());
     (is_clause && !subject.is_empty() && !has_any(subject, COPULAS)).then_some(subject)
 }
@@ -349,7 +340,7 @@ fn split_unit(tokens: Tokens<'_>) -> (Tokens<'_>, Unit) {
     let follows_value = |&at: &usize| tokens[at - 1].is_numeral() || tokens[at - 1].is(") π");
     let split = starts.filter(follows_value).filter(|&at| !tokens[at].is("/")).find_map(|at| {
         let (unit, end) = Unit::read(tokens, at);
-        (end == tokens.len() && !unit.has_nouns()).then(|| (&tokens[..at], unit))
+        (end == tokens.len() && unit.nouns.is_empty()).then(|| (&tokens[..at], unit))
     });
     split.unwrap_or((tokens, Unit::default()))
 }

@@ -42,32 +42,32 @@ impl Label {
     fn is_like(self, other: Self) -> bool {
         matches!(self, Self::Choice(_)) == matches!(other, Self::Choice(_))
     }
-}
 
-pub(super) fn read(expected: Label, tokens: Tokens<'_>, scope: Scope) -> Extraction {
-    let label_at = |at: usize| Label::of(&tokens[at]).filter(|it| it.is_like(expected));
-    let mut cause = NoAnswer::Absent;
-    let mut chosen: Option<(usize, Label)> = None;
-    for at in 0..tokens.len() {
-        let Some(label) = label_at(at).filter(|_| stands_alone(tokens, at, scope)) else {
-            continue;
-        };
-        if words::denies(&tokens[..at]) || words::retracts(&tokens[at + 1..]) {
-            cause = NoAnswer::Denied;
-            continue;
-        }
-        let is_listed = follows_label(tokens, at, expected);
-        let is_stated = is_stated(tokens, at);
-        match chosen {
-            Some((_, first)) if first != label && (is_stated || is_listed) => {
-                return Err(NoAnswer::Several);
+    pub(super) fn read(self, tokens: Tokens<'_>, scope: Scope) -> Extraction {
+        let label_at = |at: usize| Self::of(&tokens[at]).filter(|it| it.is_like(self));
+        let mut cause = NoAnswer::Absent;
+        let mut chosen: Option<(usize, Self)> = None;
+        for at in 0..tokens.len() {
+            let Some(label) = label_at(at).filter(|_| stands_alone(tokens, at, scope)) else {
+                continue;
+            };
+            if words::denies(&tokens[..at]) || words::retracts(&tokens[at + 1..]) {
+                cause = NoAnswer::Denied;
+                continue;
             }
-            None if is_stated => chosen = Some((at, label)),
-            _ => {}
+            let is_listed = follows_label(tokens, at, self);
+            let is_stated = is_stated(tokens, at);
+            match chosen {
+                Some((_, first)) if first != label && (is_stated || is_listed) => {
+                    return Err(NoAnswer::Several);
+                }
+                None if is_stated => chosen = Some((at, label)),
+                _ => {}
+            }
         }
+        let (at, label) = chosen.ok_or(cause)?;
+        Ok(Extracted { text: tokens[at].text.into(), is_right: label == self })
     }
-    let (at, label) = chosen.ok_or(cause)?;
-    Ok(Extracted { text: tokens[at].text.into(), is_right: label == expected })
 }
 
 /// Whether the token at `at` is a label, unlike those in "A dog", "no idea" and `a + b`.

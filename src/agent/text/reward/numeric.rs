@@ -24,42 +24,40 @@ pub(super) struct ExpectedNumber {
     pub(super) name: Option<String>,
 }
 
-pub(super) fn read(
-    expected: &ExpectedNumber,
-    tokens: Tokens<'_>,
-    scope: Scope,
-    question: &str,
-) -> Extraction {
-    let all = without_choice(tokens);
-    if let Some(digits) = in_digits(all, scope) {
-        return read(expected, &tokens::tokens(&digits), Scope::Whole, question);
-    }
-    let stated = if scope == Scope::Whole { stated_value(all, question)? } else { 0..all.len() };
-    let tokens = &all[stated.clone()];
-    let passage = Passage { tokens, mentions: mentions(tokens, scope == Scope::End) };
-    let chosen = match scope {
-        Scope::Whole => passage.only()?,
-        Scope::Start => passage.first()?,
-        Scope::End => passage.last(question)?,
-    };
-    let Mention { quantity, span, role } = &passage.mentions[chosen];
-    let before = &tokens[..span.start];
-    let after = &tokens[span.end..];
-    if *role != MentionRole::Alone || is_bound(before, quantity, after) {
-        return Err(NoAnswer::Partial);
-    } else if words::denies(before) || words::retracts(after) {
-        return Err(NoAnswer::Denied);
-    } else if passage.is_among_guesses(chosen) {
-        return Err(NoAnswer::Several);
-    }
-    let text = spelling(&tokens[span.clone()]);
-    Ok(match (variable(&all[..stated.start + span.start]), &expected.name) {
-        // The line `y = 5` is not the line `x = 5`.
-        (Some(own), Some(name)) if name.len() == 1 && !own.is(name) => {
-            Extracted { text: format!("{} = {text}", own.text), is_right: false }
+impl ExpectedNumber {
+    pub(super) fn read(&self, tokens: Tokens<'_>, scope: Scope, question: &str) -> Extraction {
+        let all = without_choice(tokens);
+        if let Some(digits) = in_digits(all, scope) {
+            return self.read(&tokens::tokens(&digits), Scope::Whole, question);
         }
-        _ => Extracted { text, is_right: quantity.matches(&expected.quantity) },
-    })
+        let stated =
+            if scope == Scope::Whole { stated_value(all, question)? } else { 0..all.len() };
+        let tokens = &all[stated.clone()];
+        let passage = Passage { tokens, mentions: mentions(tokens, scope == Scope::End) };
+        let chosen = match scope {
+            Scope::Whole => passage.only()?,
+            Scope::Start => passage.first()?,
+            Scope::End => passage.last(question)?,
+        };
+        let Mention { quantity, span, role } = &passage.mentions[chosen];
+        let before = &tokens[..span.start];
+        let after = &tokens[span.end..];
+        if *role != MentionRole::Alone || is_bound(before, quantity, after) {
+            return Err(NoAnswer::Partial);
+        } else if words::denies(before) || words::retracts(after) {
+            return Err(NoAnswer::Denied);
+        } else if passage.is_among_guesses(chosen) {
+            return Err(NoAnswer::Several);
+        }
+        let text = spelling(&tokens[span.clone()]);
+        Ok(match (variable(&all[..stated.start + span.start]), &self.name) {
+            // The line `y = 5` is not the line `x = 5`.
+            (Some(own), Some(name)) if name.len() == 1 && !own.is(name) => {
+                Extracted { text: format!("{} = {text}", own.text), is_right: false }
+            }
+            _ => Extracted { text, is_right: quantity.matches(&self.quantity) },
+        })
+    }
 }
 
 /// The `x` of the `x =` that `before` ends with, unless that is only the end of an expression.

@@ -53,7 +53,7 @@ pub(super) struct Unit {
     /// Known units by name, each with its power: `km^1`, `h^-1`.
     measures: Vec<String>,
     /// Other words, in the singular: `apple`.
-    nouns: Vec<String>,
+    pub(super) nouns: Vec<String>,
 }
 
 impl Unit {
@@ -117,17 +117,9 @@ impl Unit {
         self.measures == other.measures && self.nouns == other.nouns
     }
 
-    pub(super) fn forget_nouns(&mut self) {
-        self.nouns.clear();
-    }
-
     /// Whether the unit is money or a known measure.
     pub(super) fn is_known(&self) -> bool {
         self.currency.is_some() || !self.measures.is_empty()
-    }
-
-    pub(super) fn has_nouns(&self) -> bool {
-        !self.nouns.is_empty()
     }
 }
 
