@@ -11,6 +11,8 @@ use crate::random::Random;
 use crate::shard::{Mesh, Spec};
 use crate::spmd::{Array, DeviceSettings, Devices, Layout, Program, ShardMap};
 
+pub(super) const PRECISIONS: [Precision; 2] = [Precision::Float32, Precision::Bfloat16];
+
 /// The devices that are examined.
 pub(super) struct OpenPlugin {
     pub(super) client: Client,
@@ -44,8 +46,9 @@ impl OpenPlugin {
         Ok(Self { client, twin })
     }
 
-    /// The first devices, as a model's `mesh`.
+    /// The first devices, as a model's `mesh`, or else the only one.
     pub(super) fn devices(&self, mesh: &str) -> Result<Devices> {
+        let mesh = if self.client.devices().len() > 1 { mesh } else { "" };
         let mesh = mesh.parse::<Mesh>()?.for_model()?;
         let order = (0..mesh.devices()).collect();
         Devices::new(self.client.clone(), mesh, order)
@@ -58,7 +61,7 @@ impl Check {
         let mut checks =
             vec![Self::Plugin, Self::Transfer, Self::Collective, Self::Training, Self::Sampling];
         checks.extend(PROBES.iter().map(Self::Kernel));
-        checks.extend([Precision::Float32, Precision::Bfloat16].map(Self::Speed));
+        checks.extend(PRECISIONS.map(Self::Speed));
         // It may well take the device down with it, so it comes last.
         checks.extend((kind == Some(Kind::Tpu)).then_some(Self::Kernel(&MOSAIC_PROBE)));
         checks
@@ -102,8 +105,7 @@ impl Check {
             Self::Training => "training step".into(),
             Self::Sampling => "sampling step".into(),
             Self::Kernel(probe) => format!("kernel: {}", probe.name),
-            Self::Speed(Precision::Bfloat16) => "matrix product speed, bfloat16".into(),
-            Self::Speed(_) => "matrix product speed, float32".into(),
+            Self::Speed(precision) => format!("matrix product speed, {}", name_of(precision)),
         }
     }
 
@@ -144,6 +146,10 @@ impl Check {
     }
 }
 
+fn name_of(precision: Precision) -> &'static str {
+    if precision == Precision::Bfloat16 { "bfloat16" } else { "float32" }
+}
+
 /// How far `found` is from `expected`, as a share of its norm. It fails past what `precision` explains.
 pub(super) fn distance(found: &[f32], expected: &[f32], precision: Precision) -> Result<f64> {
     let norm = |values: &mut dyn Iterator<Item = f32>| {
@@ -151,10 +157,8 @@ pub(super) fn distance(found: &[f32], expected: &[f32], precision: Precision) ->
     };
     let apart = norm(&mut found.iter().zip(expected).map(|(found, expected)| found - expected));
     let share = apart / norm(&mut expected.iter().copied());
-    let (name, allowed) = match precision {
-        Precision::Bfloat16 => ("bfloat16", 3e-2),
-        _ => ("float32", 3e-4),
-    };
+    let name = name_of(precision);
+    let allowed = if precision == Precision::Bfloat16 { 3e-2 } else { 3e-4 };
     ensure!(
         found.len() == expected.len() && share <= allowed,
         "in {name} it differs from the CPU by {share:.1e} of its norm, where {allowed:.0e} is allowed"
@@ -169,16 +173,14 @@ pub(super) fn agreement(
 ) -> Result<String> {
     let mut parts = Vec::new();
     for &precision in precisions {
-        let name = if precision == Precision::Bfloat16 { "bfloat16" } else { "float32" };
-        parts.push(format!("{:.0e} in {name}", compare(precision)?));
+        parts.push(format!("{:.0e} in {}", compare(precision)?, name_of(precision)));
     }
     Ok(format!("off its twin by {}", parts.join(", ")))
 }
 
 fn kernel(probe: &Probe, opened: &OpenPlugin) -> Result<String> {
     let expected = results(probe, &opened.twin, DType::F32, true)?;
-    let precisions =
-        &[Precision::Float32, Precision::Bfloat16][..1 + usize::from(probe.has_bfloat16)];
+    let precisions = &PRECISIONS[..1 + usize::from(probe.has_bfloat16)];
     agreement(precisions, |precision| {
         let found = results(probe, &opened.devices("")?, precision.dtype(), false)?;
         let mut pairs = found.iter().zip(&expected);

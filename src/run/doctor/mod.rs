@@ -106,17 +106,15 @@ impl<'a> Doctor<'a> {
         let mut started = Instant::now();
         loop {
             match lines.recv_timeout(self.patience.saturating_sub(started.elapsed())) {
-                Ok(line) => match serde_json::from_str::<Finding>(&line) {
-                    Ok(mut finding) => {
-                        if !finding.passed {
-                            finding.detail += &log_tail(&log);
-                        }
-                        take(finding)?;
-                        log.clear();
-                        started = Instant::now();
+                Ok(line) if let Ok(mut finding) = serde_json::from_str::<Finding>(&line) => {
+                    if !finding.passed {
+                        finding.detail += &log_tail(&log);
                     }
-                    Err(_) => log.push(line),
-                },
+                    take(finding)?;
+                    log.clear();
+                    started = Instant::now();
+                }
+                Ok(line) => log.push(line),
                 Err(RecvTimeoutError::Timeout) => {
                     let seconds = self.patience.as_secs_f64();
                     return Ok(format!("it did not end within {seconds} s{}", log_tail(&log)));

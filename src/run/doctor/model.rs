@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::checks::{OpenPlugin, agreement, distance};
+use super::checks::{OpenPlugin, PRECISIONS, agreement, distance};
 use crate::DType;
 use crate::device_kernels::Attention;
 use crate::error::Result;
@@ -18,7 +18,6 @@ use crate::pjrt::as_bytes;
 use crate::shard::TransformerShape;
 use crate::spmd::{Devices, ShardMap};
 
-const PRECISIONS: [Precision; 2] = [Precision::Float32, Precision::Bfloat16];
 /// Micro-batches, rows, and enough tokens for attention to have tiles.
 const BATCH: [usize; 3] = [2, 2, 320];
 const EPISODE_TOKENS: usize = 160;
@@ -33,8 +32,7 @@ fn architecture() -> Result<Architecture> {
 /// Each step starts from the last one's weights and donated moments, so its loss tests those too.
 pub(super) fn training(opened: &OpenPlugin) -> Result<String> {
     let expected = train(&opened.twin, Precision::Float32)?;
-    let mesh = if opened.client.devices().len() > 1 { "fsdp=2" } else { "" };
-    let devices = opened.devices(mesh)?;
+    let devices = opened.devices("fsdp=2")?;
     agreement(&PRECISIONS, |precision| distance(&train(&devices, precision)?, &expected, precision))
 }
 
@@ -42,7 +40,7 @@ pub(super) fn training(opened: &OpenPlugin) -> Result<String> {
 pub(super) fn sampling(opened: &OpenPlugin) -> Result<String> {
     let (architecture, twin) = (architecture()?, &opened.twin);
     let mut scorer = Scorer::new(twin, &architecture, Weights::random(twin, &architecture, 1)?);
-    let devices = opened.devices(if opened.client.devices().len() > 1 { "tp=2" } else { "" })?;
+    let devices = opened.devices("tp=2")?;
     let weights = Weights::random(&devices, &architecture, 1)?;
     // A random model finds all tokens about as likely, and only the differences test anything.
     let even = (architecture.shape().vocabulary as f32).ln();
