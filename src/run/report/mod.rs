@@ -106,8 +106,7 @@ fn is_replaceable(path: &Path) -> bool {
 }
 
 fn tiles(history: &History) -> String {
-    let curve = |tag| history.curves.get(tag).filter(|points| !points.is_empty());
-    let last = |tag| curve(tag).map(|points| f64::from(points[points.len() - 1].value));
+    let last = |tag| history.curves.get(tag)?.last().map(|point| f64::from(point.value));
     let progress = |series: &chart::Curve<'_>| {
         let ends = series.points.iter().take(1).chain(series.points[1..].last());
         ends.map(|point| figure(point.value.into())).collect::<Vec<_>>().join(" → ")
