@@ -14,8 +14,8 @@ use crate::error::{At, Error, ErrorKind, Result};
 use crate::model::step::State;
 use crate::model::{AdamW, Weights};
 use crate::run::{
-    EndedStep, Learner, NextStep, Outcome, Pinned, Recipe, RecipeFiles, RunFolder, Schedule,
-    Training, WARM_START,
+    Checkpoints, EndedStep, Learner, NextStep, Outcome, Pinned, Recipe, RecipeFiles, RunFolder,
+    Schedule, Training, WARM_START,
 };
 use crate::shard::Parameter;
 use crate::spmd::Devices;
@@ -75,7 +75,7 @@ impl LearnerModel {
         run.host
             .note(&format!("compiling the warm start: {steps} steps on {count} demonstrations"));
         let checkpoints =
-            run.checkpoints(&settings.checkpoint, parameters.into(), companions.into());
+            Checkpoints::of(&run, &settings.checkpoint, parameters.into(), companions.into());
         let constant =
             AdamW { learning_rate: settings.optimizer.learning_rate, ..AdamW::default() };
         let schedule = Schedule { steps, optimizer: constant, ..Schedule::default() };

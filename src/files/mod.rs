@@ -60,7 +60,7 @@ pub(crate) use self::{
     json::{check_format, full_name},
     paths::path_variable,
     prompts::{Columns, DAY_VARIABLE, today},
-    replace::{create, is_taken, link, publish, replace, set_aside},
+    replace::{create, finish_folder, is_taken, link, publish, replace, set_aside},
     text::place,
     walk::walk,
 };

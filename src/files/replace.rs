@@ -49,6 +49,16 @@ pub(crate) fn publish(file: &File, from: &Path, to: &Path) -> Result<()> {
     Ok(os::sync_name(to)?)
 }
 
+/// Syncs the files in the folder `draft` and [`publish`]es it, if it was `written` well. After any
+/// failure it is gone.
+pub(crate) fn finish_folder(written: Result<()>, draft: &Path, to: &Path) -> Result<()> {
+    let published = written.and_then(|()| {
+        fs::read_dir(draft)?.try_for_each(|entry| File::open(entry?.path())?.sync_all())?;
+        publish(&File::open(draft)?, draft, to)
+    });
+    published.inspect_err(|_| drop(fs::remove_dir_all(draft)))
+}
+
 /// Whether anything has this name, be it a link that leads nowhere.
 pub(crate) fn is_taken(path: &Path) -> bool {
     path.symlink_metadata().is_ok()

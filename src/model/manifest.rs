@@ -84,6 +84,23 @@ impl Manifest {
     }
 }
 
+/// Where a checkpoint stands among a run's, by its name: `step-N-2` is the second save of a step.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rank {
+    pub(crate) step: u64,
+    /// How often that step has been saved, up to this checkpoint.
+    pub(crate) saves: u64,
+}
+
+impl Rank {
+    /// One that was set aside as damaged has an ending, and so no rank.
+    pub(crate) fn of(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_str()?.strip_prefix("step-")?;
+        let (step, saves) = name.split_once('-').unwrap_or((name, "1"));
+        Some(Self { step: step.parse().ok()?, saves: saves.parse().ok()? })
+    }
+}
+
 pub(crate) fn damaged(folder: &Path, name: &str) -> Error {
     Error::new(ErrorKind::Corrupt, format!("{} is damaged", folder.join(name).display()))
 }

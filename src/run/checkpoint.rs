@@ -1,6 +1,6 @@
 //! Checkpoints: folders that appear whole or not at all, written beside training.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -11,12 +11,12 @@ use serde::Serialize;
 use super::journal::JournalMark;
 use super::start::Age;
 use super::timeline::Stretch;
-use super::{Journal, Pod};
+use super::{Events, Journal, Pod, Run};
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
 use crate::host_kernels::crc32c;
 use crate::model::Weights;
-use crate::model::manifest::{self, MOMENTS, Manifest, PROGRESS};
+use crate::model::manifest::{self, MOMENTS, Manifest, PROGRESS, Rank};
 use crate::model::pretrained::write_companion;
 use crate::model::step::State;
 use crate::model::tensor_file::{self, TensorFiles};
@@ -53,7 +53,7 @@ impl CheckpointSettings {
 /// The recipe's own part of a checkpoint.
 pub(crate) struct RecipeFiles {
     progress: serde_json::Value,
-    others: Vec<(&'static str, Vec<u8>)>,
+    others: Vec<(String, Vec<u8>)>,
 }
 
 impl RecipeFiles {
@@ -62,15 +62,15 @@ impl RecipeFiles {
         Self { progress: serde_json::json!(progress), others: Vec::new() }
     }
 
-    pub(crate) fn with(mut self, name: &'static str, bytes: Vec<u8>) -> Self {
-        self.others.push((name, bytes));
+    pub(crate) fn with(mut self, name: &str, bytes: Vec<u8>) -> Self {
+        self.others.push((name.into(), bytes));
         self
     }
 
-    fn with_age(mut self, age: Age) -> Vec<(&'static str, Vec<u8>)> {
+    fn with_age(mut self, age: Age) -> Vec<(String, Vec<u8>)> {
         self.progress["restart"] = age.restart.into();
         self.progress["seconds"] = age.seconds.into();
-        self.others.push((PROGRESS, format!("{:#}\n", self.progress).into_bytes()));
+        self.others.push((PROGRESS.into(), format!("{:#}\n", self.progress).into_bytes()));
         self.others
     }
 }
@@ -88,8 +88,8 @@ pub(crate) struct Checkpoints {
     every: Duration,
     pub(super) in_background: bool,
     last: Instant,
-    /// The saves that have failed in a row.
-    failures: u32,
+    /// The wait in place of `every`, while saves fail.
+    retry: Option<Duration>,
     writing: Option<JoinHandle<Result<Checkpoint>>>,
 }
 
@@ -103,42 +103,34 @@ struct Saver {
 }
 
 impl Checkpoints {
-    pub(super) fn new(
-        run: &Path,
-        journal: Journal,
+    /// What saves these `parameters`, each time with the `companions`, if the `run` has a folder.
+    pub(crate) fn of(
+        run: &Run<'_, impl Events>,
         settings: &CheckpointSettings,
         parameters: Vec<Parameter>,
         companions: Vec<(String, Vec<u8>)>,
-    ) -> Self {
-        let folder = run.join(FOLDER);
-        Self {
+    ) -> Option<Self> {
+        let folder = run.path()?.join(FOLDER);
+        let journal = run.journal.clone();
+        Some(Self {
             saver: Arc::new(Saver { folder, keep: settings.keep, parameters, companions, journal }),
             every: Duration::from_secs_f64(settings.every_seconds),
             in_background: settings.background,
             last: Instant::now(),
-            failures: 0,
+            retry: None,
             writing: None,
-        }
+        })
     }
 
     pub(crate) fn is_due(&self) -> bool {
-        self.writing.is_none() && self.last.elapsed() >= self.interval()
-    }
-
-    fn interval(&self) -> Duration {
-        match self.failures.checked_sub(1) {
-            None => self.every,
-            Some(earlier) => {
-                (FIRST_RETRY * (1 << earlier.min(20))).min(self.every.max(FIRST_RETRY))
-            }
-        }
+        self.writing.is_none() && self.last.elapsed() >= self.retry.unwrap_or(self.every)
     }
 
     /// Notes that a save has failed, and returns the time until the next is due.
     pub(super) fn count_failure(&mut self) -> Duration {
-        self.failures = self.failures.saturating_add(1);
         self.last = Instant::now();
-        self.interval()
+        let doubled = self.retry.map_or(FIRST_RETRY, |wait| (2 * wait).min(self.every));
+        *self.retry.insert(doubled.max(FIRST_RETRY))
     }
 
     /// Starts to save `state`, whose steps have all come back finite. None may be under way.
@@ -177,7 +169,7 @@ impl Checkpoints {
         let saved = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         self.last = Instant::now();
         let saved = saved?;
-        self.failures = 0;
+        self.retry = None;
         Ok(Some(saved))
     }
 }
@@ -201,7 +193,7 @@ impl Saver {
     fn save(
         &self,
         state: &State,
-        small_files: &[(&str, Vec<u8>)],
+        small_files: &[(String, Vec<u8>)],
         earlier_writes: JournalMark,
         pod: Option<&Pod>,
     ) -> Result<Checkpoint> {
@@ -220,13 +212,11 @@ impl Saver {
         let other_shards = pod.map_or(Ok(()), |pod| pod.await_saves(state.version));
         // A resume from here finds the metrics, the log and the networks of all steps before it.
         earlier_writes.wait();
-        let written = (own_shards.and(other_shards))
-            .and_then(|()| self.complete(&draft, state, small_files))
-            .and_then(|()| files::publish(&File::open(&draft)?, &draft, &path));
-        if written.is_err() {
-            let _ = fs::remove_dir_all(&draft);
-        }
-        written.at(format_args!("saving {}", path.display()))?;
+        let written = own_shards
+            .and(other_shards)
+            .and_then(|()| self.complete(&draft, state.version, small_files));
+        files::finish_folder(written, &draft, &path)
+            .at(format_args!("saving {}", path.display()))?;
         // Weights can be finite and yet compute nothing finite, so the one before always stays.
         self.prune(self.keep.max(2))?;
         self.journal.add_stretch("saving", Stretch::new(started, Instant::now(), Duration::ZERO));
@@ -242,20 +232,16 @@ impl Saver {
     }
 
     /// Adds the small files, and the checksums of all.
-    fn complete(&self, draft: &Path, state: &State, small_files: &[(&str, Vec<u8>)]) -> Result<()> {
-        let mut manifest = Manifest::new(state.version);
+    fn complete(&self, draft: &Path, step: u64, small_files: &[(String, Vec<u8>)]) -> Result<()> {
+        let mut manifest = Manifest::new(step);
         for name in tensor_file::by_file(&self.parameters).map(|it| it.0).chain([MOMENTS]) {
             manifest.crc32c.insert(name.to_owned(), files::checksum(&draft.join(name))?);
         }
-        let companions = self.companions.iter().map(|(name, bytes)| (name.as_str(), bytes));
-        for (name, bytes) in
-            companions.chain(small_files.iter().map(|(name, bytes)| (*name, bytes)))
-        {
+        for (name, bytes) in self.companions.iter().chain(small_files) {
             write_companion(draft, name, bytes)?;
-            manifest.crc32c.insert(name.to_owned(), crc32c(bytes));
+            manifest.crc32c.insert(name.clone(), crc32c(bytes));
         }
-        manifest.write(draft)?;
-        Ok(fs::read_dir(draft)?.try_for_each(|entry| File::open(entry?.path())?.sync_all())?)
+        manifest.write(draft)
     }
 }
 
@@ -358,22 +344,6 @@ impl Checkpoint {
             moments.extend(file.load(devices, parameters, prefix)?);
         }
         Ok(State { version: self.step, weights: Weights::new(weights), moments: Arc::new(moments) })
-    }
-}
-
-/// Where a checkpoint stands among a run's, by its name.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Rank {
-    step: u64,
-    /// How often that step has been saved, up to this checkpoint.
-    saves: u64,
-}
-
-impl Rank {
-    fn of(path: &Path) -> Option<Self> {
-        let name = path.file_name()?.to_str()?.strip_prefix("step-")?;
-        let (step, saves) = name.split_once('-').unwrap_or((name, "1"));
-        Some(Self { step: step.parse().ok()?, saves: saves.parse().ok()? })
     }
 }
 

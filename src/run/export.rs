@@ -1,6 +1,6 @@
 //! A run's result as a folder for transformers or PEFT.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -81,14 +81,7 @@ pub fn export(
     let created = fs::create_dir_all(to.with_file_name("")).and_then(|()| fs::create_dir(&draft));
     created.at(draft.display())?;
     let written = model::export::write(&source, &draft, options.merge, options.precision, progress);
-    let written = written.and_then(|()| {
-        fs::read_dir(&draft)?.try_for_each(|entry| File::open(entry?.path())?.sync_all())?;
-        files::publish(&File::open(&draft)?, &draft, to)
-    });
-    if written.is_err() {
-        let _ = fs::remove_dir_all(&draft);
-    }
-    written.at(format_args!("writing {}", to.display()))?;
+    files::finish_folder(written, &draft, to).at(format_args!("writing {}", to.display()))?;
     let adapter_of = source.adapter.filter(|_| !options.merge).map(|_| source.name);
     Ok(Exported { checkpoint: checkpoint.path, step: checkpoint.step, adapter_of, warnings })
 }

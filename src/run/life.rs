@@ -6,8 +6,8 @@ use super::recipe::EventsOf;
 use super::settings::RunSettings;
 use super::sizing::TimingLine;
 use super::{
-    Events, Host, Learner, Loaded, Pod, Recipe, RecipeJob, RecipeSettings, Run, Setup, Supervisor,
-    Team, Training, command_of,
+    Checkpoints, Events, Host, Learner, Loaded, Pod, Recipe, RecipeJob, RecipeSettings, Run, Setup,
+    Supervisor, Team, Training, command_of,
 };
 use crate::error::{At, ErrorKind, Result, ensure};
 use crate::model::feed::StepProgram;
@@ -80,7 +80,7 @@ fn attempt<S: Setup>(
     let platform = devices.client().platform();
     let pool = work.pool(common, tenants, platform);
     run.journal.add_timing(TimingLine::start(pool, work.group_size, total_bytes(&published)));
-    let checkpoints = run.checkpoints(&common.checkpoint, parameters, companions);
+    let checkpoints = Checkpoints::of(run, &common.checkpoint, parameters, companions);
     let learner = Learner::new(state, published, &common.spill_folder(), pod)?;
 
     let mesh = devices.mesh();

@@ -5,12 +5,8 @@ use std::time::Instant;
 
 use serde::Deserialize;
 
-use super::{
-    Checkpoint, CheckpointSettings, Checkpoints, Events, Host, Journal, RunFolder, RunRecord,
-    Supervisor,
-};
+use super::{Checkpoint, Events, Host, Journal, RunFolder, RunRecord, Supervisor};
 use crate::error::Result;
-use crate::shard::Parameter;
 
 /// The run's own part of a checkpoint's `progress.json`.
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -137,16 +133,6 @@ impl<'a, E: Events> Run<'a, E> {
     /// The run has got going with the settings of this start.
     pub(super) fn confirm_start(&mut self) {
         self.folder.iter_mut().for_each(RunFolder::confirm_start);
-    }
-
-    /// What saves these `parameters`, each time with the `companions`.
-    pub(crate) fn checkpoints(
-        &self,
-        settings: &CheckpointSettings,
-        parameters: Vec<Parameter>,
-        companions: Vec<(String, Vec<u8>)>,
-    ) -> Option<Checkpoints> {
-        Some(Checkpoints::new(self.path()?, self.journal.clone(), settings, parameters, companions))
     }
 
     /// Passes on what the journal's thread has to say, and fails if a write has.

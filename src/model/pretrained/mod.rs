@@ -26,6 +26,7 @@ pub use source::Source;
 #[cfg(feature = "text")]
 pub use tokenizer::{Rendered, Tokenizer};
 
+use super::manifest::Rank;
 use super::tensor_file::MODEL as WEIGHTS;
 use super::{Architecture, Lora, adapter};
 use crate::error::{At, ensure};
@@ -139,13 +140,8 @@ fn local_folder(name_or_dir: &str) -> Result<Option<PathBuf>> {
     if is_model || !checkpoints.is_dir() {
         return Ok(folder.is_dir().then_some(folder));
     }
-    // `step-N-2` is the second save of a step. One that was set aside as damaged has an ending.
-    let order = |path: &Path| -> Option<Vec<u64>> {
-        let numbers = path.file_name()?.to_str()?.strip_prefix("step-")?.split('-');
-        numbers.map(|number| number.parse().ok()).collect()
-    };
     let entries = checkpoints.read_dir().at(checkpoints.display())?.flatten();
-    let newest = entries.filter_map(|entry| Some((order(&entry.path())?, entry.path()))).max();
+    let newest = entries.filter_map(|entry| Some((Rank::of(&entry.path())?, entry.path()))).max();
     ensure!(newest.is_some(), "{name_or_dir}: the run has no checkpoint yet");
     Ok(newest.map(|(_, path)| path))
 }
