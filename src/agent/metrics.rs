@@ -5,14 +5,13 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use super::trajectory::Trajectory;
-use super::{Collapse, Event, Level};
-use crate::run::{Best, WARM_START, step_metrics, summary};
+use super::{Collapse, Level};
+use crate::run::{Best, step_metrics, summary};
 
 /// The steps whose episodes make up the recent reward.
 const REWARD_WINDOW: usize = 20;
 
 step_metrics! {
-    Event::Step, "train",
     /// One step, as a line of `metrics.jsonl`. A mean over nothing is NaN, which is `null` there.
     StepMetrics {
         /// The version at which the run will end, if that is known.
@@ -68,7 +67,6 @@ step_metrics! {
 }
 
 step_metrics! {
-    Event::WarmStart, WARM_START,
     /// One supervised step, as a line of `warm_start/metrics.jsonl`. Its loss is the mean
     /// cross-entropy of the assistant's tokens.
     WarmStartMetrics {

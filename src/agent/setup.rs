@@ -19,7 +19,7 @@ use crate::error::{Result, ensure};
 use crate::files;
 use crate::model::pretrained::{Source, frozen};
 use crate::run::sizing::Pool;
-use crate::run::{self, CompileSteps, Loaded, Pod, RecipeSettings, RunRecord, Setup, Work};
+use crate::run::{self, Loaded, Pod, RecipeSettings, RunRecord, Setup, Work};
 use crate::spmd::{Devices, Tenants};
 
 /// Trains until a limit in `settings.stop` is met. Actors and shared memory go with the call.
@@ -67,17 +67,15 @@ pub fn train<'a>(settings: &'a Settings, host: Host<'a>) -> Result<Summary> {
 /// # }
 /// ```
 pub fn follow(settings: &Settings, host: Host<'_>) -> Result<u64> {
-    run::follow(settings, host, |tenants, pod, run| {
+    let load = |tenants: &Tenants, pod: &Pod, run: &mut Run<'_>| {
         let settings = settings.on(tenants);
         let source = base_model::find_as_follower(&settings, run)?;
         let checkpoint = run.checkpoint.as_ref();
         let architecture = architecture(&settings, source.as_ref(), checkpoint)?;
         let mut model = LearnerModel::new(settings, source, architecture, Vec::new(), checkpoint)?;
-        let loaded = model.load(Some(pod), run)?;
-        let devices = loaded.devices.clone();
-        let compile = move || Ok(model.compile(&devices)?.programs());
-        Ok((loaded, Box::new(compile) as CompileSteps))
-    })
+        Ok((model.load(Some(pod), run)?, model))
+    };
+    run::follow(settings, host, load, |mut model, devices| Ok(model.compile(devices)?.programs()))
 }
 
 struct AgentSetup {

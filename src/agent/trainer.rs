@@ -47,7 +47,6 @@ impl Recipe for AgentTrainer {
     type Events = Event<'static>;
     type Record = Trajectory;
     type Queued = QueuedGroups;
-    type Metrics = StepMetrics;
     type Summary = Summary;
 
     fn decode(bytes: &[u8]) -> Option<Trajectory> {
@@ -139,12 +138,8 @@ impl Recipe for AgentTrainer {
         Ok(Some(NextStep { feed: packed.feed, queued: QueuedGroups { metrics, interval } }))
     }
 
-    fn report(
-        &mut self,
-        ended: &mut EndedStep<'_>,
-        QueuedGroups { metrics, interval }: QueuedGroups,
-        run: &mut Run<'_>,
-    ) -> StepMetrics {
+    fn report(&mut self, mut ended: EndedStep<'_>, queued: QueuedGroups, run: &mut Run<'_>) {
+        let QueuedGroups { metrics, interval } = queued;
         let version = ended.step.version;
         self.rollouts.admission.step_ended();
         self.recent.add(interval.rewards.total);
@@ -163,9 +158,12 @@ impl Recipe for AgentTrainer {
             ..self.objective.measure(&ended.step.sums, metrics)
         };
         self.watch_collapse(version, run);
-        self.watch_publishing(ended, run);
+        self.watch_publishing(&ended, run);
         self.watch_weights(version, &metrics, run);
-        metrics
+        run.journal.add_step_timing(ended.timing);
+        let metrics = metrics.over(ended.metrics);
+        run.host.emit(Event::Step(&metrics));
+        run.journal.add_metrics("train", metrics);
     }
 
     fn done(&self, version: u64) -> f64 {

@@ -107,7 +107,6 @@ impl Recipe for Imitator<'_> {
     type Events = Event<'static>;
     type Record = Infallible;
     type Queued = WarmStartMetrics;
-    type Metrics = WarmStartMetrics;
     type Summary = Weights;
 
     fn next_batch(
@@ -127,14 +126,12 @@ impl Recipe for Imitator<'_> {
         Ok(Some(NextStep { feed: packed.feed, queued }))
     }
 
-    fn report(
-        &mut self,
-        ended: &mut EndedStep<'_>,
-        queued: WarmStartMetrics,
-        _: &mut Run<'_>,
-    ) -> WarmStartMetrics {
+    fn report(&mut self, ended: EndedStep<'_>, queued: WarmStartMetrics, run: &mut Run<'_>) {
         let entropy = self.objective.measure(&ended.step.sums, StepMetrics::default()).entropy;
-        WarmStartMetrics { planned_steps: self.steps, entropy, ..queued }
+        let own = WarmStartMetrics { planned_steps: self.steps, entropy, ..queued };
+        let metrics = own.over(ended.metrics);
+        run.host.emit(Event::WarmStart(&metrics));
+        run.journal.add_metrics(WARM_START, metrics);
     }
 
     fn files(&mut self, _: u64, is_repeat: bool) -> Result<Option<RecipeFiles>> {

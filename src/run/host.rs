@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::rc::Rc;
 
-use super::Written;
+use super::{RunSettings, Written, command_of};
 use crate::error::{Error, ErrorKind, Result};
 use crate::spmd::DeviceSettings;
 
@@ -18,6 +18,7 @@ pub trait Events: 'static {
     fn saved(checkpoint: &Path) -> Self::Event<'_>;
 }
 
+type WorkerCommand<'a> = Box<dyn Fn() -> Command + 'a>;
 type EventObserver<'a, E> = dyn FnMut(<E as Events>::Event<'_>) + 'a;
 
 /// The program that a run is in. Use it as [`agent::Host`](crate::agent::Host) or
@@ -77,10 +78,6 @@ impl<'a, E: Events> Host<'a, E> {
         (self.interrupted)()
     }
 
-    pub(super) fn with_worker(self, worker: impl Fn() -> Command + 'a) -> Self {
-        Self { worker: Rc::new(worker), ..self }
-    }
-
     /// This host for a while: for one attempt at the run, or for a run within it.
     pub(crate) fn lend(&mut self) -> Host<'_, E> {
         Host {
@@ -105,12 +102,14 @@ impl<'a, E: Events> Host<'a, E> {
         Ok(())
     }
 
-    /// The command of a worker, without the variables of the `learner`'s plugin.
-    pub(super) fn worker(&self, learner: &DeviceSettings) -> Box<dyn Fn() -> Command + 'a> {
+    /// The command of a worker, without the variables of the `learner`'s plugin. A program that the
+    /// `run` names goes before this host's.
+    pub(super) fn worker(&self, run: &RunSettings, learner: &DeviceSettings) -> WorkerCommand<'a> {
         let worker = Rc::clone(&self.worker);
+        let words = run.workers.command.clone();
         let withheld = learner.variables();
         Box::new(move || {
-            let mut command = worker();
+            let mut command = if words.is_empty() { worker() } else { command_of(&words) };
             for name in withheld.keys() {
                 command.env_remove(name);
             }

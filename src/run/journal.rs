@@ -13,7 +13,7 @@ use super::JoinedThread;
 use super::events::{self, EventFile};
 use super::folder::{METRICS, series_of, series_section};
 use super::json_lines::{append_to, read_lines, write_line, write_versioned_line};
-use super::sizing::{self, TimingLine};
+use super::sizing::{self, StepTiming, TimingLine};
 use super::timeline::{self, Stretch, TimelineEntry};
 use crate::error::{At, Error, ErrorKind, Result};
 
@@ -81,6 +81,13 @@ impl Journal {
             write_versioned_line(&append_to(&path)?, &line()).at(path.display())?;
             Ok(Vec::new())
         });
+    }
+
+    /// A step that used no episodes says nothing of the workers, and is left out.
+    pub(crate) fn add_step_timing(&self, step: StepTiming) {
+        if step.used > 0.0 {
+            self.add_timing(TimingLine::Step(step));
+        }
     }
 
     pub(super) fn add_timing(&self, line: TimingLine) {

@@ -7,17 +7,14 @@ use super::settings::RunSettings;
 use super::sizing::TimingLine;
 use super::{
     Checkpoints, Events, Host, Learner, Loaded, Pod, Recipe, RecipeJob, RecipeSettings, Run, Setup,
-    Supervisor, Team, Training, command_of,
+    Supervisor, Team, Training, unique,
 };
 use crate::error::{At, ErrorKind, Result, ensure};
 use crate::model::feed::StepProgram;
 use crate::model::weights::total_bytes;
-use crate::spmd::Tenants;
+use crate::spmd::{Devices, Tenants};
 
 type SummaryOf<S> = <<S as Setup>::Recipe as Recipe>::Summary;
-
-/// Compiles the programs that a pod's leader may ask for.
-pub(crate) type CompileSteps = Box<dyn FnOnce() -> Result<Vec<Arc<StepProgram>>>>;
 
 /// Trains until a limit is met. When a device fails, it goes on from the last checkpoint on the others.
 pub(crate) fn train<S: Setup>(
@@ -29,10 +26,6 @@ pub(crate) fn train<S: Setup>(
     let mut tenants = common.tenants()?;
     tenants.note.iter().for_each(|text| host.note(text));
     tenants.learner.apply_environment().at("learner.device")?;
-    if !common.workers.command.is_empty() {
-        let words = common.workers.command.clone();
-        host = host.with_worker(move || command_of(&words));
-    }
     ensure!(common.saves() || !host.resume, "there is no run_dir to resume");
     let mut records = 0;
     loop {
@@ -65,7 +58,8 @@ fn attempt<S: Setup>(
     let work = setup.work()?;
     let jobs = work.assignments(common.workers.count)?;
     let offer = match common.remote.is_on() {
-        true => Some(work.offer(&common.remote, Some(run.id()?))?),
+        // The id tells this run, over all its resumes, from any other.
+        true => Some(work.offer(&common.remote, Some(run.kept_number("id", unique())?))?),
         false => None,
     };
 
@@ -90,7 +84,7 @@ fn attempt<S: Setup>(
         restarts: common.workers.restarts,
         start_seconds: work.start_seconds,
         silence_seconds: work.silence_seconds,
-        command: run.host.worker(&tenants.learner),
+        command: run.host.worker(common, &tenants.learner),
         jobs,
         weights: learner.slots().clone(),
         folder: common.spill_folder(),
@@ -103,11 +97,13 @@ fn attempt<S: Setup>(
 }
 
 /// Runs a process of a pod other than the first, and returns the last version. `load` puts the
-/// model on this process's devices, as [`Setup::load`] does on the leader's.
-pub(crate) fn follow<S: RecipeSettings, E: Events>(
+/// model on this process's devices, as [`Setup::load`] does on the leader's. `compile` then makes
+/// the programs that the leader may ask for.
+pub(crate) fn follow<S: RecipeSettings, E: Events, Model>(
     settings: &S,
     mut host: Host<'_, E>,
-    load: impl FnOnce(&Tenants, &Pod, &mut Run<'_, E>) -> Result<(Loaded, CompileSteps)>,
+    load: impl FnOnce(&Tenants, &Pod, &mut Run<'_, E>) -> Result<(Loaded, Model)>,
+    compile: impl FnOnce(Model, &Devices) -> Result<Vec<Arc<StepProgram>>>,
 ) -> Result<u64> {
     settings.check()?;
     let common = settings.common();
@@ -118,6 +114,8 @@ pub(crate) fn follow<S: RecipeSettings, E: Events>(
     let mut run = Run::without_folder(host);
     run.checkpoint = checkpoint;
     run.earlier = S::record_in(&common.run_dir)?;
-    let (Loaded { state, parameters, published, .. }, compile) = load(&tenants, &pod, &mut run)?;
+    let (loaded, model) = load(&tenants, &pod, &mut run)?;
+    let Loaded { devices, state, parameters, published, .. } = loaded;
+    let compile = move || compile(model, &devices);
     pod.follow(state, &parameters, &published, &|| run.host.is_interrupted(), compile)
 }

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::Journal;
 use super::timeline::Meter;
-use super::{Events, Journal};
 
 /// Why a run ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -35,17 +35,6 @@ pub struct Flow {
     pub ring_bytes: u64,
 }
 
-/// A recipe's line of `metrics.jsonl`. [`step_metrics`] implements it.
-pub(crate) trait StepLine: Serialize + Send + 'static {
-    type Events: Events;
-    /// Where TensorBoard shows it.
-    const SECTION: &str;
-
-    fn with_common(self, common: CommonMetrics) -> Self;
-
-    fn event(&self) -> <Self::Events as Events>::Event<'_>;
-}
-
 /// Declares the struct `$name`: the fields of `$common`, and then its own.
 macro_rules! extended {
     (
@@ -69,24 +58,8 @@ macro_rules! extended {
     };
 }
 
-/// Declares a recipe's metrics of a step, which is observed as this variant of its `Event`.
+/// Declares a recipe's metrics of a step, which are a line of `metrics.jsonl`.
 macro_rules! step_metrics {
-    ($event:ident::$variant:ident, $section:expr, $(#[$doc:meta])* $name:ident $fields:tt) => {
-        $crate::run::step_metrics!($(#[$doc])* $name $fields);
-
-        impl $crate::run::StepLine for $name {
-            type Events = $event<'static>;
-            const SECTION: &str = $section;
-
-            fn with_common(self, common: $crate::run::CommonMetrics) -> Self {
-                self.over(common)
-            }
-
-            fn event(&self) -> $event<'_> {
-                $event::$variant(self)
-            }
-        }
-    };
     ($(#[$doc:meta])* $name:ident $fields:tt) => {
         $crate::run::extended! {
             $crate::run::CommonMetrics {

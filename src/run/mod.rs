@@ -61,14 +61,13 @@ pub use job::WorkerRole;
 pub(crate) use job::{RecipeJob, Work};
 pub(crate) use journal::Journal;
 pub(crate) use learner::{Learner, Step};
-pub(crate) use life::{CompileSteps, follow, train};
+pub(crate) use life::{follow, train};
 #[doc(hidden)]
 pub use link::hide_passwords;
-pub(crate) use link::unique;
 pub use link::{Contribution, JoinHost, JoinSettings, RemoteSettings, ServerUrl, join};
-pub(crate) use link::{decode, encode};
+pub(crate) use link::{decode, encode, unique};
 pub(crate) use memory::{Need, check_memory};
-pub(crate) use metrics::{CommonMetrics, Outcome, StepLine, extended, step_metrics, summary};
+pub(crate) use metrics::{CommonMetrics, Outcome, extended, step_metrics, summary};
 pub use metrics::{Flow, Stop};
 pub(crate) use pinned::Pinned;
 pub(crate) use pod::Pod;

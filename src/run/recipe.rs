@@ -2,9 +2,7 @@
 //!
 //! [`Setup`] takes it from its settings to a compiled step, and [`Recipe`] from records to batches.
 
-use std::path::Path;
-
-use super::metrics::{Outcome, StepLine};
+use super::metrics::{CommonMetrics, Outcome};
 use super::sizing::StepTiming;
 use super::{
     Events, Learner, News, Pod, RecipeFiles, RecipeJob, RecipeSettings, Run, RunRecord,
@@ -65,7 +63,6 @@ pub(crate) trait Recipe {
     type Record;
     /// What is known of a step while it is queued.
     type Queued;
-    type Metrics: StepLine<Events = Self::Events>;
     type Summary;
 
     // What a record means. A recipe without workers has none.
@@ -112,13 +109,8 @@ pub(crate) trait Recipe {
         run: &RunOf<'_, Self>,
     ) -> Result<Option<NextStep<Self::Queued>>>;
 
-    /// Its own metrics of a step that has `ended`.
-    fn report(
-        &mut self,
-        ended: &mut EndedStep<'_>,
-        queued: Self::Queued,
-        run: &mut RunOf<'_, Self>,
-    ) -> Self::Metrics;
+    /// Adds what it knows to a step that has `ended`, for the host and the journal.
+    fn report(&mut self, ended: EndedStep<'_>, queued: Self::Queued, run: &mut RunOf<'_, Self>);
 
     // Its own state.
 
@@ -137,7 +129,7 @@ pub(crate) trait Recipe {
     fn files(&mut self, version: u64, is_repeat: bool) -> Result<Option<RecipeFiles>>;
 
     /// The checkpoint of the last [`Recipe::files`] is on disk.
-    fn saved(&mut self, _checkpoint: &Path) {}
+    fn saved(&mut self, _version: u64) {}
 
     /// What `version` has scored, if the first weights did not do as well. It is asked while the
     /// learner is idle, and that version then competes to be the run's best.
@@ -168,6 +160,7 @@ pub(crate) struct EndedStep<'s> {
     pub(crate) step: &'s Step,
     /// The mean time of a step so far.
     pub(crate) mean_seconds: f64,
-    /// The learner's part is filled in. It is written down if the recipe adds the episodes it used.
+    pub(crate) metrics: CommonMetrics,
+    /// The learner's part is filled in.
     pub(crate) timing: StepTiming,
 }

@@ -93,11 +93,6 @@ impl<'a, E: Events> Run<'a, E> {
         self.folder.as_ref().map_or(Ok(new), |folder| folder.kept_number(name, new))
     }
 
-    /// What tells this run, over all its resumes, from any other.
-    pub(super) fn id(&self) -> Result<u64> {
-        self.kept_number("id", super::link::unique())
-    }
-
     /// Makes a resume count, once nothing speaks against it.
     pub(crate) fn count_restart(&self) -> Result<()> {
         match &self.folder {

@@ -88,7 +88,6 @@ impl Games {
 }
 
 step_metrics! {
-    Event::Step, "train",
     /// One step, as a line of `metrics.jsonl`.
     StepMetrics {
         /// Whether it trained on `start.examples`.

@@ -16,7 +16,7 @@ use crate::model::Network;
 use crate::model::step::State;
 use crate::model::tower::Evaluator;
 use crate::random::Random;
-use crate::run::{self, CompileSteps, Loaded, Pod, RecipeSettings, RunRecord, Setup, Work};
+use crate::run::{self, Loaded, Pod, RecipeSettings, RunRecord, Setup, Work};
 use crate::spmd::{Devices, Program, Tenants};
 
 /// Trains until a limit in `settings.stop` is met. Workers and shared memory go with the call.
@@ -49,14 +49,14 @@ pub fn train(settings: &Settings, host: Host<'_>) -> Result<Summary> {
 /// Runs a process of a pod other than the first, which [`train`]s, and returns the last version.
 /// It is used as [`agent::follow`](crate::agent::follow) is.
 pub fn follow(settings: &Settings, host: Host<'_>) -> Result<u64> {
-    run::follow(settings, host, |tenants, pod, run| {
+    let load = |tenants: &Tenants, pod: &Pod, run: &mut Run<'_>| {
         let mut start = StartingPoint::find(settings, run)?;
         start.settings.settle_on(tenants);
-        let loaded = start.load(start.open_devices(Some(pod))?, run)?;
-        let devices = loaded.devices.clone();
-        let compile = move || Ok(vec![Objective::new(&devices, &start.settings)?.program]);
-        Ok((loaded, Box::new(compile) as CompileSteps))
-    })
+        Ok((start.load(start.open_devices(Some(pod))?, run)?, start.settings))
+    };
+    let compile =
+        |settings, devices: &Devices| Ok(vec![Objective::new(devices, &settings)?.program]);
+    run::follow(settings, host, load, compile)
 }
 
 /// What a start goes on from: a checkpoint, or else a first network.

@@ -1,7 +1,6 @@
 //! Self-play's part in the learner's loop: orders go out, games come in, and batches are drawn.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Instant;
 
@@ -39,7 +38,6 @@ pub(super) struct SelfPlayTrainer {
     saved_games: u64,
     /// and in the one that is being written, which may yet fail.
     saving_games: u64,
-    saving_step: u64,
     /// The step of the last checkpoint, while the run's network is older than that.
     owed_network: Option<u64>,
     staleness: u64,
@@ -58,7 +56,6 @@ impl Recipe for SelfPlayTrainer {
     /// With the examples, as they are stored.
     type Record = (WorkerReport, Vec<u8>);
     type Queued = StepMetrics;
-    type Metrics = StepMetrics;
     type Summary = Summary;
 
     const READS_LAST_VERSION: bool = true;
@@ -148,12 +145,7 @@ impl Recipe for SelfPlayTrainer {
         Ok(Some(NextStep { feed, queued }))
     }
 
-    fn report(
-        &mut self,
-        ended: &mut EndedStep<'_>,
-        queued: StepMetrics,
-        _: &mut Run<'_>,
-    ) -> StepMetrics {
+    fn report(&mut self, mut ended: EndedStep<'_>, queued: StepMetrics, run: &mut Run<'_>) {
         let games = self.progress.games.clone();
         if !queued.supervised {
             let Settings { learner, replay, .. } = &self.settings;
@@ -164,32 +156,34 @@ impl Recipe for SelfPlayTrainer {
             };
             ended.timing.episodes = self.timed_games.drain(..).map(waited).collect();
             ended.timing.used = (learner.batch as f64 * games.games as f64 / samples) as f32;
+            run.journal.add_step_timing(ended.timing);
         }
         let [_, policy_loss, value_loss, ownership_loss, entropy] =
             ended.step.sums[..].try_into().expect("the step's sums");
-        let staleness = self.staleness;
-        StepMetrics { policy_loss, value_loss, ownership_loss, entropy, staleness, games, ..queued }
+        let own = StepMetrics { policy_loss, value_loss, ownership_loss, entropy, ..queued };
+        let metrics = StepMetrics { staleness: self.staleness, games, ..own }.over(ended.metrics);
+        run.host.emit(Event::Step(&metrics));
+        run.journal.add_metrics("train", metrics);
     }
 
     fn done(&self, _: u64) -> f64 {
         share_of(self.progress.games.games as f64, self.settings.stop.games as f64)
     }
 
-    fn files(&mut self, version: u64, is_repeat: bool) -> Result<Option<RecipeFiles>> {
+    fn files(&mut self, _: u64, is_repeat: bool) -> Result<Option<RecipeFiles>> {
         let games = self.progress.games.games;
         if self.saved_games == games && is_repeat {
             return Ok(None);
         }
         self.saving_games = games;
-        self.saving_step = version;
         let mut examples = Vec::new();
         self.window.replay.write(&mut examples)?;
         Ok(Some(RecipeFiles::new(&self.progress).with(window::FILE, examples)))
     }
 
-    fn saved(&mut self, _: &Path) {
+    fn saved(&mut self, version: u64) {
         self.saved_games = self.saving_games;
-        self.owed_network = Some(self.saving_step);
+        self.owed_network = Some(version);
     }
 
     fn finish(self, outcome: Outcome, learner: &Learner, _: &mut Run<'_>) -> Result<Summary> {
@@ -223,7 +217,6 @@ impl SelfPlayTrainer {
             archiving: None,
             saved_games: progress.games.games,
             saving_games: progress.games.games,
-            saving_step: 0,
             owed_network: None,
             staleness: 0,
             published: 0,

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use self::saving::Saving;
 use super::metrics::Busy;
 use super::settings::Schedule;
-use super::sizing::{StepTiming, TimingLine};
+use super::sizing::StepTiming;
 use super::{
-    Checkpoints, CommonMetrics, EndedStep, Flow, Learner, Outcome, Recipe, RecipeFiles, Run,
-    StepLine, Stop, Supervisor,
+    Checkpoints, CommonMetrics, EndedStep, Flow, Learner, Outcome, Recipe, RecipeFiles, Run, Stop,
+    Supervisor,
 };
 use crate::error::{ErrorKind, Result};
 use crate::spmd::Devices;
@@ -260,12 +260,7 @@ impl<'r, 'a, R: Recipe> Training<'r, 'a, R> {
             record_bytes: self.run.workers.as_ref().map_or(0, Supervisor::mean_record_bytes),
             ..StepTiming::default()
         };
-        let mut ended = EndedStep { step: &step, mean_seconds: self.busy.step_seconds(), timing };
-        let metrics = self.recipe.report(&mut ended, queued.own, self.run);
-        if ended.timing.used > 0.0 {
-            self.run.journal.add_timing(TimingLine::Step(ended.timing));
-        }
-        let metrics = metrics.with_common(CommonMetrics {
+        let metrics = CommonMetrics {
             step: step.version,
             restart: self.run.restart,
             seconds: self.seconds(),
@@ -277,9 +272,10 @@ impl<'r, 'a, R: Recipe> Training<'r, 'a, R> {
             learner_busy: self.busy.share(),
             compiles: self.compiles(),
             flow,
-        });
-        self.run.host.emit(metrics.event());
-        self.run.journal.add_metrics(R::Metrics::SECTION, metrics);
+        };
+        let mean_seconds = self.busy.step_seconds();
+        let ended = EndedStep { step: &step, mean_seconds, metrics, timing };
+        self.recipe.report(ended, queued.own, self.run);
         match step.snapshot.zip(queued.files) {
             Some((state, files)) => self.try_to_save(|training| training.save(state, files)),
             None => Ok(()),

@@ -94,7 +94,7 @@ impl<R: Recipe> Training<'_, '_, R> {
         if let Some(checkpoints) = &mut self.saving.checkpoints
             && let Some(saved) = checkpoints.finished(wait)?
         {
-            self.recipe.saved(&saved.path);
+            self.recipe.saved(saved.step);
             self.run.host.emit(R::Events::saved(&saved.path));
             self.saving.newest = Some(saved);
         }
