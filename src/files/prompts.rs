@@ -50,7 +50,7 @@ pub struct Prompt {
 /// ```
 pub fn read_prompts(path: impl AsRef<Path>) -> Result<Vec<Prompt>> {
     let columns = Columns { prompt: "prompt", answer: "answer" };
-    columns.read(path.as_ref(), |record| {
+    columns.read(path.as_ref(), |record, _| {
         Ok(Prompt {
             line: record.line,
             messages: columns.prompt(&record)?,
@@ -69,17 +69,9 @@ pub(crate) struct Columns<'a> {
 }
 
 impl<'a> Columns<'a> {
-    /// What `take` makes of each record of a data set. Its errors get the record's place.
+    /// What `take` makes of each record of a data set. It is told the record's file and line, and
+    /// its errors get them too.
     pub(crate) fn read<T>(
-        self,
-        path: &Path,
-        mut take: impl FnMut(JsonRecord) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        self.read_with_places(path, |record, _| take(record))
-    }
-
-    /// As [`Columns::read`], and `take` is told the record's file and line.
-    pub(crate) fn read_with_places<T>(
         self,
         path: &Path,
         mut take: impl FnMut(JsonRecord, &str) -> Result<T>,

@@ -54,26 +54,20 @@ pub fn export(
     let mut warnings = Vec::new();
     let skipped = |error| warnings.push(format!("{error}; the checkpoint before it is used"));
     let checkpoint = Checkpoint::find(from, skipped).ok_or_else(absent).at(from.display())??;
+    let is_adapter = checkpoint.path.join(model::adapter::CONFIG).exists();
     ensure!(
-        ["config.json", model::adapter::CONFIG].iter().any(|it| checkpoint.path.join(it).exists()),
+        is_adapter || checkpoint.path.join("config.json").exists(),
         "{} holds no language model; for Go, use `keepfed go export`",
         from.display()
     );
     let is_free = fs::read_dir(to).map_or(!to.exists(), |mut entries| entries.next().is_none());
     ensure!(is_free, "{} exists already: remove it, or choose another folder", to.display());
-    let source = Source::open_over(
-        &checkpoint.path.to_string_lossy(),
-        options.model.as_deref(),
-        |_| Ok(()),
-        download,
-    );
-    let source =
-        source.map_err(|error| match checkpoint.path.join(model::adapter::CONFIG).exists() {
-            true => {
-                Error::new(error.kind(), format!("{error}; if it has moved, name it with --model"))
-            }
-            false => error,
-        })?;
+    let name = checkpoint.path.to_string_lossy();
+    let source = Source::open_over(&name, options.model.as_deref(), |_| Ok(()), download);
+    let source = source.map_err(|error| match is_adapter {
+        true => Error::new(error.kind(), format!("{error}; if it has moved, name it with --model")),
+        false => error,
+    })?;
 
     let to = &std::path::absolute(to)?.components().collect::<PathBuf>();
     let draft = to.with_added_extension(format!("unfinished-{}", std::process::id()));

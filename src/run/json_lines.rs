@@ -23,7 +23,8 @@ struct Versioned<T> {
 
 /// Opens a file of lines. A crash may have cut its last line, and the next line must not run into that.
 pub(super) fn append_to(path: &Path) -> Result<File> {
-    let end_line = |mut file: File| {
+    let open = || -> io::Result<File> {
+        let mut file = File::options().create(true).read(true).append(true).open(path)?;
         let mut last = [b'\n'];
         if let Some(end) = file.metadata()?.len().checked_sub(1) {
             file.read_exact_at(&mut last, end)?;
@@ -33,13 +34,7 @@ pub(super) fn append_to(path: &Path) -> Result<File> {
         }
         Ok(file)
     };
-    File::options()
-        .create(true)
-        .read(true)
-        .append(true)
-        .open(path)
-        .and_then(end_line)
-        .at(path.display())
+    open().at(path.display())
 }
 
 pub(super) fn write_line(mut file: &File, value: &impl Serialize) -> io::Result<()> {

@@ -56,7 +56,8 @@ fn own_prompts(Settings { data, own, .. }: &Settings) -> Result<Dataset> {
             return Ok((first..first + count).map(bare).collect());
         }
         ensure!(count == 0, "set only one of {names}");
-        data.columns().read(path, |record| Ok(PreparedPrompt::default().with_record(record.fields)))
+        data.columns()
+            .read(path, |record, _| Ok(PreparedPrompt::default().with_record(record.fields)))
     };
     let train = read(&data.train, own.prompts, 0, "data.train and own.prompts")?;
     ensure!(!train.is_empty(), "there are no prompts: set data.train or own.prompts");

@@ -52,9 +52,7 @@ impl Dialogue {
         };
         let mut read = |path: &Path, is_pinned| match path.as_os_str().is_empty() {
             true => Ok(Vec::new()),
-            false => {
-                columns.read_with_places(path, |record, place| example(record, place, is_pinned))
-            }
+            false => columns.read(path, |record, place| example(record, place, is_pinned)),
         };
         let train = read(&data.train, is_resumed)?;
         Ok(Dataset { train, held_out: read(&data.held_out, false)? })
@@ -68,7 +66,7 @@ impl Dialogue {
     ) -> Result<Vec<Trajectory>> {
         let columns = self.prompter.data.columns();
         let mut hidden_keys = HiddenKeys::new(&self.prompter, warn);
-        columns.read_with_places(path, |record, place| {
+        columns.read(path, |record, place| {
             let mut messages = self.prompter.demonstration(&record)?;
             let has_completion = record.fields.get("completion").is_some_and(|it| !it.is_null());
             let is_open = messages.last().is_some_and(|last| last.role != "assistant");

@@ -32,7 +32,7 @@ pub fn prompts(
 ) -> Result<Vec<Rendered>> {
     let prompter = Prompter::open(data, tokenizer)?;
     let mut hidden_keys = HiddenKeys::new(&prompter, warn);
-    data.columns().read_with_places(path, |record, place| {
+    data.columns().read(path, |record, place| {
         let messages = prompter.messages(&record)?;
         let variables = template_variables(&record)?;
         hidden_keys.check(&messages, &variables, place);
