@@ -8,8 +8,9 @@ use super::event::Run;
 use super::ledger::Ledger;
 use super::trajectory::Trajectory;
 use crate::error::{At, Error, ErrorKind, Result};
+use crate::os::lock;
 use crate::ring::{self, Log, LogOptions, LogReader, SyncPolicy};
-use crate::run::{Journal, lock};
+use crate::run::Journal;
 
 pub(super) const FOLDER: &str = "log";
 const FORMAT: u32 = 1;

@@ -2,6 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard};
 
+use crate::os::lock;
+
 #[derive(Default)]
 struct CacheEntry {
     key: Option<u64>,
@@ -36,6 +38,6 @@ impl Cache {
     }
 
     fn entry(&self, key: u64) -> MutexGuard<'_, CacheEntry> {
-        super::lock(&self.0[(key % self.0.len() as u64) as usize])
+        lock(&self.0[(key % self.0.len() as u64) as usize])
     }
 }

@@ -28,8 +28,6 @@ mod select;
 mod settings;
 mod tree;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use batch::Batch;
 pub use cache::Cache;
 pub use root::Edge;
@@ -73,8 +71,4 @@ pub trait Game: Clone {
     fn key(&self) -> Option<u64> {
         None
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

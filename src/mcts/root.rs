@@ -4,7 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::gumbel::SequentialHalving;
 use super::node::{Move, Node, NodeState};
-use super::{Exploration, Game, Tree, lock};
+use super::{Exploration, Game, Tree};
+use crate::os::lock;
 
 /// A legal move at the root.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -3,10 +3,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::node::{Blocked, Children, Counts, Move, Node, NodeState};
-use super::{Batch, Exploration, FirstPlay, Game, Settings, Tree, lock};
+use super::{Batch, Exploration, FirstPlay, Game, Settings, Tree};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::host_kernels::Path;
 use crate::host_kernels::puct::{Child, Rule};
+use crate::os::lock;
 
 /// Where a descent ended.
 enum Leaf {

@@ -10,11 +10,6 @@ use std::ptr::NonNull;
 #[derive(Debug)]
 pub(crate) struct Library(NonNull<c_void>);
 
-// SAFETY: the handle is only passed to `dlsym`, which any thread may call at any time.
-unsafe impl Send for Library {}
-// SAFETY: as above.
-unsafe impl Sync for Library {}
-
 impl Library {
     /// Loads the library at `path` and runs its initialisers.
     pub(crate) fn open(path: &Path) -> io::Result<Self> {

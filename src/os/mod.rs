@@ -18,6 +18,8 @@ mod passing;
 #[cfg(feature = "pjrt")]
 mod process;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub(crate) use file::{NewFile, allocate, boot_id, descriptor_path, reopen, sync_name};
 pub(crate) use lock::{Claim, Mark, is_locked};
 pub(crate) use mapping::{Access, Mapping, page_bytes};
@@ -31,6 +33,11 @@ pub(crate) use {
     passing::{receive_files, send_files},
     process::Family,
 };
+
+/// Locks `mutex`, even if a thread has panicked with it.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// The error of a call that reports failure by returning -1.
 fn check(status: libc::c_int) -> std::io::Result<()> {

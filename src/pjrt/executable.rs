@@ -12,10 +12,11 @@ use prost::Message;
 
 use super::call::{array, refuse_failed};
 use super::event::Event;
-use super::queue::{Places, Queue, lock};
+use super::queue::{Places, Queue};
 use super::{Buffer, Client, Completion};
 use crate::error::{Result, ensure};
 use crate::host_kernels::crc32c;
+use crate::os::lock;
 
 /// A compiled program, loaded on its devices.
 pub struct Executable {

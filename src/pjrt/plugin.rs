@@ -1,13 +1,13 @@
 //! A loaded plugin.
 
 use std::path::Path;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use pjrt_sys::{PJRT_API_MAJOR, PJRT_API_MINOR, PJRT_Api};
 
 use super::plugins::Kind;
 use crate::error::{At, Error, ErrorKind, Result, ensure};
-use crate::os::Library;
+use crate::os::{Library, lock};
 
 /// A PJRT plugin. It stays loaded until the process ends, since its threads do.
 #[derive(Clone, Copy)]
@@ -33,7 +33,7 @@ impl Plugin {
         if kind == Some(Kind::Tpu) {
             super::tpu::refuse_without_hardware(path)?;
         }
-        let mut initialized = INITIALIZED.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut initialized = lock(&INITIALIZED);
         let api = Self::open(path).map_err(|cause| {
             let name = kind.filter(|&it| it != Kind::Rocm).unwrap_or(Kind::Cpu).name();
             let advice = format!("`keepfed plugin install {name}` fetches one");

@@ -1,6 +1,8 @@
 //! Bounds the executions that wait on each device, and gives all devices one order of them.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+
+use crate::os::lock;
 
 /// The CPU plugin has room for 32 on a device. A launch on several devices waits for more room on
 /// the very threads that would make it, so past that it hangs.
@@ -38,8 +40,4 @@ impl Drop for Places {
             *length -= 1;
         }
     }
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

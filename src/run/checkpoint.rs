@@ -288,10 +288,8 @@ impl Checkpoint {
                 Err(error) => damaged.push((path, error)),
             }
         }
-        damaged
-            .into_iter()
-            .next()
-            .map_or(Ok(None), |(_, error)| Err(error.at("no checkpoint is sound")))
+        let newest = damaged.into_iter().next();
+        newest.map_or(Ok(None), |(_, error)| Err(error.at("no checkpoint is sound")))
     }
 
     /// The checkpoint at `path`, or the newest sound one of the run there. It changes nothing, and

@@ -11,13 +11,13 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::publisher::{Newest, Publication, SlotWriter, WeightSet};
-use super::thread::lock;
 use super::{JoinedThread, Pod, Service, shared};
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::model::Weights;
 use crate::model::feed::{Feed, Input};
 use crate::model::step::{Queued, State};
 use crate::model::weights::total_bytes;
+use crate::os::lock;
 use crate::ring::WeightSlots;
 use crate::spmd::Layout;
 

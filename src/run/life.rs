@@ -70,7 +70,7 @@ fn attempt<S: Setup>(
         run.confirm_start();
     }
     let Loaded { devices, state, parameters, published, companions } = loaded?;
-    let count: usize = parameters.iter().map(|it| it.dims.iter().product::<usize>()).sum();
+    let count: usize = parameters.iter().map(|it| it.elements()).sum();
     let platform = devices.client().platform();
     let pool = work.pool(common, tenants, platform);
     run.journal.add_timing(TimingLine::start(pool, work.group_size, total_bytes(&published)));

@@ -90,6 +90,6 @@ pub(crate) use supervisor::{News, Supervisor, Team, back_off};
 #[doc(hidden)]
 pub use terminal::printable;
 pub(crate) use terminal::{Echo, one_line};
-pub(crate) use thread::{JoinedThread, Service, lock};
+pub(crate) use thread::{JoinedThread, Service};
 pub(crate) use training::{IDLE_POLL, Training};
 pub(crate) use worker::Worker;

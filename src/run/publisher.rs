@@ -6,11 +6,11 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::Pod;
-use super::thread::lock;
 use crate::error::{Error, Result};
 use crate::model::Weights;
 use crate::model::step::State;
 use crate::model::weights::total_bytes;
+use crate::os::lock;
 use crate::ring::{Publisher, WeightSlots};
 use crate::spmd::Layout;
 

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{Builder, JoinHandle};
 
 /// Dropping it waits for the thread to end.
@@ -41,9 +40,4 @@ impl<M: Send + 'static> Service<M> {
     pub(crate) fn send(&self, message: M) {
         let _ = self.inbox.send(message);
     }
-}
-
-/// Locks `mutex`, even if a thread has panicked with it.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

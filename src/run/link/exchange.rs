@@ -14,8 +14,8 @@ use serde_json::json;
 use super::parcel::READING;
 use super::server::{RETRY, RespCommand, RespValue, Server, StreamEntry, command, seal, unseal};
 use crate::error::{Error, Result};
+use crate::os::lock;
 use crate::run::JoinedThread;
-use crate::run::thread::lock;
 
 /// The most that one sender has in the server, give or take a message.
 pub(super) const WINDOW_BYTES: usize = 16 << 20;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::server::{RespCommand, RespValue, Server, command, seal, unseal};
 use crate::error::{Error, ErrorKind, Result};
-use crate::run::thread::lock;
+use crate::os::lock;
 
 /// One blocking read, well below the connection's own limit.
 const WAIT: Duration = Duration::from_millis(250);

@@ -21,10 +21,10 @@ use serde::{Deserialize, Serialize};
 
 use super::link::{Server, Store, decode, encode, unique};
 use super::settings::RunSettings;
-use super::thread::lock;
 use super::{Checkpoint, RemoteSettings, Service};
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::model::feed::Feed;
+use crate::os::lock;
 use crate::pjrt::KeyValues;
 use crate::settings::{check_ranges, section};
 use crate::spmd::{DeviceSettings, Devices, Part};

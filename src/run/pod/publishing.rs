@@ -11,8 +11,8 @@ use std::path::PathBuf;
 
 use super::{Pod, PodOrder, SHARDS};
 use crate::error::{At, Error, ErrorKind, Result};
+use crate::os::lock;
 use crate::run::publisher::{Claimed, Newest, WeightSet};
-use crate::run::thread::lock;
 use crate::spmd::Layout;
 
 impl Pod {
