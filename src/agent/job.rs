@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Settings, Task};
 use crate::error::{At, Result, ensure};
-use crate::model::pretrained::{Source, text_files};
+use crate::model::pretrained::{Source, config_folder, text_files};
 use crate::model::{Architecture, Lora, Precision};
 use crate::run::{JoinSettings, RecipeJob, WorkerRole};
 use crate::spmd::DeviceSettings;
@@ -89,8 +89,9 @@ impl ActorJob {
     pub(super) fn files(&self) -> Result<Vec<(String, PathBuf)>> {
         let mut files = Vec::new();
         if let Some(folder) = &self.model {
-            let names = text_files(folder).into_iter().chain(["config.json".to_owned()]);
+            let names = text_files(folder).into_iter();
             files.extend(names.map(|name| (format!("{TEXT}/{name}"), folder.join(name))));
+            files.push((format!("{TEXT}/config.json"), config_folder(folder)?.join("config.json")));
         }
         if let Some(Adapted { base, .. }) = &self.adapted {
             for entry in std::fs::read_dir(base).at(base.display())?.flatten() {

@@ -36,14 +36,13 @@ fn long_an_adapter_is_all_that_actors_get_and_exports_alone_or_merged() {
     project.keepfed("export run/checkpoints/step-00000004 deep/merged --merge").unwrap();
     project.keepfed("export run narrow --merge --bfloat16").unwrap();
     let tokenizer = ["tokenizer.json", "tokenizer_config.json"];
-    let adapter = ["adapter_config.json", "adapter_model.safetensors"];
     assert_eq!(
         files(&project, "adapter"),
-        [&adapter[..], &["generation_config.json"], &tokenizer].concat()
+        [["adapter_config.json", "adapter_model.safetensors"], tokenizer].concat()
     );
     assert_eq!(
         files(&project, "deep/merged"),
-        [&["config.json", "generation_config.json", "model.safetensors"][..], &tokenizer].concat()
+        [["config.json", "model.safetensors"], tokenizer].concat()
     );
     fs::rename(project.path("model"), project.path("moved")).unwrap();
     assert_fails(project.keepfed("export run again"), &["name it with --model"]);
@@ -95,7 +94,7 @@ fn an_adapter_outlives_the_checkpoint_that_it_was_trained_over() {
 }
 
 #[test]
-fn an_adapter_keeps_what_the_config_says_of_the_tokenizer() {
+fn an_adapter_cuts_text_and_stops_as_the_model_under_it_does() {
     let project = Project::new();
     copy_folder("tests/data/reference/mistral", &project.path("model"));
     let config = project.read("model/config.json");
@@ -106,11 +105,13 @@ fn an_adapter_keeps_what_the_config_says_of_the_tokenizer() {
     for name in ["tokenizer.json", "tokenizer_config.json"] {
         project.write(&format!("model/{name}"), llama["files"][name].to_string());
     }
-    project.train("lora.rank=2 data.held_out= stop.steps=1 loss.entropy_bonus=0.1").unwrap();
+    let quick = "lora.rank=2 data.held_out= stop.steps=1 loss.entropy_bonus=0.1";
+    project.train(quick).unwrap();
     project.keepfed("export run adapter").unwrap();
-    project.keepfed("export run merged --merge").unwrap();
+    project.train(&format!("{quick} model=adapter run_dir=second")).unwrap();
+    project.keepfed("export second merged --merge").unwrap();
 
-    for folder in ["model", "run/checkpoints/step-00000001", "adapter", "merged"] {
+    for folder in ["model", "adapter", "second/checkpoints/step-00000001", "merged"] {
         let tokenizer = Tokenizer::open(project.path(folder)).unwrap();
         // These are transformers' for Mistral. Llama's class would cut the text otherwise.
         let tokens = tokenizer.encode("<s>a b</s>a</s> b").unwrap();

@@ -7,7 +7,6 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use tokenizers::{AddedToken, DecoderWrapper, NormalizerWrapper, PreTokenizerWrapper, Tokenizer};
 
-use super::CONFIG;
 use crate::error::At;
 use crate::files::read_json;
 use crate::{Error, Result};
@@ -31,9 +30,10 @@ pub(super) struct Declared {
 }
 
 impl Declared {
-    pub(super) fn read(folder: &Path) -> Result<Self> {
+    pub(super) fn read(folder: &Path, config: &Fields) -> Result<Self> {
         let mut settings = optional_fields(folder, "tokenizer_config.json")?;
-        if ignores_class(folder)? {
+        // For this family, transformers takes `tokenizer.json` as it is, whatever class is named.
+        if config.get("model_type").is_some_and(|it| it == "mistral") {
             settings.remove("tokenizer_class");
         }
         let mut added = BTreeMap::new();
@@ -152,11 +152,6 @@ impl Declared {
     fn setting(&self, name: &str) -> &Value {
         self.settings.get(name).unwrap_or(&Value::Null)
     }
-}
-
-/// For Mistral, transformers takes `tokenizer.json` as it is, whatever class is named.
-pub(super) fn ignores_class(folder: &Path) -> Result<bool> {
-    Ok(optional_fields(folder, CONFIG)?.get("model_type").is_some_and(|it| it == "mistral"))
 }
 
 /// A token is written as its text, or as an object that also says how it is matched.

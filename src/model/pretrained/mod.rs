@@ -126,6 +126,13 @@ fn adapter_in(folder: Option<&Path>) -> Result<Option<(Lora, String)>> {
     Ok(Some((lora, frozen.unwrap_or(base))))
 }
 
+/// The folder of the config that goes with the tokenizer in `folder`. An adapter has none of its own.
+pub(crate) fn config_folder(folder: &Path) -> Result<PathBuf> {
+    let Some((_, base)) = adapter_in(Some(folder))? else { return Ok(folder.to_owned()) };
+    let found = local_folder(&base)?.map_or_else(|| by_name(&base, Wanted::Config, |_| {}), Ok);
+    found.at(format_args!("the model under the adapter {}", folder.display()))
+}
+
 fn has_tokenizer(folder: &Path) -> bool {
     folder.join(TEXT_FILES[0]).exists()
 }

@@ -1,6 +1,5 @@
 //! A model as the user names it: whole, or an adapter with the model under it.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::{adapter_in, has_tokenizer, local_folder, locate, text_files};
@@ -132,28 +131,24 @@ impl Source {
         architecture: &Architecture,
         dtype: &str,
     ) -> Result<Vec<(String, Vec<u8>)>> {
-        let mut files = BTreeMap::new();
+        let mut files = Vec::new();
         if let (Some(lora), Some(model)) = (&architecture.lora, model) {
             let config = lora.config(&model.name, architecture.is_multimodal());
-            files.insert(crate::model::adapter::CONFIG.into(), config.into());
+            files.push((crate::model::adapter::CONFIG.into(), config.into()));
         } else {
             // transformers would round the weights to the type that the config names.
             let mut config = architecture.text_config();
             for key in ["dtype", "torch_dtype"] {
                 config[key] = dtype.into();
             }
-            files.insert(super::CONFIG.into(), format!("{config:#}\n").into());
+            files.push((super::CONFIG.into(), format!("{config:#}\n").into()));
         }
         if let Some(folder) = model.map(Self::text_folder) {
             for name in text_files(folder) {
                 let path = folder.join(&name);
-                files.insert(name, std::fs::read(&path).at(path.display())?);
-            }
-            #[cfg(feature = "text")]
-            if architecture.lora.is_some() && has_tokenizer(folder) {
-                super::tokenizer::absorb_config(folder, &mut files)?;
+                files.push((name, std::fs::read(&path).at(path.display())?));
             }
         }
-        Ok(files.into_iter().collect())
+        Ok(files)
     }
 }

@@ -1,15 +1,14 @@
 //! Text to token ids and back.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::OnceLock;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::CONFIG;
-use super::declared::{Declared, ignores_class, optional_fields};
+use super::declared::{Declared, optional_fields};
 use super::template::{ChatTemplates, MARK, Variables};
+use super::{CONFIG, config_folder};
 use crate::error::{At, ensure};
 use crate::files::{Message, read_text};
 use crate::{Error, ErrorKind, Result};
@@ -37,6 +36,7 @@ pub struct Tokenizer {
 
 impl Tokenizer {
     /// Reads `tokenizer.json` in `folder`, and the files beside it that transformers would read.
+    /// For an adapter, `config.json` is that of the model under it.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
         let path = folder.join("tokenizer.json");
@@ -50,11 +50,12 @@ impl Tokenizer {
         // Some files are saved with these on, which would silently cut or pad every text.
         inner.with_padding(None).with_truncation(None).map_err(from_tokenizers)?;
 
-        let mut declared = Declared::read(folder)?;
+        let model = config_folder(folder)?;
+        let mut declared = Declared::read(folder, &optional_fields(&model, CONFIG)?)?;
         declared.apply(&mut inner).map_err(from_tokenizers).at(folder.display())?;
         let mut templates = ChatTemplates::open(folder, &declared.settings)?;
         let mut stop_tokens = end_token_ids(folder, "generation_config.json")?;
-        stop_tokens.extend(end_token_ids(folder, CONFIG)?);
+        stop_tokens.extend(end_token_ids(&model, CONFIG)?);
         for (name, token) in declared.named_tokens() {
             if name == "eos_token" {
                 stop_tokens.extend(inner.token_to_id(&token.content));
@@ -231,27 +232,6 @@ impl Tokenizer {
     fn spells_special(&self, text: &str) -> bool {
         self.special.iter().any(|spelling| text.contains(spelling))
     }
-}
-
-/// Changes the `files` that were read from `folder`, so that they give the same tokenizer in an
-/// adapter's folder, which has no config.
-pub(super) fn absorb_config(folder: &Path, files: &mut BTreeMap<String, Vec<u8>>) -> Result<()> {
-    let mut set = |file: &str, key: &str, value: Value| -> Result<()> {
-        let mut fields = optional_fields(folder, file)?;
-        fields.insert(key.into(), value);
-        files.insert(file.into(), format!("{:#}\n", Value::Object(fields)).into());
-        Ok(())
-    };
-    if ignores_class(folder)? {
-        set("tokenizer_config.json", "tokenizer_class", "PreTrainedTokenizerFast".into())?;
-    }
-    let listed = end_token_ids(folder, "generation_config.json")?;
-    let mut missing = end_token_ids(folder, CONFIG)?;
-    missing.retain(|id| !listed.contains(id));
-    if !missing.is_empty() {
-        set("generation_config.json", "eos_token_id", [listed, missing].concat().into())?;
-    }
-    Ok(())
 }
 
 fn end_token_ids(folder: &Path, file: &str) -> Result<Vec<u32>> {
