@@ -76,10 +76,7 @@ pub fn locate(
     check: impl Fn(&Path) -> Result<()>,
     progress: impl FnMut(Progress<'_>),
 ) -> Result<PathBuf> {
-    let folder = match local_folder(name_or_dir)? {
-        Some(folder) => folder,
-        None => by_name(name_or_dir, Wanted::Model { check: &check }, progress)?,
-    };
+    let folder = find(name_or_dir, Wanted::Model { check: &check }, progress)?;
     ensure!(
         folder.join(CONFIG).is_file(),
         "{}: there is no {CONFIG} in this folder; give the folder that holds the model",
@@ -96,7 +93,7 @@ pub fn locate(
 pub fn locate_tokenizer(name_or_dir: &str, progress: impl FnMut(Progress<'_>)) -> Result<PathBuf> {
     let folder = local_folder(name_or_dir)?.filter(|it| !has_tokenizer(it));
     let name = adapter_in(folder.as_deref())?.map_or(name_or_dir.to_owned(), |(_, base)| base);
-    local_folder(&name)?.map_or_else(|| by_name(&name, Wanted::Tokenizer, progress), Ok)
+    find(&name, Wanted::Tokenizer, progress)
 }
 
 /// What a model computes, with its adapter if it is one.
@@ -110,7 +107,7 @@ pub fn describe(name_or_path: &str, progress: impl FnMut(Progress<'_>)) -> Resul
     }
     let (lora, base) = adapter_in(local_folder(name_or_path)?.as_deref())?.unzip();
     let name = base.as_deref().unwrap_or(name_or_path);
-    let folder = local_folder(name)?.map_or_else(|| by_name(name, Wanted::Config, progress), Ok)?;
+    let folder = find(name, Wanted::Config, progress)?;
     let mut architecture = Architecture::read(&folder)?;
     architecture.lora = lora;
     Ok(architecture)
@@ -129,12 +126,17 @@ fn adapter_in(folder: Option<&Path>) -> Result<Option<(Lora, String)>> {
 /// The folder of the config that goes with the tokenizer in `folder`. An adapter has none of its own.
 pub(crate) fn config_folder(folder: &Path) -> Result<PathBuf> {
     let Some((_, base)) = adapter_in(Some(folder))? else { return Ok(folder.to_owned()) };
-    let found = local_folder(&base)?.map_or_else(|| by_name(&base, Wanted::Config, |_| {}), Ok);
+    let found = find(&base, Wanted::Config, |_| {});
     found.at(format_args!("the model under the adapter {}", folder.display()))
 }
 
 fn has_tokenizer(folder: &Path) -> bool {
     folder.join(TEXT_FILES[0]).exists()
+}
+
+/// The folder that a model's name stands for. From the hub, only what is `wanted` is fetched.
+fn find(name: &str, wanted: Wanted<'_>, progress: impl FnMut(Progress<'_>)) -> Result<PathBuf> {
+    local_folder(name)?.map_or_else(|| by_name(name, wanted, progress), Ok)
 }
 
 /// The folder that a model's name stands for, unless it is a name on the hub.
