@@ -86,8 +86,7 @@ pub(crate) fn write(
         let index = serde_json::json!({ "metadata": metadata, "weight_map": index });
         fs::write(folder.join(WEIGHTS_INDEX), format!("{index:#}\n"))?;
     }
-    let dtype = if is_narrow { "bfloat16" } else { "float32" };
-    let companions = Source::companions(Some(source), &architecture, dtype)?;
+    let companions = Source::companions(Some(source), &architecture, precision.name())?;
     companions.iter().try_for_each(|(name, bytes)| pretrained::write_companion(folder, name, bytes))
 }
 

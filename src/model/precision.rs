@@ -46,6 +46,11 @@ impl Precision {
         }
     }
 
+    /// That of its [`dtype`](Self::dtype), as settings and transformers spell it.
+    pub(crate) fn name(self) -> &'static str {
+        if self == Self::Bfloat16 { "bfloat16" } else { "float32" }
+    }
+
     /// The type of `parameter` where it is only read. Scales are used in float32, and are few.
     pub(super) fn dtype_of(self, parameter: &Parameter) -> DType {
         if parameter.is_matrix() { self.dtype() } else { DType::F32 }

@@ -105,7 +105,7 @@ impl Check {
             Self::Training => "training step".into(),
             Self::Sampling => "sampling step".into(),
             Self::Kernel(probe) => format!("kernel: {}", probe.name),
-            Self::Speed(precision) => format!("matrix product speed, {}", name_of(precision)),
+            Self::Speed(precision) => format!("matrix product speed, {}", precision.name()),
         }
     }
 
@@ -146,10 +146,6 @@ impl Check {
     }
 }
 
-fn name_of(precision: Precision) -> &'static str {
-    if precision == Precision::Bfloat16 { "bfloat16" } else { "float32" }
-}
-
 /// How far `found` is from `expected`, as a share of its norm. It fails past what `precision` explains.
 pub(super) fn distance(found: &[f32], expected: &[f32], precision: Precision) -> Result<f64> {
     let norm = |values: &mut dyn Iterator<Item = f32>| {
@@ -157,7 +153,7 @@ pub(super) fn distance(found: &[f32], expected: &[f32], precision: Precision) ->
     };
     let apart = norm(&mut found.iter().zip(expected).map(|(found, expected)| found - expected));
     let share = apart / norm(&mut expected.iter().copied());
-    let name = name_of(precision);
+    let name = precision.name();
     let allowed = if precision == Precision::Bfloat16 { 3e-2 } else { 3e-4 };
     ensure!(
         found.len() == expected.len() && share <= allowed,
@@ -173,7 +169,7 @@ pub(super) fn agreement(
 ) -> Result<String> {
     let mut parts = Vec::new();
     for &precision in precisions {
-        parts.push(format!("{:.0e} in {}", compare(precision)?, name_of(precision)));
+        parts.push(format!("{:.0e} in {}", compare(precision)?, precision.name()));
     }
     Ok(format!("off its twin by {}", parts.join(", ")))
 }
