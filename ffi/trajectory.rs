@@ -58,7 +58,7 @@ unsafe fn record<'a>(trajectory: *const kf_trajectory) -> Result<EpisodeRecord<'
         spans: arg!(chunks(trajectory.spans, span_count)),
         tokens: arg!(chunks(trajectory.tokens, length)),
         log_probabilities: arg!(chunks(trajectory.log_probabilities, length)),
-        notes: &[],
+        ..EpisodeRecord::default()
     };
     record.check().map_err(|error| error.at("trajectory"))?;
     Ok(record)
@@ -95,6 +95,7 @@ pub unsafe extern "C" fn kf_trajectory_decode(
         let trajectory = arg!(sized_output(trajectory));
         ensure!(data.cast::<kf_span>().is_aligned(), "data is not aligned to 8 bytes");
         let record = EpisodeRecord::parse(arg!(array(data.cast(), length)))?;
+        ensure!(record.sequence_starts.is_empty(), "the episode has more than one sequence");
         let decoded = kf_trajectory {
             size: size_of::<kf_trajectory>(),
             group: record.group,

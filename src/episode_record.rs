@@ -21,6 +21,7 @@ use crate::error::{Error, ErrorKind, Result, ensure};
 
 const WITHOUT_NOTES: u16 = 1;
 const WITH_NOTES: u16 = 2;
+const WITH_SEQUENCES: u16 = 3;
 const HEADER_BYTES: usize = 32;
 
 /// A record's parts. The arrays are little-endian bytes, so that a record is read where it lies.
@@ -42,6 +43,9 @@ pub struct EpisodeRecord<'a> {
     pub tokens: &'a [[u8; 4]],
     /// The sampler's `f32` for each token, and zero outside the spans.
     pub log_probabilities: &'a [[u8; 4]],
+    /// Each a `u32`, in rising order: where a sequence other than the first begins. The model saw
+    /// nothing of what lies before a sequence. An episode that was only appended to has none.
+    pub sequence_starts: &'a [[u8; 4]],
     /// JSON from the environment, or nothing.
     pub notes: &'a [u8],
 }
@@ -72,20 +76,27 @@ impl Span {
 }
 
 impl<'a> EpisodeRecord<'a> {
-    /// The size of a record without notes that has these numbers of `tokens` and `spans`.
+    /// The size of a record of one sequence, without notes, that has these numbers of `tokens` and `spans`.
     pub fn bytes_for(tokens: usize, spans: usize) -> usize {
         HEADER_BYTES + 16 * spans + 8 * tokens
     }
 
     /// The size of this record.
     pub fn bytes(&self) -> usize {
-        Self::bytes_for(self.tokens.len(), self.spans.len()) + self.notes.len()
+        let starts = self.sequence_starts.len();
+        let sequence_bytes = if starts == 0 { 0 } else { 4 * (1 + starts) };
+        Self::bytes_for(self.tokens.len(), self.spans.len()) + sequence_bytes + self.notes.len()
     }
 
     /// Writes the record to the start of `out`, and panics if that is shorter than [`Self::bytes`].
     pub fn write(&self, mut out: &mut [u8]) {
-        let format = if self.notes.is_empty() { WITHOUT_NOTES } else { WITH_NOTES };
-        let parts: [&[u8]; 12] = [
+        let format = match (self.sequence_starts, self.notes) {
+            ([], []) => WITHOUT_NOTES,
+            ([], _) => WITH_NOTES,
+            _ => WITH_SEQUENCES,
+        };
+        let start_count = (self.sequence_starts.len() as u32).to_le_bytes();
+        let parts: [&[u8]; 14] = [
             &format.to_le_bytes(),
             &[self.is_cut_short.into(), self.reward.is_some().into()],
             &self.restart.to_le_bytes(),
@@ -97,6 +108,8 @@ impl<'a> EpisodeRecord<'a> {
             self.spans.as_flattened(),
             self.tokens.as_flattened(),
             self.log_probabilities.as_flattened(),
+            if format == WITH_SEQUENCES { &start_count } else { &[] },
+            self.sequence_starts.as_flattened(),
             self.notes,
         ];
         for part in parts {
@@ -113,7 +126,7 @@ impl<'a> EpisodeRecord<'a> {
 
     fn read(rest: &mut &'a [u8]) -> Result<Self> {
         let format = u16::from_le_bytes(take(rest)?);
-        ensure!([WITHOUT_NOTES, WITH_NOTES].contains(&format), "it has another format");
+        ensure!((WITHOUT_NOTES..=WITH_SEQUENCES).contains(&format), "it has another format");
         let [is_cut_short, is_scored] = take(rest)?;
         ensure!(is_cut_short <= 1 && is_scored <= 1, "its finish is unknown");
         let restart = u32::from_le_bytes(take(rest)?);
@@ -124,7 +137,10 @@ impl<'a> EpisodeRecord<'a> {
         let spans = u32::from_le_bytes(take(rest)?) as usize;
         let arrays = rest.split_off(..Self::bytes_for(tokens, spans) - HEADER_BYTES);
         let arrays = arrays.filter(|_| rest.is_empty() == (format == WITHOUT_NOTES));
-        let arrays = arrays.ok_or_else(|| Error::invalid("its size does not match its counts"))?;
+        let misfit = || Error::invalid("its size does not match its counts");
+        let arrays = arrays.ok_or_else(misfit)?;
+        let starts = if format == WITH_SEQUENCES { u32::from_le_bytes(take(rest)?) } else { 0 };
+        let sequence_starts = rest.split_off(..4 * starts as usize).ok_or_else(misfit)?;
         let (spans, columns) = arrays.split_at(16 * spans);
         let (tokens, log_probabilities) = columns.as_chunks().0.split_at(tokens);
         let parsed = Self {
@@ -136,6 +152,7 @@ impl<'a> EpisodeRecord<'a> {
             spans: spans.as_chunks().0,
             tokens,
             log_probabilities,
+            sequence_starts: sequence_starts.as_chunks().0,
             notes: rest,
         };
         parsed.check().map(|()| parsed)
@@ -150,6 +167,17 @@ impl<'a> EpisodeRecord<'a> {
                 length > 0 && start as usize >= previous && end <= self.tokens.len(),
                 "its spans are out of order, empty, or not within tokens 1 and up"
             );
+        }
+        let mut previous = 0;
+        for start in self.sequence_starts.iter().copied().map(u32::from_le_bytes) {
+            let before = self.spans.partition_point(|&it| Span::from_bytes(it).start <= start);
+            let span = self.spans[..before].last().copied().map(Span::from_bytes);
+            let is_sampled = span.is_some_and(|span| start - span.start < span.length);
+            ensure!(
+                previous < start && (start as usize) < self.tokens.len() && !is_sampled,
+                "its sequences are out of order, empty, or begin with a sampled token"
+            );
+            previous = start;
         }
         let values = self.log_probabilities.iter().copied().map(f32::from_le_bytes);
         ensure!(values.len() == self.tokens.len(), "each token needs one log-probability");

@@ -65,6 +65,7 @@ pub(super) struct Admission {
     late: Late,
     window: Option<AdmissionWindow>,
     max_tokens: usize,
+    max_episode_tokens: usize,
     method: LossMethod,
     /// The next step takes it.
     pub(super) interval: Interval,
@@ -99,6 +100,7 @@ impl Admission {
             bound: staleness.bound,
             late: staleness.late,
             max_tokens: settings.max_tokens(),
+            max_episode_tokens: settings.max_episode_tokens(),
             method: settings.loss.method(),
             interval: Interval::default(),
             refills: 0,
@@ -183,9 +185,10 @@ impl Admission {
         let least = self.method.least_episodes();
         let may_refill =
             self.method.dynamic_sampling && self.refills < MOST_REFILLS * self.groups_per_step;
+        let is_too_large = |episode: &Trajectory| episode.tokens.len() > self.max_episode_tokens;
         let reason = match oldest {
             _ if arrived < least => Reason::Lost,
-            _ if longest > self.max_tokens => Reason::TooLong,
+            _ if longest > self.max_tokens || episodes.iter().any(is_too_large) => Reason::TooLong,
             Some(_) if episodes.len() >= least && is_uniform && may_refill => {
                 self.interval.rewards.extend(&episodes);
                 self.refills += 1;
@@ -279,7 +282,7 @@ impl Admission {
 }
 
 fn longest(episodes: &[Trajectory]) -> usize {
-    episodes.iter().map(|episode| episode.tokens.len()).max().unwrap_or(0)
+    episodes.iter().map(Trajectory::longest_sequence).max().unwrap_or(0)
 }
 
 #[cfg(test)]

@@ -305,7 +305,7 @@ impl Rollouts {
         let mut last_failure = None;
         for failure in group.episodes.iter().filter_map(|episode| episode.notes.failure.as_ref()) {
             let reason = failure.reason.name();
-            let count = self.admission.ledger.failed_episodes.entry(reason.clone()).or_default();
+            let count = self.admission.ledger.failed_episodes.entry(reason.into()).or_default();
             *count += 1;
             if is_power_of_ten(*count) {
                 let cause = &failure.cause;

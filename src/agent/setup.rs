@@ -132,7 +132,7 @@ impl Setup for AgentSetup {
         let settings = &self.model.settings;
         let Settings { actors, staleness, .. } = settings;
         let is_users = !actors.command.is_empty() || settings.task == Task::Own;
-        let record_bytes = Trajectory::max_record_bytes(settings.max_tokens());
+        let record_bytes = Trajectory::max_record_bytes(settings.max_episode_tokens());
         Ok(Work {
             job: self.job.clone(),
             devices_each: self.job.devices_each(&self.model.architecture)?,

@@ -1,6 +1,7 @@
 //! One episode.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,8 @@ pub(super) enum Fault {
     Crashed,
     /// It printed something that is no reply.
     Garbled,
+    /// An agent ended well, and its last line is no reward.
+    NoReward,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +40,8 @@ pub(super) struct EpisodeNotes {
     pub(super) rewards: BTreeMap<String, f32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) failure: Option<Failure>,
+    #[serde(skip_serializing_if = "CallCounts::is_empty")]
+    pub(super) calls: CallCounts,
     /// Only a group's first episode is timed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) timing: Option<EpisodeTiming>,
@@ -45,9 +50,31 @@ pub(super) struct EpisodeNotes {
     pub(super) arrived: Option<Instant>,
 }
 
+/// An agent's calls of the endpoint.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct CallCounts {
+    /// By what became of them.
+    pub(super) outcomes: BTreeMap<String, u64>,
+    /// By each parameter that they asked for, and that was not applied.
+    pub(super) overridden: BTreeMap<String, u64>,
+}
+
+impl CallCounts {
+    pub(super) fn is_empty(&self) -> bool {
+        self.outcomes.is_empty() && self.overridden.is_empty()
+    }
+}
+
 impl Fault {
-    pub(super) fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Error => "error",
+            Self::Timeout => "timeout",
+            Self::Crashed => "crashed",
+            Self::Garbled => "garbled",
+            Self::NoReward => "no_reward",
+        }
     }
 }
 
@@ -61,11 +88,12 @@ impl Failure {
 impl EpisodeNotes {
     pub(super) const MAX_REWARDS: usize = 32;
     pub(super) const MAX_NAME_BYTES: usize = 64;
-    /// At worst JSON spends 6 bytes on one.
-    const MAX_BYTES: usize = Self::MAX_REWARDS * (6 * Self::MAX_NAME_BYTES + 32) + 256;
+    /// At worst JSON spends 6 bytes on one. The rest is for a failure, the calls and the timing.
+    const MAX_BYTES: usize = Self::MAX_REWARDS * (6 * Self::MAX_NAME_BYTES + 32) + 4096;
 }
 
-/// The tokens are kept as they were sampled; history is never tokenised again.
+/// The tokens are kept as they were sampled. An agent that edits its history begins another
+/// sequence, which follows the others in the same arrays.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Trajectory {
     /// How often the run had been resumed, since a resumed run uses version numbers again.
@@ -80,10 +108,29 @@ pub(super) struct Trajectory {
     pub(super) spans: Vec<Span>,
     /// The sampler's, for each token; zero outside the spans.
     pub(super) log_probabilities: Vec<f32>,
+    /// Where each sequence but the first begins.
+    pub(super) sequence_starts: Vec<u32>,
     pub(super) notes: EpisodeNotes,
 }
 
 impl Trajectory {
+    /// What is observed next has nothing before it.
+    #[cfg(any(feature = "serve", test))]
+    pub(super) fn begin_sequence(&mut self) {
+        self.sequence_starts.extend(Some(self.tokens.len() as u32).filter(|&start| start > 0));
+    }
+
+    /// The places of each sequence's tokens.
+    pub(super) fn sequences(&self) -> impl Iterator<Item = Range<usize>> + Clone {
+        let inner = self.sequence_starts.iter().map(|&start| start as usize);
+        let ends = inner.clone().chain([self.tokens.len()]);
+        [0].into_iter().chain(inner).zip(ends).map(|(start, end)| start..end)
+    }
+
+    pub(super) fn longest_sequence(&self) -> usize {
+        self.sequences().map(|places| places.len()).max().unwrap_or(0)
+    }
+
     /// Appends a prompt or a tool's reply.
     pub(super) fn observe(&mut self, tokens: &[u32]) {
         self.tokens.extend(tokens);
@@ -116,11 +163,12 @@ impl Trajectory {
         runs.map(|run| &self.tokens[run[0]..run[0] + run.len()]).collect()
     }
 
-    /// The tokens before the model's last turn, and those of that turn.
+    /// The tokens of its sequence before the model's last turn, and those of that turn.
     pub(super) fn last_turn(&self) -> (&[u32], &[u32]) {
         let end = self.sampled_end();
         let start = (0..end).rfind(|&at| !self.is_sampled(at)).map_or(0, |given| given + 1);
-        self.tokens[..end].split_at(start)
+        let first = self.sequences().find(|it| it.contains(&start)).map_or(0, |it| it.start);
+        (&self.tokens[first..start], &self.tokens[start..end])
     }
 
     pub(super) fn sampled_tokens(&self) -> usize {
@@ -144,7 +192,8 @@ impl Trajectory {
         })
     }
 
-    /// The most bytes in the record of an episode of `tokens`.
+    /// The most bytes in the record of an episode of `tokens`. A token that is not sampled has no span,
+    /// which leaves room for the start of a sequence.
     pub(super) fn max_record_bytes(tokens: usize) -> usize {
         EpisodeRecord::bytes_for(tokens, tokens) + EpisodeNotes::MAX_BYTES
     }
@@ -163,6 +212,7 @@ impl Trajectory {
             spans: &Vec::from_iter(self.spans.iter().map(|span| span.to_bytes())),
             tokens: as_bytes(&self.tokens).as_chunks().0,
             log_probabilities: as_bytes(&self.log_probabilities).as_chunks().0,
+            sequence_starts: as_bytes(&self.sequence_starts).as_chunks().0,
         };
         let mut bytes = vec![0; record.bytes()];
         record.write(&mut bytes);
@@ -171,7 +221,8 @@ impl Trajectory {
 
     pub(super) fn decode(bytes: &[u8]) -> Result<Self> {
         let record = EpisodeRecord::parse(bytes)?;
-        let EpisodeRecord { restart, group, member, reward, log_probabilities, .. } = record;
+        let EpisodeRecord { restart, group, member, reward, .. } = record;
+        let EpisodeRecord { log_probabilities, sequence_starts, .. } = record;
         let notes = (!record.notes.is_empty()).then(|| serde_json::from_slice(record.notes));
         let unreadable = |_| Error::new(ErrorKind::Corrupt, "an episode's notes are not readable");
         Ok(Self {
@@ -184,6 +235,7 @@ impl Trajectory {
             tokens: record.tokens.iter().copied().map(u32::from_le_bytes).collect(),
             spans: record.spans.iter().copied().map(Span::from_bytes).collect(),
             log_probabilities: log_probabilities.iter().copied().map(f32::from_le_bytes).collect(),
+            sequence_starts: sequence_starts.iter().copied().map(u32::from_le_bytes).collect(),
         })
     }
 }

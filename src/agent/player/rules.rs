@@ -39,7 +39,7 @@ impl Rules {
     ) -> Result<Self> {
         let Settings { environment, own, sampling, .. } = settings;
         let language = match settings.task() {
-            Task::Answers | Task::Environment => {
+            Task::Answers | Task::Environment | Task::Agent => {
                 Language::Text(Dialogue::open(settings, architecture, model)?.into())
             }
             Task::Lookup => Language::FixedLength(1),

@@ -1,5 +1,6 @@
 //! What follows from the settings, and which values are refused.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::*;
@@ -10,6 +11,9 @@ use crate::run::{LocalWorkers, RecipeSettings, RunSettings, Schedule};
 use crate::settings::check_ranges;
 use crate::spmd::Tenants;
 
+/// By default an agent's sequences together may have this many times `sampling.max_tokens`.
+const FULL_SEQUENCES: usize = 16;
+
 impl DataSettings {
     pub(in crate::agent) fn columns(&self) -> Columns<'_> {
         Columns { prompt: &self.prompt_column, answer: &self.answer_column }
@@ -19,13 +23,6 @@ impl DataSettings {
 impl EnvironmentSettings {
     fn check(&self) -> Result<()> {
         check_ranges(&[("environment.max_turns", self.max_turns, 1, 1 << 24)])?;
-        check_ranges(&[
-            ("environment.timeout_seconds", self.timeout_seconds, 1e-3, 1e8),
-            ("environment.start_seconds", self.start_seconds, 1e-3, 1e8),
-        ])?;
-        for (name, &weight) in &self.weights {
-            check_ranges(&[(&format!("environment.weights.{name}"), weight, -1e6, 1e6)])?;
-        }
         ensure!(!self.stop.contains(&String::new()), "environment.stop has an empty text");
         ensure!(!self.inline || !self.stop.is_empty(), "environment.inline needs environment.stop");
         ensure!(!self.role.is_empty(), "environment.role is empty: use `tool` or `user`");
@@ -33,17 +30,78 @@ impl EnvironmentSettings {
     }
 }
 
+/// The settings that an environment's program and an agent both have.
+#[derive(Clone, Debug)]
+pub(in crate::agent) struct ProgramSettings {
+    /// The name of the section that they are from.
+    pub(in crate::agent) section: &'static str,
+    pub(in crate::agent) command: Vec<String>,
+    pub(in crate::agent) folder: PathBuf,
+    pub(in crate::agent) weights: BTreeMap<String, f64>,
+    pub(in crate::agent) timeout_seconds: f64,
+    pub(in crate::agent) start_seconds: f64,
+    #[cfg_attr(not(feature = "text"), allow(dead_code))]
+    pub(in crate::agent) restarts: u32,
+}
+
+impl ProgramSettings {
+    fn check(&self) -> Result<()> {
+        let section = self.section;
+        check_ranges(&[
+            (&format!("{section}.timeout_seconds"), self.timeout_seconds, 1e-3, 1e8),
+            (&format!("{section}.start_seconds"), self.start_seconds, 1e-3, 1e8),
+        ])?;
+        for (name, &weight) in &self.weights {
+            check_ranges(&[(&format!("{section}.weights.{name}"), weight, -1e6, 1e6)])?;
+        }
+        Ok(())
+    }
+}
+
 impl Settings {
     pub(in crate::agent) fn task(&self) -> Task {
-        let is_implied = self.task == Task::Answers && !self.environment.command.is_empty();
-        if is_implied { Task::Environment } else { self.task }
+        match self.task {
+            Task::Answers if !self.agent.command.is_empty() => Task::Agent,
+            Task::Answers if !self.environment.command.is_empty() => Task::Environment,
+            given => given,
+        }
+    }
+
+    /// Those of the agent if the task has one, and else those of the environment.
+    pub(in crate::agent) fn program(&self) -> ProgramSettings {
+        macro_rules! of {
+            ($section:ident) => {
+                ProgramSettings {
+                    section: stringify!($section),
+                    command: self.$section.command.clone(),
+                    folder: self.$section.folder.clone(),
+                    weights: self.$section.weights.clone(),
+                    timeout_seconds: self.$section.timeout_seconds,
+                    start_seconds: self.$section.start_seconds,
+                    restarts: self.$section.restarts,
+                }
+            };
+        }
+        if self.task() == Task::Agent { of!(agent) } else { of!(environment) }
+    }
+
+    /// The most sequences in an episode. Each of an agent's calls may begin one.
+    pub(in crate::agent) fn max_sequences(&self) -> usize {
+        if self.task() == Task::Agent { self.agent.max_calls } else { 1 }
+    }
+
+    /// The most tokens in all of an episode's sequences together.
+    pub(in crate::agent) fn max_episode_tokens(&self) -> usize {
+        let usual = self.max_tokens() * FULL_SEQUENCES;
+        let asked = Some(self.agent.max_episode_tokens).filter(|&it| it > 0).unwrap_or(usual);
+        asked.clamp(self.max_tokens(), self.max_tokens() * self.max_sequences())
     }
 
     pub(in crate::agent) fn saves(&self) -> bool {
         !self.run_dir.as_os_str().is_empty()
     }
 
-    /// The longest episode.
+    /// The longest sequence.
     pub(in crate::agent) fn max_tokens(&self) -> usize {
         match self.sampling.max_tokens {
             0 => self.batch.buckets.iter().copied().max().unwrap_or(0),
@@ -171,6 +229,7 @@ impl RecipeSettings for Settings {
             ("data.held_out", &mut self.data.held_out),
             ("warm_start.data", &mut self.warm_start.data),
             ("environment.folder", &mut self.environment.folder),
+            ("agent.folder", &mut self.agent.folder),
         ] {
             *path = map(name, path);
         }
@@ -187,6 +246,7 @@ impl RecipeSettings for Settings {
         actors.sampler.check().at("actors")?;
         self.loss.check(batch.group_size)?;
         self.environment.check()?;
+        self.program().check()?;
         ensure!(
             !self.pod.is_on() || self.warm_start.data.as_os_str().is_empty(),
             "a pod makes no warm start: make it on one host, and name its checkpoint as the model"
@@ -195,7 +255,7 @@ impl RecipeSettings for Settings {
             !self.pod.is_on() || !batch.buckets.is_empty(),
             "a pod needs batch.buckets, since all its hosts compile for them and only one reads the prompts"
         );
-        let is_users = matches!(self.task(), Task::Own | Task::Environment);
+        let is_users = matches!(self.task(), Task::Own | Task::Environment | Task::Agent);
         let largest = match &batch.buckets[..] {
             [] => sampling.max_tokens,
             given => Buckets::new(given.iter().copied()).at("batch.buckets")?.largest(),
@@ -208,6 +268,8 @@ impl RecipeSettings for Settings {
             ("sampling.max_new_tokens", sampling.max_new_tokens, 0, 1 << 24),
             ("sampling.max_tokens", sampling.max_tokens, 0, 1 << 24),
             ("staleness.bound", self.staleness.bound as usize, 0, 1 << 16),
+            ("agent.max_calls", self.agent.max_calls, 1, 1 << 16),
+            ("agent.max_episode_tokens", self.agent.max_episode_tokens, 0, 1 << 24),
             ("own.prompts", self.own.prompts, 0, 1 << 22),
             ("own.held_out_prompts", self.own.held_out_prompts, 0, 1 << 22),
             ("actors.count", actors.count, usize::from(!self.remote.is_on()), 1024),
@@ -234,6 +296,10 @@ impl RecipeSettings for Settings {
         ensure!(
             self.environment.command.is_empty() || self.task() == Task::Environment,
             "environment.command would not be used by this task: remove one of the two"
+        );
+        ensure!(
+            self.agent.command.is_empty() || self.task() == Task::Agent,
+            "agent.command would not be used by this task: remove one of the two"
         );
         let episodes = (batch.groups * batch.group_size).max(self.warm_start.batch);
         ensure!(

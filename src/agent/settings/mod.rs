@@ -6,6 +6,7 @@ mod loss;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+pub(super) use self::derived::ProgramSettings;
 pub(super) use self::loss::LossMethod;
 pub use self::loss::{Advantage, Average, Importance, LossSettings, Preset, Ratio};
 use crate::model::{AdamW, Lora, Precision, SamplerSettings};
@@ -36,6 +37,8 @@ section! {
         data: DataSettings = DataSettings::default(),
         /// The user's own tools and rewards.
         environment: EnvironmentSettings = EnvironmentSettings::default(),
+        /// The user's agent, which calls the model as it would call OpenAI's.
+        agent: AgentSettings = AgentSettings::default(),
         /// The tool of the lookup task.
         lookup: LookupSettings = LookupSettings::default(),
         /// The own task.
@@ -78,6 +81,8 @@ choice! {
         Own,
         /// The user's environment answers the turns in text. `environment.command` implies it.
         Environment,
+        /// The user's agent calls an OpenAI-compatible endpoint. `agent.command` implies it.
+        Agent,
     }
 }
 
@@ -178,6 +183,8 @@ section! {
         buckets: Vec<usize> = Vec::new(),
         /// Tokens that go through the model at once, over all devices. Gradients accumulate.
         micro_batch_tokens: usize = 512,
+        /// Whether the tokens that sequences begin with in common go through the model only once.
+        share_prefixes: bool = true,
     }
 }
 
@@ -233,6 +240,30 @@ section! {
         /// How long one reply may take.
         timeout_seconds: f64 = 60.0,
         /// How long the program may take to start.
+        start_seconds: f64 = 300.0,
+        /// How often it is restarted without completing an episode in between.
+        restarts: u32 = 5,
+    }
+}
+
+section! {
+    /// The user's agent, which calls the model as it would call OpenAI's.
+    AgentSettings {
+        /// The program that plays an episode, and its arguments. No shell runs it.
+        command: Vec<String> = Vec::new(),
+        /// The folder that it runs in. Empty is the current one.
+        folder: PathBuf = PathBuf::new(),
+        /// Whether one process plays all of an actor's episodes, as `keepfed.serve_agent` does.
+        persistent: bool = false,
+        /// The most replies of the model in an episode.
+        max_calls: usize = 128,
+        /// The most tokens in all sequences of an episode. Zero is 16 times `sampling.max_tokens`.
+        max_episode_tokens: usize = 0,
+        /// The factor of each named reward in their sum. One that is not listed has 1.
+        weights: BTreeMap<String, f64> = BTreeMap::new(),
+        /// How long an episode may go on with no call under way.
+        timeout_seconds: f64 = 300.0,
+        /// How long a persistent program may take to start.
         start_seconds: f64 = 300.0,
         /// How often it is restarted without completing an episode in between.
         restarts: u32 = 5,

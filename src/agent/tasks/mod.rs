@@ -15,7 +15,7 @@ use crate::model::Architecture;
 /// The environment of the task in `settings`, unless the actor's own program has to bring it.
 pub(super) fn open(settings: &Settings) -> Result<Option<Box<dyn Environment>>> {
     match settings.task() {
-        Task::Answers | Task::Environment => text::open(settings),
+        Task::Answers | Task::Environment | Task::Agent => text::open(settings),
         Task::Lookup => Ok(Some(Box::new(Lookup::new(&settings.lookup, settings.seed)))),
         Task::Own => Ok(None),
     }
@@ -30,7 +30,7 @@ pub(super) fn prompts(
     warn: impl FnMut(&str),
 ) -> Result<Dataset> {
     let mut dataset = match settings.task() {
-        Task::Answers | Task::Environment => {
+        Task::Answers | Task::Environment | Task::Agent => {
             text::Dialogue::open(settings, architecture, model)?.examples(is_resumed, warn)?
         }
         Task::Lookup => {

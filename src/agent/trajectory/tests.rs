@@ -48,6 +48,24 @@ fn a_timed_record_of_format_2_still_reads() {
 }
 
 #[test]
+fn a_record_of_format_3_has_the_starts_of_its_sequences_before_its_notes() {
+    let with_start = |start: u8, notes: &[u8]| {
+        [&[3], &SAMPLE[1..], &[1, 0, 0, 0, start, 0, 0, 0], notes].concat()
+    };
+    let record = with_start(4, br#"{"calls":{"outcomes":{"trained":2},"overridden":{"top_p":2}}}"#);
+    let episode = Trajectory::decode(&record).unwrap();
+    assert_eq!(Vec::from_iter(episode.sequences()), [0..4, 4..8]);
+    assert_eq!(episode.last_turn(), (&[21, 22][..], &[12, 0][..]));
+    assert_eq!(episode.notes.calls.overridden["top_p"], 2);
+    assert_eq!(episode.encode(), record);
+
+    let is_refused = |start| Trajectory::decode(&with_start(start, b"")).is_err();
+    assert_eq!(Vec::from_iter((0..10).filter(|&start| !is_refused(start))), [3, 4, 5]);
+    let bare = with_start(4, b"");
+    assert!((0..bare.len()).all(|length| Trajectory::decode(&bare[..length]).is_err()));
+}
+
+#[test]
 fn spans_give_the_mask_and_the_versions() {
     let episode = sample();
     let mask: Vec<_> = (0..8).map(|at| u8::from(episode.is_sampled(at))).collect();
