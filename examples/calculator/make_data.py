@@ -9,6 +9,8 @@ import random
 from pathlib import Path
 from typing import Any
 
+from agent import SYSTEM, TOOLS
+
 STORIES = {
     "+": [
         "I have {a} {things} and find {b} more. How many do I have?",
@@ -47,13 +49,15 @@ def story(chance: random.Random, a: int, sign: str, b: int, result: int) -> dict
 
 
 def demonstration(a: int, sign: str, b: int, result: int) -> dict[str, Any]:
-    turns = [
-        ("user", f"What is {a} {sign} {b}?"),
-        ("assistant", f"calc({a} {sign} {b})"),
-        ("tool", str(result)),
-        ("assistant", str(result)),
+    function = {"name": "calc", "arguments": {"expression": f"{a} {sign} {b}"}}
+    messages = [
+        {"role": "system", "content": SYSTEM},
+        {"role": "user", "content": f"What is {a} {sign} {b}?"},
+        {"role": "assistant", "tool_calls": [{"type": "function", "function": function}]},
+        {"role": "tool", "content": str(result)},
+        {"role": "assistant", "content": str(result)},
     ]
-    return {"messages": [{"role": role, "content": content} for role, content in turns]}
+    return {"messages": messages, "tools": TOOLS}
 
 
 if __name__ == "__main__":

@@ -15,6 +15,6 @@ pub(crate) use attention::{Attention, cached_attention, within_window};
 pub(crate) use boards::BoardKernels;
 pub(crate) use likelihood::Likelihood;
 pub(crate) use probes::{Form, MOSAIC_PROBE, PROBES, Probe};
-pub(crate) use sampling::{likeliest, sample};
+pub(crate) use sampling::{likeliest, sample, sample_among_likeliest};
 pub(crate) use segments::{advantage_estimates, segment_sums};
 pub(crate) use vocabulary::{Distribution, embed};

@@ -119,6 +119,9 @@ impl RecipeJob for ActorJob {
         settings.environment.folder = PathBuf::new();
         settings.environment.command =
             if settings.task == Task::Environment { host.environment.clone() } else { Vec::new() };
+        settings.agent.folder = PathBuf::new();
+        settings.agent.command =
+            if settings.task == Task::Agent { host.agent.clone() } else { Vec::new() };
         settings.actors.command.clone_from(&host.command);
         self.model.iter_mut().for_each(|folder| *folder = files.join(TEXT));
         self.adapted.iter_mut().for_each(|adapted| adapted.base = files.join(BASE));
@@ -132,6 +135,11 @@ impl RecipeJob for ActorJob {
                 || !host.environment.is_empty(),
             "this run has an environment, and no command is taken from the network: name its \
              program here, as in --environment 'python3 tools.py'"
+        );
+        ensure!(
+            self.settings.task() != Task::Agent || !host.agent.is_empty(),
+            "this run has an agent, and no command is taken from the network: name its program \
+             here, as in --agent 'python3 agent.py'"
         );
         ensure!(
             self.settings.task() != Task::Own || has_own_actor,

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::trajectory::CallCounts;
+
 pub(super) const LOST_CAUSE: &str =
     "on each try its actor died, or passed actors.group_timeout_seconds";
 
@@ -64,6 +66,9 @@ pub(super) struct Ledger {
     /// Episodes that an environment lost, by reason.
     #[serde(default)]
     pub(super) failed_episodes: BTreeMap<String, u64>,
+    /// An agent's calls, in the episodes that have come.
+    #[serde(default, skip_serializing_if = "CallCounts::is_empty")]
+    pub(super) calls: CallCounts,
     /// Groups whose prompt was admitted again, by reason.
     #[serde(default)]
     pub(super) replayed: BTreeMap<String, u64>,

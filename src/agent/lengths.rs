@@ -11,6 +11,8 @@ const BARE_REPLY_TOKENS: usize = 64;
 pub(super) const MOST_PROMPT_TOKENS: usize = 2048;
 /// For tasks in which prompts and observations are not known beforehand.
 const UNKNOWN_TOKENS: usize = 384;
+/// An agent brings its own instructions and tools, which only its calls show.
+const AGENT_CONTEXT_TOKENS: usize = 1024;
 const MOST_TOKENS: usize = 1 << 24;
 const BUCKET_STEP: usize = 64;
 const LEAST_BUCKET: usize = 128;
@@ -33,7 +35,7 @@ impl Lengths {
         let asked_reply = Some(settings.sampling.max_new_tokens).filter(|&it| it > 0);
         let asked_episode = Some(settings.sampling.max_tokens).filter(|&it| it > 0);
         let largest_bucket = settings.batch.buckets.iter().copied().max();
-        let is_text = matches!(settings.task(), Task::Answers | Task::Environment);
+        let is_text = matches!(settings.task(), Task::Answers | Task::Environment | Task::Agent);
         let reply =
             asked_reply.unwrap_or(if is_text { TEXT_REPLY_TOKENS } else { BARE_REPLY_TOKENS });
         if let Some(episode) = asked_episode {
@@ -67,6 +69,7 @@ impl Lengths {
     pub(super) fn settle(&self, settings: &mut Settings, prompt: usize, demonstration: usize) {
         let needed = match settings.task() {
             Task::Answers => prompt + self.reply,
+            Task::Agent => AGENT_CONTEXT_TOKENS + 2 * self.reply,
             _ => prompt + UNKNOWN_TOKENS + 2 * self.reply,
         };
         let Settings { sampling, batch, .. } = settings;

@@ -40,7 +40,9 @@ step_metrics! {
         value_loss: Option<f32>,
         /// The step's episodes.
         episodes: usize,
-        /// The share of them that ran into a limit of length.
+        /// Their sequences. An agent that edits its history has several in an episode.
+        sequences: usize,
+        /// The share of the episodes that ran into a limit of length.
         cut_short_share: f64,
         /// The mean number of tokens that the model drew in them.
         sampled_tokens: f64,
@@ -58,6 +60,9 @@ step_metrics! {
         replayed: BTreeMap<String, u64>,
         /// Episodes that the environment has lost so far, by reason.
         failed_episodes: BTreeMap<String, u64>,
+        /// An agent's calls so far, by what became of them.
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        calls: BTreeMap<String, u64>,
         /// The groups that were still waiting when this step had taken its own.
         waiting_groups: usize,
         /// The numbers of the prompts that were settled since the step before: under `trained`, or under
@@ -122,6 +127,12 @@ summary! {
         dropped: BTreeMap<String, u64>,
         /// Episodes that the environment lost, by reason.
         failed_episodes: BTreeMap<String, u64>,
+        /// An agent's calls, by what became of them.
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        calls: BTreeMap<String, u64>,
+        /// Those that asked for a parameter that was not applied, by its name.
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        overridden: BTreeMap<String, u64>,
         /// Groups whose prompt was admitted again, by reason.
         replayed: BTreeMap<String, u64>,
         /// Every record that came from an actor, by what became of it.

@@ -5,12 +5,17 @@
 
 mod actor;
 mod admission;
+#[cfg(feature = "serve")]
+mod agents;
 mod assembly;
 mod base_model;
 #[cfg(feature = "unstable-bench")]
 mod bench;
+mod calls;
 mod collapse;
 mod dataset;
+#[cfg(feature = "serve")]
+mod endpoint;
 pub mod environment;
 #[cfg(feature = "text")]
 mod eval;
@@ -27,6 +32,7 @@ mod metrics;
 mod objective;
 mod order;
 mod planning;
+mod play;
 mod player;
 mod progress;
 mod record;
@@ -51,6 +57,8 @@ pub use actor::{Actor, Request, act};
 #[doc(hidden)]
 pub use bench::StepBench;
 pub use collapse::{Collapse, Level};
+#[cfg(feature = "serve")]
+pub use endpoint::{ServeOptions, Server};
 #[cfg(feature = "text")]
 pub use eval::{Attempt, PromptScore, Score, evaluate};
 pub use event::{Event, Host};

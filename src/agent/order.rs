@@ -5,8 +5,10 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::environment::Problem;
 use crate::files::Message;
 use crate::host_kernels::crc32c;
+use crate::random::Random;
 
 /// A prompt, ready to be played.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,4 +52,40 @@ pub(super) struct GroupOrder<P = PreparedPrompt> {
     /// When this process got or made it.
     #[serde(skip, default = "Instant::now")]
     pub(super) received: Instant,
+}
+
+/// An episode's place in its group.
+#[derive(Clone, Copy)]
+pub(super) struct Member {
+    pub(super) number: u32,
+    pub(super) sampler_seed: u64,
+    environment_seed: u64,
+}
+
+impl GroupOrder {
+    pub(super) fn members(&self) -> Vec<Member> {
+        let mut random = Random::new(self.seed);
+        let sampler_seeds = Vec::from_iter((0..self.size).map(|_| random.next_u64()));
+        let member = |(number, sampler_seed)| Member {
+            number,
+            sampler_seed,
+            environment_seed: random.next_u64(),
+        };
+        (0..).zip(sampler_seeds).map(member).collect()
+    }
+
+    /// What the episode of `member` is about, but for its slot and its room.
+    pub(super) fn problem(&self, member: Member) -> Problem<'_> {
+        Problem {
+            number: self.prompt.number,
+            data: &self.prompt.data,
+            messages: &self.prompt.messages,
+            answer: &self.prompt.answer,
+            seed: self.seed,
+            episode_seed: member.environment_seed,
+            member: member.number,
+            is_held_out: self.is_held_out,
+            ..Problem::default()
+        }
+    }
 }

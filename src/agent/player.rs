@@ -1,25 +1,24 @@
 //! Many episodes in flight, between a sampler and an environment.
 
+mod earnings;
 mod episode;
 mod rules;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+pub(super) use self::earnings::Earnings;
 use self::episode::Episode;
 pub(super) use self::rules::Rules;
-use super::Settings;
 use super::environment::{Environment, Failure, Fault, Problem, Reply, Turn};
 use super::order::GroupOrder;
+use super::play::Stage;
 use super::trajectory::Trajectory;
 use crate::error::Result;
-use crate::model::{Architecture, Sampled, Sampler, Weights};
-use crate::random::Random;
+use crate::model::{Sampled, Sampler, Weights};
 use crate::run::PausableClock;
 use crate::run::sizing::EpisodeTiming;
-use crate::spmd::Devices;
 
 /// A group whose prompts are still coming.
 struct Opening {
@@ -56,13 +55,8 @@ pub(super) struct Player {
 }
 
 impl Player {
-    /// `model` is the folder with the tokenizer.
     pub(super) fn new(
-        devices: &Devices,
-        architecture: &Architecture,
-        model: Option<&Path>,
-        settings: &Settings,
-        restart: u32,
+        Stage { devices, architecture, model, settings, restart }: Stage<'_>,
     ) -> Result<Self> {
         let sizes = &settings.actors.sampler;
         let max_tokens = settings.max_tokens();
@@ -105,10 +99,8 @@ impl Player {
         let order = Rc::new(order);
         let passed = Instant::now();
         let queue = (passed - order.received).as_secs_f32();
-        let mut random = Random::new(order.seed);
-        let sampler_seeds = Vec::from_iter((0..order.size).map(|_| random.next_u64()));
         self.openings.insert(order.group, Opening { awaited: order.size, prompted: Vec::new() });
-        for (member, sampler_seed) in (0..).zip(sampler_seeds) {
+        for member in order.members() {
             let slot = self.free_slots.pop().expect("room for the group");
             let Self { restart, next_number: number, .. } = *self;
             self.next_number += 1;
@@ -116,17 +108,16 @@ impl Player {
                 number,
                 order: Rc::clone(&order),
                 sequence: None,
-                sampler_seed,
-                environment_seed: random.next_u64(),
+                member,
                 trajectory: Trajectory {
                     restart,
                     group: order.group,
-                    member,
+                    member: member.number,
                     ..Default::default()
                 },
                 turns: 0,
                 turn_start: 0,
-                rewards: BTreeMap::new(),
+                earnings: Earnings::default(),
                 timing: EpisodeTiming { queue, ..EpisodeTiming::default() },
                 passed,
             });
@@ -290,7 +281,8 @@ impl Player {
             slots_by_prompt.entry(prompt).or_default().push(slot);
         }
         for (prompt, slots) in slots_by_prompt {
-            let seeds = Vec::from_iter(slots.iter().map(|&slot| self.episode(slot).sampler_seed));
+            let seeds =
+                Vec::from_iter(slots.iter().map(|&slot| self.episode(slot).member.sampler_seed));
             for (slot, sequence) in slots.into_iter().zip(self.sampler.start(&prompt, &seeds)?) {
                 self.slot_of_sequence[sequence.index()] = slot;
                 self.episodes[slot].as_mut().expect("a member").sequence = Some(sequence);

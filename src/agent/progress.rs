@@ -6,7 +6,7 @@ use super::collapse::CollapseWatch;
 use super::dataset::{self, Dataset};
 use super::ledger::Ledger;
 use super::trajectory::Trajectory;
-use super::{HeldOutMetrics, Settings, record};
+use super::{HeldOutMetrics, Settings, Task, record};
 use crate::error::{Result, ensure};
 use crate::model::pretrained::Source;
 use crate::model::{Architecture, manifest};
@@ -128,7 +128,7 @@ fn series(settings: &Settings, dataset: &Dataset) -> String {
     environment.restarts = defaults.restarts;
     let mut held_out = settings.held_out.clone();
     held_out.every_steps = 0;
-    let terms = (Pinned::default().with("prompts", dataset::fingerprint(prompts)))
+    let mut terms = (Pinned::default().with("prompts", dataset::fingerprint(prompts)))
         .with("sampling", &settings.sampling)
         // Sampling is never cut, and the series of stored runs say so.
         .with("sampling.top_p", 1.0)
@@ -140,6 +140,11 @@ fn series(settings: &Settings, dataset: &Dataset) -> String {
         .with("own.stop_tokens", &settings.own.stop_tokens)
         .with("actors.command", settings.actors.command.get(1..))
         .with("programs", record::program_checksums(settings));
+    if settings.task() == Task::Agent {
+        let super::AgentSettings { command, max_calls, max_episode_tokens, weights, .. } =
+            &settings.agent;
+        terms = terms.with("agent", (command, max_calls, max_episode_tokens, weights));
+    }
     format!("{:08x}", terms.crc32c(&Pinned::default()))
 }
 
@@ -155,6 +160,7 @@ fn play(settings: &Settings) -> Pinned {
         .with("batch.buckets", &settings.batch.buckets)
         .with("environment", &settings.environment)
         .with("data.reward", settings.data.reward)
+        .with("agent", &settings.agent)
         .with("lookup", &settings.lookup)
         .with("own", &settings.own)
         .with("actors.command", &settings.actors.command)

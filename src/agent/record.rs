@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Settings;
+use super::{Settings, Task};
 use crate::error::Result;
 use crate::files::{data_checksum, input_checksum};
 use crate::model::pretrained::Source;
@@ -24,18 +24,21 @@ impl Settings {
 
         let (mut settings, request) =
             SettingsRequest::read::<Self>(Some(config), overrides, resume)?;
-        // An environment runs where its command was written, unless it is given a folder.
-        let environment = &mut settings.environment;
-        let has_folder = !environment.folder.as_os_str().is_empty();
-        if !(has_folder && request.is_written("environment.folder")) {
-            environment.folder = match request.origin("environment.command") {
+        // A program runs where its command was written, unless it is given a folder.
+        let mut folders = vec![("environment", &mut settings.environment.folder)];
+        folders.extend(
+            (!settings.agent.command.is_empty()).then_some(("agent", &mut settings.agent.folder)),
+        );
+        for (section, folder) in folders {
+            let command = &format!("{section}.command");
+            let has_folder = !folder.as_os_str().is_empty();
+            if has_folder && request.is_written(&format!("{section}.folder")) {
+                continue;
+            }
+            *folder = match request.origin(command) {
                 SettingOrigin::Override => PathBuf::new(),
-                SettingOrigin::Earlier if request.is_written("environment.command") => {
-                    match has_folder {
-                        true => environment.folder.clone(),
-                        false => request.earlier_folder(),
-                    }
-                }
+                SettingOrigin::Earlier if request.is_written(command) && has_folder => continue,
+                SettingOrigin::Earlier if request.is_written(command) => request.earlier_folder(),
                 SettingOrigin::File | SettingOrigin::Earlier => config.with_file_name(""),
             };
         }
@@ -75,6 +78,9 @@ impl Settings {
         own.environment = recorded.environment;
         own.environment.command.clear();
         own.environment.folder.clear();
+        own.agent = recorded.agent;
+        own.agent.command.clear();
+        own.agent.folder.clear();
         Ok(own)
     }
 
@@ -98,18 +104,19 @@ pub(super) fn of(settings: &Settings, model: Option<&Source>) -> Result<RunRecor
         ("data.train", data_checksum(&settings.data.train)),
         ("data.held_out", data_checksum(&settings.data.held_out)),
         ("warm_start.data", data_checksum(&settings.warm_start.data)),
-        ("environment.command", environment),
+        (
+            if settings.task() == Task::Agent { "agent.command" } else { "environment.command" },
+            environment,
+        ),
         ("actors.command", actor),
     ]))
 }
 
-/// Of the user's environment and of their own actor.
+/// Of the user's environment or agent, and of their own actor.
 pub(super) fn program_checksums(settings: &Settings) -> [Option<u32>; 2] {
     let checksum = |command: &[String], folder: &Path| input_checksum(&program(command, folder)?);
-    [
-        checksum(&settings.environment.command, &settings.environment.folder),
-        checksum(&settings.actors.command, Path::new("")),
-    ]
+    let own = settings.program();
+    [checksum(&own.command, &own.folder), checksum(&settings.actors.command, Path::new(""))]
 }
 
 /// The first file that `command` names. An interpreter, which lies in a `bin` or has a full path

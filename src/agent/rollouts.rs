@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::Settings;
 use super::admission::Admission;
 use super::assembly::{Assembly, Group, Purpose};
 use super::dataset::{Dataset, Shuffle};
@@ -14,6 +13,7 @@ use super::order::{GroupOrder, PreparedPrompt};
 use super::retries::{Blame, Retries};
 use super::signal::SignalWatch;
 use super::trajectory::{Fault, Trajectory};
+use super::{Settings, Task, calls};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Architecture;
 use crate::random::Random;
@@ -252,6 +252,9 @@ impl Rollouts {
                     if self.settings.log.episodes {
                         self.arrivals.push((purpose, episode.clone()));
                     }
+                    let totals = &mut self.admission.ledger.calls;
+                    let temperature = self.settings.sampling.temperature;
+                    self.notes.extend(calls::count(totals, &episode.notes.calls, temperature));
                     let completed = self.assembly.add(episode, self.clock.now());
                     return completed.map_or(Ok(()), |group| self.settle(group, actors));
                 }
@@ -310,8 +313,9 @@ impl Rollouts {
             if is_power_of_ten(*count) {
                 let cause = &failure.cause;
                 let place = host.map(|name| format!(" on {name}")).unwrap_or_default();
+                let section = self.settings.program().section;
                 self.notes.push(format!(
-                    "warning: the environment{place} lost an episode ({reason}, {count} so far): {cause}"
+                    "warning: the {section}{place} lost an episode ({reason}, {count} so far): {cause}"
                 ));
             }
             last_failure = Some(failure.cause.clone());
@@ -338,8 +342,9 @@ impl Rollouts {
         self.failing.insert(group.actor, Failing { losses, until });
         let has_choice = self.has_sound_actor(actors);
         if has_choice && losses == FAILING_NOTED_AT {
+            let section = self.settings.program().section;
             self.notes.push(format!(
-                "warning: the environment on {host} loses every group, so others get its work: {cause}"
+                "warning: the {section} on {host} loses every group, so others get its work: {cause}"
             ));
         }
         has_choice && losses > 1
@@ -353,10 +358,13 @@ impl Rollouts {
         };
         let faults =
             || group.episodes.iter().filter_map(|it| Some(it.notes.failure.as_ref()?.reason));
+        let shares_process = self.settings.task() != Task::Agent || self.settings.agent.persistent;
         // A death or a time-out leaves a group its quickest episodes, which are no fair sample.
         if group.is_abandoned || group.episodes.len() < least {
             Some((Reason::Lost, Blame::Shared))
-        } else if faults().any(|fault| matches!(fault, Fault::Crashed | Fault::Garbled)) {
+        } else if shares_process
+            && faults().any(|fault| matches!(fault, Fault::Crashed | Fault::Garbled))
+        {
             Some((Reason::Unscored, Blame::Shared))
         } else if group.episodes.len() < group.size {
             Some((Reason::Lost, Blame::Own))
@@ -405,7 +413,7 @@ impl Rollouts {
             (_, Some((Reason::Lost, _))) => {
                 Some(Culprit { name: "actors", cause: LOST_CAUSE.into() })
             }
-            _ => last_failure.map(|cause| Culprit { name: "environment", cause }),
+            _ => last_failure.map(|cause| Culprit { name: self.settings.program().section, cause }),
         };
         self.count_useless(is_useful, culprit, actors.ready().count())
     }

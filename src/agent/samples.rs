@@ -39,6 +39,9 @@ struct EpisodeLine {
     answer: String,
     parts: Vec<String>,
     tokens: Vec<u32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    sequence_starts: Vec<u32>,
+    spans: Vec<[u32; 2]>,
 }
 
 impl Samples {
@@ -102,7 +105,9 @@ impl Samples {
             cut_short: episode.is_cut_short,
             failure: episode.notes.failure,
             answer,
+            spans: episode.spans.iter().map(|span| [span.start, span.length]).collect(),
             tokens: episode.tokens,
+            sequence_starts: episode.sequence_starts,
         });
     }
 

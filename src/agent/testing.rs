@@ -52,3 +52,27 @@ pub(super) fn assert_close(found: &[f32], expected: &[f32], tolerance: f32, what
         assert!((found - expected).abs() <= allowed, "{what}[{at}] is {found}, not {expected}");
     }
 }
+
+/// A tokenizer with a token for each byte, the `special` ones after those, and this chat `template`.
+#[cfg(feature = "serve")]
+pub(super) fn byte_tokenizer(
+    template: &str,
+    special: &[&str],
+) -> crate::model::pretrained::Tokenizer {
+    use tokenizers::pre_tokenizers::byte_level::ByteLevel;
+
+    let mut letters = Vec::from_iter(ByteLevel::alphabet());
+    letters.sort_unstable();
+    let ids = serde_json::Map::from_iter((0..).zip(letters).map(|(id, it)| (it.into(), id.into())));
+    let bytes =
+        serde_json::json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false});
+    let added = (256..).zip(special).map(|(id, content)| {
+        serde_json::json!({"id": id, "content": content, "special": true, "normalized": false, "single_word": false, "lstrip": false, "rstrip": false})
+    });
+    let model = serde_json::json!({"type": "BPE", "vocab": ids, "merges": []});
+    let whole = serde_json::json!({"model": model, "pre_tokenizer": bytes, "decoder": bytes, "added_tokens": Vec::from_iter(added)});
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("tokenizer.json"), whole.to_string()).unwrap();
+    std::fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
+    crate::model::pretrained::Tokenizer::open(folder.path()).unwrap()
+}

@@ -124,6 +124,7 @@ impl Recipe for AgentTrainer {
             waiting_groups: admission.waiting_groups(),
             sampled_tokens: mean(episodes.clone().map(|it| it.sampled_tokens() as f64)),
             cut_short_share: mean(episodes.clone().map(|it| f64::from(it.is_cut_short))),
+            sequences: episodes.clone().map(|it| it.sequences().count()).sum(),
             episodes: episodes.count(),
             tokens: packed.tokens,
             fill: packed.fill,
@@ -155,6 +156,7 @@ impl Recipe for AgentTrainer {
             replayed: ledger.replayed.clone(),
             dropped: ledger.dropped.clone(),
             failed_episodes: ledger.failed_episodes.clone(),
+            calls: ledger.calls.outcomes.clone(),
             ..self.objective.measure(&ended.step.sums, metrics)
         };
         self.watch_collapse(version, run);
@@ -207,6 +209,8 @@ impl Recipe for AgentTrainer {
             trained_groups: ledger.trained,
             dropped: ledger.dropped,
             failed_episodes: ledger.failed_episodes,
+            calls: ledger.calls.outcomes,
+            overridden: ledger.calls.overridden,
             replayed: ledger.replayed,
             records: ledger.records,
             stale_by_length: ledger.stale_by_length,
@@ -229,7 +233,7 @@ impl AgentTrainer {
         samples: Samples,
     ) -> Self {
         Self {
-            unseen_weights: settings.environment.weights.keys().cloned().collect(),
+            unseen_weights: settings.program().weights.into_keys().collect(),
             settings,
             objective,
             rollouts,
@@ -316,8 +320,9 @@ impl AgentTrainer {
         self.unseen_weights.retain(|name| !metrics.rewards.contains_key(name));
         if version >= WEIGHTS_SEEN_BY || Some(version) == metrics.planned_steps {
             for name in self.unseen_weights.drain(..) {
+                let section = self.settings.program().section;
                 run.host.note(&format!(
-                    "warning: environment.weights has `{name}`, and no episode has had that reward yet"
+                    "warning: {section}.weights has `{name}`, and no episode has had that reward yet"
                 ));
             }
         }

@@ -23,6 +23,8 @@ pub use architecture::Architecture;
 pub(crate) use optimizer::Optimizer;
 pub use optimizer::{AdamW, Decay};
 pub use precision::Precision;
+#[cfg(feature = "serve")]
+pub(crate) use sampler::{Continuation, Draw, PrefixSampler};
 pub use sampler::{Sampled, Sampler, SamplerSettings, Slot};
 pub use scorer::Scorer;
 pub use tower::{Network, TowerShape};

@@ -5,6 +5,8 @@ mod exchange;
 mod file;
 mod fork;
 pub(crate) mod futex;
+#[cfg(feature = "serve")]
+mod guard;
 #[cfg(feature = "pjrt")]
 mod library;
 mod lock;
@@ -21,6 +23,8 @@ mod process;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use file::{NewFile, allocate, boot_id, descriptor_path, reopen, sync_name};
+#[cfg(feature = "serve")]
+pub(crate) use guard::{Guard, Lifeline};
 pub(crate) use lock::{Claim, Mark, is_locked};
 pub(crate) use mapping::{Access, Mapping, page_bytes};
 #[cfg(feature = "cli")]

@@ -79,8 +79,11 @@ pub use record::Written;
 pub use report::report;
 #[cfg(feature = "toml")]
 pub(crate) use request::{SettingOrigin, SettingsRequest};
+#[cfg(feature = "serve")]
+pub(crate) use secrets::KEY_PREFIX;
 #[doc(hidden)]
 pub use secrets::hide_command_line;
+pub(crate) use secrets::hide_keys;
 pub(crate) use settings::{
     LocalWorkers, RecipeSettings, RunSettings, Schedule, recorded, share_of,
 };

@@ -1,5 +1,6 @@
-//! Keeping the values of `device.environment`, and passwords, from other users of the machine.
+//! Keeping the values of `device.environment`, passwords and episodes' keys from other users of the machine.
 
+use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -13,6 +14,20 @@ use crate::files::full_name;
 /// What a record has in place of a variable's value. It has no checksum either, since a short
 /// secret could be found from that.
 pub(super) const NOT_SAVED: &str = "(not saved)";
+
+/// How the key of an agent's episode begins. Hexadecimal digits follow.
+pub(crate) const KEY_PREFIX: &str = "sk-keepfed-";
+
+/// `text` without the digits of any episode's key.
+pub(crate) fn hide_keys(text: &str) -> Cow<'_, str> {
+    let Some((before, rest)) = text.split_once(KEY_PREFIX) else { return text.into() };
+    let mut hidden = before.to_owned();
+    for piece in rest.split(KEY_PREFIX) {
+        hidden += "[key]";
+        hidden += piece.trim_start_matches(|sign: char| sign.is_ascii_hexdigit());
+    }
+    hidden.into()
+}
 
 /// Whether the setting with this full name is a plugin's variable.
 pub(super) fn is_secret(name: &str) -> bool {

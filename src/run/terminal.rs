@@ -4,16 +4,18 @@ use std::io::{self, BufRead, BufReader, PipeWriter, Read, Write};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
+use super::secrets::hide_keys;
+
 /// A longer line is passed on in parts.
 const LINE_BYTES: u64 = 1 << 16;
 /// How long a program's last lines may take. A child of its own may hold the pipe open for good.
 const LAST_LINES: Duration = Duration::from_millis(200);
 
 /// `text` with every control character but the newline and the tab spelt out, as in `\u001b`.
-/// That is JSON's spelling, so JSON keeps its meaning.
+/// That is JSON's spelling, so JSON keeps its meaning. An episode's key is left out.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
-    for sign in text.chars() {
+    for sign in hide_keys(text).chars() {
         if sign.is_control() && sign != '\n' && sign != '\t' {
             shown += &format!("\\u{:04x}", u32::from(sign));
         } else {
@@ -25,7 +27,7 @@ pub fn printable(text: &str) -> String {
 
 /// The start of `text`, with a space for each control character: another program's words, for a message.
 pub(crate) fn one_line(text: &str) -> String {
-    text.chars().take(500).map(|it| if it.is_control() { ' ' } else { it }).collect()
+    hide_keys(text).chars().take(500).map(|it| if it.is_control() { ' ' } else { it }).collect()
 }
 
 /// Passes what a child process prints to standard error, as [`printable`] text. Drop it after the

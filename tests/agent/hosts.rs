@@ -12,7 +12,7 @@ use crate::{Project, number};
 
 impl Project {
     /// A host with a folder of its own, where none of the learner's relative paths lead anywhere.
-    fn host(&self, url: &str) -> Command {
+    pub(crate) fn host(&self, url: &str) -> Command {
         std::fs::create_dir_all(self.path("elsewhere")).unwrap();
         let mut command = support::actor(url, &self.path("elsewhere"));
         command.current_dir(self.path("elsewhere")).env("XLA_FLAGS", support::QUICK_COMPILE);

@@ -2,6 +2,7 @@
 #![cfg(feature = "cli")]
 
 mod accelerators;
+mod agents;
 mod bad_input;
 mod best;
 mod checkpoints;
@@ -20,6 +21,7 @@ mod remembering;
 mod reports;
 mod resuming;
 mod scoring;
+mod serving;
 mod sizing;
 #[path = "../support/mod.rs"]
 mod support;

@@ -9,21 +9,27 @@ use self::play_loop::ActorLoop;
 use self::requests::{Question, Requests};
 use super::environment::{Environment, Problem, Reply, Turn};
 use super::job::ActorJob;
-use super::player::Rules;
+use super::play::{self, InEnvironment};
+use super::player::{Earnings, Player};
 use super::{Task, tasks};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::run::Worker;
 
 /// Runs this process as an actor of the learner that started it, in a built-in task or with the
-/// program in `environment.command`. It returns only with an error, which the learner has been told.
+/// program in `environment.command` or `agent.command`. It returns only with an error, which the learner has been told.
 ///
 /// When the learner is gone, it calls `orphaned` to end the process. That should be `_exit` or
 /// `abort`: `exit` runs the plugin's destructors under threads that use it.
 /// [`train`](super::train) has an example.
 pub fn act(orphaned: fn() -> !) -> Result<()> {
     Worker::serve(Some(orphaned), |worker, job: ActorJob| {
+        if job.settings.task() == Task::Agent {
+            let (mut actor_loop, mut player) = ActorLoop::new(worker, job, play::with_agent)?;
+            return actor_loop.play(&mut *player);
+        }
         let mut environment = tasks::open(&job.settings)?.ok_or_else(|| no_environment(&job))?;
-        ActorLoop::new(worker, job)?.play(&mut *environment)
+        let (mut actor_loop, mut player) = ActorLoop::new(worker, job, Player::new)?;
+        actor_loop.play(&mut InEnvironment { player: &mut player, environment: &mut *environment })
     })
 }
 
@@ -62,6 +68,7 @@ fn no_environment(job: &ActorJob) -> Error {
 /// ```
 pub struct Actor {
     actor_loop: ActorLoop,
+    player: Player,
     /// That of the run's task, if it has one. No request is made then.
     built_in: Option<Box<dyn Environment>>,
     requests: Requests,
@@ -83,18 +90,18 @@ impl Actor {
     /// that only once.
     pub fn attach() -> Result<Self> {
         Worker::serve(None, |worker, job: ActorJob| {
-            Ok(Self {
-                built_in: tasks::open(&job.settings)?,
-                actor_loop: ActorLoop::new(worker, job)?,
-                requests: Requests::default(),
-            })
+            let built_in = tasks::open(&job.settings)?;
+            let (actor_loop, player) = ActorLoop::new(worker, job, Player::new)?;
+            Ok(Self { actor_loop, player, built_in, requests: Requests::default() })
         })
     }
 
     /// Plays in `environment` until the learner ends. A failure is sent to the learner too.
     pub fn play(mut self, environment: &mut dyn Environment) -> Result<()> {
         let played = match self.built_in {
-            None => self.actor_loop.play(environment),
+            None => {
+                self.actor_loop.play(&mut InEnvironment { player: &mut self.player, environment })
+            }
             Some(_) => Err(Error::invalid(
                 "this actor has an environment of its own: set task = \"own\" for token ids, or \
                  task = \"environment\" for text, and no environment.command",
@@ -115,7 +122,7 @@ impl Actor {
         );
         self.play_until_asked(timeout)
             .inspect_err(|error| self.actor_loop.worker.complain(error))?;
-        let player = &self.actor_loop.player;
+        let player = &self.player;
         Ok(self.requests.unasked.pop_front().map(|question| match question {
             Question::Prompt { slot, episodes } => {
                 self.requests.unprompted = episodes;
@@ -130,7 +137,7 @@ impl Actor {
 
     /// Gives the prompt that was asked for.
     pub fn begin(&mut self, tokens: &[u32]) -> Result<()> {
-        self.actor_loop.player.rules.check_prompt(tokens)?;
+        self.player.rules.check_prompt(tokens)?;
         ensure!(!self.requests.unprompted.is_empty(), "no prompt was asked for");
         self.requests.give_prompt(tokens);
         Ok(())
@@ -139,14 +146,14 @@ impl Actor {
     /// Appends `tokens`, which carry no loss, to the episode in `slot`. The model then has another turn.
     pub fn observe(&mut self, slot: usize, tokens: &[u32]) -> Result<()> {
         self.requests.waiting(slot)?;
-        let player = &self.actor_loop.player;
+        let player = &self.player;
         player.rules.check_observation(player.turn(slot).tokens.len(), tokens)?;
         self.requests.answer(slot, Reply::new().tokens(tokens))
     }
 
     /// Ends the episode in `slot` with its `reward`.
     pub fn finish(&mut self, slot: usize, reward: f64) -> Result<()> {
-        Rules::check_reward("", reward)?;
+        Earnings::check("", reward)?;
         self.requests.answer(slot, Reply::scored(reward))
     }
 
@@ -159,12 +166,15 @@ impl Actor {
         let started = Instant::now();
         let mut is_late = false;
         loop {
-            self.actor_loop.exchange(self.built_in.as_deref_mut().unwrap_or(&mut self.requests))?;
+            let environment = self.built_in.as_deref_mut().unwrap_or(&mut self.requests);
+            self.actor_loop
+                .exchange(&mut InEnvironment { player: &mut self.player, environment })?;
             if is_late || !self.requests.unasked.is_empty() {
                 return Ok(());
             }
             let environment = self.built_in.as_deref_mut().unwrap_or(&mut self.requests);
-            self.actor_loop.advance(environment, timeout.saturating_sub(started.elapsed()))?;
+            let mut player = InEnvironment { player: &mut self.player, environment };
+            self.actor_loop.advance(&mut player, timeout.saturating_sub(started.elapsed()))?;
             is_late = started.elapsed() >= timeout;
         }
     }

@@ -3,11 +3,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::agent::environment::Environment;
 use crate::agent::job::ActorJob;
 use crate::agent::order::GroupOrder;
 use crate::agent::planning;
-use crate::agent::player::Player;
+use crate::agent::play::{Play, Stage};
 use crate::error::{At, Result};
 use crate::model::weights::Transit;
 use crate::model::{Architecture, Weights};
@@ -17,10 +16,9 @@ use crate::spmd::Devices;
 /// An idle actor looks this often whether its learner is gone. An order wakes it at once.
 const IDLE_POLL: Duration = Duration::from_millis(100);
 
-/// All of an actor but its environment.
+/// All of an actor but what plays its episodes.
 pub(super) struct ActorLoop {
     pub(super) worker: Worker,
-    pub(super) player: Player,
     devices: Devices,
     transit: Transit,
     /// The model under an adapter.
@@ -29,8 +27,12 @@ pub(super) struct ActorLoop {
 }
 
 impl ActorLoop {
-    /// Loads what does not come from the learner, and compiles the sampler.
-    pub(super) fn new(worker: Worker, job: ActorJob) -> Result<Self> {
+    /// Loads what does not come from the learner, and has `open` make the player.
+    pub(super) fn new<P>(
+        worker: Worker,
+        job: ActorJob,
+        open: impl FnOnce(Stage<'_>) -> Result<P>,
+    ) -> Result<(Self, P)> {
         let ActorJob { mut settings, config, model, adapted, published, restart } = job;
         settings.settle_sampler();
         let mut architecture = Architecture::from_config(config)?;
@@ -39,56 +41,53 @@ impl ActorLoop {
         let devices = planning::open_actor(&settings, &architecture).at("actors.device")?;
         let precision = settings.actors.sampler.precision;
         let trained = architecture.parameters(devices.mesh())?.trained;
-        Ok(Self {
-            base: match adapted {
-                Some(adapted) => {
-                    Weights::load_as(precision, &devices, &architecture, &adapted.base)?
-                }
-                None => Weights::new(Vec::new()),
-            },
-            transit: Transit::new(&trained, published, precision),
-            player: Player::new(&devices, &architecture, model.as_deref(), &settings, restart)?,
-            orders: VecDeque::new(),
-            worker,
-            devices,
-        })
+        let base = match adapted {
+            Some(adapted) => Weights::load_as(precision, &devices, &architecture, &adapted.base)?,
+            None => Weights::new(Vec::new()),
+        };
+        let transit = Transit::new(&trained, published, precision);
+        let model = model.as_deref();
+        let player = open(Stage {
+            devices: &devices,
+            architecture: &architecture,
+            model,
+            settings: &settings,
+            restart,
+        })?;
+        Ok((Self { worker, devices, transit, base, orders: VecDeque::new() }, player))
     }
 
     /// It returns only with an error. The learner's end is an [`Interrupted`](crate::ErrorKind::Interrupted) one.
-    pub(super) fn play(&mut self, environment: &mut dyn Environment) -> Result<()> {
+    pub(super) fn play(&mut self, player: &mut dyn Play) -> Result<()> {
         loop {
-            self.exchange(environment)?;
-            self.advance(environment, Duration::MAX)?;
+            self.exchange(player)?;
+            self.advance(player, Duration::MAX)?;
         }
     }
 
     /// Sends the episodes that have ended, and starts the groups that there is room for.
-    pub(super) fn exchange(&mut self, environment: &mut dyn Environment) -> Result<()> {
+    pub(super) fn exchange(&mut self, player: &mut dyn Play) -> Result<()> {
         self.worker.report(&self.devices);
         loop {
-            while let Some(trajectory) = self.player.finished(environment)? {
+            while let Some(trajectory) = player.finished()? {
                 self.worker.send(&trajectory.encode())?;
             }
-            match self.orders.pop_front_if(|order| self.player.has_room(order.size, environment)) {
-                Some(order) => self.player.start(order, environment),
+            match self.orders.pop_front_if(|order| player.has_room(order.size)) {
+                Some(order) => player.start(order)?,
                 None => return Ok(()),
             }
         }
     }
 
     /// Runs the model once, and takes in orders. With nothing to do, it waits up to `timeout` for one.
-    pub(super) fn advance(
-        &mut self,
-        environment: &mut dyn Environment,
-        timeout: Duration,
-    ) -> Result<()> {
-        if self.player.can_step() {
+    pub(super) fn advance(&mut self, player: &mut dyn Play, timeout: Duration) -> Result<()> {
+        if player.can_step() {
             let published = self.worker.weights(&self.devices, &self.transit)?;
             let frozen = self.base.trained.clone();
             let weights = Weights { frozen, trained: published.weights.trained.clone() };
-            self.player.step(published.number, &weights, environment)?;
+            player.step(published.number, &weights)?;
         }
-        let spare = self.player.spare_time(environment).unwrap_or(IDLE_POLL);
+        let spare = player.spare_time().unwrap_or(IDLE_POLL);
         self.orders.extend(self.worker.orders::<GroupOrder>(spare.min(IDLE_POLL).min(timeout))?);
         Ok(())
     }

@@ -9,7 +9,9 @@ pub use self::score::{Attempt, PromptScore, Score};
 use super::held_out::HeldOutRound;
 use super::inputs::Inputs;
 use super::order::{GroupOrder, PreparedPrompt};
+use super::play::{self, InEnvironment, Play, Stage};
 use super::player::Player;
+use super::settings::ProgramSettings;
 use super::text::{self, Dialogue};
 use super::trajectory::Trajectory;
 use super::{Event, Settings, Task, planning};
@@ -48,11 +50,15 @@ pub fn evaluate(
     sampler.slots = sampler.slots.min(examples.len() * samples);
 
     let devices = planning::open_actor(&settings, architecture).at("actors.device")?;
-    let mut environment = text::open(&settings)?.expect("the settings name one");
-    let environment = &mut *environment;
     let dialogue = Dialogue::open(&settings, architecture, folder)?;
     let weights = model.load_as(settings.actors.sampler.precision, &devices)?;
-    let mut player = Player::new(&devices, architecture, folder, &settings, 0)?;
+    let stage =
+        Stage { devices: &devices, architecture, model: folder, settings: &settings, restart: 0 };
+    let mut environment = text::open(&settings)?;
+    let player: &mut dyn Play = match environment.as_deref_mut() {
+        Some(environment) => &mut InEnvironment { player: &mut Player::new(stage)?, environment },
+        None => &mut *play::with_agent(stage)?,
+    };
 
     let mut groups = HeldOutRound::new(0, examples.len(), &settings).unordered;
     let mut prompt_of_group = Vec::new();
@@ -60,7 +66,7 @@ pub fn evaluate(
     let mut scores = Vec::new();
     let mut first_failure = None;
     while scores.len() < examples.len() {
-        while let Some(group) = groups.pop_if(|group| player.has_room(group.size, environment)) {
+        while let Some(group) = groups.pop_if(|group| player.has_room(group.size)) {
             let order = GroupOrder {
                 group: prompt_of_group.len() as u64,
                 size: group.size,
@@ -69,16 +75,17 @@ pub fn evaluate(
                 prompt: examples[group.prompt].clone(),
                 received: Instant::now(),
             };
-            player.start(order, environment);
+            player.start(order)?;
             prompt_of_group.push(group.prompt);
         }
         match player.can_step() {
-            true => player.step(0, &weights, environment)?,
-            false => std::thread::sleep(player.spare_time(environment).unwrap_or(IDLE_POLL)),
+            true => player.step(0, &weights)?,
+            false => std::thread::sleep(player.spare_time().unwrap_or(IDLE_POLL)),
         }
-        while let Some(episode) = player.finished(environment)? {
+        while let Some(episode) = player.finished()? {
             if let (Some(failure), None) = (&episode.notes.failure, &first_failure) {
-                let text = format!("warning: the environment lost an episode: {}", failure.cause);
+                let section = settings.program().section;
+                let text = format!("warning: the {section} lost an episode: {}", failure.cause);
                 observe(Event::Note(first_failure.insert(text)));
             }
             played.entry(prompt_of_group[episode.group as usize]).or_default().push(episode);
@@ -101,17 +108,18 @@ pub fn evaluate(
 /// `settings`, checked, without what only a run reads.
 fn without_training(settings: &Settings) -> Result<Settings> {
     ensure!(
-        matches!(settings.task(), Task::Answers | Task::Environment),
+        matches!(settings.task(), Task::Answers | Task::Environment | Task::Agent),
         "only prompts in text can be evaluated outside a run"
     );
     ensure!(
         !settings.data.held_out.as_os_str().is_empty(),
         "set data.held_out to a file of prompts"
     );
+    let ProgramSettings { section, command, .. } = settings.program();
     ensure!(
-        settings.task() == Task::Answers || !settings.environment.command.is_empty(),
-        "the run has an environment, and no command is taken from a model's folder: give the run's \
-         file with --config, or set environment.command"
+        settings.task() == Task::Answers || !command.is_empty(),
+        "the run has an {section}, and no command is taken from a model's folder: give the run's \
+         file with --config, or set {section}.command"
     );
     let mut own = settings.for_sampling()?;
     own.data.train.clear();

@@ -1,10 +1,10 @@
 //! One episode while it is played.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Instant;
 
-use crate::agent::order::GroupOrder;
+use super::Earnings;
+use crate::agent::order::{GroupOrder, Member};
 use crate::agent::trajectory::Trajectory;
 use crate::model::Slot;
 use crate::run::sizing::EpisodeTiming;
@@ -15,14 +15,13 @@ pub(super) struct Episode {
     pub(super) order: Rc<GroupOrder>,
     /// Its sequence in the sampler. It has none until its whole group has prompts.
     pub(super) sequence: Option<Slot>,
-    pub(super) sampler_seed: u64,
-    pub(super) environment_seed: u64,
+    pub(super) member: Member,
     pub(super) trajectory: Trajectory,
     /// The model's turns that have ended,
     pub(super) turns: usize,
     /// and where its newest begins.
     pub(super) turn_start: usize,
-    pub(super) rewards: BTreeMap<String, f64>,
+    pub(super) earnings: Earnings,
     pub(super) timing: EpisodeTiming,
     /// When it last passed between the model and the environment.
     pub(super) passed: Instant,

@@ -7,7 +7,6 @@ use std::time::Duration;
 use super::episode::Episode;
 use crate::agent::environment::{Problem, Reply, Turn};
 use crate::agent::text::Dialogue;
-use crate::agent::trajectory::EpisodeNotes;
 use crate::agent::{Settings, Task};
 use crate::error::{Error, Result, ensure};
 use crate::model::Architecture;
@@ -39,7 +38,8 @@ impl Rules {
     ) -> Result<Self> {
         let Settings { environment, own, sampling, .. } = settings;
         let language = match settings.task() {
-            Task::Answers | Task::Environment | Task::Agent => {
+            Task::Agent => return Err(Error::invalid("keepfed's own actors serve an agent")),
+            Task::Answers | Task::Environment => {
                 Language::Text(Dialogue::open(settings, architecture, model)?.into())
             }
             Task::Lookup => Language::FixedLength(1),
@@ -85,19 +85,7 @@ impl Rules {
     }
 
     pub(super) fn problem<'e>(&self, episode: &'e Episode, slot: usize) -> Problem<'e> {
-        let prompt = &episode.order.prompt;
-        Problem {
-            number: prompt.number,
-            data: &prompt.data,
-            messages: &prompt.messages,
-            answer: &prompt.answer,
-            seed: episode.order.seed,
-            episode_seed: episode.environment_seed,
-            member: episode.trajectory.member,
-            slot,
-            is_held_out: episode.order.is_held_out,
-            room: self.room(episode),
-        }
+        Problem { slot, room: self.room(episode), ..episode.order.problem(episode.member) }
     }
 
     /// The turn that has just ended, without its text.
@@ -128,18 +116,7 @@ impl Rules {
         episode: &mut Episode,
         mut reply: Reply,
     ) -> Result<Option<Vec<u32>>> {
-        for (name, value) in std::mem::take(&mut reply.rewards) {
-            ensure!(
-                name.len() <= EpisodeNotes::MAX_NAME_BYTES,
-                "a reward's name is too long: {name:.64}"
-            );
-            let sum = episode.rewards.entry(name.clone()).or_default();
-            *sum += value;
-            Self::check_reward(&name, *sum)?;
-            let most = EpisodeNotes::MAX_REWARDS;
-            ensure!(episode.rewards.len() <= most, "it has more than {most} named rewards");
-        }
-        self.weighted_sum(&episode.rewards).map_or(Ok(()), |sum| Self::check_reward("", sum))?;
+        episode.earnings.add(std::mem::take(&mut reply.rewards), &self.weights)?;
         let has_text = reply.messages.is_some() || reply.observation.is_some();
         ensure!(!has_text || reply.tokens.is_none(), "a reply has both text and tokens");
         let prompt = &episode.order.prompt;
@@ -178,26 +155,11 @@ impl Rules {
     /// Gives an episode that has ended its reward. `is_cut_short` says that a limit ended it where
     /// the environment would have gone on.
     pub(super) fn score(&self, episode: &mut Episode, is_cut_short: bool) {
-        let rewards = std::mem::take(&mut episode.rewards);
-        let reward = self.weighted_sum(&rewards).map(|sum| sum as f32);
         let trajectory = &mut episode.trajectory;
+        std::mem::take(&mut episode.earnings).pay(trajectory, &self.weights);
         // Were it left out, a model that never finishes would never do worse than one that does.
-        trajectory.reward = reward.or(is_cut_short.then_some(0.0));
-        let named = rewards.into_iter().filter(|(name, _)| !name.is_empty());
-        trajectory.notes.rewards = named.map(|(name, value)| (name, value as f32)).collect();
+        trajectory.reward = trajectory.reward.or(is_cut_short.then_some(0.0));
         trajectory.is_cut_short |= is_cut_short;
-    }
-
-    fn weighted_sum(&self, rewards: &BTreeMap<String, f64>) -> Option<f64> {
-        let weight = |name| self.weights.get(name).copied().unwrap_or(1.0);
-        rewards.iter().map(|(name, value)| weight(name) * value).reduce(|sum, term| sum + term)
-    }
-
-    /// A record holds each reward in float32.
-    pub(in crate::agent) fn check_reward(name: &str, value: f64) -> Result<()> {
-        let shown = || if name.is_empty() { String::new() } else { format!(" `{name}`") };
-        ensure!((value as f32).is_finite(), "the reward{} is {value}", shown());
-        Ok(())
     }
 
     pub(in crate::agent) fn check_prompt(&self, tokens: &[u32]) -> Result<()> {

@@ -34,7 +34,9 @@ fn play(
     settings.actors.sampler.slots = 8;
     settings.sampling.max_tokens = max_tokens;
     settings.sampling.max_new_tokens = 2;
-    let mut player = Player::new(&tiny.devices, &tiny.architecture, None, &settings, 0).unwrap();
+    let Tiny { devices, architecture, .. } = tiny;
+    let stage = Stage { devices, architecture, model: None, settings: &settings, restart: 0 };
+    let mut player = Player::new(stage).unwrap();
     let order = |group| GroupOrder {
         group,
         size: 4,

@@ -31,7 +31,7 @@ impl EnvironmentSettings {
 }
 
 /// The settings that an environment's program and an agent both have.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::agent) struct ProgramSettings {
     /// The name of the section that they are from.
     pub(in crate::agent) section: &'static str,
@@ -45,6 +45,16 @@ pub(in crate::agent) struct ProgramSettings {
 }
 
 impl ProgramSettings {
+    /// What starts the program in its folder.
+    #[cfg(feature = "text")]
+    pub(in crate::agent) fn command(&self) -> std::process::Command {
+        let mut command = crate::run::command_of(&self.command);
+        if !self.folder.as_os_str().is_empty() {
+            command.current_dir(&self.folder);
+        }
+        command
+    }
+
     fn check(&self) -> Result<()> {
         let section = self.section;
         check_ranges(&[
@@ -300,6 +310,10 @@ impl RecipeSettings for Settings {
         ensure!(
             self.agent.command.is_empty() || self.task() == Task::Agent,
             "agent.command would not be used by this task: remove one of the two"
+        );
+        ensure!(
+            self.task() != Task::Agent || actors.command.is_empty(),
+            "keepfed's own actors serve an agent: remove actors.command"
         );
         let episodes = (batch.groups * batch.group_size).max(self.warm_start.batch);
         ensure!(

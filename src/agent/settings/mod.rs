@@ -6,6 +6,7 @@ mod loss;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+#[cfg(feature = "text")]
 pub(super) use self::derived::ProgramSettings;
 pub(super) use self::loss::LossMethod;
 pub use self::loss::{Advantage, Average, Importance, LossSettings, Preset, Ratio};

@@ -1,18 +1,13 @@
 //! A chat with a model, in this process.
 
+use super::chat_model::ChatModel;
 use super::dialogue::Dialogue;
 use super::prompter::Variables;
-use crate::agent::{Event, SamplingSettings, Settings, planning};
-use crate::error::{At, Result, ensure};
+use crate::agent::{Event, SamplingSettings, Settings};
+use crate::error::{Result, ensure};
 use crate::files::Message;
-use crate::model::pretrained::Source;
 use crate::model::{Sampled, Sampler, Slot, Weights};
 use crate::random::Random;
-
-/// The most that a chat holds, unless `sampling.max_tokens` or the model says otherwise.
-const CONTEXT_TOKENS: usize = 8192;
-/// And a reply, unless `sampling.max_new_tokens` does.
-const REPLY_TOKENS: usize = 2048;
 
 /// A model's turn in a [`Conversation`].
 #[derive(Clone, Debug, serde::Serialize)]
@@ -47,29 +42,17 @@ pub struct Conversation {
 
 impl Conversation {
     /// Loads `settings.model` on `actors.device`. A `sampling.temperature` of 0 is greedy.
-    pub fn open(settings: &Settings, mut observe: impl FnMut(Event<'_>)) -> Result<Self> {
-        let mut settings = settings.for_sampling()?;
-        let model = Source::open(&settings.model, |_| Ok(()), |it| observe(Event::Download(it)))?;
-        let architecture = model.architecture();
-        let sampling = &mut settings.sampling;
-        if sampling.max_tokens == 0 {
-            sampling.max_tokens =
-                architecture.max_positions().unwrap_or(usize::MAX).min(CONTEXT_TOKENS);
-        }
-        if sampling.max_new_tokens == 0 {
-            sampling.max_new_tokens = REPLY_TOKENS;
-        }
-        architecture.check_length(sampling.max_tokens).at("sampling.max_tokens")?;
-        settings.actors.sampler.slots = 1;
-
-        let dialogue = Dialogue::open(&settings, architecture, Some(model.text_folder()))?;
-        let devices = planning::open_actor(&settings, architecture).at("actors.device")?;
+    pub fn open(settings: &Settings, observe: impl FnMut(Event<'_>)) -> Result<Self> {
+        let mut alone = settings.clone();
+        alone.actors.sampler.slots = 1;
+        let ChatModel { settings, architecture, dialogue, devices, weights } =
+            ChatModel::open(&alone, observe)?;
         let sizes = &settings.actors.sampler;
         let SamplingSettings { temperature, max_new_tokens, max_tokens } = settings.sampling;
         Ok(Self {
             dialogue,
-            weights: model.load_as(sizes.precision, &devices)?,
-            sampler: Sampler::new(&devices, architecture, sizes, max_tokens, temperature)?,
+            weights,
+            sampler: Sampler::new(&devices, &architecture, sizes, max_tokens, temperature)?,
             random: Random::new(settings.seed),
             max_tokens,
             max_new_tokens,

@@ -1,9 +1,11 @@
 //! How a chat becomes tokens. Episodes and demonstrations both come through here, so they agree.
 
 use std::path::Path;
+use std::sync::OnceLock;
 
 use super::prompter::{Prompter, Variables};
 use super::reward::{is_tag, opened_by};
+use super::tools::ToolStyle;
 use crate::agent::environment::Reply;
 use crate::agent::order::PreparedPrompt;
 use crate::agent::trajectory::Trajectory;
@@ -25,6 +27,9 @@ pub(in crate::agent) struct Dialogue {
     max_tokens: usize,
     /// Unless an environment gives the rewards.
     pub(super) reward: Option<Reward>,
+    /// Whether chats come in the form of OpenAI's API.
+    is_for_an_agent: bool,
+    tools: OnceLock<ToolStyle>,
 }
 
 impl Dialogue {
@@ -40,6 +45,8 @@ impl Dialogue {
             settings: settings.environment.clone(),
             max_tokens: settings.max_tokens(),
             reward: (settings.task() == Task::Answers).then_some(settings.data.reward),
+            is_for_an_agent: settings.task() == Task::Agent,
+            tools: OnceLock::new(),
         };
         if settings.task() == Task::Environment {
             dialogue.settle_role()?;
@@ -138,11 +145,45 @@ impl Dialogue {
     ) -> Result<Option<Vec<u32>>> {
         let mut messages = reply.messages.unwrap_or_default();
         messages.extend(reply.observation.map(|text| Message::new(&self.settings.role, text)));
-        // No token has this many bytes, and a huge text takes long to tokenise.
+        self.may_fit(&messages).then(|| self.after(last, &messages, &prompt.variables)).transpose()
+    }
+
+    /// No token has this many bytes, and a huge text takes long to tokenise.
+    pub(in crate::agent) fn may_fit(&self, messages: &[Message]) -> bool {
         let bytes: usize = messages.iter().map(|it| it.to_json().to_string().len()).sum();
-        (bytes <= 256 * self.max_tokens)
-            .then(|| self.after(last, &messages, &prompt.variables))
-            .transpose()
+        bytes <= 256 * self.max_tokens
+    }
+
+    pub(in crate::agent) fn tools(&self) -> ToolStyle {
+        *self.tools.get_or_init(|| ToolStyle::of(self.tokenizer()))
+    }
+
+    /// The tokens of a chat that a client of the endpoint has sent, with an `instruction` behind its
+    /// system message.
+    #[cfg(feature = "serve")]
+    pub(in crate::agent) fn whole_chat(
+        &self,
+        messages: &[Message],
+        variables: &Variables,
+        instruction: Option<&str>,
+    ) -> Result<Vec<u32>> {
+        let mut messages = self.prompter.with_system(messages);
+        instruction.into_iter().for_each(|text| super::tools::instruct(&mut messages, text));
+        let (messages, variables) = self.tools().chat(&messages, variables);
+        let tokens = self.tokenizer().render_literally(&messages, &variables)?;
+        ensure!(!tokens.is_empty(), "the chat has no tokens");
+        self.architecture.check_tokens(&tokens).map(|()| tokens)
+    }
+
+    /// As [`Dialogue::after`], for the `messages` that such a client has put behind a reply.
+    #[cfg(feature = "serve")]
+    pub(in crate::agent) fn after_reply(
+        &self,
+        last: u32,
+        messages: &[Message],
+        variables: &Variables,
+    ) -> Result<Vec<u32>> {
+        self.after(last, &self.tools().messages(messages), &self.tools().variables(variables))
     }
 
     /// The tokens that bring `messages` to the model, after a turn that ended with the token `last`.
@@ -163,6 +204,18 @@ impl Dialogue {
             tokens.remove(0);
         }
         self.architecture.check_tokens(&tokens).map(|()| tokens)
+    }
+
+    /// A demonstration's chat, in the form that the model meets in this task.
+    pub(super) fn as_played(
+        &self,
+        messages: Vec<Message>,
+        variables: Variables,
+    ) -> (Vec<Message>, Variables) {
+        match self.is_for_an_agent {
+            true => self.tools().chat(&self.prompter.with_system(&messages), &variables),
+            false => (messages, variables),
+        }
     }
 
     /// The episode in which the model says just what the assistant does in `messages`.
@@ -215,7 +268,7 @@ impl Dialogue {
         Ok(tokens.into_iter().take_while(|token| !self.is_stop(Some(token))).collect())
     }
 
-    fn tokenizer(&self) -> &Tokenizer {
+    pub(in crate::agent) fn tokenizer(&self) -> &Tokenizer {
         &self.prompter.tokenizer
     }
 

@@ -73,7 +73,7 @@ impl Dialogue {
             if is_open && has_completion || messages.iter().all(|it| it.role != "assistant") {
                 messages.extend(completion(columns, &record)?);
             }
-            let variables = template_variables(&record)?;
+            let (messages, variables) = self.as_played(messages, template_variables(&record)?);
             let episode = self.demonstration(&messages, &variables)?;
             hidden_keys.check(&messages, &variables, place);
             Ok(episode)

@@ -1,5 +1,6 @@
 //! The tasks in text: chats with an environment, and demonstrations of them.
 
+mod chat_model;
 mod conversation;
 mod dialogue;
 mod examples;
@@ -7,12 +8,19 @@ mod program;
 mod prompter;
 mod protocol;
 mod reward;
+mod tools;
 
 pub use self::conversation::{Conversation, Utterance};
 pub(super) use self::dialogue::Dialogue;
-use self::program::EnvironmentProgram;
+pub(super) use self::program::EnvironmentProgram;
 pub use self::prompter::prompts;
 pub use self::reward::Verdict;
+#[cfg(feature = "serve")]
+pub(super) use self::{
+    chat_model::ChatModel,
+    protocol::rewards_in,
+    tools::{CallFormat, ID_LENGTH, ToolCall, arguments_of, calls_in},
+};
 use super::environment::{Environment, Reply, Turn};
 use super::{Reward, Settings, Task};
 use crate::error::Result;
@@ -23,7 +31,7 @@ pub(super) fn open(settings: &Settings) -> Result<Option<Box<dyn Environment>>> 
     Ok(match settings.task() {
         Task::Answers => Some(Box::new(Answers(settings.data.reward))),
         _ if settings.environment.command.is_empty() => None,
-        _ => Some(Box::new(EnvironmentProgram::start(&settings.environment)?)),
+        _ => Some(Box::new(EnvironmentProgram::start(settings.program(), Vec::new())?)),
     })
 }
 

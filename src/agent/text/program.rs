@@ -1,15 +1,14 @@
-//! An environment that is a program of the user's, which is restarted when it fails.
+//! An environment, or a persistent agent, that is a program of the user's, which is restarted when it fails.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::process::Command;
 use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel, sync_channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::protocol::{self, ProgramLine};
-use crate::agent::EnvironmentSettings;
 use crate::agent::environment::{Environment, Failure, Fault, Problem, Reply, Turn};
+use crate::agent::settings::ProgramSettings;
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::os::Family;
 use crate::run::{Echo, back_off, printable};
@@ -21,6 +20,8 @@ const LINES: usize = 1024;
 
 /// One start of the program.
 struct Process {
+    /// That of its settings.
+    section: &'static str,
     family: Family,
     _echo: Echo,
     input: Sender<String>,
@@ -34,8 +35,10 @@ struct Process {
 }
 
 #[derive(Default)]
-pub(super) struct EnvironmentProgram {
-    settings: EnvironmentSettings,
+pub(in crate::agent) struct EnvironmentProgram {
+    settings: ProgramSettings,
+    /// What is added to its processes' environment.
+    variables: Vec<(&'static str, String)>,
     /// Only the last may not be retired.
     processes: Vec<Process>,
     restart_at: Option<Instant>,
@@ -49,16 +52,32 @@ pub(super) struct EnvironmentProgram {
 
 impl EnvironmentProgram {
     /// Waits until the program is ready. If it never is, a restart would not help.
-    pub(super) fn start(settings: &EnvironmentSettings) -> Result<Self> {
-        let mut process = Process::spawn(settings)?;
+    pub(in crate::agent) fn start(
+        settings: ProgramSettings,
+        variables: Vec<(&'static str, String)>,
+    ) -> Result<Self> {
+        let mut process = Process::spawn(&settings, &variables)?;
         while process.deadline.is_some() {
             // It has no episodes yet, so there are no replies.
             if let Err(failure) = process.listen(&mut VecDeque::new()) {
-                return Err(Error::invalid(failure.cause).at("environment.command"));
+                return Err(
+                    Error::invalid(failure.cause).at(format_args!("{}.command", settings.section))
+                );
             }
             thread::sleep(Duration::from_millis(2));
         }
-        Ok(Self { settings: settings.clone(), processes: vec![process], ..Self::default() })
+        Ok(Self { settings, variables, processes: vec![process], ..Self::default() })
+    }
+
+    /// [`Environment::reset`], with `more` fields in its line.
+    pub(in crate::agent) fn reset_with(
+        &mut self,
+        episode: u64,
+        problem: Problem<'_>,
+        more: &[(&str, &str)],
+    ) {
+        let process = self.processes.last_mut().expect("it is asked only while it is ready");
+        process.ask(episode, protocol::reset(episode, problem, more));
     }
 
     fn owner(&mut self, episode: u64) -> Option<&mut Process> {
@@ -95,13 +114,14 @@ impl EnvironmentProgram {
         if self.restart_at.take_if(|at| *at <= Instant::now()).is_some() {
             let Self { failures: count, last_cause: cause, .. } = &*self;
             if *count > self.settings.restarts {
+                let section = self.settings.section;
                 let message = format!(
-                    "the environment failed {count} times in a row, so environment.restarts is \
+                    "the {section} failed {count} times in a row, so {section}.restarts is \
                      used up; the last time {cause}"
                 );
                 return Err(Error::new(ErrorKind::Training, message));
             }
-            self.processes.push(Process::spawn(&self.settings)?);
+            self.processes.push(Process::spawn(&self.settings, &self.variables)?);
         }
         Ok(())
     }
@@ -114,8 +134,7 @@ impl EnvironmentProgram {
 
 impl Environment for EnvironmentProgram {
     fn reset(&mut self, episode: u64, problem: Problem<'_>) -> Option<Reply> {
-        let process = self.processes.last_mut().expect("it is asked only while it is ready");
-        process.ask(episode, protocol::reset(episode, problem));
+        self.reset_with(episode, problem, &[]);
         None
     }
 
@@ -143,7 +162,10 @@ impl Environment for EnvironmentProgram {
         if !timed_out {
             self.failures = 0;
         } else if !std::mem::replace(&mut process.is_retired, true) {
-            self.plan_restart("it did not reply within environment.timeout_seconds");
+            self.plan_restart(&format!(
+                "it did not reply within {}.timeout_seconds",
+                self.settings.section
+            ));
         }
     }
 
@@ -153,17 +175,15 @@ impl Environment for EnvironmentProgram {
 }
 
 impl Process {
-    fn spawn(settings: &EnvironmentSettings) -> Result<Self> {
-        let (program, arguments) = settings.command.split_first().expect("a command");
+    fn spawn(settings: &ProgramSettings, variables: &[(&str, String)]) -> Result<Self> {
+        let section = settings.section;
         let (stdin, mut requests) = io::pipe()?;
         let (answers, stdout) = io::pipe()?;
         let (_echo, printed) = Echo::start()?;
-        let mut command = Command::new(program);
-        command.args(arguments).stdin(stdin).stdout(stdout).stderr(printed);
-        if !settings.folder.as_os_str().is_empty() {
-            command.current_dir(&settings.folder);
-        }
-        let family = Family::spawn_bound(&mut command).at(program).at("environment.command")?;
+        let mut command = settings.command();
+        command.envs(variables.to_vec()).stdin(stdin).stdout(stdout).stderr(printed);
+        let spawned = Family::spawn_bound(&mut command).at(&settings.command[0]);
+        let family = spawned.at(format_args!("{section}.command"))?;
 
         // A thread for each direction, so that neither a full pipe nor a silent one holds up the model.
         let (input, unsent) = channel::<String>();
@@ -185,7 +205,7 @@ impl Process {
         })?;
         let deadline = Some(Instant::now() + Duration::from_secs_f64(settings.start_seconds));
         let episodes = BTreeMap::new();
-        Ok(Self { family, _echo, input, output, deadline, episodes, is_retired: false })
+        Ok(Self { section, family, _echo, input, output, deadline, episodes, is_retired: false })
     }
 
     fn ask(&mut self, episode: u64, line: String) {
@@ -235,9 +255,11 @@ impl Process {
             self.family.kill();
         }
         if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-            let cause =
-                r#"it did not print {"ready": 1}, and flush, within environment.start_seconds"#;
-            return Err(Failure::new(Fault::Timeout, cause));
+            let cause = format!(
+                r#"it did not print {{"ready": 1}}, and flush, within {}.start_seconds"#,
+                self.section
+            );
+            return Err(Failure::new(Fault::Timeout, &cause));
         }
         Ok(())
     }

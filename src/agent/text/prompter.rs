@@ -86,11 +86,15 @@ impl Prompter {
         if is_whole || self.template.is_none() { chat } else { self.messages(record) }
     }
 
-    pub(super) fn render(&self, messages: &[Message], variables: &Variables) -> Result<Rendered> {
+    /// With `data.system`, unless they have a system message.
+    pub(super) fn with_system(&self, messages: &[Message]) -> Vec<Message> {
         let system = &self.data.system;
         let lacks_system = !system.is_empty() && messages.iter().all(|it| it.role != "system");
-        let system = lacks_system.then(|| Message::new("system", system));
-        let rendered = self.tokenizer.render(&[system.as_slice(), messages].concat(), variables)?;
+        [lacks_system.then(|| Message::new("system", system)).as_slice(), messages].concat()
+    }
+
+    pub(super) fn render(&self, messages: &[Message], variables: &Variables) -> Result<Rendered> {
+        let rendered = self.tokenizer.render(&self.with_system(messages), variables)?;
         ensure!(!rendered.tokens.is_empty(), "the prompt has no tokens");
         Ok(rendered)
     }

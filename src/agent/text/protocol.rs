@@ -33,14 +33,18 @@ struct ReplyFields {
     error: Option<String>,
 }
 
-pub(super) fn reset(episode: u64, problem: Problem<'_>) -> String {
+/// With `more` fields, by name.
+pub(super) fn reset(episode: u64, problem: Problem<'_>, more: &[(&str, &str)]) -> String {
     let Problem { messages, answer, data, seed, member, is_held_out, .. } = problem;
     // Not every language's JSON keeps 64 bits.
     let seed = seed as u32;
     let messages = json!(messages);
     let answer = json!(answer);
+    let more = String::from_iter(
+        more.iter().map(|(name, value)| format!(r#","{name}":{}"#, json!(value))),
+    );
     format!(
-        r#"{{"type":"reset","episode":{episode},"seed":{seed},"member":{member},"held_out":{is_held_out},"messages":{messages},"answer":{answer},"data":{data}}}"#
+        r#"{{"type":"reset","episode":{episode},"seed":{seed},"member":{member},"held_out":{is_held_out},"messages":{messages},"answer":{answer},"data":{data}{more}}}"#
     )
 }
 
@@ -77,6 +81,17 @@ fn reply(value: &Value) -> Result<Reply, String> {
     if let Some(cause) = error {
         return Ok(Reply::error(cause));
     }
+    Ok(Reply {
+        observation,
+        messages,
+        rewards: rewards_in(reward)?,
+        is_done: done == Some(true),
+        ..Reply::new()
+    })
+}
+
+/// Those of a number, or of an object of named numbers.
+pub(in crate::agent) fn rewards_in(reward: Value) -> Result<BTreeMap<String, f64>, String> {
     let named = match reward {
         Value::Object(named) => named,
         single => [(String::new(), single)].into_iter().collect(),
@@ -86,5 +101,5 @@ fn reply(value: &Value) -> Result<Reply, String> {
         let number = value.as_f64().or(value.as_bool().map(f64::from));
         rewards.insert(name, number.ok_or_else(|| format!("a reward cannot be {value}"))?);
     }
-    Ok(Reply { observation, messages, rewards, is_done: done == Some(true), ..Reply::new() })
+    Ok(rewards)
 }

@@ -10,7 +10,7 @@ use crate::{child, output};
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  keepfed actor --join valkey://10.0.0.2:6379#calculator \\\n    \
-    --environment 'python3 calculator.py'\n\n\
+    --agent 'python3 score.py'\n\n\
     KEEPFED_PASSWORD gives the password. For valkeys:// there are KEEPFED_TLS_CA, KEEPFED_TLS_CERT\n\
     and KEEPFED_TLS_KEY."
 )]
@@ -24,6 +24,9 @@ pub struct Arguments {
     /// The program of the run's environment, with its arguments. No shell runs it
     #[arg(long, value_name = "COMMAND")]
     environment: Option<String>,
+    /// The program of the run's agent, likewise
+    #[arg(long, value_name = "COMMAND")]
+    agent: Option<String>,
     /// Your own actor, with its arguments
     #[arg(long)]
     command: Option<String>,
@@ -70,6 +73,7 @@ pub fn run(flags: Arguments, json: bool) -> Result<()> {
     settings.count = flags.count;
     settings.restarts = flags.restarts;
     settings.environment = words("environment", flags.environment)?;
+    settings.agent = words("agent", flags.agent)?;
     settings.command = words("command", flags.command)?;
     settings.folder = flags.folder.unwrap_or_default();
     settings.buffer_megabytes = flags.buffer_megabytes;

@@ -1,11 +1,10 @@
 use std::io::{self, IsTerminal};
 
-use keepfed::agent::{Conversation, Event};
+use keepfed::agent::Conversation;
 use keepfed::{Error, ErrorKind, Result};
 
-use crate::model::{ModelFlags, SamplingFlags};
+use crate::model::{ModelFlags, SamplingFlags, show_download};
 use crate::output;
-use crate::status::download_bar;
 
 const CLEAR: &str = "/clear";
 
@@ -22,15 +21,8 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { model, sampling }: Arguments, json: bool) -> Result<()> {
-    let mut download = download_bar();
-    let observe = |event: Event<'_>| {
-        if let Event::Download(progress) = event {
-            download(progress)
-        }
-    };
-    // A run's lengths were chosen for its own prompts.
-    let defaults = ["sampling.max_new_tokens=0", "sampling.max_tokens=0"].map(String::from);
-    let mut conversation = Conversation::open(&sampling.over(model.settings(&defaults)?), observe)?;
+    let mut conversation =
+        Conversation::open(&sampling.over(model.chat_settings(&[])?), show_download())?;
     let is_typed = io::stdin().is_terminal();
     let invite = || output::invitation(if is_typed { "> " } else { "" });
     invite();

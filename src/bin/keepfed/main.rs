@@ -21,6 +21,7 @@ mod prompts;
 mod report;
 mod ring;
 mod score;
+mod serve;
 mod shard;
 mod size;
 mod status;
@@ -52,6 +53,7 @@ enum Command {
     Export(export::Arguments),
     Eval(eval::Arguments),
     Chat(chat::Arguments),
+    Serve(serve::Arguments),
     Score(score::Arguments),
     Prompts(prompts::Arguments),
     Logprobs(logprobs::Arguments),
@@ -103,6 +105,7 @@ fn main() -> ExitCode {
         Command::Export(arguments) => export::run(arguments, json),
         Command::Eval(arguments) => eval::run(arguments, json),
         Command::Chat(arguments) => chat::run(arguments, json),
+        Command::Serve(arguments) => serve::run(arguments, json),
         Command::Score(arguments) => score::run(arguments, json),
         Command::Prompts(arguments) => prompts::run(arguments, json),
         Command::Logprobs(arguments) => logprobs::run(arguments),

@@ -1,9 +1,11 @@
-//! What `keepfed prompts`, `eval` and `chat` share: a model, and the settings that go with it.
+//! What `keepfed prompts`, `eval`, `chat` and `serve` share: a model, and the settings that go with it.
 
 use std::path::PathBuf;
 
 use keepfed::Result;
-use keepfed::agent::Settings;
+use keepfed::agent::{Event, Settings};
+
+use crate::status::download_bar;
 
 #[derive(clap::Args)]
 pub struct ModelFlags {
@@ -33,6 +35,22 @@ impl ModelFlags {
     pub fn settings(&self, defaults: &[String]) -> Result<Settings> {
         let overrides = [defaults, &self.overrides].concat();
         Settings::for_model(&self.model, self.config.as_deref(), &overrides)
+    }
+
+    /// Likewise for talking to the model. A run's lengths were chosen for its own prompts.
+    pub fn chat_settings(&self, defaults: &[&str]) -> Result<Settings> {
+        let lengths = ["sampling.max_new_tokens=0", "sampling.max_tokens=0"];
+        self.settings(&Vec::from_iter(lengths.iter().chain(defaults).map(|it| it.to_string())))
+    }
+}
+
+/// Shows the progress of a model that is fetched.
+pub fn show_download() -> impl FnMut(Event<'_>) {
+    let mut download = download_bar();
+    move |event| {
+        if let Event::Download(progress) = event {
+            download(progress)
+        }
     }
 }
 

@@ -35,6 +35,12 @@ pub fn run(Arguments { config, run }: Arguments, json: bool) -> Result<()> {
             || settings.actors.count == 0,
         "the task `own` needs an actor of your own: set actors.command"
     );
+    keepfed::ensure!(
+        settings.task != agent::Task::Agent
+            || !settings.agent.command.is_empty()
+            || settings.actors.count == 0,
+        "the task `agent` needs your agent's program: set agent.command"
+    );
     let interrupt = Interrupt::install()?;
     let host = watch::host("", &interrupt).resume(run.resume).written(written);
     if settings.pod.process > 0 {

@@ -85,6 +85,8 @@ pub fn table(headings: &[&str], runs: &[&Summary]) -> Table {
     };
     by_reason("groups played again", |run| &run.replayed);
     by_reason("episodes lost", |run| &run.failed_episodes);
+    by_reason("calls", |run| &run.calls);
+    by_reason("calls overridden", |run| &run.overridden);
     if runs.iter().any(|run| run.collapse.is_some()) {
         row("the reward has collapsed", &|run| {
             run.collapse.map_or("-".into(), |it| it.to_string())

@@ -174,7 +174,28 @@ impl Tokenizer {
             messages.iter().map(|it| &*it.role).collect::<Vec<_>>().join(" or ")
         );
 
-        // A special token's spelling, under any key, goes through the template as a numbered mark.
+        self.encode_disguised(&render(&self.disguised(messages)?)?)
+    }
+
+    /// The tokens of [`Tokenizer::render`], where a special token's spelling in a message is only text.
+    #[cfg(feature = "serve")]
+    pub(crate) fn render_literally(
+        &self,
+        messages: &[Message],
+        variables: &Variables,
+    ) -> Result<Vec<u32>> {
+        if !self.templates.applies(variables) {
+            return Ok(self.render(messages, variables)?.tokens);
+        }
+        self.encode_disguised(&self.templates.render(
+            &self.disguised(messages)?,
+            variables,
+            true,
+        )?)
+    }
+
+    /// A special token's spelling, under any key, goes through the template as a numbered mark.
+    fn disguised(&self, messages: &[Message]) -> Result<Vec<Message>> {
         let disguise = |message: &Message| {
             let mut written = message.to_json();
             // Parts could each hold half of a spelling.
@@ -184,7 +205,10 @@ impl Tokenizer {
             self.disguise_special(&mut written);
             Message::try_from(written)
         };
-        let text = render(&messages.iter().map(disguise).collect::<Result<Vec<_>>>()?)?;
+        messages.iter().map(disguise).collect()
+    }
+
+    fn encode_disguised(&self, text: &str) -> Result<Vec<u32>> {
         let mut tokens = Vec::new();
         for (at, piece) in text.split(MARK).enumerate() {
             let number = piece.parse().ok().filter(|_| at % 2 == 1);

@@ -3,11 +3,15 @@
 //! Each sequence has a slot in the cache, and each call of the device takes whichever sequences
 //! are ready. One that waits for a tool keeps its slot and costs no time.
 
+#[cfg(feature = "serve")]
+mod prefixes;
 mod programs;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
+#[cfg(feature = "serve")]
+pub(crate) use self::prefixes::{Continuation, PrefixSampler};
 use self::programs::{CachePrograms, CallSize, Chunk, SamplerSpec};
 use super::{Architecture, Precision, Weights};
 use crate::error::{Error, ErrorKind, Result, ensure};
@@ -69,15 +73,54 @@ pub struct Sampled {
     pub log_probability: f32,
 }
 
+/// How one sequence draws, in a sampler that has no temperature of its own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Draw {
+    /// Zero takes the likeliest token.
+    pub(crate) temperature: f32,
+    /// Zero is all tokens.
+    pub(crate) top_k: u32,
+    pub(crate) top_p: f32,
+}
+
+impl Default for Draw {
+    fn default() -> Self {
+        Self { temperature: 1.0, top_k: 0, top_p: 1.0 }
+    }
+}
+
+impl Draw {
+    const NUMBERS: usize = 4;
+    /// Logits over a lower temperature could overflow.
+    const COLDEST: f32 = 1e-5;
+
+    /// The temperature, and then the limits of the kernel that draws.
+    fn numbers(self) -> [f32; Self::NUMBERS] {
+        match self.temperature < Self::COLDEST {
+            true => [1.0, 0.0, 0.0, 1.0],
+            false => [self.temperature, 1.0, self.top_k as f32, self.top_p],
+        }
+    }
+}
+
 struct Sequence {
     /// Tokens that are in the cache.
     cached: usize,
     /// Tokens that are yet to go through the model.
     pending: Vec<u32>,
     random: Random,
+    draw: Draw,
     /// Set for the one that computes a group's prompt.
     group: Option<SharedPrompt>,
     resting: bool,
+}
+
+impl Sequence {
+    fn new(seed: u64) -> Self {
+        let random = Random::new(seed);
+        let draw = Draw::default();
+        Self { cached: 0, pending: Vec::new(), random, draw, group: None, resting: false }
+    }
 }
 
 /// What is left to do once all of a group's prompt but its `last_token` is in one member's slot.
@@ -141,8 +184,19 @@ impl Sampler {
         max_tokens: usize,
         temperature: f64,
     ) -> Result<Self> {
+        Self::compile(devices, architecture, settings, max_tokens, Some(temperature))
+    }
+
+    fn compile(
+        devices: &Devices,
+        architecture: &Architecture,
+        settings: &SamplerSettings,
+        max_tokens: usize,
+        temperature: Option<f64>,
+    ) -> Result<Self> {
         settings.check()?;
-        ensure!(temperature >= 0.0 && temperature.is_finite(), "the temperature must be 0 or more");
+        let is_valid = temperature.is_none_or(|it| it >= 0.0 && it.is_finite());
+        ensure!(is_valid, "the temperature must be 0 or more");
         ensure!((1..=1 << 24).contains(&max_tokens), "sequences cannot have {max_tokens} tokens");
         let precision = settings.precision.on(devices);
         let settings = &SamplerSettings { precision, ..*settings };
@@ -170,7 +224,8 @@ impl Sampler {
         max_tokens: usize,
         temperature: f64,
     ) -> Result<Vec<Program>> {
-        let spec = SamplerSpec { architecture, settings, max_tokens, temperature };
+        let spec =
+            SamplerSpec { architecture, settings, max_tokens, temperature: Some(temperature) };
         let extend = |&size| spec.extend(&ShardMap::new(mesh), size);
         spec.call_sizes().as_flattened().iter().map(extend).chain([spec.copy(mesh)]).collect()
     }
@@ -193,9 +248,7 @@ impl Sampler {
         ensure!(fits, "{wanted} sequences cannot start in {free} free slots");
         let slots = self.free.split_off(free - wanted);
         for (&slot, &seed) in slots.iter().zip(seeds) {
-            let random = Random::new(seed);
-            self.sequences[slot] =
-                Some(Sequence { cached: 0, pending: vec![], random, group: None, resting: false });
+            self.sequences[slot] = Some(Sequence::new(seed));
         }
         // The last token is left for each member, since that is the one that draws.
         match prompt.split_last() {
@@ -245,7 +298,7 @@ impl Sampler {
             let draws = sequence.pending.is_empty() && sequence.group.is_none();
             let key = if draws { sequence.random.next_u64() } else { 0 };
             sequence.cached += count;
-            Chunk { slot, start: sequence.cached - count, key, tokens }
+            Chunk { slot, start: sequence.cached - count, key, draw: sequence.draw, tokens }
         };
         let chunks: Vec<_> = slots.into_iter().map(chunk).collect();
 

@@ -5,9 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{Sampled, SamplerSettings, Slot};
+use super::{Draw, Sampled, SamplerSettings, Slot};
 use crate::DType;
-use crate::device_kernels::{Distribution, cached_attention, likeliest, sample};
+use crate::device_kernels::{
+    Distribution, cached_attention, likeliest, sample, sample_among_likeliest,
+};
 use crate::error::Result;
 use crate::hlo::{Keep, Tensor};
 use crate::model::transformer::{Heads, Transformer};
@@ -20,10 +22,12 @@ use crate::spmd::{Array, Compiled, Devices, Layout, Program, ShardMap};
 const HEADER: usize = 5;
 
 /// One sequence's part in a call.
+#[derive(Default)]
 pub(super) struct Chunk {
     pub(super) slot: usize,
     pub(super) start: usize,
     pub(super) key: u64,
+    pub(super) draw: Draw,
     pub(super) tokens: Vec<u32>,
 }
 
@@ -39,6 +43,7 @@ pub(super) struct CachePrograms {
     settings: SamplerSettings,
     extenders: BTreeMap<CallSize, Compiled>,
     copier: Compiled,
+    takes_draws: bool,
     /// Keys and values.
     cache: Vec<Array>,
 }
@@ -56,6 +61,7 @@ impl CachePrograms {
             settings: spec.settings.clone(),
             extenders,
             copier: devices.compile(&spec.copy(devices.mesh())?)?,
+            takes_draws: spec.temperature.is_none(),
             cache: vec![devices.zeros(&cache)?, devices.zeros(&cache)?],
         })
     }
@@ -70,16 +76,20 @@ impl CachePrograms {
         let width = HEADER + size.tokens;
         let mut words = vec![0; size.rows * width];
         // An unused row names a slot past the end, so its writes are skipped.
-        let unused = Chunk { slot: self.settings.slots, start: 0, key: 0, tokens: Vec::new() };
+        let unused = Chunk { slot: self.settings.slots, ..Chunk::default() };
+        let mut limits = Vec::with_capacity(size.rows * Draw::NUMBERS);
         for (number, words) in words.chunks_mut(width).enumerate() {
-            let Chunk { slot, start, key, tokens } = chunks.get(number).unwrap_or(&unused);
+            let Chunk { slot, start, key, draw, tokens } = chunks.get(number).unwrap_or(&unused);
+            limits.extend(draw.numbers());
             let header = [*slot as u64, *start as u64, tokens.len() as u64, *key, key >> 32];
             words[..HEADER].copy_from_slice(&header.map(|word| word as u32));
             words[HEADER..HEADER + tokens.len()].copy_from_slice(tokens);
         }
         let words = self.devices.scatter(&words_layout(size.rows, width), as_bytes(&words))?;
+        let upload_limits = || self.devices.scatter(&limits_layout(size.rows), as_bytes(&limits));
+        let limits = self.takes_draws.then(upload_limits).transpose()?;
         let mut arguments: Vec<_> = self.cache.drain(..).map(Array::donate).collect();
-        arguments.extend(weights.arrays().chain([&words]).map(Array::lend));
+        arguments.extend(weights.arrays().chain([&words]).chain(&limits).map(Array::lend));
         self.cache = self.extenders[&size].run(arguments)?.0;
         let draws = self.cache.pop().expect("the draws").to_vec::<f32>()?;
         let sampled = |(chunk, &[token, log_probability]): (&Chunk, &[f32; 2])| Sampled {
@@ -108,12 +118,17 @@ fn words_layout(rows: usize, words: usize) -> Layout {
     Layout::replicated(DType::U32, &[rows, words])
 }
 
+fn limits_layout(rows: usize) -> Layout {
+    Layout::replicated(DType::F32, &[rows, Draw::NUMBERS])
+}
+
 /// All that decides the programs' text, apart from the mesh.
 pub(super) struct SamplerSpec<'a> {
     pub(super) architecture: &'a Architecture,
     pub(super) settings: &'a SamplerSettings,
     pub(super) max_tokens: usize,
-    pub(super) temperature: f64,
+    /// Without one, each sequence brings a [`Draw`] of its own.
+    pub(super) temperature: Option<f64>,
 }
 
 impl SamplerSpec<'_> {
@@ -175,12 +190,25 @@ impl SamplerSpec<'_> {
         let ends = last[0].take(Tensor::stack([count_to(rows).unsqueeze(1), last_places]));
         let [hidden, table] = model.logit_factors(ends);
         let logits = hidden.reshape(&[rows, table.dims()[1]]).dot(table, "rw,vw->rv");
-        let is_greedy = self.temperature == 0.0;
-        let temperature = if is_greedy { 1.0 } else { self.temperature };
-        let distribution = Distribution::new(map, logits, temperature);
-        let drawn = match is_greedy {
-            true => likeliest(&distribution),
-            false => sample(&distribution, words.slice(1, 3..HEADER)),
+        let keys = words.slice(1, 3..HEADER);
+        let distribution;
+        let drawn = match self.temperature {
+            Some(0.0) => {
+                distribution = Distribution::new(map, logits, 1.0);
+                likeliest(&distribution)
+            }
+            Some(temperature) => {
+                distribution = Distribution::new(map, logits, temperature);
+                sample(&distribution, keys)
+            }
+            None => {
+                let numbers = map.input(&limits_layout(rows))?;
+                let [temperature, limits @ ..] =
+                    [0, 1, 2, 3].map(|at| numbers.slice(1, at..at + 1));
+                distribution =
+                    Distribution::new(map, logits.convert(DType::F32) / temperature, 1.0);
+                sample_among_likeliest(&distribution, keys, limits)
+            }
         };
         let draws = Tensor::stack([drawn.convert(DType::F32), distribution.log_probability(drawn)]);
         map.output(draws, Spec::default());

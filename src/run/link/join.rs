@@ -37,6 +37,8 @@ section! {
         device: DeviceSettings = DeviceSettings::default(),
         /// The program of the run's environment, and its arguments.
         environment: Vec<String> = Vec::new(),
+        /// The program of the run's agent, likewise.
+        agent: Vec<String> = Vec::new(),
         /// Your own actor, and its arguments.
         command: Vec<String> = Vec::new(),
         /// For the buffer and the run's files. Empty is in the cache.

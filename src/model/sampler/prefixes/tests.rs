@@ -1,0 +1,160 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::*;
+use crate::model::Scorer;
+use crate::random::Random;
+use crate::spmd::DeviceSettings;
+
+const MAX_TOKENS: usize = 32;
+
+struct Bench {
+    sampler: PrefixSampler,
+    scorer: Scorer,
+    weights: Weights,
+}
+
+impl Bench {
+    fn new(mesh: &str, slots: usize, temperature: Option<f64>) -> Self {
+        let folder = "tests/data/reference/tied".as_ref();
+        let devices = DeviceSettings { mesh: mesh.into(), ..Default::default() }.open().unwrap();
+        let architecture = Architecture::read(folder).unwrap();
+        let weights = Weights::load(&devices, &architecture, folder).unwrap();
+        let sizes =
+            SamplerSettings { slots, prefill_rows: 2, prefill_tokens: 5, ..Default::default() };
+        Self {
+            sampler: PrefixSampler::new(&devices, &architecture, &sizes, MAX_TOKENS, temperature)
+                .unwrap(),
+            scorer: Scorer::new(&devices, &architecture, weights.clone()),
+            weights,
+        }
+    }
+
+    /// Draws one token after each prompt, all at once, and returns how many of its tokens were cached.
+    fn cached(&mut self, version: u64, prompts: &[(u64, &[u32])]) -> Vec<usize> {
+        for (number, &(owner, tokens)) in (0..).zip(prompts) {
+            self.sampler.start(continuation(number, Some(owner), tokens)).unwrap();
+        }
+        let mut cached = BTreeMap::new();
+        while !self.sampler.is_idle() {
+            let note = |number, count| drop(cached.insert(number, count));
+            for drawn in self.sampler.step(version, &self.weights, note).unwrap() {
+                self.sampler.end(drawn.number);
+            }
+        }
+        cached.into_values().collect()
+    }
+
+    /// The log-probability of the last token of each sequence.
+    fn score(&mut self, sequences: &[Vec<u32>]) -> Vec<f32> {
+        let scores =
+            self.scorer.score(&Vec::from_iter(sequences.iter().map(Vec::as_slice)), true).unwrap();
+        scores.iter().map(|all| *all.last().unwrap()).collect()
+    }
+}
+
+fn continuation(number: u64, owner: Option<u64>, tokens: &[u32]) -> Continuation {
+    Continuation { number, owner, tokens: tokens.into(), seed: number, draw: Draw::default() }
+}
+
+#[test]
+fn whatever_is_reused_copied_or_cut_off_each_token_has_its_own_log_probability() {
+    let mut bench = Bench::new("", 4, Some(1.0));
+    let mut random = Random::new(1);
+    let mut sequences = vec![vec![3, 1, 4, 1, 5, 9, 2, 6]];
+    let mut open = BTreeSet::new();
+    let mut found = Vec::new();
+    let mut reused = 0;
+    for _ in 0..400 {
+        while open.len() < 6 && random.below(2) == 0 {
+            let earlier = &sequences[sequences.len() - 1 - random.below(sequences.len().min(6))];
+            let kept = earlier.len().min(20).saturating_sub(random.below(3) * random.below(6));
+            let mut tokens = earlier[..kept].to_vec();
+            tokens.extend(
+                (0..random.below(4) + usize::from(kept == 0)).map(|_| random.below(32) as u32),
+            );
+            let number = sequences.len() as u64;
+            bench
+                .sampler
+                .start(continuation(number, Some(random.below(3) as u64), &tokens))
+                .unwrap();
+            sequences.push(tokens);
+            open.insert(number);
+        }
+        if random.below(8) == 0 {
+            open.pop_last().into_iter().for_each(|number| bench.sampler.end(number));
+            bench.sampler.disown(random.below(3) as u64);
+        }
+        for drawn in bench.sampler.step(0, &bench.weights, |_, cached| reused += cached).unwrap() {
+            let sequence = &mut sequences[drawn.number as usize];
+            sequence.push(drawn.token);
+            found.push((sequence.clone(), drawn.log_probability));
+            if sequence.len() < MAX_TOKENS && random.below(3) > 0 {
+                bench.sampler.go_on(&drawn).unwrap();
+            } else {
+                bench.sampler.end(drawn.number);
+                open.remove(&drawn.number);
+            }
+        }
+    }
+    assert!(found.len() > 300 && reused > 1000, "{} draws, {reused} tokens reused", found.len());
+    let (sequences, found): (Vec<_>, Vec<_>) = found.into_iter().unzip();
+    for (found, expected) in found.into_iter().zip(bench.score(&sequences)) {
+        assert!((found - expected).abs() < 1e-4, "{found}, not {expected}");
+    }
+
+    // A prompt is computed once for all who come with it, and anew under new weights for all but
+    // the episode that had it.
+    open.into_iter().for_each(|number| bench.sampler.end(number));
+    let prompt = &Vec::from_iter(10..22)[..];
+    let longer = &Vec::from_iter(10..25)[..];
+    assert_eq!(bench.cached(1, &[(7, prompt), (8, prompt), (9, prompt)]), [0, 10, 10]);
+    assert_eq!(bench.cached(2, &[(7, longer), (6, longer)]), [12, 0]);
+}
+
+#[test]
+fn each_continuation_draws_from_its_own_share_of_the_likeliest_tokens() {
+    const DRAWS: u64 = 1000;
+    let mut bench = Bench::new("tp=2", 16, None);
+    let prompt = [3, 1, 4];
+    let scores =
+        bench.score(&Vec::from_iter((0..32).map(|token| [&prompt[..], &[token]].concat())));
+    let mut likeliest = Vec::from_iter(0..32);
+    likeliest.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
+    let limits =
+        [(0.0, 0, 1.0), (0.5, 0, 1.0), (1.0, 3, 1.0), (2.0, 0, 0.3), (1.0, 8, 0.6), (1.0, 0, 0.0)];
+    let draws = limits.map(|(temperature, top_k, top_p)| Draw { temperature, top_k, top_p });
+    let mut counts = draws.map(|_| [0.0; 32]);
+    for round in 0..DRAWS / 2 {
+        // Rows with different limits share each call.
+        for number in 12 * round..12 * (round + 1) {
+            let draw = draws[number as usize % 6];
+            bench
+                .sampler
+                .start(Continuation { draw, ..continuation(number, None, &prompt) })
+                .unwrap();
+        }
+        while !bench.sampler.is_idle() {
+            for drawn in bench.sampler.step(0, &bench.weights, |_, _| {}).unwrap() {
+                counts[drawn.number as usize % 6][drawn.token as usize] += 1.0;
+                bench.sampler.end(drawn.number);
+            }
+        }
+    }
+    for (Draw { temperature, top_k, top_p }, counts) in draws.into_iter().zip(counts) {
+        let weight =
+            |&token: &usize| ((scores[token] - scores[likeliest[0]]) / temperature.max(1e-6)).exp();
+        let top = &likeliest[..if top_k == 0 { 32 } else { top_k as usize }];
+        let mass = |tokens: &[usize]| tokens.iter().map(weight).sum::<f32>();
+        let size = (1..=top.len()).find(|&size| mass(&top[..size]) >= top_p * mass(top)).unwrap();
+        for (rank, token) in likeliest.iter().enumerate() {
+            let share = if rank < size { weight(token) / mass(&top[..size]) } else { 0.0 };
+            let expected = share * DRAWS as f32;
+            let allowed =
+                4.0 * (expected * (1.0 - share)).sqrt() + f32::from(rank < size && size > 1);
+            assert!(
+                (counts[*token] - expected).abs() <= allowed,
+                "{temperature} {top_k} {top_p}: {counts:?}"
+            );
+        }
+    }
+}
