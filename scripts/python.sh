@@ -1,16 +1,17 @@
 #!/bin/sh
 # Prints the path of a Python with the tools for a job, after installing it into keepfed's cache.
-# Usage: scripts/python.sh jax|lint|math|protobuf|torch
+# Usage: scripts/python.sh jax|lint|math|openai|protobuf|torch
 set -eu
 
 case ${1:-} in
 jax) packages="jax cffi pytest hatchling" ;;
 lint) packages="ruff==0.17.8 mypy==2.5.0 numpy types-cffi hatchling" ;;
 math) packages="math-verify==0.9.0" ;;
+openai) packages="openai==3.77.0 cffi numpy hatchling" ;;
 protobuf) packages="protobuf>=5.28" ;;
 torch) packages="transformers peft tensorboard jax" ;;
 *)
-    echo "usage: $0 jax|lint|math|protobuf|torch" >&2
+    echo "usage: $0 jax|lint|math|openai|protobuf|torch" >&2
     exit 2
     ;;
 esac
