@@ -1,17 +1,20 @@
 #!/bin/sh
 # Prints the path of a Python with the tools for a job, after installing it into keepfed's cache.
-# Usage: scripts/python.sh jax|lint|math|openai|protobuf|torch
+# Usage: scripts/python.sh agents_sdk|jax|lint|math|openai|openenv|protobuf|torch|verifiers
 set -eu
 
 case ${1:-} in
+agents_sdk) packages="openai-agents==0.30.0 cffi numpy hatchling" ;;
 jax) packages="jax cffi pytest hatchling" ;;
 lint) packages="ruff==0.17.8 mypy==2.5.0 numpy types-cffi hatchling" ;;
 math) packages="math-verify==0.9.0" ;;
 openai) packages="openai==3.77.0 cffi numpy hatchling" ;;
+openenv) packages="openenv==0.10.0 cffi numpy hatchling" ;;
 protobuf) packages="protobuf>=5.28" ;;
 torch) packages="transformers peft tensorboard jax" ;;
+verifiers) packages="verifiers==0.4.0 cffi numpy hatchling" ;;
 *)
-    echo "usage: $0 jax|lint|math|openai|protobuf|torch" >&2
+    echo "usage: $0 agents_sdk|jax|lint|math|openai|openenv|protobuf|torch|verifiers" >&2
     exit 2
     ;;
 esac
