@@ -5,6 +5,7 @@ ends it. Objects may be shared between threads, and close at the end of a `with`
 """
 
 from ._actor import Actor, Prompt, Turn
+from ._agent import serve_agent
 from ._environment import serve
 from ._learner import Event, train
 from ._library import Corrupt, Error, Full, Taken, lib, text
@@ -50,5 +51,6 @@ __all__ = [
     "Writer",
     "plan",
     "serve",
+    "serve_agent",
     "train",
 ]

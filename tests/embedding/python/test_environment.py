@@ -1,8 +1,3 @@
-import json
-import subprocess
-import sys
-import textwrap
-from contextlib import contextmanager
 from pathlib import Path
 
 import keepfed
@@ -11,49 +6,7 @@ import pytest
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
-class Program:
-    def __init__(self, process):
-        self.process = process
-        # Whatever a banner has left on the first line, `ready` gets one of its own.
-        self.process.stdout.readline()
-        assert self.reply() == {"ready": 1}
-
-    def send(self, kind, episode, **fields):
-        print(json.dumps({"type": kind, "episode": episode, **fields}), file=self.process.stdin)
-        self.process.stdin.flush()
-
-    def reply(self):
-        return json.loads(self.process.stdout.readline())
-
-    def reset(self, episode, answer="", **data):
-        messages = [{"role": "user", "content": "2+2?"}]
-        known = {"seed": 5, "member": 1, "held_out": False, "messages": messages}
-        self.send("reset", episode, answer=answer, data=data, **known)
-        return self.reply()
-
-    def say(self, episode, text):
-        self.send("step", episode, text=text, cut_short=False, last=False)
-
-    def step(self, episode, text):
-        self.say(episode, text)
-        return self.reply()
-
-
-@contextmanager
-def running(*arguments):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, *arguments], **pipes) as process:
-        try:
-            yield Program(process)
-        finally:
-            process.kill()
-
-
-def serving(source):
-    return running("-c", "import keepfed\n" + textwrap.dedent(source))
-
-
-def test_functions_get_columns_by_name_and_their_prints_do_no_harm():
+def test_functions_get_columns_by_name_and_their_prints_do_no_harm(serving):
     source = """
         import numpy, subprocess
         def correct(text, answer, level, prompt):
@@ -73,7 +26,7 @@ def test_functions_get_columns_by_name_and_their_prints_do_no_harm():
 
 
 @pytest.mark.parametrize("threads", [0, 4])
-def test_a_class_plays_turns_and_a_mistake_costs_one_episode(threads, tmp_path):
+def test_a_class_plays_turns_and_a_mistake_costs_one_episode(threads, serving, tmp_path):
     source = f"""
         class Game:
             def reset(self, seed):
@@ -105,7 +58,7 @@ def test_a_class_plays_turns_and_a_mistake_costs_one_episode(threads, tmp_path):
     assert (tmp_path / "closed").read_text() == "x" * 6
 
 
-def test_episodes_wait_side_by_side_and_one_that_hangs_does_not_outlive_keepfed():
+def test_episodes_wait_side_by_side_and_one_that_hangs_does_not_outlive_keepfed(serving):
     source = """
         import threading, time
         together = threading.Barrier(100)
@@ -124,7 +77,7 @@ def test_episodes_wait_side_by_side_and_one_that_hangs_does_not_outlive_keepfed(
         program.process.wait()
 
 
-def test_a_reset_that_outlasts_keepfed_is_closed_after_it_and_quietly(tmp_path, capfd):
+def test_a_reset_that_outlasts_keepfed_is_closed_after_it_and_quietly(serving, tmp_path, capfd):
     source = f"""
         import time
         class Slow:
@@ -152,7 +105,7 @@ def test_an_instance_is_refused():
         keepfed.serve(object())
 
 
-def test_the_calculator_calculates_and_runs_nothing():
+def test_the_calculator_calculates_and_runs_nothing(running):
     with running(EXAMPLES / "calculator/calculator.py") as program:
         for episode in range(3):
             program.reset(episode, "84")
