@@ -21,6 +21,7 @@ from ._offspring import end_offspring
 # Of the time for closing, cancelled episodes get the first third, and Python's exit the second.
 CANCELLING_SECONDS = CLOSING_SECONDS / 3
 EXITING_SECONDS = 2 * CLOSING_SECONDS / 3
+OPEN_FILES = 65_536
 
 
 def serve_agent(function: Callable[..., Any], threads: int = 256) -> NoReturn:
@@ -55,7 +56,7 @@ def serve_agent(function: Callable[..., Any], threads: int = 256) -> NoReturn:
             player.play_one()
     finally:
         start_closing()
-        _leave_nothing_behind(starter)
+        _leave_nothing_behind(starter, status=_exit_status(sys.exception()))
         player.cancel_all()
     sys.exit(0)
 
@@ -77,12 +78,12 @@ class _Player:
         self._loop = SharedLoop()
         self._episodes: dict[int, _Episode] = {}
         # The loop holds its tasks weakly, and a cancelled one may still be cleaning up.
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
 
     def play_all(self) -> None:
         # Each episode holds a connection, and the usual limit is 1,024 open files.
-        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, min(OPEN_FILES, most)), most))
         for request in self._channel.requests():
             if request["type"] == "reset":
                 self._loop.submit(self._open(request)).result()
@@ -112,16 +113,16 @@ class _Player:
     async def _open(self, reset: Json) -> None:
         task = asyncio.create_task(self._answer(reset))
         self._episodes[reset["episode"]] = _Episode(reset["api_key"], task)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
     async def _close(self, number: int) -> None:
         if episode := self._episodes.pop(number, None):
             episode.task.cancel()
 
     async def _close_all(self) -> None:
-        for number in list(self._episodes):
-            await self._close(number)
+        self._episodes.clear()
+        for task in self._tasks:
+            if not task.cancelling():
+                task.cancel()
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=CANCELLING_SECONDS)
 
@@ -141,6 +142,9 @@ class _Player:
             self._channel.send({"episode": number, **reply})
 
     async def _play(self, known: Json) -> Any:
+        if task := asyncio.current_task():
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
         try:
             if self._is_async:
                 result = self._call(known)
@@ -174,12 +178,17 @@ def _takes_key(function: Callable[..., Any]) -> bool:
     return any(it.name == "api_key" or it.kind == it.VAR_KEYWORD for it in parameters)
 
 
-def _leave_nothing_behind(starter: int) -> None:
+def _exit_status(ending: BaseException | None) -> int:
+    is_normal = ending is None or (isinstance(ending, SystemExit) and not ending.code)
+    return 0 if is_normal else 1
+
+
+def _leave_nothing_behind(starter: int, status: int) -> None:
     """Python's exit waits for threads, and an episode's thread may be waiting for its child."""
 
     def exit_now() -> None:
         end_offspring(starter)
-        os._exit(0)
+        os._exit(status)
 
     atexit.register(end_offspring, starter)
     timer = threading.Timer(EXITING_SECONDS, exit_now)

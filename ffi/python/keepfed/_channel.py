@@ -40,8 +40,10 @@ class Channel:
         for line in self.input:
             # The last line is cut if keepfed was killed as it wrote.
             if not line.endswith(b"\n"):
-                return
+                break
             yield json.loads(line)
+        # SIGTERM follows at once, and must not strike the code that closes the episodes.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
     def send(self, value: Any) -> None:
         # A tool's bytes may not have been text.

@@ -205,3 +205,19 @@ def test_without_persistence_one_record_gives_one_reward(kind, monkeypatch):
     assert "the prompt's record" in run("").stderr
     monkeypatch.delenv("OPENAI_API_KEY")
     assert "'OPENAI_API_KEY' is not set" in run("{}").stderr
+
+
+def test_a_failure_stays_one_when_a_thread_holds_up_the_exit(monkeypatch):
+    source = """
+        import keepfed, threading, time
+        def play():
+            threading.Thread(target=time.sleep, args=[600], daemon=False).start()
+            raise OSError("broken")
+        keepfed.serve_agent(play)
+    """
+    monkeypatch.delenv("KEEPFED_PERSISTENT")
+    monkeypatch.setenv("OPENAI_BASE_URL", URL)
+    monkeypatch.setenv("OPENAI_API_KEY", "secret")
+    command = [sys.executable, "-c", textwrap.dedent(source)]
+    failed = subprocess.run(command, input="{}", capture_output=True, text=True, check=False)
+    assert failed.returncode == 1 and "OSError: broken" in failed.stderr
