@@ -11,6 +11,7 @@ mod environments;
 mod evaluating;
 mod exports;
 mod failures;
+mod frameworks;
 mod guarding;
 mod hosts;
 mod lasting;

@@ -103,13 +103,3 @@ def test_a_reset_that_outlasts_keepfed_is_closed_after_it_and_quietly(serving, t
 def test_an_instance_is_refused():
     with pytest.raises(TypeError, match="not an instance"):
         keepfed.serve(object())
-
-
-def test_the_calculator_calculates_and_runs_nothing(running):
-    with running(EXAMPLES / "calculator/calculator.py") as program:
-        for episode in range(3):
-            program.reset(episode, "84")
-        assert program.step(0, "calc(12 * 7)")["observation"] == "84"
-        assert program.step(0, "84")["reward"] == {"correct": 1, "called": 1}
-        assert program.step(1, "calc(1 / 0)")["observation"] == "error"
-        assert program.step(2, "calc(exit())")["reward"] == {"correct": 0, "called": 0}
