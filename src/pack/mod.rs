@@ -4,6 +4,7 @@
 //! and devices, and [`Rows`] writes one column at a time into the caller's buffers. A
 //! [`Stream`] makes layouts from episodes as they arrive. All of it is deterministic, and
 //! allocates nothing once a reused plan and layout have grown to size.
+//! [`Packer::plan_tries`] also reads the tokens, and gives a prefix that episodes share one place.
 //!
 //! ```
 //! use keepfed::pack::{Buckets, Layout, Options, Packer, Plan, Values};
@@ -33,6 +34,7 @@
 mod buckets;
 mod cells;
 mod compose;
+mod forest;
 mod histogram;
 mod layout;
 mod length_set;
@@ -50,6 +52,7 @@ mod summary;
 mod waiting;
 
 pub use buckets::Buckets;
+pub use forest::Sequence;
 pub use histogram::Histogram;
 pub use layout::Layout;
 pub use options::{MicroBatch, Options, Overlong};

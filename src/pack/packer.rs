@@ -2,9 +2,10 @@
 
 use std::mem;
 
+use super::forest::Forest;
 use super::patterns::{Packing, Strategy};
 use super::stock::Stock;
-use super::{Histogram, Options, Plan, Summary};
+use super::{Histogram, Options, Plan, Sequence, Summary};
 use crate::error::ensure;
 use crate::{Error, Result};
 
@@ -53,13 +54,79 @@ impl Packer {
         lengths: impl IntoIterator<Item = usize>,
         plan: &mut Plan,
     ) -> Result<()> {
+        self.plan_with_cost(lengths.into_iter(), plan).map(drop)
+    }
+
+    /// As [`plan`](Self::plan), with episodes that begin alike laid out as a trie. One that is too
+    /// large for a row is split, and its prefix repeated. The plan never costs more than one that
+    /// shares nothing. A model needs [`Rows::write_subtree_ends`](super::Rows::write_subtree_ends)
+    /// to read such rows. Unlike `plan`, this allocates.
+    ///
+    /// ```
+    /// use keepfed::pack::{Buckets, Layout, Options, Packer, Plan, Sequence};
+    ///
+    /// let episodes: [&[u32]; 2] = [&[1, 2, 3, 4, 5], &[1, 2, 3, 6]];
+    /// let mut packer = Packer::new(Options::new(Buckets::new([8])?))?;
+    /// let (mut plan, mut layout) = (Plan::default(), Layout::default());
+    /// packer.plan_tries(&episodes.map(|tokens| Sequence { tokens, context: 3 }), &mut plan)?;
+    /// layout.arrange(&plan);
+    ///
+    /// let mut ids = [0; 8];
+    /// layout.rows().write_tokens(&mut ids, 0, |episode| episodes[episode])?;
+    /// assert_eq!(ids, [1, 2, 3, 4, 5, 3, 6, 0]);
+    /// layout.rows().write_subtree_ends(&mut ids)?;
+    /// assert_eq!(ids, [7, 7, 5, 5, 5, 7, 7, 8]);
+    /// # Ok::<(), keepfed::Error>(())
+    /// ```
+    pub fn plan_tries(&mut self, episodes: &[Sequence<'_>], plan: &mut Plan) -> Result<()> {
         plan.clear();
-        let counted = self.count(lengths.into_iter(), &mut plan.lengths);
+        ensure!(
+            self.options.max_segments.is_none(),
+            "max_segments cannot be kept in rows of tries; leave it unset, or plan from lengths"
+        );
+        for (episode, &Sequence { tokens, context }) in episodes.iter().enumerate() {
+            ensure!(
+                context <= tokens.len(),
+                "episode {episode} has a context of {context} tokens, but only {} in all",
+                tokens.len()
+            );
+        }
+        let plain_cost = self.plan_with_cost(episodes.iter().map(|it| it.tokens.len()), plan)?;
+        let kept = (0..episodes.len()).filter(|&episode| plan.row_of(episode).is_some());
+        let forest = Forest::new(episodes, kept);
+        let longest = plan.lengths.iter().max().map_or(0, |&length| length as usize);
+        let buckets = self.options.buckets.clone();
+
+        // Of equal costs, fewer tokens win: kernels skip some of the work on padding.
+        let mut least = (plain_cost, plan.summary().tokens);
+        let mut best = None;
+        for &row_length in &buckets.lengths()[buckets.index_holding(longest)..] {
+            let tries = forest.cut(row_length);
+            let mut rows = Plan::default();
+            let cost = self.plan_with_cost(tries.lengths(), &mut rows)?;
+            if (cost, rows.summary().tokens) < least {
+                least = (cost, rows.summary().tokens);
+                best = Some((tries, rows));
+            }
+        }
+        if let Some((tries, rows)) = best {
+            plan.share(&tries, &rows);
+        }
+        Ok(())
+    }
+
+    fn plan_with_cost(
+        &mut self,
+        lengths: impl Iterator<Item = usize>,
+        plan: &mut Plan,
+    ) -> Result<u128> {
+        plan.clear();
+        let counted = self.count(lengths, &mut plan.lengths);
         self.stock.drain_into(&mut self.counts);
         let mut summary = counted.inspect_err(|_| plan.clear())?;
-        self.choose(&mut summary);
+        let cost = self.choose(&mut summary);
         plan.assign(&self.best, &self.options, summary);
-        Ok(())
+        Ok(cost)
     }
 
     /// Packs a histogram without naming its episodes, in a time that does not grow with the counts.
@@ -102,8 +169,8 @@ impl Packer {
         Ok(summary)
     }
 
-    /// Leaves the cheapest packing of `counts` in `best`, and adds it to `summary`.
-    fn choose(&mut self, summary: &mut Summary) {
+    /// Leaves the cheapest packing of `counts` in `best`, adds it to `summary`, and returns its cost.
+    fn choose(&mut self, summary: &mut Summary) -> u128 {
         let Self { options, stock, counts, best, trial } = self;
         summary.episodes = counts.iter().map(|&(_, count)| count).sum();
         summary.tokens = counts.iter().map(|&(length, count)| length as u64 * count).sum();
@@ -129,5 +196,6 @@ impl Packer {
         for (row_length, rows) in best.rows_by_bucket(options) {
             summary.add_rows(rows, row_length);
         }
+        least.expect("the largest bucket holds every episode")
     }
 }

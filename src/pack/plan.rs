@@ -1,5 +1,6 @@
 //! Which episodes share a row.
 
+use super::forest::Tries;
 use super::patterns::Packing;
 use super::places::Places;
 use super::{Options, Segment, Summary};
@@ -9,6 +10,8 @@ use super::{Options, Segment, Summary};
 pub struct Plan {
     /// By episode; 0 for one that has no row.
     pub(super) lengths: Vec<u32>,
+    /// By episode: the leading tokens that have no place of their own. Empty if none is shared.
+    shared: Vec<u32>,
     /// `[micro_batch_rows, row_length]` of each bucket in use, ascending.
     pub(super) shapes: Vec<[usize; 2]>,
     pub(super) devices: usize,
@@ -54,7 +57,10 @@ impl Plan {
     }
 
     pub(super) fn segments(&self, row: usize) -> impl Iterator<Item = Segment> {
-        self.row(row).iter().map(|&episode| Segment::new(episode, self.lengths[episode as usize]))
+        self.row(row).iter().map(|&episode| {
+            let shared = self.shared.get(episode as usize).copied().unwrap_or(0);
+            Segment::new(episode, self.lengths[episode as usize]).sharing(shared)
+        })
     }
 
     fn row(&self, row: usize) -> &[u32] {
@@ -63,6 +69,7 @@ impl Plan {
 
     pub(super) fn clear(&mut self) {
         self.lengths.clear();
+        self.shared.clear();
         self.shapes.clear();
         self.summary = Summary::default();
     }
@@ -80,5 +87,23 @@ impl Plan {
         self.row_of.resize(self.lengths.len(), 0);
         self.places.assign(packing, &self.lengths, &mut self.row_of);
         self.places.gather(packing, &mut self.members, &mut self.starts);
+    }
+
+    /// Moves the episodes into `tries`, which `packed` has as its episodes.
+    pub(super) fn share(&mut self, tries: &Tries, packed: &Self) {
+        self.shared.extend(tries.shared().iter().map(|&tokens| tokens as u32));
+        self.shapes.clone_from(&packed.shapes);
+        let Summary { tokens, rows, capacity, .. } = packed.summary;
+        let shared_tokens = self.summary.tokens - tokens;
+        self.summary = Summary { tokens, shared_tokens, rows, capacity, ..self.summary };
+        self.members.clear();
+        self.starts.truncate(1);
+        for (row, in_row) in packed.rows().enumerate() {
+            for episode in in_row.iter().flat_map(|&trie| tries.members(trie as usize)) {
+                self.members.push(episode as u32);
+                self.row_of[episode] = row as u32;
+            }
+            self.starts.push(self.members.len() as u32);
+        }
     }
 }

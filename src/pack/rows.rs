@@ -9,16 +9,22 @@ use crate::host_kernels::Appender;
 /// Episodes lie anywhere in memory, so each is asked for this many episodes before its copy.
 const LOOK_AHEAD: usize = 4;
 
-/// One episode in a row.
+/// One episode in a row: all of it, or in a trie what follows the tokens that it shares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment {
     episode: u32,
+    shared: u32,
     length: u32,
 }
 
 impl Segment {
     pub(super) fn new(episode: u32, length: u32) -> Self {
-        Self { episode, length }
+        Self { episode, shared: 0, length }
+    }
+
+    /// This whole episode without its first `shared` tokens.
+    pub(super) fn sharing(self, shared: u32) -> Self {
+        Self { shared, length: self.length - shared, ..self }
     }
 
     /// The episode's number.
@@ -26,13 +32,22 @@ impl Segment {
         self.episode as usize
     }
 
-    /// The episode's length in tokens, never 0.
+    /// The episode's leading tokens that lie in earlier segments of the row; 0 outside a trie.
+    pub fn shared(&self) -> usize {
+        self.shared as usize
+    }
+
+    /// The places that it takes, never 0: the episode's length, less what is [`shared`](Self::shared).
     pub fn length(&self) -> usize {
         self.length as usize
     }
 
+    fn episode_length(&self) -> usize {
+        self.shared() + self.length()
+    }
+
     pub(super) fn attention_cost(&self) -> u64 {
-        u64::from(self.length).pow(2)
+        (self.episode_length() as u64).pow(2) - u64::from(self.shared).pow(2)
     }
 }
 
@@ -80,7 +95,7 @@ impl<'a> Rows<'a> {
         self.starts.windows(2).map(move |bounds| &segments[bounds[0]..bounds[1]])
     }
 
-    /// The sum of the episodes' squared lengths.
+    /// The sum of the episodes' squared lengths, less the squares of what they share.
     pub fn attention_cost(&self) -> u64 {
         self.iter().flatten().map(Segment::attention_cost).fold(0, u64::saturating_add)
     }
@@ -117,7 +132,8 @@ impl<'a> Rows<'a> {
     }
 
     /// As [`write_column`](Self::write_column), for values that are computed, such as a mask times
-    /// a scale: `value(episode, token)` is called for every token but an episode's first.
+    /// a scale: `value(episode, token)` is called for every token but an episode's first, and
+    /// those whose place another episode has.
     pub fn write_column_with<T: Copy + Default>(
         &self,
         out: &mut [T],
@@ -125,7 +141,7 @@ impl<'a> Rows<'a> {
     ) -> Result<()> {
         self.write(out, T::default(), |_, segment, out| {
             out.append(segment.length() - 1, |before, piece| {
-                for (out, token) in piece.iter_mut().zip(before + 1..) {
+                for (out, token) in piece.iter_mut().zip(segment.shared() + before + 1..) {
                     *out = value(segment.episode(), token);
                 }
             });
@@ -134,7 +150,8 @@ impl<'a> Rows<'a> {
         })
     }
 
-    /// Writes segment ids: 1, 2, ... within each row, and 0 for padding.
+    /// Writes segment ids: 1, 2, ... within each row, and 0 for padding. In a trie they tell whose
+    /// loss a place carries, and not what it attends to.
     pub fn write_segments(&self, out: &mut [u32]) -> Result<()> {
         self.write(out, 0, |index, segment, out| {
             out.repeat(index as u32 + 1, segment.length());
@@ -145,15 +162,48 @@ impl<'a> Rows<'a> {
     /// Writes each token's position in its episode, from 0, and 0 for padding.
     pub fn write_positions(&self, out: &mut [u32]) -> Result<()> {
         self.write(out, 0, |_, segment, out| {
-            out.count_to(segment.length);
+            out.count(segment.shared..segment.shared + segment.length);
             Ok(())
         })
+    }
+
+    /// Writes, for each place of a row, the place after the last token that continues it. Token
+    /// `i` attends to token `j` when `j <= i < ends[j]`. Padding attends only to itself.
+    pub fn write_subtree_ends(&self, out: &mut [u32]) -> Result<()> {
+        self.check_size(out)?;
+        for (segments, ends) in self.iter().zip(out.chunks_mut(self.row_length.max(1))) {
+            let mut start = 0;
+            for (index, segment) in segments.iter().enumerate() {
+                let mut end = start + segment.length();
+                // The places that every segment so far has continued.
+                let mut open = &mut ends[start..end];
+                for later in &segments[index + 1..] {
+                    let continued = later.shared().saturating_sub(segment.shared());
+                    open.split_off_mut(continued..).unwrap_or_default().fill(end as u32);
+                    if open.is_empty() {
+                        break;
+                    }
+                    end += later.length();
+                }
+                open.fill(end as u32);
+                start += segment.length();
+            }
+            for (place, end) in ends.iter_mut().enumerate().skip(start) {
+                *end = place as u32 + 1;
+            }
+        }
+        Ok(())
     }
 
     /// Writes the `cu_seqlens` of variable-length attention kernels: 0, then where each segment
     /// ends in the flattened rows. A row's padding is a segment of its own. Returns how many
     /// offsets that makes; the rest of `out` repeats the last, for kernels with a fixed shape.
+    /// Rows in which a prefix is shared are refused.
     pub fn write_cumulative_lengths(&self, out: &mut [u32]) -> Result<usize> {
+        ensure!(
+            self.iter().flatten().all(|segment| segment.shared == 0),
+            "cumulative lengths cannot describe a shared prefix; write subtree ends"
+        );
         let (elements, needed) = (self.elements(), self.cumulative_lengths_needed());
         ensure!(
             i32::try_from(elements).is_ok(),
@@ -207,7 +257,7 @@ impl<'a> Rows<'a> {
                 Values::PerToken(values) => {
                     let upcoming =
                         if let Some(Values::PerToken(next)) = newest { next } else { &[] };
-                    out.copy(&as_planned(segment, values)?[shift..], upcoming);
+                    out.copy(&as_planned(segment, values)?[segment.shared() + shift..], upcoming);
                 }
                 Values::Constant(value) => out.repeat(value, len),
             }
@@ -223,16 +273,10 @@ impl<'a> Rows<'a> {
         padding: T,
         mut write: impl FnMut(usize, Segment, &mut Appender<T>) -> Result<()>,
     ) -> Result<()> {
-        let [rows, row_length] = self.shape();
-        ensure!(
-            out.len() == self.elements(),
-            "the buffer has {} elements, but {rows} rows of {row_length} need {}",
-            out.len(),
-            self.elements()
-        );
+        self.check_size(out)?;
         Appender::fill(out, padding, |out| {
             for segments in self.iter() {
-                let mut unused = row_length;
+                let mut unused = self.row_length;
                 for (index, &segment) in segments.iter().enumerate() {
                     write(index, segment, out)?;
                     unused -= segment.length();
@@ -242,14 +286,25 @@ impl<'a> Rows<'a> {
             Ok(())
         })
     }
+
+    fn check_size<T>(&self, out: &[T]) -> Result<()> {
+        let [rows, row_length] = self.shape();
+        ensure!(
+            out.len() == self.elements(),
+            "the buffer has {} elements, but {rows} rows of {row_length} need {}",
+            out.len(),
+            self.elements()
+        );
+        Ok(())
+    }
 }
 
 fn as_planned<T>(segment: Segment, values: &[T]) -> Result<&[T]> {
     ensure!(
-        values.len() == segment.length(),
+        values.len() == segment.episode_length(),
         "episode {} was planned with {} tokens but has {} values; give one value a token",
         segment.episode,
-        segment.length,
+        segment.episode_length(),
         values.len()
     );
     Ok(values)

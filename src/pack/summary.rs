@@ -6,8 +6,10 @@
 pub struct Summary {
     /// Episodes in rows.
     pub episodes: u64,
-    /// Tokens in rows.
+    /// Tokens in rows. One that episodes share counts once.
     pub tokens: u64,
+    /// The episodes' further tokens, which need no place since another episode has them.
+    pub shared_tokens: u64,
     /// Rows that hold an episode. Filler rows are not counted.
     pub rows: u64,
     /// The summed length of those rows.

@@ -11,6 +11,7 @@ mod lengths_file;
 mod planning;
 mod properties;
 mod streaming;
+mod tries;
 
 use keepfed::pack::{Buckets, Histogram, Layout, Options, Packer, Plan};
 

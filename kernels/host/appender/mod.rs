@@ -8,6 +8,7 @@ mod lines;
 
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::ptr::slice_from_raw_parts;
 
 use super::Path;
@@ -113,14 +114,16 @@ impl<T: Copy> Appender<'_, T> {
 }
 
 impl Appender<'_, u32> {
-    /// Appends the numbers below `end`.
+    /// Appends `numbers`, in order.
     #[inline]
-    pub(crate) fn count_to(&mut self, end: u32) {
-        let len = end as usize;
+    pub(crate) fn count(&mut self, numbers: Range<u32>) {
+        let len = numbers.len();
         match self {
-            Self::Plain(out) => next(out, len).iter_mut().zip(0..end).for_each(|it| *it.0 = it.1),
+            Self::Plain(out) => next(out, len).iter_mut().zip(numbers).for_each(|it| *it.0 = it.1),
             // SAFETY: there is room for that many words.
-            Self::Streamed { stream, .. } => unsafe { stream.take(len).ramp(&0, 1, len) },
+            Self::Streamed { stream, .. } => unsafe {
+                stream.take(len).ramp(&numbers.start, 1, len)
+            },
         }
     }
 }
@@ -209,7 +212,7 @@ mod tests {
 
     #[test]
     fn every_path_writes_exactly_the_buffer_for_any_element() {
-        check(|number| number as u32, |appender, end| appender.count_to(end as u32));
+        check(|number| number as u32, |appender, end| appender.count(0..end as u32));
         check_any(|number| number as u8);
         check_any(|number| (number as u8, number as u64));
         check_any(|number| [number as u8; 4]);
