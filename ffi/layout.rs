@@ -20,7 +20,7 @@ pub struct kf_layout_info {
     pub row_length: usize,
 }
 
-/// One episode in a row.
+/// One episode in a row. In a trie, `length` leaves out the leading tokens that it shares.
 #[repr(C)]
 pub struct kf_segment {
     pub episode: u32,
@@ -57,7 +57,7 @@ unsafe fn lookup<'a, Episode, T: 'a>(
 ) -> Result<impl Fn(usize) -> &'a [T]> {
     for segment in rows.iter().flatten() {
         let number = segment.episode();
-        let packed = segment.length();
+        let packed = segment.shared() + segment.length();
         let (data, length) = parts(episode(episodes, number)?);
         ensure!(length == packed, "episode {number} has {length} values, and {packed} were packed");
         let is_usable = !data.is_null() && data.is_aligned();
@@ -232,8 +232,24 @@ pub unsafe extern "C" fn kf_layout_write_positions(
     })
 }
 
+/// Writes, for each place of a row, the place after the last token that continues it. Token i
+/// attends to token j when j <= i < out[j]. Padding attends only to itself.
+/// Ownership: borrows. Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kf_layout_write_subtree_ends(
+    layout: Option<&kf_layout>,
+    first_row: usize,
+    out: *mut u32,
+    length: usize,
+) -> kf_status {
+    with!(|layout| {
+        let rows = filling(layout, first_row, length)?;
+        Ok(rows.write_subtree_ends(arg!(array_mut(out, length)))?)
+    })
+}
+
 /// The cu_seqlens of `row_count` rows: 0, then where each segment and each row's padding ends. The
-/// `offsets` after the first `*count` repeat the last.
+/// `offsets` after the first `*count` repeat the last. Rows in which a prefix is shared are refused.
 /// Ownership: borrows. Threads: any.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kf_layout_get_offsets(

@@ -1,8 +1,8 @@
 use super::boundary::{Result, free, guard, kf_status};
-use super::layout::kf_layout;
+use super::layout::{kf_layout, kf_tokens};
 use super::pointers::{flag, give, given, list, set};
 use crate::ensure;
-use crate::pack::{Buckets, MicroBatch, Options, Overlong, Packer, Plan, Summary};
+use crate::pack::{Buckets, MicroBatch, Options, Overlong, Packer, Plan, Sequence, Summary};
 
 /// The row of an episode that was dropped or is empty.
 pub const KF_NO_ROW: u32 = 4294967295;
@@ -113,6 +113,29 @@ pub unsafe extern "C" fn kf_packer_plan(
     with!(|packer| {
         let lengths = arg!(array(lengths, count)).iter().map(|&length| length as usize);
         Ok(packer.packer.plan(lengths, &mut packer.plan)?)
+    })
+}
+
+/// As kf_packer_plan, with episodes that begin alike laid out as a trie, which a model reads by
+/// kf_layout_write_subtree_ends. `contexts` has, for each episode, how many tokens come before the
+/// first that carries loss. Only those are shared, and a summary counts a shared token once.
+/// Ownership: borrows. Threads: one per packer.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kf_packer_plan_tries(
+    packer: Option<&mut kf_packer>,
+    episodes: *const kf_tokens,
+    contexts: *const u32,
+    count: usize,
+) -> kf_status {
+    with!(|packer| {
+        let mut sequences = Vec::new();
+        for (episode, &context) in
+            arg!(array(episodes, count)).iter().zip(arg!(array(contexts, count)))
+        {
+            let tokens = arg!(array(episode.data, episode.length));
+            sequences.push(Sequence { tokens, context: context as usize });
+        }
+        Ok(packer.packer.plan_tries(&sequences, &mut packer.plan)?)
     })
 }
 

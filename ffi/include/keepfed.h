@@ -368,6 +368,11 @@ typedef struct kf_pack_config {
     uint32_t mix_buckets;
 } kf_pack_config;
 
+typedef struct kf_tokens {
+    const uint32_t *data;
+    size_t length;
+} kf_tokens;
+
 // Every episode that went in is packed, dropped or empty.
 typedef struct kf_pack_summary {
     size_t size;
@@ -388,16 +393,11 @@ typedef struct kf_layout_info {
     size_t row_length;
 } kf_layout_info;
 
-// One episode in a row.
+// One episode in a row. In a trie, `length` leaves out the leading tokens that it shares.
 typedef struct kf_segment {
     uint32_t episode;
     uint32_t length;
 } kf_segment;
-
-typedef struct kf_tokens {
-    const uint32_t *data;
-    size_t length;
-} kf_tokens;
 
 typedef struct kf_floats {
     const float *data;
@@ -956,6 +956,15 @@ void kf_packer_free(struct kf_packer *packer);
 // Ownership: borrows. Threads: one per packer.
 enum kf_status kf_packer_plan(struct kf_packer *packer, const uint32_t *lengths, size_t count);
 
+// As kf_packer_plan, with episodes that begin alike laid out as a trie, which a model reads by
+// kf_layout_write_subtree_ends. `contexts` has, for each episode, how many tokens come before the
+// first that carries loss. Only those are shared, and a summary counts a shared token once.
+// Ownership: borrows. Threads: one per packer.
+enum kf_status kf_packer_plan_tries(struct kf_packer *packer,
+                                    const struct kf_tokens *episodes,
+                                    const uint32_t *contexts,
+                                    size_t count);
+
 // Ownership: borrows. Threads: any.
 enum kf_status kf_packer_get_summary(const struct kf_packer *packer,
                                      struct kf_pack_summary *summary);
@@ -1089,8 +1098,16 @@ enum kf_status kf_layout_write_positions(const struct kf_layout *layout,
                                          uint32_t *out,
                                          size_t length);
 
+// Writes, for each place of a row, the place after the last token that continues it. Token i
+// attends to token j when j <= i < out[j]. Padding attends only to itself.
+// Ownership: borrows. Threads: any.
+enum kf_status kf_layout_write_subtree_ends(const struct kf_layout *layout,
+                                            size_t first_row,
+                                            uint32_t *out,
+                                            size_t length);
+
 // The cu_seqlens of `row_count` rows: 0, then where each segment and each row's padding ends. The
-// `offsets` after the first `*count` repeat the last.
+// `offsets` after the first `*count` repeat the last. Rows in which a prefix is shared are refused.
 // Ownership: borrows. Threads: any.
 enum kf_status kf_layout_get_offsets(const struct kf_layout *layout,
                                      size_t first_row,

@@ -128,6 +128,27 @@ static void slots(void) {
 
 #define ARE(found, type, ...) HOLDS(!memcmp(found, (type[]){__VA_ARGS__}, sizeof((type[]){__VA_ARGS__})))
 
+static void pack_tries(void) {
+    size_t bucket = 8, count;
+    kf_pack_config config = {.size = sizeof config, .buckets = &bucket, .bucket_count = 1};
+    uint32_t first[] = {1, 2, 3, 4, 5}, second[] = {1, 2, 3, 6}, contexts[] = {3, 3}, ids[8];
+    kf_tokens tokens[] = {{first, 5}, {second, 4}}, missing[] = {{first, 5}, {NULL, 4}};
+    kf_packer *packer;
+    kf_layout *layout;
+    OK(kf_packer_new(&config, &packer));
+    OK(kf_layout_new(&layout));
+    HOLDS(kf_packer_plan_tries(packer, missing, contexts, 2) == KF_INVALID);
+    OK(kf_packer_plan_tries(packer, tokens, contexts, 2));
+    OK(kf_packer_arrange(packer, 0, layout));
+    OK(kf_layout_write_tokens(layout, 0, tokens, 2, 9, ids, 8));
+    ARE(ids, uint32_t, 1, 2, 3, 4, 5, 3, 6, 9);
+    OK(kf_layout_write_subtree_ends(layout, 0, ids, 8));
+    ARE(ids, uint32_t, 7, 7, 5, 5, 5, 7, 7, 8);
+    HOLDS(kf_layout_get_offsets(layout, 0, 1, ids, 8, &count) == KF_INVALID);
+    kf_layout_free(layout);
+    kf_packer_free(packer);
+}
+
 static void pack(void) {
     size_t buckets[] = {6, 32}, count, used[2];
     kf_pack_config config = {.size = sizeof config, .buckets = buckets, .bucket_count = 2,
@@ -453,6 +474,7 @@ int main(int count, char **arguments) {
     replay();
     slots();
     pack();
+    pack_tries();
     plan();
     search();
     go();

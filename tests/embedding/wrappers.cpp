@@ -74,6 +74,11 @@ static void pack_and_plan(const char* model) {
   std::vector<uint32_t> column(layout.elements());
   layout.write_tokens({{tokens, 2}, {tokens, 1}}, 0, column);
   HOLDS(column == std::vector<uint32_t>{7, 8, 7, 0} && layout.row(0)[1].episode == 1);
+  HOLDS(packer.plan_tries({{tokens, 2}, {tokens, 2}}, {2, 2}).tokens == 3);
+  packer.arrange(layout);
+  layout.write_subtree_ends(column);
+  HOLDS(column == std::vector<uint32_t>{3, 2, 3, 4});
+  HOLDS(status_of([&] { packer.plan_tries({{tokens, 2}}, {2, 2}); }) == KF_INVALID);
   Stream stream({4}, 8, 5);
   HOLDS(stream.push(6, 3, 0) && stream.deadline() == 5u && !stream.pop(4, layout) && stream.flush(layout));
 

@@ -50,6 +50,9 @@ struct Layout : detail::Handle<kf_layout, kf_layout_free> {
   void write_positions(View<uint32_t> out, size_t first_row = 0) const {
     check(kf_layout_write_positions(get(), first_row, out.data(), out.size()));
   }
+  void write_subtree_ends(View<uint32_t> out, size_t first_row = 0) const {
+    check(kf_layout_write_subtree_ends(get(), first_row, out.data(), out.size()));
+  }
 };
 
 namespace detail {
@@ -68,6 +71,11 @@ struct Packer : detail::Handle<kf_packer, kf_packer_free> {
 
   kf_pack_summary plan(View<const uint32_t> lengths) {
     check(kf_packer_plan(get(), lengths.data(), lengths.size()));
+    return detail::info<kf_pack_summary>(kf_packer_get_summary, get());
+  }
+  kf_pack_summary plan_tries(View<const kf_tokens> episodes, View<const uint32_t> contexts) {
+    if (contexts.size() != episodes.size()) throw Error(KF_INVALID, "give one context an episode");
+    check(kf_packer_plan_tries(get(), episodes.data(), contexts.data(), episodes.size()));
     return detail::info<kf_pack_summary>(kf_packer_get_summary, get());
   }
   std::vector<uint32_t> rows(size_t episodes) const {

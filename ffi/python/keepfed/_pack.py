@@ -103,6 +103,10 @@ class Layout(Handle):
     def positions(self, out: NDArray[np.uint32] | None = None) -> NDArray[np.uint32]:
         return self._write(lib.kf_layout_write_positions, np.uint32, out)
 
+    def subtree_ends(self, out: NDArray[np.uint32] | None = None) -> NDArray[np.uint32]:
+        """Within a row, token i attends to token j when j <= i < ends[j]."""
+        return self._write(lib.kf_layout_write_subtree_ends, np.uint32, out)
+
     def _pick(self, episodes: Any) -> dict[int, Any]:
         places = (place for row in self._places() for place in row)
         return {place: episodes[self._numbers.get(place, place)] for place in places}
@@ -116,9 +120,7 @@ class Layout(Handle):
         *padding: int,
     ) -> NDArray[Scalar]:
         arrays = {place: vector(values, dtype) for place, values in self._pick(episodes).items()}
-        table = np.zeros((max(arrays, default=-1) + 1, 2), np.uintp)
-        for place, array in arrays.items():
-            table[place] = array.ctypes.data, len(array)
+        table = _table(arrays)
         parts = ffi.cast("void *", table.ctypes.data)
         return self._write(function, dtype, out, parts, len(table), *padding)
 
@@ -137,6 +139,14 @@ class Layout(Handle):
         return out
 
 
+def _table(arrays: Mapping[int, NDArray[Any]]) -> NDArray[np.uintp]:
+    """The address and the length of each of `arrays`, which the caller keeps alive."""
+    table = np.zeros((max(arrays, default=-1) + 1, 2), np.uintp)
+    for place, array in arrays.items():
+        table[place] = array.ctypes.data, len(array)
+    return table
+
+
 def _config(buckets: Sequence[int], options: Options) -> tuple[Any, object]:
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"unknown options: {sorted(unknown)}")
@@ -153,9 +163,27 @@ class Packer(Handle):
 
     def pack(self, lengths: ArrayLike) -> Layout:
         """Lays out episodes of these lengths, numbered from 0, in the bucket that costs least."""
-        values, layout = pointer("uint32_t", vector(lengths, np.uint32)), Layout()
+        values = pointer("uint32_t", vector(lengths, np.uint32))
+        return self._arrange(lib.kf_packer_plan, values, len(values))
+
+    def pack_tries(self, episodes: Sequence[ArrayLike], contexts: ArrayLike) -> Layout:
+        """As `pack`, with episodes that begin alike in a trie: see `Layout.subtree_ends`.
+
+        An episode's context is how many tokens come before the first that carries loss. Only
+        those are shared.
+        """
+        arrays = {place: vector(tokens, np.uint32) for place, tokens in enumerate(episodes)}
+        counts = pointer("uint32_t", vector(contexts, np.uint32))
+        if len(counts) != len(arrays):
+            raise ValueError(f"there are {len(arrays)} episodes, and {len(counts)} contexts")
+        table = _table(arrays)
+        parts = ffi.cast("void *", table.ctypes.data)
+        return self._arrange(lib.kf_packer_plan_tries, parts, counts, len(counts))
+
+    def _arrange(self, plan: Callable[..., int], *arguments: Any) -> Layout:
+        layout = Layout()
         with self._lock:
-            check(self._call(lib.kf_packer_plan, values, len(values)))
+            check(self._call(plan, *arguments))
             check(self._call(lib.kf_packer_arrange, 0, layout._raw))
         return layout
 

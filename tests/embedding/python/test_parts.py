@@ -24,6 +24,24 @@ def test_columns_line_up():
         layout.tokens([[1, 2, 3], [1]])
 
 
+def test_a_shared_prefix_has_one_place():
+    packer, episodes = keepfed.Packer([8]), [[1, 2, 3, 4, 5], [1, 2, 3, 6]]
+    layout = packer.pack_tries(episodes, contexts=[3, 3])
+    assert layout.rows() == [[0, 1]] and packer.summary.tokens == 7
+    for column, expected in [
+        (layout.tokens(episodes), [1, 2, 3, 4, 5, 3, 6, 0]),
+        (layout.targets(episodes), [2, 3, 4, 5, 0, 6, 0, 0]),
+        (layout.values([[0, 0, 0, 1, 1], [0, 0, 0, 2]]), [0, 0, 1, 1, 0, 2, 0, 0]),
+        (layout.positions(), [0, 1, 2, 3, 4, 2, 3, 0]),
+        (layout.subtree_ends(), [7, 7, 5, 5, 5, 7, 7, 8]),
+    ]:
+        assert column.tolist() == [[expected]]
+    with pytest.raises(ValueError, match="1 contexts"):
+        packer.pack_tries(episodes, [3])
+    with pytest.raises(keepfed.Error, match="episode 1"):
+        packer.pack_tries(episodes, [3, 5])
+
+
 def test_a_stream_takes_episodes_by_any_number():
     stream, number = keepfed.Stream([4], window=8, max_wait=5), 4_000_000_000
     assert stream.push(number, 2, now=0) and stream.pop(4) is None
