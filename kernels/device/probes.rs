@@ -1,9 +1,9 @@
 //! A small use of each kernel, with its plain twin, for trying them on a new machine.
 
-use super::attention::whole_rows;
+use super::attention::{subtree_ends, whole_rows};
 use super::{
-    Attention, BoardKernels, Distribution, Likelihood, advantage_estimates, cached_attention,
-    sample,
+    Attention, BoardKernels, Distribution, Likelihood, Visibility, advantage_estimates,
+    cached_attention, sample,
 };
 use crate::DType;
 use crate::hlo::Tensor;
@@ -111,15 +111,17 @@ fn packed_attention<'g>(
     inputs: &[Tensor<'g>],
 ) -> Vec<Tensor<'g>> {
     let tokens = QUERIES[1];
-    // The first row is one episode, and the second has several.
-    let positions = form.table(DType::U32, &QUERIES[..2], |at| match at.checked_sub(tokens) {
-        Some(later) => later % 150,
-        None => at,
-    });
+    // The first row is one episode. The second has a trie with two branches, and another episode.
+    let positions =
+        Vec::from_iter([0..tokens as u32, 0..270, 40..100, 0..54].into_iter().flatten());
+    let ends = Vec::from_iter(positions.chunks(tokens).flat_map(subtree_ends));
+    let [subtree_ends, positions] = [ends, positions]
+        .map(|column| form.table(DType::U32, &QUERIES[..2], |at| column[at] as usize));
+    let seen = Visibility { subtree_ends, positions, window: None };
     let heads = [0, 1, 2].map(|at| inputs[at].convert(form.dtype));
     let attended = match form.is_twin {
-        true => whole_rows(heads, positions),
-        false => kernel.packed(heads, positions),
+        true => whole_rows(heads, seen),
+        false => kernel.packed(heads, seen),
     };
     with_gradients(attended, inputs[3], &inputs[..3])
 }

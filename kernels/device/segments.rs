@@ -1,18 +1,21 @@
-//! Sums and recurrences along packed rows `[rows, tokens]` that stop at each episode's end.
+//! Sums and recurrences along packed rows `[rows, tokens]` that stop at each segment's end.
 //! They take a logarithmic number of steps and no loop.
 
 use crate::DType;
 use crate::hlo::Tensor;
 
-/// At each position, the sum of `values` over its segment.
-pub(crate) fn segment_sums<'g>(
-    values: Tensor<'g>,
-    segments: Tensor<'g>,
-    positions: Tensor<'g>,
-) -> Tensor<'g> {
-    let [row, place] = [0, 1].map(|dim| values.graph().iota(DType::U32, &values.dims(), dim));
-    let goes_on = ahead(segments, 1).equals(segments).convert(values.dtype());
-    from_the_end(values, goes_on).take(Tensor::stack([row, place - positions]))
+/// At each position, the sum of `values` over its segment. Each of `segments` is one run of its row.
+pub(crate) fn segment_sums<'g>(values: Tensor<'g>, segments: Tensor<'g>) -> Tensor<'g> {
+    let [rows, tokens] = values.sizes();
+    let [row, place] = [0, 1].map(|dim| values.graph().iota(DType::U32, &[rows, tokens], dim));
+    let next = ahead(segments, 1);
+    let goes_on = next.equals(segments);
+    // By row and segment. A row's first segment keeps the zero, and no number is past `tokens`.
+    let starts = place.constant(0.0).broadcast(&[rows, tokens + 1]);
+    let begun = goes_on.select(next.constant((tokens + 1) as f64), next);
+    let starts = starts.put(Tensor::stack([row, begun]), place + 1.0);
+    let start = starts.take(Tensor::stack([row, segments]));
+    from_the_end(values, goes_on.convert(values.dtype())).take(Tensor::stack([row, start]))
 }
 
 /// At each position, the sum of `values` from there to the row's end.
@@ -21,7 +24,7 @@ pub(super) fn sums_to_the_end(values: Tensor<'_>) -> Tensor<'_> {
 }
 
 /// Generalised advantage estimates at the positions where `mask` is 1. The others, such as a tool's
-/// reply, take no time. An episode gets its reward at the one position where `is_last` is 1.
+/// reply, take no time. A sequence gets its reward at the one position where `is_last` is 1.
 pub(crate) fn advantage_estimates<'g>(
     [values, rewards, mask, is_last]: [Tensor<'g>; 4],
     gamma: f64,

@@ -2,7 +2,7 @@
 
 use super::transformer::{Heads, Transformer};
 use crate::DType;
-use crate::device_kernels::{Attention, Likelihood, within_window};
+use crate::device_kernels::{Attention, Likelihood, Visibility};
 use crate::error::Result;
 use crate::hlo::{Keep, Tensor};
 use crate::pack::{Buckets, Options, Rows};
@@ -13,8 +13,8 @@ use crate::spmd::Layout;
 /// The axes that share out a batch's rows.
 pub(crate) const ROW_AXES: [&str; 2] = [DATA, FSDP];
 
-/// Tokens, targets, segments and positions.
-pub(crate) const TOKEN_COLUMNS: usize = 4;
+/// Tokens, targets, segments, positions and subtree ends.
+pub(crate) const TOKEN_COLUMNS: usize = 5;
 
 /// The packer's settings for a model of `shape` on `mesh`.
 pub(crate) fn options(buckets: Buckets, shape: &TransformerShape, mesh: &Mesh) -> Options {
@@ -34,16 +34,15 @@ pub(crate) fn column(dtype: DType, dims: &[usize]) -> Layout {
     Layout::new(dtype, dims, Spec::new(&spec))
 }
 
-/// Hands `take` each token column of `rows`, as an array of `dims` with padding after them.
+/// Hands `take` each token column of `rows`.
 pub(crate) fn token_columns<'e, T>(
     rows: &Rows<'_>,
-    dims: &[usize],
     episode: impl Fn(usize) -> &'e [u32] + Copy,
     take: impl Fn(&[u8]) -> Result<T>,
 ) -> Result<Vec<T>> {
-    let mut ids = vec![0; dims.iter().product()];
+    let mut ids = vec![0; rows.elements()];
     let mut column = |write: &dyn Fn(&mut [u32]) -> Result<()>| {
-        write(&mut ids[..rows.elements()])?;
+        write(&mut ids)?;
         take(as_bytes(&ids))
     };
     Ok(vec![
@@ -51,6 +50,7 @@ pub(crate) fn token_columns<'e, T>(
         column(&|ids| rows.write_targets(ids, 0, episode))?,
         column(&|ids| rows.write_segments(ids))?,
         column(&|ids| rows.write_positions(ids))?,
+        column(&|ids| rows.write_subtree_ends(ids))?,
     ])
 }
 
@@ -70,14 +70,14 @@ impl Pass {
         columns: &[Tensor<'g>],
         counts: Tensor<'g>,
     ) -> (Tensor<'g>, Likelihood<'g>) {
-        let [tokens, targets, _, positions] =
+        let [tokens, targets, _, positions, subtree_ends] =
             columns[..TOKEN_COLUMNS].try_into().expect("the token columns");
         let is_real = is_real(columns);
         let rotations = model.rotations(positions);
         let first = model.embed(tokens, is_real);
         let attend = |Heads { queries, keys, values, window }| {
-            let earlier = window.map_or(positions, |window| within_window(positions, window));
-            self.attention.packed([queries, keys, values], earlier)
+            let visibility = Visibility { subtree_ends, positions, window };
+            self.attention.packed([queries, keys, values], visibility)
         };
         let graph = model.map.graph();
         let stream = graph.scan(&[first], &model.stacks, self.keep, |carried, slices| {
@@ -88,9 +88,14 @@ impl Pass {
     }
 }
 
+/// For each place, the number in its row of the sequence whose loss it may carry.
+pub(crate) fn segments<'g>(columns: &[Tensor<'g>]) -> Tensor<'g> {
+    columns[2]
+}
+
 /// Which tokens are not padding.
 pub(crate) fn is_real<'g>(columns: &[Tensor<'g>]) -> Tensor<'g> {
-    columns[2].constant(1.0).at_most(columns[2])
+    segments(columns).constant(1.0).at_most(segments(columns))
 }
 
 #[cfg(test)]
@@ -112,11 +117,12 @@ mod tests {
         let parameters = architecture.shape().parameters(devices.mesh()).unwrap();
         let gradients = |map: ShardMap, keep| {
             let inputs = map.inputs(&layouts(&parameters)).unwrap();
-            let entries: [fn(usize) -> usize; 4] = [
+            let entries: [fn(usize) -> usize; TOKEN_COLUMNS] = [
                 |at| at * 7 % 13,
                 |at| at * 5 % 11,
                 |at| (1 + at / 170) % 3,
                 |at| if at < 340 { at % 170 } else { 0 },
+                |at| if at < 340 { (at + 1).next_multiple_of(170) } else { at + 1 },
             ];
             let columns = entries.map(|entry| {
                 let entries = Vec::from_iter((0..384).map(|at| entry(at) as f64));

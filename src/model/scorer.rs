@@ -77,7 +77,7 @@ impl Scorer {
             };
             let upload =
                 |ids: &[u8]| self.devices.scatter(&packed::column(DType::U32, &rows.shape()), ids);
-            let columns = packed::token_columns(&rows, &rows.shape(), |at| sequences[at], upload)?;
+            let columns = packed::token_columns(&rows, |at| sequences[at], upload)?;
             let arguments = self.weights.arrays().chain(&columns).map(Array::lend).collect();
             let values = program.run(arguments)?.0[0].to_vec::<f32>()?;
             for (segments, mut row) in rows.iter().zip(values.chunks(row_length)) {

@@ -1,6 +1,7 @@
 """Runs a program whose Mosaic kernels are interpreted with NumPy, and prints each result's maximum.
 
 XLA runs the program as far as a kernel's call, which is then replaced by the values that it gives.
+The arguments are the program's file, and in JSON its last two inputs: subtree ends and positions.
 """
 
 import base64
@@ -32,7 +33,6 @@ PLAIN = {
     "arith.andi": np.logical_and,
     "arith.maxsi": np.maximum,
     "arith.maximumf": np.maximum,
-    "arith.minsi": np.minimum,
     "arith.select": np.where,
     "arith.index_cast": int,
     "math.exp": np.exp,
@@ -115,10 +115,10 @@ def run_kernel(module, operands, result_types):
     scratch = [np.full(dims, np.nan, np.float32) for dims in blocks[len(locators) :]]
     for point in itertools.product(*map(range, numbers(r"iteration_bounds = .*?:(.*?)>", main))):
         seen = []
-        for array, locator, (rows, _) in zip(arrays + results, locators, blocks, strict=False):
-            row, column = call(locator, [*point, prefetched])
-            assert column == 0 and 0 <= row < len(array) // rows
-            seen.append(array[row * rows : (row + 1) * rows])
+        for array, locator, dims in zip(arrays + results, locators, blocks, strict=False):
+            row, column = np.multiply(call(locator, [*point, prefetched]), dims)
+            seen.append(array[row : row + dims[0], column : column + dims[1]])
+            assert row >= 0 and column >= 0 and list(seen[-1].shape) == dims
         call(main, [*point, prefetched, *seen, *scratch])
     return results
 
@@ -132,11 +132,9 @@ def main():
     with open(sys.argv[1]) as file:
         lines = file.read().splitlines()
     signature, random = lines[0].split(" -> ")[0], np.random.default_rng(0)
-    *floats, (rows, tokens) = map(dims_of, re.findall(r"tensor<\w+>", signature))
-    lengths = [tokens, 1, 140, tokens - 141, 290, 3, tokens - 293]
-    positions = np.concatenate([np.arange(it, dtype=np.uint32) for it in lengths])
+    *floats, _, _ = map(dims_of, re.findall(r"tensor<\w+>", signature))
     arguments = [random.normal(size=dims).astype(np.float32) for dims in floats]
-    arguments.append(positions.reshape(rows, tokens))
+    arguments += [np.array(it, np.uint32).reshape(floats[0][:2]) for it in json.loads(sys.argv[2])]
 
     calls = [at for at, line in enumerate(lines) if "tpu_custom_call" in line]
     assert len(calls) == 3

@@ -3,16 +3,17 @@
 //! Arrays are `[heads × tokens, width]`. A step past the last tile that counts names that tile
 //! again, so nothing is fetched for it, and computes nothing.
 
-use super::Line;
 use super::tile::{EMPTY, Pair, finish};
+use super::visits::{Side, Visits};
+use super::{Line, Window};
 use crate::device_kernels::mosaic::{Call, Point, Value};
 use crate::hlo::Tensor;
 use crate::{DType, Shape};
 
 /// As [`loops::forward`](super::loops::forward).
-pub(super) fn forward(line: Line<'_>, span: usize) -> [Tensor<'_>; 2] {
+pub(super) fn forward(line: Line<'_>) -> [Tensor<'_>; 2] {
     let (size, dtype) = (line.keys.dims()[2], line.queries.dtype());
-    let results = Walk { line, span, own: Side::Queries }.run(
+    let results = Walk { line, own: Side::Queries }.run(
         "attention",
         &[],
         &[(1, EMPTY[0]), (1, EMPTY[1]), (size, EMPTY[2])],
@@ -25,10 +26,10 @@ pub(super) fn forward(line: Line<'_>, span: usize) -> [Tensor<'_>; 2] {
 
 /// As [`loops::backward`](super::loops::backward). A sum must stay in one place while it grows, so
 /// the queries' gradient is one kernel and that of keys and values another.
-pub(super) fn backward<'g>(line: Line<'g>, span: usize, given: [Tensor<'g>; 3]) -> [Tensor<'g>; 3] {
+pub(super) fn backward<'g>(line: Line<'g>, given: [Tensor<'g>; 3]) -> [Tensor<'g>; 3] {
     let (size, dtype) = (line.keys.dims()[2], line.queries.dtype());
     let gradients = |own: Side, name: &str, count: usize| {
-        Walk { line, span, own }.run(
+        Walk { line, own }.run(
             name,
             &given,
             &vec![(size, 0.0); count],
@@ -49,16 +50,9 @@ pub(super) fn backward<'g>(line: Line<'g>, span: usize, given: [Tensor<'g>; 3]) 
     [queries[0], others[0], others[1]]
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Side {
-    Queries,
-    Keys,
-}
-
 /// A kernel that sums for each tile of its `own` side.
 struct Walk<'g> {
     line: Line<'g>,
-    span: usize,
     own: Side,
 }
 
@@ -81,22 +75,29 @@ impl<'g> Walk<'g> {
         add: impl for<'k> Fn(Pair<Value<'k>>, &[Value<'k>], &[Value<'k>]) -> Vec<Value<'k>>,
         finish: impl for<'k> Fn(&[Value<'k>]) -> Vec<Value<'k>>,
     ) -> Vec<Tensor<'g>> {
-        let Line { queries, keys, values, starts, side } = self.line;
+        let Line { queries, keys, values, lasts, window, side, span } = self.line;
         let ([tokens, kv_heads, group, size], tiles) = (queries.sizes(), self.line.tiles());
         let (heads, steps, like) = match self.own {
-            Side::Queries => (kv_heads * group, self.span, queries),
-            Side::Keys => (kv_heads, group * self.span, keys),
+            Side::Queries => (kv_heads * group, span, queries),
+            Side::Keys => (kv_heads, group * span, keys),
         };
-        let mut call = Call::new(name, [heads, tiles, steps], side, self.limits());
+        let Visits { counts, others } = self.line.visits(self.own);
+        let visits = Tensor::concatenate(&[counts, others], 0);
+        let mut call = Call::new(name, [heads, tiles, steps], side, visits);
         let block = |of: Side, point: Point<'_>| {
             let place = self.place(point);
             (place.heads[of as usize] * point.number(tiles) + place.tiles[of as usize]).id()
         };
-        call.input(starts.convert(DType::I32).unsqueeze(1), |it| self.place(it).tiles[0].id());
+        let tile = |of: Side, point: Point<'_>| self.place(point).tiles[of as usize].id();
+        call.row_input(lasts, |it| tile(Side::Keys, it));
         for (arrays, of) in
             [(&[keys, values][..], Side::Keys), (&[queries], Side::Queries), (given, Side::Queries)]
         {
             arrays.iter().for_each(|&array| call.input(by_head(array), |it| block(of, it)));
+        }
+        if let Some(Window { floors, positions }) = window {
+            call.input(floors.unsqueeze(1), |it| tile(Side::Queries, it));
+            call.row_input(positions, |it| tile(Side::Keys, it));
         }
         for &(width, dtype) in results {
             call.output(Shape::new(dtype, &[heads * tokens, width]), |it| block(self.own, it));
@@ -111,12 +112,17 @@ impl<'g> Walk<'g> {
             });
             place.counts.then(|| {
                 let inputs = Vec::from_iter(inputs.iter().map(|it| it.load()));
-                let [last, places] = [0, 1].map(|dim| {
+                let [places, firsts] = [0, 1].map(|dim| {
                     point.iota([side, side], dim) + place.tiles[dim] * point.number(side)
                 });
-                let (keys, values, queries) = (inputs[1], inputs[2], inputs[3]);
-                let pair = Pair { queries, keys, values, seen: [inputs[0], last], places, size };
-                let next = add(pair, &inputs[4..], &load_sums());
+                let (&[lasts, keys, values, queries], rest) =
+                    inputs.split_first_chunk().expect("four inputs");
+                let (given, rest) = rest.split_at(given.len());
+                let window =
+                    rest.first_chunk().map(|&[floors, positions]| Window { floors, positions });
+                let seen_by = [firsts, lasts];
+                let pair = Pair { queries, keys, values, places, seen_by, window, size };
+                let next = add(pair, given, &load_sums());
                 scratch.iter().zip(next).for_each(|(it, sum)| it.store(sum));
             });
             point.number(steps - 1).at_most(step).then(|| {
@@ -126,29 +132,21 @@ impl<'g> Walk<'g> {
         results.into_iter().map(|result| by_token(result, like)).collect()
     }
 
-    /// For each tile of this side, the farthest tile of the other that counts.
-    fn limits(&self) -> Tensor<'g> {
-        let (first, tiles) = (self.line.first_tiles().convert(DType::I32), self.line.tiles());
-        if self.own == Side::Queries {
-            return first;
-        }
-        let is_seen = first.at_most(first.graph().iota(DType::I32, &[tiles, 1], 0));
-        is_seen.convert(DType::I32).sum(&[1]) - 1.0
-    }
-
     fn place<'k>(&self, point: Point<'k>) -> Place<'k> {
-        let ([head, tile, step], group) =
-            (point.indices, point.number(self.line.queries.dims()[2]));
-        let limit = point.prefetched(tile);
-        if self.own == Side::Queries {
-            let other = tile - step;
-            let tiles = [tile, other.maximum(limit)];
-            return Place { heads: [head, head / group], tiles, counts: limit.at_most(other) };
+        let [head, tile, step] = point.indices;
+        let group = point.number(self.line.queries.dims()[2]);
+        let span = point.number(self.line.span);
+        // A tile of keys makes its visits once for each of the heads that share it.
+        let member = step / span;
+        let visit = step - member * span;
+        let counts = (visit + point.number(1)).at_most(point.prefetched(tile));
+        let other = point.prefetched(point.number(self.line.tiles()) + tile * span + visit);
+        match self.own {
+            Side::Queries => Place { heads: [head, head / group], tiles: [tile, other], counts },
+            Side::Keys => {
+                Place { heads: [head * group + member, head], tiles: [other, tile], counts }
+            }
         }
-        let member = step / point.number(self.span);
-        let other = tile + step - member * point.number(self.span);
-        let tiles = [other.minimum(limit), tile];
-        Place { heads: [head * group + member, head], tiles, counts: other.at_most(limit) }
     }
 }
 

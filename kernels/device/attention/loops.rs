@@ -3,14 +3,15 @@
 //! Arrays are `[tiles × kv_heads, side, width]`. A group's queries lie one under another, so one
 //! product serves all that share a key.
 
-use super::Line;
 use super::tile::{EMPTY, Pair, finish};
+use super::visits::{Side, Visits};
+use super::{Line, Window};
 use crate::DType;
 use crate::hlo::Tensor;
 
 /// The result, and the normalisers `[tokens, kv_heads, group, 1]`.
-pub(super) fn forward(line: Line<'_>, span: usize) -> [Tensor<'_>; 2] {
-    let (tiles, graph) = (Tiles::new(line, span), line.starts.graph());
+pub(super) fn forward(line: Line<'_>) -> [Tensor<'_>; 2] {
+    let (tiles, graph) = (Tiles::new(line), line.lasts.graph());
     let [count, rows, size] = tiles.queries.sizes();
     // A last dimension of 1 would be padded to 128 on a TPU.
     let first =
@@ -28,8 +29,8 @@ pub(super) fn forward(line: Line<'_>, span: usize) -> [Tensor<'_>; 2] {
 }
 
 /// The gradients of queries, keys and values, `given` what [`Pair::slopes`] needs.
-pub(super) fn backward<'g>(line: Line<'g>, span: usize, given: [Tensor<'g>; 3]) -> [Tensor<'g>; 3] {
-    let (tiles, graph) = (Tiles::new(line, span), line.starts.graph());
+pub(super) fn backward<'g>(line: Line<'g>, given: [Tensor<'g>; 3]) -> [Tensor<'g>; 3] {
+    let (tiles, graph) = (Tiles::new(line), line.lasts.graph());
     let given = given.map(|it| cut(it, line.side));
     let zeros = |like: Tensor<'g>| graph.scalar(DType::F32, 0.0).broadcast(&like.dims());
     let first = [tiles.queries.full_like(0.0), zeros(tiles.keys), zeros(tiles.values)];
@@ -53,20 +54,19 @@ pub(super) fn backward<'g>(line: Line<'g>, span: usize, given: [Tensor<'g>; 3]) 
 
 struct Tiles<'g> {
     line: Line<'g>,
-    span: usize,
     heads: usize,
     queries: Tensor<'g>,
     keys: Tensor<'g>,
     values: Tensor<'g>,
-    first_tiles: Tensor<'g>,
+    visits: Visits<'g>,
 }
 
 impl<'g> Tiles<'g> {
-    fn new(line: Line<'g>, span: usize) -> Self {
+    fn new(line: Line<'g>) -> Self {
         let [queries, keys, values] =
             [line.queries, line.keys, line.values].map(|it| cut(it, line.side));
-        let (heads, first_tiles) = (line.keys.dims()[1], line.first_tiles());
-        Self { line, span, heads, queries, keys, values, first_tiles }
+        let heads = line.keys.dims()[1];
+        Self { line, heads, queries, keys, values, visits: line.visits(Side::Queries) }
     }
 
     fn start(&self, tile: Tensor<'g>) -> Tensor<'g> {
@@ -84,16 +84,24 @@ impl<'g> Tiles<'g> {
         first: [Tensor<'g>; 3],
         body: impl FnOnce(Tensor<'g>, Pair<Tensor<'g>>, [Tensor<'g>; 3]) -> [Tensor<'g>; 3],
     ) -> [Tensor<'g>; 3] {
-        let (graph, side, [_, rows, size]) = (tile.graph(), self.line.side, self.queries.sizes());
-        let places = |tile: Tensor<'g>| graph.iota(DType::U32, &[side], 0) + tile * side as f64;
-        let seen = [self.line.starts.window(tile * side as f64, side), places(tile)]
-            .map(|it| it.broadcast(&[rows / side, side]).reshape(&[rows, 1]));
-        let turns = tile + 1.0 - self.first_tiles.window(tile, 1).reshape(&[]);
+        let Line { lasts, window, side, span, .. } = self.line;
+        let graph = tile.graph();
+        let [_, rows, size] = self.queries.sizes();
+        let places_in = |tile: Tensor<'g>| {
+            graph.iota(DType::I32, &[side], 0) + tile.convert(DType::I32) * side as f64
+        };
+        let part = |line: Tensor<'g>, tile: Tensor<'g>| line.window(tile * side as f64, side);
+        let column = |part: Tensor<'g>| part.broadcast(&[rows / side, side]).reshape(&[rows, 1]);
+        let entry = |vector: Tensor<'g>, index| vector.window(index, 1).reshape(&[]);
         let queries = self.read(self.queries, tile);
-        graph.repeat((turns, self.span), first, |back, sums| {
-            let other = tile - back;
+        let places = column(places_in(tile));
+        let window = window.map(|it| Window { floors: column(part(it.floors, tile)), ..it });
+        graph.repeat((entry(self.visits.counts, tile), span), first, |turn, sums| {
+            let other = entry(self.visits.others, tile * span as f64 + turn);
             let [keys, values] = [self.keys, self.values].map(|it| self.read(it, other));
-            body(other, Pair { queries, keys, values, seen, places: places(other), size }, sums)
+            let seen_by = [places_in(other), part(lasts, other)];
+            let window = window.map(|it| Window { positions: part(it.positions, other), ..it });
+            body(other, Pair { queries, keys, values, places, seen_by, window, size }, sums)
         })
     }
 

@@ -4,7 +4,9 @@ mod check;
 mod grid;
 mod loops;
 mod tile;
+mod visits;
 
+pub(super) use self::check::subtree_ends;
 use crate::DType;
 use crate::hlo::Tensor;
 use crate::host_kernels::cached_attention::{NAME, SIZE_STEP};
@@ -44,15 +46,26 @@ pub(crate) fn cached_attention<'g>(
     if let Some(window) = window {
         // Padding may lie past the cache's end, and must see some key too.
         let last = positions.minimum(positions.constant((length - 1) as f64));
-        visible = visible & (last - within_window(last, window)).unsqueeze(2).at_most(places);
+        visible = visible & first_in_window(last, window).unsqueeze(2).at_most(places);
     }
     attention([queries, keys.take(own), values.take(own)], visible)
 }
 
-/// How many tokens before its own each token sees, at its `positions` in a segment, through a `window`
-/// of at least 1. With these for positions [`Attention::packed`] slides, and skips the hidden tiles.
-pub(crate) fn within_window<'g>(positions: Tensor<'g>, window: Tensor<'g>) -> Tensor<'g> {
-    positions.minimum(window - 1.0)
+/// The first position that a token at each of `positions` sees through a `window` of at least 1.
+fn first_in_window<'g>(positions: Tensor<'g>, window: Tensor<'g>) -> Tensor<'g> {
+    positions - positions.minimum(window - 1.0)
+}
+
+/// What the tokens of packed rows see. A row holds tries in depth-first order, and an episode that
+/// shares nothing is a trie with no forks.
+#[derive(Clone, Copy)]
+pub(crate) struct Visibility<'g> {
+    /// `[rows, tokens]`: token `i` of a row sees token `j` when `j <= i < subtree_ends[j]`.
+    pub(crate) subtree_ends: Tensor<'g>,
+    /// `[rows, tokens]`: each token's depth in its trie.
+    pub(crate) positions: Tensor<'g>,
+    /// With one, a token sees only that many of those, counting back from its own.
+    pub(crate) window: Option<Tensor<'g>>,
 }
 
 /// How the tile algorithm is printed.
@@ -71,58 +84,59 @@ struct Line<'g> {
     /// `[tokens, kv_heads, size]`, like `values`.
     keys: Tensor<'g>,
     values: Tensor<'g>,
-    /// `[tokens]`: the first place that each token sees.
-    starts: Tensor<'g>,
+    /// `[tokens]`: the last place that sees each token.
+    lasts: Tensor<'g>,
+    window: Option<Window<Tensor<'g>>>,
     side: usize,
+    /// The most tiles that one trie lies in.
+    span: usize,
+}
+
+/// A query sees a key only if its floor is at most the key's position.
+#[derive(Clone, Copy)]
+struct Window<T> {
+    floors: T,
+    positions: T,
 }
 
 impl Attention {
-    /// [`attention`] within packed rows: each token sees itself and the `positions` `[rows, tokens]`
-    /// before it. Keys and values are `[rows, tokens, kv_heads, size]`.
+    /// [`attention`] within packed rows. Keys and values are `[rows, tokens, kv_heads, size]`.
     pub(crate) fn packed<'g>(
         self,
-        [queries, keys, values]: [Tensor<'g>; 3],
-        positions: Tensor<'g>,
+        heads: [Tensor<'g>; 3],
+        visibility: Visibility<'g>,
     ) -> Tensor<'g> {
-        let [rows, tokens] = positions.sizes();
+        let [rows, tokens] = visibility.positions.sizes();
         let side = attention_tile(tokens);
         if self == Self::StableHlo && side.is_none() {
-            return whole_rows([queries, keys, values], positions);
+            return whole_rows(heads, visibility);
         }
         // A TPU's registers are 128 wide.
-        let (side, total) = (side.unwrap_or(tokens.next_multiple_of(128)), rows * tokens);
-        let [queries_, keys, values, positions] = [queries, keys, values, positions].map(|it| {
-            let (filler, inner) = (total.next_multiple_of(side) - total, &it.dims()[2..]);
-            let line = it.reshape(&[&[total], inner].concat());
-            let zeros = || it.constant(0.0).broadcast(&[&[filler], inner].concat());
-            if filler == 0 { line } else { Tensor::concatenate(&[line, zeros()], 0) }
-        });
-        let starts = positions.graph().iota(DType::U32, &positions.dims(), 0) - positions;
-        let line = Line { queries: queries_, keys, values, starts, side };
-        self.tiled(line, tokens).slice(0, 0..total).reshape(&queries.dims())
+        let line = Line::new(heads, visibility, side.unwrap_or(tokens.next_multiple_of(128)));
+        self.tiled(line).slice(0, 0..rows * tokens).reshape(&heads[0].dims())
     }
 
-    /// No segment is longer than `longest`.
-    fn tiled<'g>(self, line: Line<'g>, longest: usize) -> Tensor<'g> {
-        let Line { queries, keys, values, starts, side } = line;
-        let span =
-            (longest.div_ceil(side) + usize::from(!longest.is_multiple_of(side))).min(line.tiles());
+    fn tiled(self, line: Line<'_>) -> Tensor<'_> {
+        let Line { queries, keys, values, lasts, window, side, span } = line;
         let [attended, normalizers] = match self {
-            Self::StableHlo => loops::forward(line, span),
-            Self::Mosaic => grid::forward(line, span),
+            Self::StableHlo => loops::forward(line),
+            Self::Mosaic => grid::forward(line),
         };
-        let known = [attended, normalizers].map(Tensor::stop_gradient);
-        attended.with_gradients(&[queries, keys, values, starts, known[0], known[1]], move |at| {
-            let [queries, keys, values, starts, attended, normalizers] = at.inputs[..] else {
-                unreachable!("six inputs")
-            };
-            let line = Line { queries, keys, values, starts, side };
+        let mut inputs = vec![queries, keys, values, lasts];
+        inputs.extend([attended, normalizers].map(Tensor::stop_gradient));
+        inputs.extend(window.iter().flat_map(|window| [window.floors, window.positions]));
+        attended.with_gradients(&inputs, move |at| {
+            let (&[queries, keys, values, lasts, attended, normalizers], rest) =
+                at.inputs.split_first_chunk().expect("six inputs, and a window's two");
+            let window =
+                rest.first_chunk().map(|&[floors, positions]| Window { floors, positions });
+            let line = Line { queries, keys, values, lasts, window, side, span };
             let baselines =
                 (at.cotangent.convert(DType::F32) * attended.convert(DType::F32)).row_sum();
             let given = [at.cotangent, normalizers, baselines];
             let gradients = match self {
-                Self::StableHlo => loops::backward(line, span, given),
-                Self::Mosaic => grid::backward(line, span, given),
+                Self::StableHlo => loops::backward(line, given),
+                Self::Mosaic => grid::backward(line, given),
             };
             gradients.map(Some).into()
         })
@@ -130,26 +144,49 @@ impl Attention {
 }
 
 impl<'g> Line<'g> {
-    fn tiles(self) -> usize {
-        self.starts.dims()[0] / self.side
+    fn new(heads: [Tensor<'g>; 3], visibility: Visibility<'g>, side: usize) -> Self {
+        let Visibility { subtree_ends, positions, window } = visibility;
+        let [rows, tokens] = positions.sizes();
+        let tiles = (rows * tokens).div_ceil(side);
+        let filler = tiles * side - rows * tokens;
+        let join = |array: Tensor<'g>| {
+            let inner = &array.dims()[2..];
+            let line = array.reshape(&[&[rows * tokens], inner].concat());
+            let zeros = || array.constant(0.0).broadcast(&[&[filler], inner].concat());
+            if filler == 0 { line } else { Tensor::concatenate(&[line, zeros()], 0) }
+        };
+        let signed = |numbers: Tensor<'g>| join(numbers).convert(DType::I32);
+        let places = |dtype, count| positions.graph().iota(dtype, &[count], 0);
+        let descendants = signed(subtree_ends - places(DType::U32, tokens) - 1.0);
+        let window = window.map(|window| Window {
+            floors: signed(first_in_window(positions, window)),
+            positions: signed(positions),
+        });
+        let [queries, keys, values] = heads.map(join);
+        let lasts = places(DType::I32, tiles * side) + descendants;
+        // A row that is not whole tiles may begin anywhere in one.
+        let span = (tokens.div_ceil(side) + usize::from(!tokens.is_multiple_of(side))).min(tiles);
+        Self { queries, keys, values, lasts, window, side, span }
     }
 
-    /// For each tile of queries, the first tile of keys that it sees. Starts never fall, so the
-    /// first query decides.
-    fn first_tiles(self) -> Tensor<'g> {
-        let starts = self.starts.reshape(&[self.tiles(), self.side]).slice(1, 0..1);
-        starts.reshape(&[self.tiles()]) / self.side as f64
+    fn tiles(self) -> usize {
+        self.lasts.dims()[0] / self.side
     }
 }
 
 /// Every row as one tile, differentiated by the builder. It is also the tiles' twin.
 pub(super) fn whole_rows<'g>(
     [queries, keys, values]: [Tensor<'g>; 3],
-    positions: Tensor<'g>,
+    Visibility { subtree_ends, positions, window }: Visibility<'g>,
 ) -> Tensor<'g> {
     let places = positions.graph().iota(DType::U32, &positions.dims()[1..], 0);
-    let visible =
-        (places - positions).unsqueeze(2).at_most(places) & places.at_most(places.unsqueeze(1));
+    let of_queries = places.unsqueeze(1);
+    let mut visible =
+        places.at_most(of_queries) & of_queries.at_most((subtree_ends - 1.0).unsqueeze(1));
+    if let Some(window) = window {
+        let floors = first_in_window(positions, window);
+        visible = visible & floors.unsqueeze(2).at_most(positions.unsqueeze(1));
+    }
     let [keys, values] = [keys, values].map(|it| it.transpose(&[0, 2, 1, 3]));
     attention([queries, keys, values], visible)
 }

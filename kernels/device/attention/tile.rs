@@ -3,6 +3,7 @@
 
 use std::ops::{Add, BitAnd, Div, Mul, Sub};
 
+use super::Window;
 use crate::DType;
 use crate::device_kernels::mosaic::Value;
 use crate::hlo::Tensor;
@@ -75,10 +76,12 @@ pub(super) struct Pair<T> {
     /// `[keys, size]`, like `values`.
     pub(super) keys: T,
     pub(super) values: T,
-    /// Columns: for each query, the places of the first and the last key that it sees.
-    pub(super) seen: [T; 2],
-    /// A row: each key's place.
+    /// A column: each query's place.
     pub(super) places: T,
+    /// Rows: for each key, the places of the first and the last query that see it.
+    pub(super) seen_by: [T; 2],
+    /// Its floors are a column, and its positions a row.
+    pub(super) window: Option<Window<T>>,
     pub(super) size: usize,
 }
 
@@ -96,7 +99,11 @@ impl<T: Tile> Pair<T> {
     }
 
     fn scores(self) -> T {
-        let visible = self.seen[0].at_most(self.places) & self.places.at_most(self.seen[1]);
+        let [first, last] = self.seen_by;
+        let mut visible = first.at_most(self.places) & self.places.at_most(last);
+        if let Some(Window { floors, positions }) = self.window {
+            visible = visible & floors.at_most(positions);
+        }
         let scores = self.scale(self.queries.product(self.keys, [1, 1]));
         visible.select(scores, scores.constant(f64::NEG_INFINITY))
     }

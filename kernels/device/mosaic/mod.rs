@@ -1,7 +1,7 @@
 //! Kernels in Mosaic, the TPU's own language, as text in its stable form.
 //!
 //! A kernel runs once for each point of a grid. Its arrays are matrices, of which it sees one block
-//! of whole rows at each point.
+//! at each point: some whole rows, or a part of a matrix's only row.
 
 mod value;
 
@@ -22,8 +22,15 @@ pub(super) struct Call<'g> {
     operands: Vec<Tensor<'g>>,
     outputs: Vec<Shape>,
     scratch: Vec<Shape>,
-    /// For each input and output, the function that says which block a point sees.
-    locators: Vec<String>,
+    /// For each input and output.
+    windows: Vec<Window>,
+}
+
+/// What a point sees of an array.
+struct Window {
+    block: Shape,
+    /// The function that says which block.
+    locator: String,
 }
 
 impl<'g> Call<'g> {
@@ -38,14 +45,23 @@ impl<'g> Call<'g> {
 
     /// All inputs come before the outputs.
     pub(super) fn input(&mut self, array: Tensor<'g>, block: impl Fn(Point<'_>) -> Id) {
+        self.input_along(0, array, block);
+    }
+
+    /// A `vector` whose blocks are one row each, as long as the others are high.
+    pub(super) fn row_input(&mut self, vector: Tensor<'g>, block: impl Fn(Point<'_>) -> Id) {
+        self.input_along(1, vector.unsqueeze(0), block);
+    }
+
+    fn input_along(&mut self, dim: usize, array: Tensor<'g>, block: impl Fn(Point<'_>) -> Id) {
         assert!(self.outputs.is_empty(), "an input after an output");
         self.operands.push(array);
-        self.locate(block);
+        self.locate(&array.shape(), dim, block);
     }
 
     pub(super) fn output(&mut self, shape: Shape, block: impl Fn(Point<'_>) -> Id) {
+        self.locate(&shape, 0, block);
         self.outputs.push(shape);
-        self.locate(block);
     }
 
     /// A block of floats that lasts from one point to the next.
@@ -53,10 +69,15 @@ impl<'g> Call<'g> {
         self.scratch.push(Shape::new(DType::F32, &[self.block_rows, width]));
     }
 
-    fn locate(&mut self, block: impl Fn(Point<'_>) -> Id) {
+    /// Cuts an array of `shape` into blocks along `dim`.
+    fn locate(&mut self, shape: &Shape, dim: usize, block: impl Fn(Point<'_>) -> Id) {
         let function = Function::new(self.operands[0].dims()[0]);
-        let corner = [block(function.point()), function.point().number(0).id()];
-        self.locators.push(function.print(&format!("block{}", self.locators.len()), &corner, ""));
+        let mut corner = [function.point().number(0).id(); 2];
+        corner[dim] = block(function.point());
+        let mut dims = shape.dims().to_vec();
+        dims[dim] = self.block_rows;
+        let locator = function.print(&format!("block{}", self.windows.len()), &corner, "");
+        self.windows.push(Window { block: Shape::new(shape.dtype(), &dims), locator });
     }
 
     /// `body` gets the blocks of the inputs, the outputs and the scratch.
@@ -65,14 +86,15 @@ impl<'g> Call<'g> {
         body: impl for<'k> FnOnce(Point<'k>, [&[Block<'k>]; 3]),
     ) -> Vec<Tensor<'g>> {
         let function = Function::new(self.operands[0].dims()[0]);
-        let inputs = Vec::from_iter(self.operands[1..].iter().map(|it| it.shape()));
-        let block = |it: &Shape| function.block(it.dtype(), [self.block_rows, it.dims()[1]]);
-        let blocks =
-            [&inputs, &self.outputs, &self.scratch].map(|it| Vec::from_iter(it.iter().map(block)));
-        body(function.point(), blocks.each_ref().map(Vec::as_slice));
+        let shapes = self.windows.iter().map(|window| &window.block).chain(&self.scratch);
+        let block = |it: &Shape| function.block(it.dtype(), [it.dims()[0], it.dims()[1]]);
+        let blocks = Vec::from_iter(shapes.map(block));
+        let (inputs, rest) = blocks.split_at(self.operands.len() - 1);
+        let (outputs, scratch) = rest.split_at(self.outputs.len());
+        body(function.point(), [inputs, outputs, scratch]);
 
-        let windows = inputs.iter().chain(&self.outputs).enumerate().map(|(number, shape)| {
-            let bounds = list([self.block_rows, shape.dims()[1]]);
+        let windows = self.windows.iter().enumerate().map(|(number, window)| {
+            let bounds = list(window.block.dims());
             format!("{{transform_indices = @block{number}, window_bounds = array<i64: {bounds}>}}")
         });
         let order = ["parallel", "parallel", "arbitrary"]
@@ -88,7 +110,7 @@ impl<'g> Call<'g> {
         let module = format!(
             "module attributes {{stable_mosaic.version = 9 : i64}} {{\n{}{}}}\n",
             function.print("main", &[], &attributes),
-            self.locators.concat(),
+            String::from_iter(self.windows.iter().map(|window| &window.locator[..])),
         );
         let config = serde_json::json!({ "custom_call_config": {
             "body": base64(module.as_bytes()), "serialization_format": 1, "needs_layout_passes": true,

@@ -230,10 +230,6 @@ impl Value<'_> {
         self.arithmetic(["maxsi", "maximumf"], other)
     }
 
-    pub(in crate::device_kernels) fn minimum(self, other: Self) -> Self {
-        self.arithmetic(["minsi", "minimumf"], other)
-    }
-
     /// For integers.
     pub(in crate::device_kernels) fn at_most(self, other: Self) -> Self {
         const SIGNED_AT_MOST: &str = "predicate = 3 : i64";

@@ -17,7 +17,7 @@ use crate::shard::TP;
 use crate::spmd::{Layout, Program, ShardMap};
 
 /// The loss's columns follow the tokens'. Under GAE, `CREDIT` holds rewards, and `IS_LAST` marks each
-/// episode's last sampled token. `STANDING` has its reward less the step's mean, because an
+/// sequence's last sampled token. `STANDING` has its reward less the step's mean, because an
 /// estimate's sign is mostly the value head's noise.
 const WEIGHT: usize = TOKEN_COLUMNS;
 const CREDIT: usize = WEIGHT + 1;
@@ -99,8 +99,7 @@ pub(in crate::agent) fn program(
             standing: columns[if method.has_value_head() { STANDING } else { CREDIT }],
             value_error: values.zip(old).map(|(values, at)| values - columns[at + 1]),
             mask: mask(columns),
-            segments: columns[2],
-            positions: columns[3],
+            segments: packed::segments(columns),
         }
         .terms(loss);
         if goal == Goal::Imitation {

@@ -30,7 +30,6 @@ pub(super) struct LossInputs<'g> {
     /// 1 where the target was sampled.
     pub(super) mask: Tensor<'g>,
     pub(super) segments: Tensor<'g>,
-    pub(super) positions: Tensor<'g>,
 }
 
 /// The host's side of [`LossInputs::terms`]. A new term there belongs in these too.
@@ -117,8 +116,7 @@ impl<'g> LossInputs<'g> {
         if over == Ratio::Token {
             return log_ratio.exp();
         }
-        let [sum, count] =
-            [log_ratio, self.mask].map(|it| segment_sums(it, self.segments, self.positions));
+        let [sum, count] = [log_ratio, self.mask].map(|it| segment_sums(it, self.segments));
         (sum / (count + 1e-9)).exp()
     }
 

@@ -89,6 +89,7 @@ fn train(devices: &Devices, precision: Precision) -> Result<Vec<f32>> {
         |at| (at + 1) * 7 % 13,
         |at| 1 + at % BATCH[2] / EPISODE_TOKENS,
         |at| at % EPISODE_TOKENS,
+        |at| (at % BATCH[2] + 1).next_multiple_of(EPISODE_TOKENS),
     ];
     let columns = entries
         .map(|entry| as_bytes(&Vec::from_iter((0..tokens).map(|at| entry(at) as u32))).to_vec());

@@ -31,8 +31,6 @@ impl<'a> Row<'a> {
             let row = |dtype, values: &[f64]| map.graph().vector(dtype, values).unsqueeze(0);
             let [now, old, sampled] =
                 [self.now, self.old, self.sampled].map(|it| row(DType::F32, it).log());
-            let runs = self.segments.chunk_by(|a, b| a == b);
-            let positions = Vec::from_iter(runs.flat_map(|run| 0..run.len() as u32).map(f64::from));
             let mask = row(DType::F32, self.mask);
             let tokens = LossInputs {
                 now,
@@ -45,7 +43,6 @@ impl<'a> Row<'a> {
                 value_error: None,
                 mask,
                 segments: row(DType::U32, self.segments),
-                positions: row(DType::U32, &positions),
             };
             let terms = tokens.terms(loss).map(|term| term * mask);
             terms.into_iter().chain(terms[0].total().gradients(&[now])).collect()
