@@ -1,8 +1,63 @@
 //! Each episode's advantage and weight, worked out over the whole step.
 
+use std::ops::Range;
+
 use crate::agent::admission::ScoredGroup;
 use crate::agent::trajectory::Trajectory;
 use crate::agent::{Advantage, Average};
+use crate::pack::Sequence;
+
+/// What all sequences of an episode have in common.
+#[derive(Clone, Copy)]
+pub(super) struct Credit {
+    pub(super) advantage: f32,
+    /// Its reward less the mean over the step's episodes.
+    pub(super) standing: f32,
+    /// Of each sampled token.
+    pub(super) weight: f32,
+}
+
+pub(super) struct CreditedSequence<'e> {
+    episode: &'e Trajectory,
+    /// Where it lies among the episode's tokens.
+    places: Range<usize>,
+    /// From its first sampled token to its last, counted from its own start.
+    pub(super) sampled: Range<usize>,
+    pub(super) credit: Credit,
+}
+
+impl Credit {
+    /// The sequences of `episode` in which something was sampled.
+    pub(super) fn for_sequences(
+        self,
+        episode: &Trajectory,
+    ) -> impl Iterator<Item = CreditedSequence<'_>> {
+        episode.sequences().filter_map(move |places| {
+            let is_sampled = |&token: &usize| episode.is_sampled(places.start + token);
+            let first = (0..places.len()).find(is_sampled)?;
+            let last = (0..places.len()).rfind(is_sampled)?;
+            Some(CreditedSequence { episode, places, sampled: first..last + 1, credit: self })
+        })
+    }
+}
+
+impl<'e> CreditedSequence<'e> {
+    pub(super) fn tokens(&self) -> &'e [u32] {
+        &self.episode.tokens[self.places.clone()]
+    }
+
+    pub(super) fn log_probabilities(&self) -> &'e [f32] {
+        &self.episode.log_probabilities[self.places.clone()]
+    }
+
+    pub(super) fn weight(&self, token: usize) -> f32 {
+        if self.episode.is_sampled(self.places.start + token) { self.credit.weight } else { 0.0 }
+    }
+
+    pub(super) fn to_pack(&self) -> Sequence<'e> {
+        Sequence { tokens: self.tokens(), context: self.sampled.start }
+    }
+}
 
 /// In double precision, equal rewards give exactly zero; in single precision their rounding error
 /// would be blown up. GAE needs the model's values, so it gets the rewards as they are.

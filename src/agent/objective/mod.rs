@@ -3,6 +3,7 @@
 //! Each token has one weight, worked out over the whole step. So loss and gradient are the same
 //! under every packing, and any number of micro-batches or devices.
 
+mod capacity;
 mod credit;
 mod program;
 mod terms;
@@ -10,16 +11,18 @@ mod terms;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(super) use self::capacity::most_rows;
+use self::credit::{Credit, CreditedSequence};
 pub(super) use self::program::program;
 use self::terms::SUMS;
 use super::admission::ScoredGroup;
 use super::settings::LossMethod;
 use super::trajectory::Trajectory;
 use super::{Advantage, Settings, StepMetrics};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::feed::{Feed, StepProgram};
 use crate::model::{Architecture, Weights, packed};
-use crate::pack::{Buckets, Layout, MicroBatch, Packer, Plan, Values};
+use crate::pack::{Buckets, Layout, MicroBatch, Packer, Plan, Summary, Values};
 use crate::pjrt::as_bytes;
 use crate::spmd::{Devices, ShardMap};
 
@@ -34,22 +37,32 @@ pub(super) enum Goal {
 /// A step's input.
 pub(super) struct PackedStep {
     pub(super) feed: Feed,
+    /// Those that go through the model.
     pub(super) tokens: u64,
+    /// Those that need not, because another sequence begins with them too.
+    pub(super) shared_tokens: u64,
     /// The share of the computed positions that hold a token.
     pub(super) fill: f64,
 }
 
-/// Packs groups into steps. It compiles one program for each bucket when it is made.
+/// Packs groups into steps. It compiles all its programs when it is made.
 pub(super) struct Objective {
     settings: Settings,
     goal: Goal,
-    packer: Packer,
+    /// A step takes the first that has room for it.
+    tiers: Vec<Tier>,
     plan: Plan,
     layout: Layout,
+}
+
+/// Some buckets, each with its program.
+struct Tier {
+    packer: Packer,
     /// By row length.
     steps: BTreeMap<usize, BucketStep>,
 }
 
+#[derive(Clone)]
 struct BucketStep {
     /// Of each column: micro-batches, rows and tokens.
     dims: [usize; 3],
@@ -66,34 +79,36 @@ impl Objective {
         reference: Option<Weights>,
     ) -> Result<Self> {
         assert_eq!(reference.is_some(), settings.loss.kl > 0.0, "a reference goes with loss.kl");
-        let batch = &settings.batch;
-        let buckets = Buckets::new(batch.buckets.iter().copied())?;
-        let mut options = packed::options(buckets, architecture.shape(), devices.mesh());
-        options.micro_batch = MicroBatch::Tokens(batch.micro_batch_tokens);
-        let mut steps = BTreeMap::new();
-        for &length in options.buckets.lengths() {
-            let rows = options.micro_batch_rows(length);
-            // Room for the worst case, in which each episode takes a row.
-            let dims = [(batch.groups * batch.group_size).div_ceil(rows), rows, length];
-            let program =
-                program(&ShardMap::for_devices(devices), architecture, settings, goal, dims)?;
-            let method = settings.loss.method();
-            let inputs = (method.updates, &program::columns(&method, &dims)[..]);
-            let program = StepProgram::new(devices, &program, inputs, reference.as_ref())?;
-            steps.insert(length, BucketStep { dims, program });
+        let tier = |lengths: &[usize], capacity: &dyn Fn(usize) -> usize| -> Result<Tier> {
+            let buckets = Buckets::new(lengths.iter().copied())?;
+            let mut options = packed::options(buckets, architecture.shape(), devices.mesh());
+            options.micro_batch = MicroBatch::Tokens(settings.batch.micro_batch_tokens);
+            let mut steps = BTreeMap::new();
+            for &length in options.buckets.lengths() {
+                let rows = options.micro_batch_rows(length);
+                let dims = [capacity(length).div_ceil(rows), rows, length];
+                let program =
+                    program(&ShardMap::for_devices(devices), architecture, settings, goal, dims)?;
+                let method = settings.loss.method();
+                let inputs = (method.updates, &program::columns(&method, &dims)[..]);
+                let program = StepProgram::new(devices, &program, inputs, reference.as_ref())?;
+                steps.insert(length, BucketStep { dims, program });
+            }
+            Ok(Tier { packer: Packer::new(options)?, steps })
+        };
+        let usual_rows = |length| capacity::usual_rows(settings, length);
+        let mut tiers = vec![tier(&settings.batch.buckets, &usual_rows)?];
+        // A demonstration is one sequence.
+        if goal == Goal::Reward && settings.max_episode_tokens() > settings.max_tokens() {
+            tiers.push(tier(&[settings.longest_row()], &|_| most_rows(settings))?);
         }
-        Ok(Self {
-            settings: settings.clone(),
-            goal,
-            packer: Packer::new(options)?,
-            plan: Plan::default(),
-            layout: Layout::default(),
-            steps,
-        })
+        let settings = settings.clone();
+        Ok(Self { settings, goal, tiers, plan: Plan::default(), layout: Layout::default() })
     }
 
     pub(super) fn programs(&self) -> Vec<Arc<StepProgram>> {
-        self.steps.values().map(|step| Arc::clone(&step.program)).collect()
+        let steps = self.tiers.iter().flat_map(|tier| tier.steps.values());
+        steps.map(|step| Arc::clone(&step.program)).collect()
     }
 
     /// `metrics` with what the `sums` of a step say of the tokens that it trained on.
@@ -121,52 +136,70 @@ impl Objective {
         version: u64,
         rate: f64,
     ) -> Result<PackedStep> {
-        let credited = self.credit(groups);
+        let sequences = self.credit(groups);
+        let BucketStep { dims, program } = self.arrange(&sequences)?;
         let method = self.settings.loss.method();
-        self.packer.plan(credited.iter().map(|it| it.episode.tokens.len()), &mut self.plan)?;
-        self.layout.arrange(&self.plan);
-        let BucketStep { dims, program } = &self.steps[&self.plan.row_length()];
         let rows = self.layout.rows();
-        let episode = |at: usize| credited[at].episode;
-        let mut columns =
-            packed::token_columns(&rows, dims, |at| &episode(at).tokens, |ids| Ok(ids.to_vec()))?;
-        let mut values = vec![0f32; dims.iter().product()];
-        let weight = |at: usize, token| {
-            if episode(at).is_sampled(token) { credited[at].weight } else { 0.0 }
+        let whole_column = |used: &[u8]| {
+            // A large array of zeros takes neither time nor memory until it is written to.
+            let mut column = vec![0; dims.iter().product::<usize>() * size_of::<f32>()];
+            column[..used.len()].copy_from_slice(used);
+            Ok(column)
         };
-        let is_last = |at: usize, token| f32::from(token + 1 == episode(at).sampled_end());
-        let write_standings = |out: &mut [f32]| {
-            // Under GAE every episode is credited, with its reward.
-            let paid = Vec::from_iter(credited.iter().map(|it| it.advantage));
-            let standings = credit::advantages(Advantage::Centered, &paid);
-            rows.write_column(out, |at| Values::Constant(standings[at]))
-        };
+        let mut columns = packed::token_columns(&rows, |at| sequences[at].tokens(), whole_column)?;
+        let credit = |at: usize| sequences[at].credit;
+        let sampled = |at: usize| Values::PerToken(sequences[at].log_probabilities());
+        let is_last = |at: usize, token| f32::from(token + 1 == sequences[at].sampled.end);
         type Writer<'w> = &'w dyn Fn(&mut [f32]) -> Result<()>;
         let writers: [Writer<'_>; 5] = [
-            &|out| rows.write_column_with(out, weight),
-            &|out| rows.write_column(out, |at| Values::Constant(credited[at].advantage)),
-            &|out| rows.write_column(out, |at| Values::PerToken(&episode(at).log_probabilities)),
+            &|out| rows.write_column_with(out, |at, token| sequences[at].weight(token)),
+            &|out| rows.write_column(out, |at| Values::Constant(credit(at).advantage)),
+            &|out| rows.write_column(out, sampled),
             &|out| rows.write_column_with(out, is_last),
-            &write_standings,
+            &|out| rows.write_column(out, |at| Values::Constant(credit(at).standing)),
         ];
+        let mut values = vec![0f32; rows.elements()];
         for write in &writers[..loss_columns(&method)] {
-            write(&mut values[..rows.elements()])?;
-            columns.push(as_bytes(&values).to_vec());
+            write(&mut values)?;
+            columns.push(whole_column(as_bytes(&values))?);
         }
-        let tokens = self.plan.summary().tokens;
+        let Summary { tokens, shared_tokens, .. } = self.plan.summary();
         let fill = tokens as f64 / rows.elements().max(1) as f64;
         let schedule = self.settings.optimizer().schedule(version, rate, method.updates);
         let feed = program.feed(&schedule, self.layout.shape()[0], columns);
-        Ok(PackedStep { feed, tokens, fill })
+        Ok(PackedStep { feed, tokens, shared_tokens, fill })
     }
 
-    /// The episodes that have a gradient.
-    fn credit<'e>(&self, groups: &'e [ScoredGroup]) -> Vec<Credited<'e>> {
+    /// Lays out `sequences`, and returns the program that takes them.
+    fn arrange(&mut self, sequences: &[CreditedSequence<'_>]) -> Result<BucketStep> {
+        let sequences = Vec::from_iter(sequences.iter().map(CreditedSequence::to_pack));
+        for Tier { packer, steps } in &mut self.tiers {
+            if self.settings.batch.share_prefixes {
+                packer.plan_tries(&sequences, &mut self.plan)?;
+            } else {
+                packer.plan(sequences.iter().map(|it| it.tokens.len()), &mut self.plan)?;
+            }
+            self.layout.arrange(&self.plan);
+            let step = &steps[&self.plan.row_length()];
+            if self.layout.shape()[0] <= step.dims[0] {
+                return Ok(step.clone());
+            }
+        }
+        Err(Error::invalid(format!(
+            "a step's {} tokens do not fit its rows: an episode is longer than the settings allow",
+            self.plan.summary().tokens
+        )))
+    }
+
+    /// The sequences that have a gradient.
+    fn credit<'e>(&self, groups: &'e [ScoredGroup]) -> Vec<CreditedSequence<'e>> {
         let Settings { loss, sampling, .. } = &self.settings;
         let longest_turn = sampling.max_new_tokens.min(self.settings.max_tokens());
         let length = Some(loss.fixed_length).filter(|&it| it > 0).unwrap_or(longest_turn);
         let method = loss.method();
         let weigh = credit::weigher(method.average, length, groups);
+        let paid = Vec::from_iter(groups.iter().flat_map(|group| rewards(&group.episodes)));
+        let mut standings = credit::advantages(Advantage::Centered, &paid).into_iter();
         let mut credited = Vec::new();
         for group in groups {
             let advantages = match self.goal {
@@ -175,21 +208,17 @@ impl Objective {
             };
             let has_other_terms = loss.acts_without_advantage(group.staleness);
             for (episode, advantage) in group.episodes.iter().zip(advantages) {
+                // A demonstration has no reward.
+                let standing = standings.next().unwrap_or(0.0);
                 // One with no advantage and no other term adds nothing but its share of the weights.
                 if advantage != 0.0 || has_other_terms {
-                    credited.push(Credited { episode, advantage, weight: weigh(episode) });
+                    let credit = Credit { advantage, standing, weight: weigh(episode) };
+                    credited.extend(credit.for_sequences(episode));
                 }
             }
         }
         credited
     }
-}
-
-struct Credited<'e> {
-    episode: &'e Trajectory,
-    advantage: f32,
-    /// Of each sampled token.
-    weight: f32,
 }
 
 /// Whether the rewards of a group's `episodes` give any of them an advantage.

@@ -1,6 +1,7 @@
 //! The whole step, on the real plugin: against worked cases here, and PyTorch in `reference`.
 
 mod reference;
+mod sharing;
 
 use super::credit::{advantages, weigher};
 use super::*;

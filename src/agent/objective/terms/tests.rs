@@ -127,7 +127,7 @@ fn the_anchor_lets_go_of_a_failure_as_far_as_it_has_fallen() {
 }
 
 #[test]
-fn gspo_takes_one_ratio_for_each_episode_and_never_for_a_row() {
+fn gspo_takes_one_ratio_for_each_sequence_and_never_for_a_row() {
     let now = [0.2, 3.0, -0.1, 0.2, -0.3, 0.0, 0.0].map(|log_ratio: f64| 0.01 * log_ratio.exp());
     let mask = &[1.0, 0.0, 1.0, 1.0, 1.0, 0.0, 0.0];
     let segments = &[1.0, 1.0, 1.0, 1.0, 2.0, 2.0, 0.0];
