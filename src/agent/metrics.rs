@@ -48,6 +48,8 @@ step_metrics! {
         sampled_tokens: f64,
         /// The tokens that went through the model.
         tokens: u64,
+        /// Further tokens, which did not go through the model because sequences shared them.
+        shared_tokens: u64,
         /// The share of the computed positions that held a token.
         fill: f64,
         /// The mean staleness of the step's groups.
@@ -82,6 +84,8 @@ step_metrics! {
         entropy: f32,
         /// The tokens that went through the model.
         tokens: u64,
+        /// Further tokens, which did not go through the model because sequences shared them.
+        shared_tokens: u64,
         /// The share of the computed positions that held a token.
         fill: f64,
     }

@@ -127,6 +127,7 @@ impl Recipe for AgentTrainer {
             sequences: episodes.clone().map(|it| it.sequences().count()).sum(),
             episodes: episodes.count(),
             tokens: packed.tokens,
+            shared_tokens: packed.shared_tokens,
             fill: packed.fill,
             staleness: mean(staleness.clone().map(|steps| steps as f64)),
             max_staleness: staleness.max().unwrap_or(0),

@@ -7,7 +7,7 @@ use super::admission::ScoredGroup;
 use super::dataset::Shuffle;
 use super::event::Run;
 use super::learner_model::LearnerModel;
-use super::objective::{Goal, Objective};
+use super::objective::{Goal, Objective, PackedStep};
 use super::trajectory::Trajectory;
 use super::{Average, Event, LossSettings, Settings, StepMetrics, Stop, WarmStartMetrics};
 use crate::error::{At, Error, ErrorKind, Result};
@@ -120,10 +120,10 @@ impl Recipe for Imitator<'_> {
         let episodes =
             numbers.map(|number| self.demonstrations[self.shuffle.index(number)].clone()).collect();
         let groups = [ScoredGroup { staleness: 0, episodes }];
-        let packed = self.objective.pack(&groups, version, learning_rate)?;
-        let queued =
-            WarmStartMetrics { tokens: packed.tokens, fill: packed.fill, ..Default::default() };
-        Ok(Some(NextStep { feed: packed.feed, queued }))
+        let PackedStep { feed, tokens, shared_tokens, fill } =
+            self.objective.pack(&groups, version, learning_rate)?;
+        let queued = WarmStartMetrics { tokens, shared_tokens, fill, ..Default::default() };
+        Ok(Some(NextStep { feed, queued }))
     }
 
     fn report(&mut self, ended: EndedStep<'_>, queued: WarmStartMetrics, run: &mut Run<'_>) {
