@@ -17,6 +17,8 @@ const SHOWN: usize = 3;
 pub(super) struct Inputs {
     /// With a value for each length and count of steps that the user left open.
     pub(super) settings: Settings,
+    /// As [`Lengths::group_bucket`].
+    pub(super) group_bucket: Option<usize>,
     pub(super) dataset: Dataset,
     /// Prompts with more tokens were left out.
     pub(super) prompt_limit: usize,
@@ -53,8 +55,9 @@ impl Inputs {
         let demonstration = demonstrations.iter().map(|it| it.tokens.len()).max();
         let mut settings = given.clone();
         lengths.settle(&mut settings, prompt.unwrap_or(0), demonstration.unwrap_or(0));
+        let group_bucket = lengths.group_bucket(&settings, prompt.unwrap_or(0));
         settings.settle_evaluations(dataset.held_out.len());
-        Ok(Self { settings, dataset, prompt_limit: lengths.prompt, demonstrations })
+        Ok(Self { settings, group_bucket, dataset, prompt_limit: lengths.prompt, demonstrations })
     }
 }
 

@@ -21,6 +21,8 @@ pub(super) struct LearnerModel {
     pub(super) architecture: Architecture,
     pub(super) pinned: Pinned,
     pub(super) demonstrations: Vec<Trajectory>,
+    /// A longer bucket for a group's trie, which loading adds if there is memory for it.
+    pub(super) group_bucket: Option<usize>,
     /// What `loss.kl` measures the distance from, once that is loaded.
     reference: Option<Weights>,
 }
@@ -34,15 +36,32 @@ impl LearnerModel {
         checkpoint: Option<&Checkpoint>,
     ) -> Result<Self> {
         let pinned = pin(&settings, &architecture, source.as_ref(), checkpoint, &demonstrations)?;
-        Ok(Self { settings, source, architecture, pinned, demonstrations, reference: None })
+        Ok(Self {
+            settings,
+            source,
+            architecture,
+            pinned,
+            demonstrations,
+            group_bucket: None,
+            reference: None,
+        })
     }
 
     /// Opens the devices, and puts there the state to train from.
     pub(super) fn load(&mut self, pod: Option<&Pod>, run: &mut Run<'_>) -> Result<Loaded> {
         let devices = self.open_devices(pod, run).at("learner.device")?;
-        let Self { settings, architecture, .. } = self;
+        let Self { settings, architecture, group_bucket, .. } = self;
         let all = architecture.parameters(devices.mesh()).at("learner.device.mesh")?;
         memory::check(settings, architecture, &devices)?;
+        if let Some(bucket) = *group_bucket {
+            settings.batch.buckets.push(bucket);
+            if !memory::fits_safely(settings, architecture, &devices)? {
+                settings.batch.buckets.pop();
+                run.host.note(&format!(
+                    "there is no memory to spare for rows of {bucket}, so a group may repeat its prompt"
+                ));
+            }
+        }
         planning::check_mosaic(&devices, architecture, settings, |text| run.host.note(text));
         let companions = match run.path() {
             Some(_) => Source::companions(self.source.as_ref(), architecture, "float32")?,

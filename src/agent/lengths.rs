@@ -16,6 +16,8 @@ const AGENT_CONTEXT_TOKENS: usize = 1024;
 const MOST_TOKENS: usize = 1 << 24;
 const BUCKET_STEP: usize = 64;
 const LEAST_BUCKET: usize = 128;
+/// A step's memory grows with its rows, so one for a group is at most as long as this many episodes.
+const GROUP_BUCKET_EPISODES: usize = 3;
 
 /// The limits that hold before any prompt has been read.
 #[derive(Debug, PartialEq, Eq)]
@@ -26,6 +28,8 @@ pub(super) struct Lengths {
     pub(super) prompt: usize,
     /// No episode or demonstration may be longer.
     pub(super) ceiling: usize,
+    /// Whether the user has set them.
+    has_buckets: bool,
 }
 
 impl Lengths {
@@ -35,6 +39,7 @@ impl Lengths {
         let asked_reply = Some(settings.sampling.max_new_tokens).filter(|&it| it > 0);
         let asked_episode = Some(settings.sampling.max_tokens).filter(|&it| it > 0);
         let largest_bucket = settings.batch.buckets.iter().copied().max();
+        let has_buckets = largest_bucket.is_some();
         let is_text = matches!(settings.task(), Task::Answers | Task::Environment | Task::Agent);
         let reply =
             asked_reply.unwrap_or(if is_text { TEXT_REPLY_TOKENS } else { BARE_REPLY_TOKENS });
@@ -48,7 +53,7 @@ impl Lengths {
                 "sampling.max_new_tokens is {reply}, which does not fit behind a prompt in \
                  sampling.max_tokens, {episode}"
             );
-            return Ok(Self { reply, prompt: episode - 1, ceiling: episode });
+            return Ok(Self { reply, prompt: episode - 1, ceiling: episode, has_buckets });
         }
         let room = asked_reply.unwrap_or(1);
         ensure!(
@@ -61,17 +66,13 @@ impl Lengths {
             "sampling.max_new_tokens is {room}, which does not fit behind a prompt in the largest \
              of batch.buckets, {ceiling}: add a larger bucket, or leave batch.buckets out"
         );
-        let most_prompt = if largest_bucket.is_some() { usize::MAX } else { MOST_PROMPT_TOKENS };
-        Ok(Self { reply, prompt: most_prompt.min(ceiling - room), ceiling })
+        let most_prompt = if has_buckets { usize::MAX } else { MOST_PROMPT_TOKENS };
+        Ok(Self { reply, prompt: most_prompt.min(ceiling - room), ceiling, has_buckets })
     }
 
     /// Gives every length in `settings` its value, from the longest prompt and demonstration.
     pub(super) fn settle(&self, settings: &mut Settings, prompt: usize, demonstration: usize) {
-        let needed = match settings.task() {
-            Task::Answers => prompt + self.reply,
-            Task::Agent => AGENT_CONTEXT_TOKENS + 2 * self.reply,
-            _ => prompt + UNKNOWN_TOKENS + 2 * self.reply,
-        };
+        let needed = expected_prompt(settings, prompt) + self.after_the_prompt(settings);
         let Settings { sampling, batch, .. } = settings;
         let is_free = sampling.max_tokens == 0 && batch.buckets.is_empty();
         sampling.max_new_tokens = self.reply;
@@ -84,6 +85,42 @@ impl Lengths {
             batch.buckets.dedup();
         }
     }
+
+    /// A bucket beyond those of the settled `settings`, in which episodes share the longest `prompt`.
+    /// It costs a compile, so there is none unless it saves a quarter of their tokens.
+    pub(super) fn group_bucket(&self, settings: &Settings, prompt: usize) -> Option<usize> {
+        if self.has_buckets || !settings.batch.share_prefixes {
+            return None;
+        }
+        let prompt = expected_prompt(settings, prompt);
+        if prompt >= settings.max_tokens() {
+            return None;
+        }
+        let episode = (prompt + self.after_the_prompt(settings)).min(settings.max_tokens());
+        // Each episode has the prompt's last token for itself.
+        let shared = prompt.saturating_sub(1);
+        let own = episode - shared;
+        let members =
+            ((GROUP_BUCKET_EPISODES * episode - shared) / own).min(settings.batch.group_size);
+        let trie = shared + members * own;
+        let bucket = trie.next_multiple_of(BUCKET_STEP);
+        let pays = 4 * trie <= 3 * members * episode;
+        (pays && bucket > settings.longest_row()).then_some(bucket)
+    }
+
+    /// The tokens that an episode is expected to need.
+    fn after_the_prompt(&self, settings: &Settings) -> usize {
+        match settings.task() {
+            Task::Answers => self.reply,
+            Task::Agent => 2 * self.reply,
+            _ => UNKNOWN_TOKENS + 2 * self.reply,
+        }
+    }
+}
+
+/// What an episode begins with, when the longest in the files is `prompt`.
+fn expected_prompt(settings: &Settings, prompt: usize) -> usize {
+    if settings.task() == Task::Agent { AGENT_CONTEXT_TOKENS } else { prompt }
 }
 
 #[cfg(test)]
@@ -122,6 +159,28 @@ mod tests {
             assert_eq!(lengths.prompt, longest_prompt, "{:?}", expected.batch);
             lengths.settle(&mut given, 100, 0);
             assert_eq!(given, expected);
+        }
+    }
+
+    #[test]
+    fn a_group_gets_a_bucket_where_that_pays_and_the_user_set_none() {
+        let mut plain = settings(64, 0, &[]);
+        plain.batch.share_prefixes = false;
+        for (mut given, prompt, expected) in [
+            // 255 places are shared, and each of the eight has 65.
+            (settings(64, 0, &[]), 256, Some(832)),
+            // Four of them are as many as three episodes' length holds.
+            (settings(512, 0, &[]), 400, Some(2496)),
+            (settings(512, 0, &[]), 100, None),
+            (settings(64, 1000, &[]), 256, None),
+            (settings(64, 0, &[320]), 256, None),
+            (plain, 256, None),
+            (Settings { task: Task::Agent, ..settings(0, 0, &[]) }, 0, Some(5184)),
+            (Settings { task: Task::Agent, ..settings(0, 600, &[]) }, 0, None),
+        ] {
+            let lengths = Lengths::new(&given, None).unwrap();
+            lengths.settle(&mut given, prompt, 0);
+            assert_eq!(lengths.group_bucket(&given, prompt), expected, "{:?}", given.sampling);
         }
     }
 

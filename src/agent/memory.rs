@@ -1,15 +1,15 @@
 //! What a run will hold in this machine's memory, and in its accelerators'.
 
-use super::{Settings, planning};
+use super::{Settings, objective, planning};
 use crate::error::{Result, ensure};
 use crate::model::Architecture;
-use crate::model::packed::ROW_AXES;
+use crate::model::packed::{ROW_AXES, TOKEN_COLUMNS};
 use crate::run::{Need, check_memory};
 use crate::shard::{Memory, Mesh, Platform};
 use crate::spmd::Devices;
 
-/// A position's token, segment, place and target, and the loss's three numbers for it.
-const POSITION_BYTES: f64 = 7.0 * 4.0;
+/// A position's token columns, and the loss's three numbers for it.
+const POSITION_BYTES: f64 = (TOKEN_COLUMNS + 3) as f64 * 4.0;
 /// The prediction may be too high by this factor, and a run that fits must not be refused.
 const PREDICTION_ERROR: f64 = 1.1;
 
@@ -19,11 +19,30 @@ pub(super) fn check(
     architecture: &Architecture,
     devices: &Devices,
 ) -> Result<()> {
-    let Settings { batch, learner, actors, .. } = settings;
-    let platform = devices.client().platform();
     let on_a_device = step_memory(settings, architecture, devices)?.peak();
-    // A step's input has room for a row for each episode.
-    let positions = (batch.groups * batch.group_size) as f64 * settings.longest_row() as f64;
+    check_with_step(on_a_device, settings, architecture, devices)
+}
+
+/// Whether `settings` fit with the planner's whole margin. [`check`] gives them the benefit of the doubt.
+pub(super) fn fits_safely(
+    settings: &Settings,
+    architecture: &Architecture,
+    devices: &Devices,
+) -> Result<bool> {
+    let required = step_memory(settings, architecture, devices)?.required();
+    let on_a_device = (required as f64 * PREDICTION_ERROR) as u64;
+    Ok(check_with_step(on_a_device, settings, architecture, devices).is_ok())
+}
+
+fn check_with_step(
+    on_a_device: u64,
+    settings: &Settings,
+    architecture: &Architecture,
+    devices: &Devices,
+) -> Result<()> {
+    let Settings { learner, actors, .. } = settings;
+    let platform = devices.client().platform();
+    let positions = objective::most_rows(settings) as f64 * settings.longest_row() as f64;
     let mut step = positions * POSITION_BYTES;
     if platform == "cpu" {
         step += devices.mesh().devices() as f64 * on_a_device as f64;
