@@ -1,4 +1,4 @@
-//! The learner's step without actors, for `benches/peers`.
+//! The learner's step without actors, for the benchmarks.
 
 use super::admission::ScoredGroup;
 use super::objective::{Goal, Objective};
@@ -32,10 +32,15 @@ impl StepBench {
 
     /// Packs, uploads and trains on all but each episode's first token, and returns the loss.
     pub fn step(&mut self, episodes: &[Vec<u32>]) -> Result<f32> {
+        self.step_after(1, episodes)
+    }
+
+    /// As [`step`](Self::step), on what follows each episode's first `prompt` tokens.
+    pub fn step_after(&mut self, prompt: usize, episodes: &[Vec<u32>]) -> Result<f32> {
         let episodes = episodes.iter().map(|tokens| {
             let mut episode = Trajectory::default();
-            episode.observe(&tokens[..1]);
-            tokens[1..].iter().for_each(|&token| episode.push(token, 0.0, 0));
+            episode.observe(&tokens[..prompt]);
+            tokens[prompt..].iter().for_each(|&token| episode.push(token, 0.0, 0));
             episode
         });
         let groups = [ScoredGroup { staleness: 0, episodes: episodes.collect() }];
