@@ -11,7 +11,7 @@ WITHOUT_TPU := --skip tpu_
 # Hides XLA's start-up lines.
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-.PHONY: help setup install demo test test-build test-all test-long test-tpu drill lint format bench bench-hosts bench-peers
+.PHONY: help setup install demo test test-build test-all test-long test-tpu drill lint format bench bench-agents bench-hosts bench-peers
 .NOTPARALLEL:
 
 help:
@@ -76,6 +76,13 @@ format: ## format all Rust and Python
 bench: setup ## run the benchmarks
 	cargo bench --locked --bench ring --bench pack --bench search --bench kernels
 	benches/embedding/run.sh
+
+bench-agents: setup ## train the tiny model through the endpoint for ten minutes, with 256 episodes in flight
+	cargo build --release $(CLI)
+	@"$(TARGET)/release/keepfed" plugin install cpu >/dev/null
+	python=$$(scripts/python.sh openai) && \
+		"$$python" -m pip install --quiet --upgrade --no-deps --target "$(TARGET)/site" ./ffi/python && \
+		PYTHONPATH="$(TARGET)/site" "$$python" benches/agents/run.py "$(TARGET)/release/keepfed"
 
 bench-hosts: setup ## measure the link, slow publishing and `keepfed size`; PARTS=soak runs 20 minutes of random kills
 	@scripts/setup.sh server

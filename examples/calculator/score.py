@@ -1,9 +1,9 @@
 """Scores the agent's answer to each prompt. This is all that training adds to it."""
 
-from agent import solve
+import keepfed
 from openai import OpenAI
 
-import keepfed
+from agent import solve
 
 client = OpenAI()
 

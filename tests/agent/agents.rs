@@ -122,13 +122,13 @@ fn no_agent_outlives_a_run_that_is_killed() {
 
 #[test]
 fn a_persistent_agent_is_trained_resumed_and_evaluated() {
-    let project = Project::with_agent("kind", &["trim", "branch"]);
+    let project = Project::with_agent("kind", &["trim", "rewrite"]);
     let settings = "agent.persistent=true data.held_out=train.jsonl held_out.samples=2";
     let summary = project.train(&format!("{settings} stop.steps=1")).unwrap();
     let resumed = project.train("--resume stop.steps=2").unwrap();
     assert_eq!(
         (&summary["calls"]["began"], &resumed["trained_groups"]),
-        (&json!(3 * 2 + 2 * 6), &json!(2))
+        (&json!(2 * (3 + 2 * 4)), &json!(2))
     );
     project.assert_trained_on_what_was_sampled();
 

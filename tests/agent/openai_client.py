@@ -27,7 +27,10 @@ def turn(city):
     function = {"name": "weather", "arguments": json.dumps({"city": city})}
     return [
         {"role": "user", "content": f"What is the weather in {city}?"},
-        {"role": "assistant", "tool_calls": [{"id": "a", "type": "function", "function": function}]},
+        {
+            "role": "assistant",
+            "tool_calls": [{"id": "a", "type": "function", "function": function}],
+        },
         {"role": "tool", "tool_call_id": "a", "content": "rain"},
         {"role": "assistant", "content": f"There is rain in {city}."},
     ]

@@ -12,15 +12,14 @@ use crate::{Project, torch_python};
 const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const CHAT: &str = "POST /v1/chat/completions HTTP/1.1";
 
-struct Served {
-    url: String,
+pub(crate) struct Served {
+    pub(crate) url: String,
     _process: Running,
 }
 
 impl Served {
-    fn start(command: &mut Command) -> Self {
-        let mut process =
-            Running(command.args(["--port", "0"]).stdout(Stdio::piped()).spawn().unwrap());
+    pub(crate) fn start(command: &mut Command) -> Self {
+        let mut process = Running(command.stdout(Stdio::piped()).spawn().unwrap());
         let mut url = String::new();
         BufReader::new(process.0.stdout.take().unwrap()).read_line(&mut url).unwrap();
         assert!(url.starts_with("http://127.0.0.1:") && url.ends_with("/v1\n"), "{url}");
@@ -58,7 +57,7 @@ fn request(fields: Value) -> String {
 fn serve_tiny(project: &Project) -> Command {
     let mut command = keepfed();
     command.current_dir(&project.0).env("XLA_FLAGS", support::QUICK_COMPILE);
-    command.args(["serve", "--model", "model"]);
+    command.args(["serve", "--model", "model", "--port", "0"]);
     command
 }
 
@@ -208,7 +207,7 @@ fn beyond_loopback_there_must_be_a_key_and_then_each_request_needs_it() {
 
 fn serve_smollm2() -> Served {
     let sizes = ["--set=sampling.max_tokens=512", "--set=actors.sampler.slots=2"];
-    Served::start(keepfed().args(["serve", "--model", SMOLLM2]).args(sizes))
+    Served::start(keepfed().args(["serve", "--model", SMOLLM2, "--port", "0"]).args(sizes))
 }
 
 #[test]

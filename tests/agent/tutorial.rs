@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 
 use crate::resuming::assert_each_settled_once;
+use crate::serving::Served;
 use crate::support::{self, Running, assert_near, copy_folder, json_lines, signal};
 use crate::torch_python;
 
@@ -23,7 +24,7 @@ fn command(home: &Path, start: &str, more: &str) -> Command {
     let mut shell = Command::new("sh");
     shell
         .arg("-c")
-        .arg(format!("exec {} {more}", line.split('#').next().unwrap()))
+        .arg(format!("exec {} {more}", line.split(['#', '&']).next().unwrap()))
         .current_dir(home);
     shell.env("PATH", format!("{python}:{keepfed}:{}", std::env::var("PATH").unwrap()));
     shell.env("PYTHONPATH", home.join("site"));
@@ -37,13 +38,14 @@ fn new_home() -> tempfile::TempDir {
     let mut pip = torch_python();
     pip.args(["-m", "pip", "install", "--quiet", "./ffi/python", "--target"])
         .arg(home.path().join("site"));
+    pip.arg("openai==3.77.0");
     assert!(pip.env("KEEPFED_ARCHIVE", support::archive()).status().unwrap().success());
     home
 }
 
 #[test]
 #[ignore = "downloads a model, and takes minutes"]
-fn long_the_tutorial_works_from_a_python_tool_to_transformers() {
+fn long_the_tutorial_works_from_an_agent_to_transformers() {
     let home = new_home();
     let (home, succeeds) =
         (home.path(), |mut it: Command| assert!(it.status().unwrap().success(), "{it:?}"));
@@ -69,6 +71,12 @@ fn long_the_tutorial_works_from_a_python_tool_to_transformers() {
     succeeds(command(home, "keepfed report", ""));
     let page = std::fs::read_to_string(run.join("report.html")).unwrap();
     assert!(page.contains("Use the calculator.") && page.contains("<dt>resumes</dt><dd>1<"));
+
+    let served = Served::start(&mut command(home, "keepfed serve", "--port 0"));
+    let mut agent = command(home, "python3 calculator/agent.py", "");
+    agent.env("OPENAI_BASE_URL", &served.url).env("OPENAI_API_KEY", "none");
+    succeeds(agent);
+    drop(served);
 
     succeeds(command(home, "keepfed export runs/calculator calculator-adapter", ""));
     succeeds(command(home, "keepfed export runs/calculator calculator-model", ""));

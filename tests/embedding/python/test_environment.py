@@ -1,9 +1,5 @@
-from pathlib import Path
-
 import keepfed
 import pytest
-
-EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 def test_functions_get_columns_by_name_and_their_prints_do_no_harm(serving):
