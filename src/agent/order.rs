@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::environment::Problem;
-use crate::files::Message;
+use crate::files::{JsonRecord, Message};
 use crate::host_kernels::crc32c;
 use crate::random::Random;
 
@@ -32,10 +32,10 @@ pub(super) struct PreparedPrompt {
 }
 
 impl PreparedPrompt {
-    /// With `fields` as the record that the user's program gets.
-    pub(super) fn with_record(self, fields: Map<String, Value>) -> Self {
-        let mut record = Value::Object(fields);
-        let data = record.to_string();
+    /// With the `record` that the user's program gets.
+    pub(super) fn with_record(self, record: JsonRecord) -> Self {
+        let data = record.to_line();
+        let mut record = Value::Object(record.fields);
         record.sort_all_objects();
         Self { data, record_crc32c: Some(crc32c(record.to_string().as_bytes())), ..self }
     }

@@ -115,7 +115,7 @@ impl Outline {
             let decode_rows = plan.rows_per_device;
             let sizes =
                 SamplerSettings { slots, decode_rows, prefill_rows, prefill_tokens, precision };
-            let temperature = self.settings.sampling.temperature;
+            let temperature = Some(self.settings.sampling.temperature);
             return Sampler::programs(mesh, architecture, &sizes, workload.row_length, temperature);
         }
         let mut settings = self.settings.clone();

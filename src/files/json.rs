@@ -1,11 +1,12 @@
 //! JSON files: one value, or a list of objects.
 
 use std::borrow::Cow;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Display;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::text::{Line, Lines, line_at, place, read_text};
@@ -46,9 +47,29 @@ pub struct JsonRecord {
     pub line: usize,
     /// Its fields.
     pub fields: Map<String, Value>,
+    /// Its text in the file, if that may have an integer that the fields have rounded.
+    written: Option<String>,
 }
 
 impl JsonRecord {
+    pub(super) fn new(line: usize, fields: Map<String, Value>) -> Self {
+        Self { line, fields, written: None }
+    }
+
+    /// As one line of JSON, in which an integer beyond 64 bits has all its digits.
+    pub(crate) fn to_line(&self) -> String {
+        let written = self.written.as_deref().and_then(|text| serde_json::from_str(text).ok());
+        let written: BTreeMap<String, &RawValue> = written.unwrap_or_default();
+        let entry = |(name, value): (&String, &Value)| {
+            let is_unchanged = |text: &&str| text.parse::<Value>().is_ok_and(|read| read == *value);
+            let text = written.get(name).map(|raw| raw.get()).filter(is_unchanged);
+            let text =
+                text.map_or_else(|| value.to_string(), |text| text.replace(['\n', '\r'], " "));
+            format!("{}:{text}", Value::from(name.as_str()))
+        };
+        format!("{{{}}}", Vec::from_iter(self.fields.iter().map(entry)).join(","))
+    }
+
     /// The value at a dotted path, such as `reward_model.ground_truth` or `answers.0`.
     ///
     /// A key that has a dot of its own goes first. A path also leads into text that is JSON, which
@@ -199,7 +220,12 @@ impl JsonRecords {
                 Error::invalid(explain(&error, indent) + hint)
                     .at(self.place(line + error.line() - 1))
             })?;
-            self.ready.push_back(Ok(JsonRecord { line, fields }));
+            let written = Some(&rest[..objects.byte_offset()]).filter(|it| has_long_integer(it));
+            self.ready.push_back(Ok(JsonRecord {
+                line,
+                fields,
+                written: written.map(str::to_owned),
+            }));
             rest = rest[objects.byte_offset()..].trim_start();
             rest = rest.strip_prefix(',').unwrap_or(rest).trim_start();
         }
@@ -218,6 +244,12 @@ impl Iterator for JsonRecords {
         }
         self.ready.pop_front()
     }
+}
+
+/// 64 bits hold any integer of up to 18 digits. Those after a point are a fraction's.
+fn has_long_integer(json: &str) -> bool {
+    let mut numbers = json.split(|sign: char| !sign.is_ascii_digit() && sign != '.');
+    numbers.any(|number| number.len() > 18 && !number.contains('.'))
 }
 
 /// `error` in plain words. The parser began after `indent` bytes of its first line.

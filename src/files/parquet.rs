@@ -29,7 +29,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<JsonRecord>> {
     // The crate asserts much of what a damaged page can break.
     let rows = std::panic::catch_unwind(|| rows(file));
     let rows = rows.unwrap_or_else(|_| Err(unreadable("its contents contradict its schema")))?;
-    Ok(rows.into_iter().zip(1..).map(|(fields, line)| JsonRecord { line, fields }).collect())
+    Ok(rows.into_iter().zip(1..).map(|(fields, line)| JsonRecord::new(line, fields)).collect())
 }
 
 fn rows(file: File) -> Result<Vec<Map<String, Value>>> {

@@ -45,7 +45,7 @@ pub(super) fn read(path: &Path, known: &[&str]) -> Result<Vec<JsonRecord>> {
             check_names(&names).at(at_line(line))?;
         } else {
             let fields = fields(&names, &row, delimiter, known).at(at_line(line))?;
-            records.push(JsonRecord { line, fields });
+            records.push(JsonRecord::new(line, fields));
         }
     }
     if let Some(last) = records.last().filter(|last| is_total(last, &names)) {

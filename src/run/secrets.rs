@@ -29,6 +29,15 @@ pub(crate) fn hide_keys(text: &str) -> Cow<'_, str> {
     hidden.into()
 }
 
+/// Where a key begins that may go on past the end of `text`, or else that end.
+pub(super) fn unfinished_key(text: &[u8]) -> usize {
+    const MOST_DIGITS: usize = 32;
+    let begins_key =
+        |&at: &usize| text[at..].iter().zip(KEY_PREFIX.as_bytes()).all(|(a, b)| a == b);
+    let earliest = text.len().saturating_sub(KEY_PREFIX.len() + MOST_DIGITS);
+    (earliest..text.len()).find(begins_key).unwrap_or(text.len())
+}
+
 /// Whether the setting with this full name is a plugin's variable.
 pub(super) fn is_secret(name: &str) -> bool {
     name.contains("device.environment.")

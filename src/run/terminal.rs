@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, PipeWriter, Read, Write};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
-use super::secrets::hide_keys;
+use super::secrets::{hide_keys, unfinished_key};
 
 /// A longer line is passed on in parts.
 const LINE_BYTES: u64 = 1 << 16;
@@ -44,10 +44,12 @@ impl Echo {
             let mut printed = BufReader::new(printed);
             let mut line = Vec::new();
             while let Ok(1..) = printed.by_ref().take(LINE_BYTES).read_until(b'\n', &mut line) {
+                let is_cut = line.len() as u64 >= LINE_BYTES && !line.ends_with(b"\n");
+                let rest = line.split_off(if is_cut { unfinished_key(&line) } else { line.len() });
                 let text = String::from_utf8_lossy(&line).replace("\r\n", "\n").replace('\r', "\n");
                 // With standard error gone the child must still be able to print.
                 let _ = io::stderr().write_all(printable(&text).as_bytes());
-                line.clear();
+                line = rest;
             }
         })?;
         Ok((Self(ended), pipe))

@@ -79,9 +79,10 @@ def fail(kind, client):
         status, body = Client(key).post([user("1")])
         assert (status, body["error"]["code"]) == (401, "invalid_api_key")
     print(f"my key is {client.key}", file=sys.stderr)
-    # One stays in the group and holds the output open, and the other leaves it.
+    print("x" * (2**16 - len(kind) ** 2) + client.key, file=sys.stderr)
+    # One stays in the group and holds the output open, and the other is as far away as can be.
     for leaves in (False, True):
-        note("pids", subprocess.Popen(["sleep", "600"], start_new_session=leaves).pid)
+        note("pids", subprocess.Popen(["/bin/sleep", "600"], start_new_session=leaves, env={}).pid)
     note("pids", os.getpid())
     if kind == "hang":
         time.sleep(600)
@@ -107,11 +108,11 @@ if "KEEPFED_PERSISTENT" in os.environ:
     for line in sys.stdin:
         reset = json.loads(line)
         reward = play(reset["data"], Client(reset["api_key"]))
-        print(json.dumps({"episode": reset["episode"], "reward": reward, "done": True}), flush=True)
+        print(json.dumps({"episode": reset["episode"], "reward": reward}), flush=True)
 else:
     record = json.load(sys.stdin)
     client = Client(os.environ["OPENAI_API_KEY"])
     if "failure" in record and is_first_of(record["failure"]):
         fail(record["failure"], client)
     print("thinking")
-    print(json.dumps({"length": play(record, client), "one": record["one"] == 1}))
+    print(json.dumps({"length": play(record, client), "one": record["one"] == 10**30 + 1}))

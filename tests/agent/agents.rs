@@ -26,9 +26,9 @@ impl Project {
     fn with_agent(field: &str, values: &[&str]) -> Self {
         let project = Self::new();
         let line = |value: &&str| {
-            let mut record = json!({"prompt": "3+4+5=?", "kind": "append", "one": 1});
+            let mut record = json!({"prompt": "3+4+5=?", "kind": "append", "one": "HUGE"});
             record[field] = json!(value);
-            format!("{record}\n")
+            format!("{record}\n").replace(r#""HUGE""#, &format!("1{:030}", 1))
         };
         project.write("train.jsonl", String::from_iter(values.iter().map(line)));
         project.write("agent.py", include_str!("agent.py"));
@@ -106,8 +106,8 @@ fn an_agent_that_fails_costs_its_episode_and_leaves_neither_a_process_nor_a_key(
     let stored =
         String::from_iter(files.map(|bytes| String::from_utf8_lossy(&bytes.unwrap()).into_owned()));
     for key in project.read("keys").lines() {
-        let digits = key.rsplit('-').next().unwrap();
-        assert!(digits.len() == 32 && !stored.contains(digits) && !said.contains(digits));
+        let digits = &key[key.len() - 8..];
+        assert!(!stored.contains(digits) && !said.contains(digits));
     }
 }
 

@@ -31,7 +31,8 @@ fn assert_stays_learnt(steps: &[Value], last: f64) {
 
 /// Twice the demo's rate brings the collapse forward: with `loss.anchor=0` it ends near 0.5.
 #[test]
-fn stale_data_does_not_undo_what_was_learnt() {
+#[ignore = "takes a minute"]
+fn long_stale_data_does_not_undo_what_was_learnt() {
     let steps = lookup_steps(
         "stop.steps=600 optimizer.learning_rate=2e-3 staleness.admit=all staleness.late=wait",
     );

@@ -150,6 +150,11 @@ fn a_reply_is_the_models_whole_or_in_a_stream_and_a_bad_request_is_told_why() {
             "unsupported_parameter",
             "chat_template_kwargs.chat_template",
         ),
+        (
+            json!({"tools": [{"function": {"name": "1".repeat(15 << 20)}}], "n": 128}),
+            "context_length_exceeded",
+            "messages",
+        ),
         (says(&"1".repeat(56)), "context_length_exceeded", "messages"),
         (
             json!({"messages": [{"role": "user", "content": "1".repeat(1 << 20)}], "stream": true}),

@@ -80,12 +80,22 @@ fn assert_compiled<'a>(figures: impl IntoIterator<Item = &'a Value>, programs: u
     assert!(peaks.len() == programs && !peaks.contains(&0), "{peaks:?}");
 }
 
-#[test]
-#[ignore = "needs the GPU compiler, and leave to make user namespaces"]
-fn outside_each_losss_step_compiles_for_one_h100_and_for_several() {
-    for preset in ["grpo", "dr_grpo", "rloo", "dapo", "gspo", "ppo"] {
+fn compile_steps(presets: &[&str]) {
+    for preset in presets {
         compile_small("llama", &format!("--seq-len 512 --set loss.preset={preset}"), 1);
     }
+}
+
+#[test]
+#[ignore = "needs the GPU compiler, and leave to make user namespaces"]
+fn outside_each_kind_of_step_compiles_for_one_h100_and_for_several() {
+    compile_steps(&["grpo", "gspo", "ppo"]);
+}
+
+#[test]
+#[ignore = "needs the GPU compiler, and leave to make user namespaces"]
+fn long_the_other_losses_compile_for_one_h100_and_for_several() {
+    compile_steps(&["dr_grpo", "rloo", "dapo"]);
 }
 
 #[test]
@@ -183,7 +193,7 @@ fn outside_a_row_twice_as_long_takes_at_most_twice_the_temporary_memory() {
 
 #[test]
 #[ignore = "needs the GPU compiler"]
-fn outside_70b_trains_on_rows_of_32768_in_the_cluster_that_the_planner_names() {
+fn long_70b_trains_on_rows_of_32768_in_the_cluster_that_the_planner_names() {
     let refusal = plan(70, "--topology h100:1x8 --seq-len 32768 --batch 32").unwrap_err();
     let smallest = refusal.split_once("the smallest topology that works is ").unwrap().1.trim();
     check_predictions(&[(70, smallest, 32_768, 32, "")], TOLERANCE);

@@ -107,7 +107,7 @@ impl Drop for Run {
 
 /// Runs `command` on `record`, until it ends or the `lifeline` is cut.
 fn run(mut command: Command, record: String, lifeline: Lifeline, end: OwnedFd) -> Outcome {
-    let guard = Guard::start(lifeline, end, format!("{:016x}", unique()))?;
+    let guard = Guard::start(lifeline, end, unique())?;
     let mut child = guard.spawn(&mut command)?;
     drop(command);
     let mut input = child.stdin.take().expect("a pipe");

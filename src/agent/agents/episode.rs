@@ -79,6 +79,10 @@ impl AgentEpisode {
         settings: &Settings,
     ) -> Result<()> {
         let Call { episode, request, caller } = call;
+        // After a refusal of one of its choices, a request is not worked on again for each.
+        if caller.choice > 0 && caller.departure.has_happened() {
+            return Ok(());
+        }
         let admitted = request.and_then(|request| {
             let histories = History::of(&request);
             let context = self.context(&request, &histories, completer)?;

@@ -184,7 +184,8 @@ impl Transcript {
                 |other: &Asked| (other.history, other.choice) == (asked.history, asked.choice);
             let may_be_repeated = |&earlier: &usize| {
                 let call = &self.calls[earlier];
-                is_same(&call.asked) && !call.is_continued && !is_replaced[earlier]
+                let was_read = call.is_continued || call.asked.departure.is_ruled_out();
+                is_same(&call.asked) && !was_read && !is_replaced[earlier]
             };
             // A client may time out just as its reply is sent, and then only its retry says so.
             let repeated = (0..at).filter(may_be_repeated).max_by_key(|&earlier| has_left(earlier));

@@ -97,7 +97,7 @@ impl Completer {
     ) -> Result<Vec<u32>, Refusal> {
         let ChatRequest { variables, instruction, .. } = request;
         let new = &request.messages[messages..];
-        if !self.dialogue.may_fit(new) {
+        if !self.dialogue.may_fit(request.prompt_bytes) {
             return Err(Refusal::too_long(self.max_tokens, "far more"));
         }
         let added = match earlier.last() {

@@ -14,9 +14,9 @@ mod routes;
 mod server;
 
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub(super) use self::access::{Access, EpisodeKeys};
@@ -50,9 +50,9 @@ pub(super) struct Caller {
     pub(super) departure: Departure,
 }
 
-/// Whether a client has hung up without reading all of its reply.
+/// Whether a client has hung up without reading all of its reply, once that is known.
 #[derive(Clone, Default)]
-pub(super) struct Departure(Arc<AtomicBool>);
+pub(super) struct Departure(Arc<OnceLock<bool>>);
 
 enum CallNews {
     Refused(Refusal),
@@ -71,7 +71,9 @@ pub(super) struct Endpoint {
 }
 
 impl Caller {
+    /// The request's other replies would reach nobody.
     pub(super) fn refuse(self, refusal: Refusal) {
+        self.departure.happen();
         self.tell(CallNews::Refused(refusal));
     }
 
@@ -83,11 +85,20 @@ impl Caller {
 
 impl Departure {
     pub(super) fn has_happened(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+        self.0.get() == Some(&true)
+    }
+
+    pub(super) fn is_ruled_out(&self) -> bool {
+        self.0.get() == Some(&false)
     }
 
     pub(super) fn happen(&self) {
-        self.0.store(true, Ordering::Relaxed);
+        let _ = self.0.set(true);
+    }
+
+    /// The client has gone on to another request on the same connection.
+    pub(super) fn rule_out(&self) {
+        let _ = self.0.set(false);
     }
 }
 

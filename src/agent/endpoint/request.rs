@@ -39,6 +39,8 @@ pub(in crate::agent) struct ChatRequest {
     pub(in crate::agent) messages: Vec<Message>,
     /// For the chat template: `tools`, and those of `chat_template_kwargs`.
     pub(in crate::agent) variables: Map<String, Value>,
+    /// The size of the whole request, which is nearly all for the prompt.
+    pub(super) prompt_bytes: usize,
     /// What `response_format` asks for, in words for the model.
     pub(in crate::agent) instruction: Option<String>,
     pub(super) tool_choice: ToolChoice,
@@ -83,6 +85,7 @@ impl ChatRequest {
             model: fields.take("model")?,
             messages: fields.messages()?,
             variables,
+            prompt_bytes: body.len(),
             instruction: fields.instruction()?,
             tool_choice,
             has_parallel_calls: fields.take("parallel_tool_calls")?.unwrap_or(true),

@@ -55,7 +55,7 @@ impl Routes {
         let mut departure = Departure::default();
         let mut waited = connection.arrival();
         while let Ok(arrival) = waited {
-            departure = Departure::default();
+            std::mem::take(&mut departure).rule_out();
             let answered = self.answer(&mut connection, arrival, &departure);
             waited = match answered.inspect_err(|_| departure.happen())? {
                 true => connection.arrival(),
@@ -104,8 +104,8 @@ impl Routes {
         let envelope = Envelope::new(request.model.as_ref().unwrap_or(&self.model));
         let exchange = Exchange { connection, news, envelope, request, answered: BTreeMap::new() };
         match exchange.request.is_streamed {
-            true => exchange.stream(responder, departure),
-            false => exchange.whole(responder, departure),
+            true => exchange.stream(responder),
+            false => exchange.whole(responder),
         }
     }
 
@@ -161,12 +161,10 @@ fn refuse(
 }
 
 impl Exchange<'_> {
-    fn whole(mut self, responder: Responder, departure: &Departure) -> io::Result<bool> {
+    fn whole(mut self, responder: Responder) -> io::Result<bool> {
         while self.answered.len() < self.request.choices {
             match self.next()? {
                 (_, CallNews::Refused(refusal)) => {
-                    // The other choices reach nobody.
-                    departure.happen();
                     return refuse(self.connection, responder, &refusal);
                 }
                 (index, CallNews::Answered(choice)) => drop(self.answered.insert(index, choice)),
@@ -178,7 +176,7 @@ impl Exchange<'_> {
         self.connection.respond(responder, StatusCode::OK, &body.to_string())
     }
 
-    fn stream(mut self, responder: Responder, departure: &Departure) -> io::Result<bool> {
+    fn stream(mut self, responder: Responder) -> io::Result<bool> {
         let mut news = self.next()?;
         if let (_, CallNews::Refused(refusal)) = &news {
             return refuse(self.connection, responder, refusal);
@@ -203,7 +201,6 @@ impl Exchange<'_> {
                     answered.insert(index, choice);
                 }
                 (_, CallNews::Refused(refusal)) => {
-                    departure.happen();
                     connection.write(&mut body, &event(&refusal.to_json()))?;
                     return connection.end(body);
                 }

@@ -101,7 +101,9 @@ impl Server {
 
     fn take(&mut self, Call { request, caller, .. }: Call) -> Result<()> {
         // Its connection has answered one that is malformed.
-        let Ok(request) = request else { return Ok(()) };
+        let (Ok(request), false) = (request, caller.departure.has_happened()) else {
+            return Ok(());
+        };
         let prompt = match request.lacking.first() {
             Some(parameter) => Err(Refusal::unsupported(parameter)),
             None => self.completer.prompt(&request, &[], 0),

@@ -32,15 +32,17 @@ impl EnvironmentSettings {
 
 /// The settings that an environment's program and an agent both have.
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(not(feature = "text"), allow(dead_code, reason = "no program can be started"))]
 pub(in crate::agent) struct ProgramSettings {
     /// The name of the section that they are from.
     pub(in crate::agent) section: &'static str,
     pub(in crate::agent) command: Vec<String>,
+    /// Whether it answers the model's turns. An agent replies only to end an episode.
+    pub(in crate::agent) has_turns: bool,
     pub(in crate::agent) folder: PathBuf,
     pub(in crate::agent) weights: BTreeMap<String, f64>,
     pub(in crate::agent) timeout_seconds: f64,
     pub(in crate::agent) start_seconds: f64,
-    #[cfg_attr(not(feature = "text"), allow(dead_code))]
     pub(in crate::agent) restarts: u32,
 }
 
@@ -84,6 +86,7 @@ impl Settings {
                 ProgramSettings {
                     section: stringify!($section),
                     command: self.$section.command.clone(),
+                    has_turns: self.task() != Task::Agent,
                     folder: self.$section.folder.clone(),
                     weights: self.$section.weights.clone(),
                     timeout_seconds: self.$section.timeout_seconds,

@@ -77,7 +77,6 @@ fn records(data: &DataSettings, path: &Path) -> Result<Vec<PreparedPrompt>> {
         return Ok(Vec::new());
     }
     data.columns().read(path, |record, place| {
-        Ok(PreparedPrompt { place: place.to_owned(), ..Default::default() }
-            .with_record(record.fields))
+        Ok(PreparedPrompt { place: place.to_owned(), ..Default::default() }.with_record(record))
     })
 }

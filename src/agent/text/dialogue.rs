@@ -145,12 +145,12 @@ impl Dialogue {
     ) -> Result<Option<Vec<u32>>> {
         let mut messages = reply.messages.unwrap_or_default();
         messages.extend(reply.observation.map(|text| Message::new(&self.settings.role, text)));
-        self.may_fit(&messages).then(|| self.after(last, &messages, &prompt.variables)).transpose()
+        let bytes = messages.iter().map(|it| it.to_json().to_string().len()).sum();
+        self.may_fit(bytes).then(|| self.after(last, &messages, &prompt.variables)).transpose()
     }
 
-    /// No token has this many bytes, and a huge text takes long to tokenise.
-    pub(in crate::agent) fn may_fit(&self, messages: &[Message]) -> bool {
-        let bytes: usize = messages.iter().map(|it| it.to_json().to_string().len()).sum();
+    /// Whether that many `bytes` are worth a try. No token has 256, and a huge text takes long to tokenise.
+    pub(in crate::agent) fn may_fit(&self, bytes: usize) -> bool {
         bytes <= 256 * self.max_tokens
     }
 
@@ -183,7 +183,7 @@ impl Dialogue {
         messages: &[Message],
         variables: &Variables,
     ) -> Result<Vec<u32>> {
-        self.after(last, &self.tools().messages(messages), &self.tools().variables(variables))
+        self.after(last, &self.tools().messages(messages), &self.tools().later_variables(variables))
     }
 
     /// The tokens that bring `messages` to the model, after a turn that ended with the token `last`.

@@ -48,7 +48,7 @@ impl Dialogue {
             if let Some(single) = single.filter(|_| !example.answer.is_empty()) {
                 *single = example.answer.as_str().into();
             }
-            Ok(example.with_record(record.fields))
+            Ok(example.with_record(record))
         };
         let mut read = |path: &Path, is_pinned| match path.as_os_str().is_empty() {
             true => Ok(Vec::new()),

@@ -20,8 +20,9 @@ const LINES: usize = 1024;
 
 /// One start of the program.
 struct Process {
-    /// That of its settings.
+    /// As in its settings.
     section: &'static str,
+    has_turns: bool,
     family: Family,
     _echo: Echo,
     input: Sender<String>,
@@ -176,7 +177,7 @@ impl Environment for EnvironmentProgram {
 
 impl Process {
     fn spawn(settings: &ProgramSettings, variables: &[(&str, String)]) -> Result<Self> {
-        let section = settings.section;
+        let ProgramSettings { section, has_turns, .. } = *settings;
         let (stdin, mut requests) = io::pipe()?;
         let (answers, stdout) = io::pipe()?;
         let (_echo, printed) = Echo::start()?;
@@ -205,7 +206,17 @@ impl Process {
         })?;
         let deadline = Some(Instant::now() + Duration::from_secs_f64(settings.start_seconds));
         let episodes = BTreeMap::new();
-        Ok(Self { section, family, _echo, input, output, deadline, episodes, is_retired: false })
+        Ok(Self {
+            section,
+            has_turns,
+            family,
+            _echo,
+            input,
+            output,
+            deadline,
+            episodes,
+            is_retired: false,
+        })
     }
 
     fn ask(&mut self, episode: u64, line: String) {
@@ -232,20 +243,22 @@ impl Process {
                     return garbled(&format!("it printed a line that is no reply: {text}"));
                 }
                 (Ok(ProgramLine::Ready(_)), None) => return garbled("it was ready twice"),
-                (Ok(ProgramLine::Reply(episode, reply)), _) => match self.episodes.remove(&episode)
-                {
-                    Some(true) => {
-                        let goes_on = !reply.is_done && reply.failure.is_none();
-                        self.episodes.extend(goes_on.then_some((episode, false)));
-                        replies.push_back((episode, reply));
+                (Ok(ProgramLine::Reply(episode, mut reply)), _) => {
+                    match self.episodes.remove(&episode) {
+                        Some(true) => {
+                            reply.is_done |= !self.has_turns && reply.failure.is_none();
+                            let goes_on = !reply.is_done && reply.failure.is_none();
+                            self.episodes.extend(goes_on.then_some((episode, false)));
+                            replies.push_back((episode, reply));
+                        }
+                        Some(false) => {
+                            self.episodes.insert(episode, false);
+                            return garbled("it replied twice to one request");
+                        }
+                        // It is late, and its episode has been closed.
+                        None => {}
                     }
-                    Some(false) => {
-                        self.episodes.insert(episode, false);
-                        return garbled("it replied twice to one request");
-                    }
-                    // It is late, and its episode has been closed.
-                    None => {}
-                },
+                }
                 (Err(TryRecvError::Disconnected), _) => return Err(self.ending()),
                 (Err(TryRecvError::Empty), _) => break,
             }

@@ -92,15 +92,18 @@ impl ToolStyle {
             text += &format!("To call one, write:\n{}", tagged("...", "{...}"));
             instruct(&mut shown, &text);
         }
-        (shown, self.variables(variables))
+        (shown, with_tools(variables, self.is_native))
     }
 
-    pub(in crate::agent) fn variables(self, variables: &Variables) -> Variables {
-        let mut shown = variables.clone();
-        if !self.is_native {
-            shown.remove("tools");
-        }
-        shown
+    /// The variables for what follows a reply. Mistral's templates would list the tools again before
+    /// each message of the user.
+    #[cfg(feature = "serve")]
+    pub(in crate::agent) fn later_variables(self, variables: &Variables) -> Variables {
+        with_tools(variables, self.is_native && !self.is_mistrals())
+    }
+
+    fn is_mistrals(self) -> bool {
+        matches!(self.format, CallFormat::Listed | CallFormat::Named)
     }
 
     /// Any part of a chat, as the template takes it.
@@ -124,9 +127,8 @@ impl ToolStyle {
     /// OpenAI's API has a call's arguments as text, and templates have them as an object.
     fn for_template(self, message: &Message) -> Message {
         let mut shown = message.clone();
-        let needs_short_ids = matches!(self.format, CallFormat::Listed | CallFormat::Named);
         let fit = |id: &Value| match id.as_str() {
-            Some(id) if needs_short_ids && id.len() != ID_LENGTH => {
+            Some(id) if self.is_mistrals() && id.len() != ID_LENGTH => {
                 format!("{:0ID_LENGTH$x}", crc32c(id.as_bytes())).into()
             }
             _ => id.clone(),
@@ -144,6 +146,12 @@ impl ToolStyle {
         // Templates take the key for a call, even where it holds none.
         if calls.is_empty() { shown.without("tool_calls") } else { shown.with("tool_calls", calls) }
     }
+}
+
+fn with_tools(variables: &Variables, are_kept: bool) -> Variables {
+    let mut shown = variables.clone();
+    shown.retain(|name, _| are_kept || name != "tools");
+    shown
 }
 
 /// Adds `text` to the system message that a chat begins with.

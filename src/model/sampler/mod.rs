@@ -222,10 +222,9 @@ impl Sampler {
         architecture: &Architecture,
         settings: &SamplerSettings,
         max_tokens: usize,
-        temperature: f64,
+        temperature: Option<f64>,
     ) -> Result<Vec<Program>> {
-        let spec =
-            SamplerSpec { architecture, settings, max_tokens, temperature: Some(temperature) };
+        let spec = SamplerSpec { architecture, settings, max_tokens, temperature };
         let extend = |&size| spec.extend(&ShardMap::new(mesh), size);
         spec.call_sizes().as_flattened().iter().map(extend).chain([spec.copy(mesh)]).collect()
     }

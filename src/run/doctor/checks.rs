@@ -217,7 +217,7 @@ mod tests {
 
     #[test]
     #[ignore = "needs the GPU compiler"]
-    fn outside_each_probe_and_the_scorer_compile_for_an_h100() {
+    fn outside_each_probe_the_scorer_and_a_servers_sampler_compile_for_an_h100() {
         let target = Target::gpu("h100", [1, 2], 80 << 30, 3 << 40).unwrap();
         let compile = |program: Result<Program>, devices: &[usize]| {
             assert!(target.compile(program.unwrap().text(), devices).unwrap().peak_bytes > 0);
@@ -234,6 +234,10 @@ mod tests {
         let architecture = Architecture::new(&Default::default()).unwrap();
         for (text, devices) in [("", &[0][..]), ("tp=2", &[0, 1])] {
             compile(scorer::program(&ShardMap::new(&mesh(text)), &architecture, [1, 512]), devices);
+            let sizes = crate::model::SamplerSettings::default();
+            let programs =
+                crate::model::Sampler::programs(&mesh(text), &architecture, &sizes, 64, None);
+            compile(programs.map(|mut all| all.remove(0)), devices);
         }
     }
 

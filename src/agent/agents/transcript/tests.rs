@@ -12,6 +12,7 @@ struct Mishap {
     is_streamed: bool,
     is_retry: bool,
     has_left: bool,
+    has_stayed: bool,
     is_abandoned: bool,
 }
 
@@ -26,7 +27,7 @@ impl Play {
     }
 
     fn call_with(mut self, history: &[u32], reply: u32, mishap: Mishap) -> Self {
-        let Mishap { is_streamed, is_retry, has_left, is_abandoned } = mishap;
+        let Mishap { is_streamed, is_retry, has_left, has_stayed, is_abandoned } = mishap;
         let mut request = ChatRequest::default();
         request.messages = history.iter().copied().map(message).collect();
         let histories = History::of(&request);
@@ -34,6 +35,8 @@ impl Play {
         let departure = Departure::default();
         if has_left {
             departure.happen();
+        } else if has_stayed {
+            departure.rule_out();
         }
         let number = self.0.calls() as u64;
         self.0.ask(Asked {
@@ -100,6 +103,10 @@ fn only_a_reply_that_was_given_up_on_is_left_out() {
         // An agent may well ask twice, and choose.
         (first_call().call(&[1], 101), "1 [100] | 1 [101]"),
         (first_call().call_with(&[1], 101, retry), "1 [101]"),
+        (
+            after(Mishap { has_stayed: true, ..Mishap::default() }).call_with(&[1], 101, retry),
+            "1 [100] | 1 [101]",
+        ),
         (after(left).call(&[1], 101), "1 [101]"),
         (after(abandoned).call(&[2], 101), "2 [101]"),
         (after(half_read).call(&[1], 101), "1 [101]"),
