@@ -215,7 +215,7 @@ mod tests {
             "{\"a\": \"1\"}",
             &long,
         ] {
-            assert_eq!(paid(output), [], "{output:.20}");
+            assert!(paid(output).is_empty(), "{output:.20}");
         }
     }
 }

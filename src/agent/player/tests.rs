@@ -1,7 +1,7 @@
 use super::*;
-use crate::agent::Task;
 use crate::agent::order::PreparedPrompt;
 use crate::agent::testing::{Tiny, assert_close};
+use crate::agent::{Settings, Task};
 use crate::model::Scorer;
 
 const PROMPT: [u32; 3] = [1, 28, 19];
