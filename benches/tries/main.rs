@@ -1,9 +1,10 @@
 //! What sharing prefixes gains where there are some, and costs where there are none.
 //!
-//! `cargo bench --features unstable-bench --bench tries -- MODEL ROUNDS [OTHER]`
+//! `cargo bench --features unstable-bench --bench tries -- [OTHER]`
 //!
-//! `MODEL` is a folder. `OTHER` is `unshared.rs`, built against another version of the crate.
+//! `OTHER` is `unshared.rs`, built against another version of the crate.
 
+mod model;
 mod unshared;
 
 use std::io::{BufRead, BufReader, Write};
@@ -16,6 +17,7 @@ use unshared::{seconds, tokens};
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Timer<'a> = &'a mut dyn FnMut() -> Result<f64>;
 
+const ROUNDS: usize = 7;
 const GROUP_SIZE: usize = 8;
 const REPLY: usize = 62;
 const PROMPT: usize = 4 * REPLY;
@@ -26,23 +28,26 @@ const WORKER: &str = "--unshared";
 
 fn main() -> Result<()> {
     let arguments = Vec::from_iter(std::env::args().skip(1).filter(|it| it != "--bench"));
-    let (model, rounds, other) = match &arguments[..] {
+    let other = match &arguments[..] {
         [flag, _] if flag == WORKER => return Ok(unshared::main()?),
-        [model, rounds] => (model, rounds.parse()?, None),
-        [model, rounds, other] => (model, rounds.parse()?, Some(other)),
-        _ => return Err("give a model's folder, the rounds, and perhaps another build".into()),
+        [] => None,
+        [other] => Some(other),
+        _ => return Err("give at most one argument: another build of unshared.rs".into()),
     };
+    let folder = tempfile::tempdir()?;
+    model::write(folder.path())?;
+    let model = folder.path().to_str().ok_or("the temporary folder's name is not UTF-8")?;
     let mut plain = group(model, false, 1)?;
     let mut shared = group(model, true, 1)?;
-    compare("one prompt: plain / tries", rounds, [&mut plain, &mut shared])?;
+    compare("one prompt: plain / tries", [&mut plain, &mut shared])?;
     drop(shared);
     let mut apart = group(model, true, GROUP_SIZE)?;
-    compare("nothing shared: tries / plain", rounds, [&mut apart, &mut plain])?;
+    compare("nothing shared: tries / plain", [&mut apart, &mut plain])?;
     drop((apart, plain));
     if let Some(other) = other {
         let mut own = worker(Command::new(std::env::current_exe()?).args([WORKER, model]))?;
         let mut other = worker(Command::new(other).arg(model))?;
-        compare("nothing shared: this build / the other", rounds, [&mut own, &mut other])?;
+        compare("nothing shared: this build / the other", [&mut own, &mut other])?;
     }
     Ok(())
 }
@@ -72,9 +77,9 @@ fn worker(command: &mut Command) -> Result<impl FnMut() -> Result<f64> + use<>> 
 }
 
 /// Prints the first's time over the second's. They take turns to go first, after a round to warm up.
-fn compare(name: &str, rounds: usize, timers: [Timer<'_>; 2]) -> Result<()> {
+fn compare(name: &str, timers: [Timer<'_>; 2]) -> Result<()> {
     let mut times = Vec::new();
-    for round in 0..=rounds.max(1) {
+    for round in 0..=ROUNDS {
         let mut pair = [0.0; 2];
         for side in [round % 2, 1 - round % 2] {
             pair[side] = timers[side]()?;
