@@ -1,4 +1,4 @@
-//! Steps in which nothing can be shared. It also builds as an example of release 0.2.0, which has
+//! Steps in which nothing can be shared. It also builds as an example of commit 7f6a979, which has
 //! no tries, and then times a step for each line that it reads.
 
 use std::time::Instant;

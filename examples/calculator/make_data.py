@@ -1,7 +1,7 @@
 """Writes the prompts and the demonstrations of train.toml beside it.
 
-The demonstrations show only how to call the tool, on bare arithmetic. Which operation a story
-needs is left to reinforcement learning.
+The demonstrations show only how to call the tool: their operation is drawn at random. Which one a
+story needs is left to reinforcement learning.
 """
 
 import json
@@ -9,7 +9,7 @@ import random
 from pathlib import Path
 from typing import Any
 
-from agent import SYSTEM, TOOLS
+from agent import SYSTEM, TOOLS, calc
 
 STORIES = {
     "+": [
@@ -48,14 +48,15 @@ def story(chance: random.Random, a: int, sign: str, b: int, result: int) -> dict
     return {"prompt": prompt, "answer": result}
 
 
-def demonstration(a: int, sign: str, b: int, result: int) -> dict[str, Any]:
-    function = {"name": "calc", "arguments": {"expression": f"{a} {sign} {b}"}}
+def demonstration(chance: random.Random, a: int, sign: str, b: int, result: int) -> dict[str, Any]:
+    arguments = json.dumps({"expression": f"{a} {chance.choice('+-*/')} {b}"})
+    call = {"type": "function", "function": {"name": "calc", "arguments": arguments}}
     messages = [
         {"role": "system", "content": SYSTEM},
-        {"role": "user", "content": f"What is {a} {sign} {b}?"},
-        {"role": "assistant", "tool_calls": [{"type": "function", "function": function}]},
-        {"role": "tool", "content": str(result)},
-        {"role": "assistant", "content": str(result)},
+        {"role": "user", "content": story(chance, a, sign, b, result)["prompt"]},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "content": calc(arguments)},
+        {"role": "assistant", "content": calc(arguments)},
     ]
     return {"messages": messages, "tools": TOOLS}
 
@@ -65,7 +66,7 @@ if __name__ == "__main__":
     # No calculation is in two files.
     sums = list(dict.fromkeys(draw(chance) for _ in range(1200)))
     for name, records in {
-        "demonstrations": [demonstration(*it) for it in sums[:200]],
+        "demonstrations": [demonstration(chance, *it) for it in sums[:200]],
         "held_out": [story(chance, *it) for it in sums[200:264]],
         "train": [story(chance, *it) for it in sums[264:]],
     }.items():
