@@ -1,7 +1,7 @@
 """Writes the prompts and the demonstrations of train.toml beside it.
 
-The demonstrations show only how to call the tool: their operation is drawn at random. Which one a
-story needs is left to reinforcement learning.
+The demonstrations show only how to call the tool: each story comes with all four operations. Which
+one a story needs is left to reinforcement learning.
 """
 
 import json
@@ -32,8 +32,9 @@ STORIES = {
 THINGS = ["apples", "books", "coins", "cards", "pens", "cups", "hats", "eggs"]
 
 
-def draw(chance: random.Random) -> tuple[int, str, int, int]:
-    sign, a, b = chance.choice("+-*/"), chance.randint(21, 99), chance.randint(11, 99)
+def draw(chance: random.Random, sign: str) -> tuple[int, str, int, int]:
+    a = chance.randint(21, 99)
+    b = chance.randint(11, 99)
     large = chance.randint(100, 899)
     return {
         "+": (large, sign, b, large + b),
@@ -48,12 +49,12 @@ def story(chance: random.Random, a: int, sign: str, b: int, result: int) -> dict
     return {"prompt": prompt, "answer": result}
 
 
-def demonstration(chance: random.Random, a: int, sign: str, b: int, result: int) -> dict[str, Any]:
-    arguments = json.dumps({"expression": f"{a} {chance.choice('+-*/')} {b}"})
+def demonstration(prompt: str, a: int, sign: str, b: int) -> dict[str, Any]:
+    arguments = json.dumps({"expression": f"{a} {sign} {b}"})
     call = {"type": "function", "function": {"name": "calc", "arguments": arguments}}
     messages = [
         {"role": "system", "content": SYSTEM},
-        {"role": "user", "content": story(chance, a, sign, b, result)["prompt"]},
+        {"role": "user", "content": prompt},
         {"role": "assistant", "tool_calls": [call]},
         {"role": "tool", "content": calc(arguments)},
         {"role": "assistant", "content": calc(arguments)},
@@ -64,11 +65,15 @@ def demonstration(chance: random.Random, a: int, sign: str, b: int, result: int)
 if __name__ == "__main__":
     chance = random.Random(1)
     # No calculation is in two files.
-    sums = list(dict.fromkeys(draw(chance) for _ in range(1200)))
+    sums = list(dict.fromkeys(draw(chance, sign) for sign in "+-*/" * 300))
     for name, records in {
-        "demonstrations": [demonstration(chance, *it) for it in sums[:200]],
-        "held_out": [story(chance, *it) for it in sums[200:264]],
-        "train": [story(chance, *it) for it in sums[264:]],
+        "demonstrations": [
+            demonstration(story(chance, a, needed, b, result)["prompt"], a, sign, b)
+            for a, needed, b, result in sums[:24]
+            for sign in "+-*/"
+        ],
+        "held_out": [story(chance, *it) for it in sums[24:88]],
+        "train": [story(chance, *it) for it in sums[88:]],
     }.items():
         lines = "".join(json.dumps(record) + "\n" for record in records)
         Path(__file__).with_name(f"{name}.jsonl").write_text(lines)
