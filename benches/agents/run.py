@@ -66,7 +66,7 @@ def main(keepfed: str, minutes: str = "10", result_tokens: str = "96") -> None:
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder)
         prepare(home, float(minutes), int(result_tokens))
-        train = [Path(keepfed).resolve(), "train", "train.toml", "--json"]
+        train = [str(Path(keepfed).resolve()), "train", "train.toml", "--json"]
         learner = subprocess.Popen(train, cwd=home, stdout=subprocess.PIPE)
         started = time.monotonic()
         while True:

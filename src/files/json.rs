@@ -52,6 +52,7 @@ pub struct JsonRecord {
 }
 
 impl JsonRecord {
+    #[cfg(any(feature = "parquet", feature = "text"))]
     pub(super) fn new(line: usize, fields: Map<String, Value>) -> Self {
         Self { line, fields, written: None }
     }

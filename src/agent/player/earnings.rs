@@ -13,6 +13,7 @@ type Named = BTreeMap<String, f64>;
 pub(in crate::agent) struct Earnings(Named);
 
 impl Earnings {
+    #[cfg(feature = "serve")]
     pub(in crate::agent) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -36,7 +36,7 @@ impl Bench {
         }
         let mut cached = BTreeMap::new();
         while !self.sampler.is_idle() {
-            let note = |number, count| drop(cached.insert(number, count));
+            let note = |number, count| cached.extend([(number, count)]);
             for drawn in self.sampler.step(version, &self.weights, note).unwrap() {
                 self.sampler.end(drawn.number);
             }
