@@ -179,7 +179,10 @@ impl Transcript {
     fn used(&self) -> Vec<bool> {
         let has_left = |at: usize| self.calls[at].asked.departure.has_happened();
         let mut is_replaced = vec![false; self.calls.len()];
-        for (at, RecordedCall { asked, .. }) in self.calls.iter().enumerate() {
+        // Those that say so go first, or a call's twin could be taken for its retry.
+        let mut calls = Vec::from_iter(self.calls.iter().map(|call| &call.asked).enumerate());
+        calls.sort_by_key(|(_, asked)| !asked.is_retry);
+        for (at, asked) in calls {
             let is_same =
                 |other: &Asked| (other.history, other.choice) == (asked.history, asked.choice);
             let may_be_repeated = |&earlier: &usize| {
