@@ -134,7 +134,16 @@ impl Proposal<'_> {
         let unscattered = if self.trains_the_model() { gate_and_up } else { 0.0 };
         let feed_forward =
             width * 5.0 * tokens * inner + unscattered + self.transposed(gate_and_up);
-        self.gathered(matrices) + around + feed_forward.max(4.0 * FLOAT32 * self.scores())
+        let halves = feed_forward.max(4.0 * FLOAT32 * self.scores());
+        self.gathered(matrices) + around + halves + self.tile_lists()
+    }
+
+    /// What lists the tiles that each tile sees: about eight arrays with a number for each pair in a
+    /// row. It counts only in rows of a million tokens.
+    fn tile_lists(&self) -> f64 {
+        let length = self.workload.row_length;
+        let Some(side) = attention_tile(length) else { return 0.0 };
+        8.0 * FLOAT32 * self.tokens() * length as f64 / (side * side) as f64
     }
 
     /// Before the layers' turn: the output matrix and its gradient, the last layer's output with

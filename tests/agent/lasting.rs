@@ -143,7 +143,7 @@ fn a_long_prompt_gets_a_bucket_in_which_its_group_shares_it() {
     let project = Project::new();
     project.write("train.jsonl", json!({"prompt": "1".repeat(42), "answer": 7}).to_string());
     let settings = "batch.buckets=[] batch.groups=1 data.held_out= loss.entropy_bonus=0.1";
-    project.train(&format!("{settings} stop.steps=1 sampling.max_new_tokens=1")).unwrap();
+    project.train(&format!("{settings} stop.steps=1 batch.micro_batch_tokens=128")).unwrap();
     // Of a prompt of 50 tokens, each of the 16 episodes has only the last for itself.
     let step = &project.steps()[0];
     assert_eq!((&step["tokens"], &step["shared_tokens"]), (&json!(49 + 16 * 2), &json!(15 * 49)));

@@ -35,12 +35,12 @@ impl<'g> Line<'g> {
         let exists = near.constant(0.0).at_most(near) & near.at_most(last_tile);
         let is_paired = exists & self.sees(tiles.maximum(near), tiles.minimum(near));
 
-        // Visit `n` is at the greatest distance from which on all but `n` of the pairs lie.
         let from_here = sums_to_the_end(is_paired.convert(DType::I32));
         let counts = from_here.slice(1, 0..1);
-        let left = (counts - steps).maximum(counts.constant(1.0));
-        let is_within = left.unsqueeze(2).at_most(from_here.unsqueeze(1));
-        let others = at(is_within.convert(DType::I32).sum(&[2]) - 1.0);
+        // A distance with no pair gets a place past the list's end, which is skipped.
+        let places = is_paired.select(counts - from_here, steps.constant(self.span as f64));
+        let farthest = is_paired.select(steps, steps.constant(0.0)).row_max();
+        let others = at(farthest.broadcast(&dims).put(Tensor::stack([tiles, places]), steps));
         Visits { counts: counts.reshape(&dims[..1]), others: others.reshape(&[dims[0] * dims[1]]) }
     }
 
