@@ -62,7 +62,7 @@ def prepare(home: Path, minutes: float, result_tokens: int) -> None:
     (home / "train.toml").write_text(settings)
 
 
-def main(keepfed: str, minutes: str = "10", result_tokens: str = "96") -> None:
+def main(keepfed: str, minutes: str = "10", result_tokens: str = "48") -> None:
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder)
         prepare(home, float(minutes), int(result_tokens))
