@@ -42,6 +42,7 @@ mod samples;
 mod settings;
 mod setup;
 mod signal;
+mod stopwatch;
 mod tasks;
 #[cfg(test)]
 mod testing;

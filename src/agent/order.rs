@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::environment::Problem;
+use super::trajectory::Trajectory;
 use crate::files::{JsonRecord, Message};
 use crate::host_kernels::crc32c;
 use crate::random::Random;
@@ -72,6 +73,11 @@ impl GroupOrder {
             environment_seed: random.next_u64(),
         };
         (0..).zip(sampler_seeds).map(member).collect()
+    }
+
+    /// The record of `member` before it has played, in a run that has had `restart` restarts.
+    pub(super) fn trajectory(&self, member: Member, restart: u32) -> Trajectory {
+        Trajectory { restart, group: self.group, member: member.number, ..Trajectory::default() }
     }
 
     /// What the episode of `member` is about, but for its slot and its room.

@@ -14,11 +14,11 @@ pub(super) use self::rules::Rules;
 use super::environment::{Environment, Failure, Fault, Problem, Reply, Turn};
 use super::order::GroupOrder;
 use super::play::Stage;
+use super::stopwatch::Stopwatch;
 use super::trajectory::Trajectory;
 use crate::error::Result;
 use crate::model::{Sampled, Sampler, Weights};
 use crate::run::PausableClock;
-use crate::run::sizing::EpisodeTiming;
 
 /// A group whose prompts are still coming.
 struct Opening {
@@ -97,29 +97,21 @@ impl Player {
 
     pub(super) fn start(&mut self, order: GroupOrder, environment: &mut dyn Environment) {
         let order = Rc::new(order);
-        let passed = Instant::now();
-        let queue = (passed - order.received).as_secs_f32();
         self.openings.insert(order.group, Opening { awaited: order.size, prompted: Vec::new() });
         for member in order.members() {
             let slot = self.free_slots.pop().expect("room for the group");
-            let Self { restart, next_number: number, .. } = *self;
+            let number = self.next_number;
             self.next_number += 1;
             self.episodes[slot] = Some(Episode {
                 number,
                 order: Rc::clone(&order),
                 sequence: None,
                 member,
-                trajectory: Trajectory {
-                    restart,
-                    group: order.group,
-                    member: member.number,
-                    ..Default::default()
-                },
+                trajectory: order.trajectory(member, self.restart),
                 turns: 0,
                 turn_start: 0,
                 earnings: Earnings::default(),
-                timing: EpisodeTiming { queue, ..EpisodeTiming::default() },
-                passed,
+                stopwatch: Stopwatch::start(&order),
             });
             let reply = environment.reset(number, self.problem(slot));
             self.expect(slot, reply);
@@ -140,7 +132,7 @@ impl Player {
         for Sampled { slot: sequence, token, log_probability } in drawn {
             let slot = self.slot_of_sequence[sequence.index()];
             let episode = self.episodes[slot].as_mut().expect("an episode for each sequence");
-            episode.timing.compute += share;
+            episode.stopwatch.add_compute(share);
             episode.trajectory.push(token, log_probability, version);
             match self.rules.ends_turn(episode) {
                 true => self.end_turn(slot, environment),
@@ -199,7 +191,7 @@ impl Player {
         let episode = self.episodes[slot].as_mut().expect("an episode that has drawn");
         episode.trajectory.is_cut_short |= self.rules.is_cut_short(episode);
         episode.turns += 1;
-        episode.timing.sampling += episode.pass();
+        episode.stopwatch.pass_to_environment();
         let number = episode.number;
         let reply = match &self.rules.text(episode) {
             Ok(text) => environment.step(number, Turn { text, ..self.turn(slot) }),
@@ -256,7 +248,7 @@ impl Player {
         let episode = self.episodes[slot].as_mut().expect("an episode that waits for tokens");
         let length = episode.trajectory.tokens.len();
         episode.trajectory.observe(tokens);
-        episode.timing.environment += episode.pass();
+        episode.stopwatch.pass_to_model();
         episode.turn_start = length + tokens.len();
         let group = episode.order.group;
         match episode.sequence {
@@ -293,10 +285,9 @@ impl Player {
 
     /// Frees the `slot`, and returns its episode.
     fn end(&mut self, slot: usize) -> Result<Trajectory> {
-        let mut episode = self.episodes[slot].take().expect("an episode in the slot");
-        episode.timing.environment += episode.pass();
-        let Episode { sequence, mut trajectory, timing, .. } = episode;
-        trajectory.notes.timing = (trajectory.member == 0).then_some(timing);
+        let Episode { sequence, mut trajectory, stopwatch, .. } =
+            self.episodes[slot].take().expect("an episode in the slot");
+        stopwatch.stop(&mut trajectory);
         self.free_slots.push(slot);
         match sequence {
             Some(sequence) => self.sampler.release(sequence)?,

@@ -313,7 +313,7 @@ impl Rollouts {
             if is_power_of_ten(*count) {
                 let cause = &failure.cause;
                 let place = host.map(|name| format!(" on {name}")).unwrap_or_default();
-                let section = self.settings.program().section;
+                let section = self.settings.program_section();
                 self.notes.push(format!(
                     "warning: the {section}{place} lost an episode ({reason}, {count} so far): {cause}"
                 ));
@@ -342,7 +342,7 @@ impl Rollouts {
         self.failing.insert(group.actor, Failing { losses, until });
         let has_choice = self.has_sound_actor(actors);
         if has_choice && losses == FAILING_NOTED_AT {
-            let section = self.settings.program().section;
+            let section = self.settings.program_section();
             self.notes.push(format!(
                 "warning: the {section} on {host} loses every group, so others get its work: {cause}"
             ));
@@ -413,7 +413,7 @@ impl Rollouts {
             (_, Some((Reason::Lost, _))) => {
                 Some(Culprit { name: "actors", cause: LOST_CAUSE.into() })
             }
-            _ => last_failure.map(|cause| Culprit { name: self.settings.program().section, cause }),
+            _ => last_failure.map(|cause| Culprit { name: self.settings.program_section(), cause }),
         };
         self.count_useless(is_useful, culprit, actors.ready().count())
     }

@@ -321,7 +321,7 @@ impl AgentTrainer {
         self.unseen_weights.retain(|name| !metrics.rewards.contains_key(name));
         if version >= WEIGHTS_SEEN_BY || Some(version) == metrics.planned_steps {
             for name in self.unseen_weights.drain(..) {
-                let section = self.settings.program().section;
+                let section = self.settings.program_section();
                 run.host.note(&format!(
                     "warning: {section}.weights has `{name}`, and no episode has had that reward yet"
                 ));

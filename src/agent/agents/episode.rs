@@ -1,19 +1,20 @@
 //! One episode of an agent while it is played.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::transcript::{Asked, History, Transcript};
 use crate::agent::Settings;
-use crate::agent::endpoint::{Call, ChatRequest, Completer, Completion, Ended, Refusal};
+use crate::agent::endpoint::{Call, Caller, ChatRequest, Completer, Completion, Ended, Refusal};
 use crate::agent::environment::{Failure, Fault, Problem, Reply};
 use crate::agent::order::{GroupOrder, Member};
 use crate::agent::player::Earnings;
+use crate::agent::stopwatch::Stopwatch;
 use crate::agent::trajectory::Trajectory;
 use crate::error::Result;
 use crate::model::Draw;
 use crate::random::Random;
-use crate::run::sizing::EpisodeTiming;
 
 pub(super) struct AgentEpisode {
     order: Rc<GroupOrder>,
@@ -24,9 +25,18 @@ pub(super) struct AgentEpisode {
     last_refusal: Option<String>,
     /// Since when no call has been under way, by the player's clock.
     pub(super) idle_since: Option<Instant>,
-    pub(super) timing: EpisodeTiming,
-    /// When it last passed between the model and the agent.
-    passed: Instant,
+    pub(super) stopwatch: Stopwatch,
+}
+
+/// A request that the episode has room for.
+struct Admitted {
+    request: Arc<ChatRequest>,
+    history: History,
+    context: Context,
+    /// The most tokens in its reply,
+    limit: usize,
+    /// and the most that it adds to the episode's sequences.
+    reserved: usize,
 }
 
 /// The tokens that a reply is to follow.
@@ -47,20 +57,11 @@ impl AgentEpisode {
         now: Instant,
     ) -> Self {
         Self {
-            trajectory: Trajectory {
-                restart,
-                group: order.group,
-                member: member.number,
-                ..Default::default()
-            },
-            timing: EpisodeTiming {
-                queue: order.received.elapsed().as_secs_f32(),
-                ..Default::default()
-            },
+            trajectory: order.trajectory(member, restart),
+            stopwatch: Stopwatch::start(&order),
             transcript: Transcript::default(),
             last_refusal: None,
             idle_since: Some(now),
-            passed: Instant::now(),
             order,
             member,
             key,
@@ -83,35 +84,24 @@ impl AgentEpisode {
         if caller.choice > 0 && caller.departure.has_happened() {
             return Ok(());
         }
-        let admitted = request.and_then(|request| {
-            let histories = History::of(&request);
-            let context = self.context(&request, &histories, completer)?;
-            let asked =
-                request.max_tokens.unwrap_or(usize::MAX).min(settings.sampling.max_new_tokens);
-            let limit = asked.min(settings.max_tokens() - context.tokens.len());
-            let reserved = self.reserve(&context, limit, settings)?;
-            Ok((histories[request.messages.len()], request, context, limit, reserved))
-        });
-        let (history, request, context, limit, reserved) = match admitted {
-            Ok(admitted) => admitted,
-            Err(refusal) => {
-                *self.trajectory.notes.calls.outcomes.entry(refusal.code.into()).or_default() += 1;
-                self.last_refusal = Some(refusal.message.clone());
-                caller.refuse(refusal);
-                return Ok(());
-            }
-        };
+        let Admitted { request, history, context, limit, reserved } =
+            match request.and_then(|request| self.admit(request, completer, settings)) {
+                Ok(admitted) => admitted,
+                Err(refusal) => {
+                    self.refuse(caller, refusal);
+                    return Ok(());
+                }
+            };
         for parameter in request.overridden_at(settings.sampling.temperature) {
             *self.trajectory.notes.calls.overridden.entry(parameter.into()).or_default() += 1;
         }
         if self.idle_since.take().is_some() {
-            self.timing.environment += self.pass();
+            self.stopwatch.pass_to_model();
         }
         self.last_refusal = None;
         let seed =
             Random::stream(self.member.sampler_seed, self.transcript.calls() as u64).next_u64();
         let asked = Asked {
-            number: 0,
             history,
             choice: caller.choice,
             parent: context.parent,
@@ -125,8 +115,34 @@ impl AgentEpisode {
         let prompt = context.tokens;
         let completion =
             Completion { request, caller, episode, prompt, limit, seed, draw: Draw::default() };
-        self.transcript.ask(Asked { number: completer.start(completion)?, ..asked });
+        self.transcript.ask(completer.start(completion)?, asked);
         Ok(())
+    }
+
+    fn admit(
+        &self,
+        request: Arc<ChatRequest>,
+        completer: &Completer,
+        settings: &Settings,
+    ) -> Result<Admitted, Refusal> {
+        let histories = History::of(&request);
+        let context = self.context(&request, &histories, completer)?;
+        let wanted = request.max_tokens.unwrap_or(usize::MAX).min(settings.sampling.max_new_tokens);
+        let limit = completer.limit(&context.tokens, wanted);
+        let reserved = self.reserve(&context, limit, settings)?;
+        Ok(Admitted {
+            history: histories[request.messages.len()],
+            request,
+            context,
+            limit,
+            reserved,
+        })
+    }
+
+    fn refuse(&mut self, caller: Caller, refusal: Refusal) {
+        *self.trajectory.notes.calls.outcomes.entry(refusal.code.into()).or_default() += 1;
+        self.last_refusal = Some(refusal.message.clone());
+        caller.refuse(refusal);
     }
 
     /// What was sampled stays as it is, as far as the agent's history has.
@@ -174,17 +190,16 @@ impl AgentEpisode {
     pub(super) fn answer(&mut self, ended: Ended, now: Instant) {
         self.transcript.answer(ended);
         if !self.transcript.has_call_under_way() {
-            self.timing.sampling += self.pass();
+            self.stopwatch.pass_to_environment();
             self.idle_since = Some(now);
         }
     }
 
     /// Its record, once the agent has ended it with `reply` and no call is under way.
-    pub(super) fn finish(mut self, reply: Reply, settings: &Settings) -> Trajectory {
-        self.timing.environment += self.pass();
-        let Self { mut trajectory, transcript, timing, last_refusal, .. } = self;
+    pub(super) fn finish(self, reply: Reply, settings: &Settings) -> Trajectory {
+        let Self { mut trajectory, transcript, stopwatch, last_refusal, .. } = self;
+        stopwatch.stop(&mut trajectory);
         transcript.write_into(&mut trajectory);
-        trajectory.notes.timing = (trajectory.member == 0).then_some(timing);
         let weights = &settings.agent.weights;
         let mut earnings = Earnings::default();
         let failure = match (reply.failure, earnings.add(reply.rewards, weights)) {
@@ -207,11 +222,5 @@ impl AgentEpisode {
             None => failure,
         });
         trajectory
-    }
-
-    /// The seconds since the last call of this.
-    fn pass(&mut self) -> f32 {
-        let now = Instant::now();
-        (now - std::mem::replace(&mut self.passed, now)).as_secs_f32()
     }
 }

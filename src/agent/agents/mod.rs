@@ -168,7 +168,7 @@ impl Play for AgentPlayer {
         let sizes = &self.settings.actors.sampler;
         let rows = served.len().max(sizes.decode_rows.min(sizes.slots));
         let share = started.elapsed().as_secs_f32() / rows as f32;
-        served.into_iter().for_each(|episode| episode.timing.compute += share);
+        served.into_iter().for_each(|episode| episode.stopwatch.add_compute(share));
         self.answer(ended);
         Ok(())
     }

@@ -21,8 +21,6 @@ pub(super) struct Parent {
 
 /// What is known of a call when it comes.
 pub(super) struct Asked {
-    /// That of its reply, in the completer.
-    pub(super) number: u64,
     pub(super) history: History,
     pub(super) choice: usize,
     pub(super) parent: Option<usize>,
@@ -45,6 +43,8 @@ struct Answered {
 }
 
 struct RecordedCall {
+    /// That of its reply, in the completer.
+    number: u64,
     asked: Asked,
     answered: Option<Answered>,
     is_continued: bool,
@@ -126,15 +126,15 @@ impl Transcript {
         tokens
     }
 
-    pub(super) fn ask(&mut self, asked: Asked) {
+    pub(super) fn ask(&mut self, number: u64, asked: Asked) {
         if let Some(parent) = asked.parent {
             self.calls[parent].is_continued = true;
         }
-        self.calls.push(RecordedCall { asked, answered: None, is_continued: false });
+        self.calls.push(RecordedCall { number, asked, answered: None, is_continued: false });
     }
 
     pub(super) fn answer(&mut self, Ended { number, tokens, message, ending, .. }: Ended) {
-        let call = self.calls.iter_mut().rfind(|call| call.asked.number == number).expect("a call");
+        let call = self.calls.iter_mut().rfind(|call| call.number == number).expect("a call");
         call.asked.reserved -= call.asked.limit - tokens.len();
         call.answered =
             Some(Answered { tokens, ending, history: call.asked.history.with(&message) });

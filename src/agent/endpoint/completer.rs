@@ -13,9 +13,6 @@ use crate::files::Message;
 use crate::model::{Continuation, Draw, PrefixSampler, Weights};
 use crate::run::unique;
 
-/// Enough to spell the tag that opens reasoning letter by letter, and the space after it.
-const LEAD_TOKENS: usize = 16;
-
 /// A reply to be drawn.
 pub(in crate::agent) struct Completion {
     pub(in crate::agent) request: Arc<ChatRequest>,
@@ -23,7 +20,7 @@ pub(in crate::agent) struct Completion {
     pub(in crate::agent) episode: Option<u64>,
     /// From [`Completer::prompt`].
     pub(in crate::agent) prompt: Vec<u32>,
-    /// The most tokens in the reply, if the context has room for them.
+    /// From [`Completer::limit`].
     pub(in crate::agent) limit: usize,
     pub(in crate::agent) seed: u64,
     pub(in crate::agent) draw: Draw,
@@ -113,6 +110,11 @@ impl Completer {
         }
     }
 
+    /// The most tokens in a reply to `prompt`: those `wanted`, if the context has room for them.
+    pub(in crate::agent) fn limit(&self, prompt: &[u32], wanted: usize) -> usize {
+        wanted.min(self.max_tokens - prompt.len())
+    }
+
     /// A call that is required is begun for the model. So all that it draws is drawn freely.
     fn opening(&self, request: &ChatRequest) -> String {
         match &request.tool_choice {
@@ -126,13 +128,13 @@ impl Completer {
         let Completion { request, caller, episode, prompt, limit, seed, draw } = completion;
         let number = self.next_number;
         self.next_number += 1;
-        let lead = self.dialogue.spell(&prompt[prompt.len().saturating_sub(LEAD_TOKENS)..])?;
+        let lead = self.dialogue.lead(&prompt)?;
         let format = self.dialogue.tools().format;
         let drawing = Drawing {
             caller,
             episode,
             is_streamed: request.is_streamed,
-            limit: limit.min(self.max_tokens - prompt.len()),
+            limit,
             reader: ReplyReader::new(&request, format, &lead, &self.opening(&request)),
             tokens: Vec::new(),
             usage: Usage { prompt_tokens: prompt.len(), ..Usage::default() },

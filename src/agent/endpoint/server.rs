@@ -108,26 +108,23 @@ impl Server {
             Some(parameter) => Err(Refusal::unsupported(parameter)),
             None => self.completer.prompt(&request, &[], 0),
         };
-        match prompt {
-            Ok(prompt) => drop(
-                self.completer.start(Completion {
-                    limit: request.max_tokens.unwrap_or(self.sampling.max_new_tokens),
-                    seed: Random::stream(request.seed.unwrap_or_else(unique), caller.choice as u64)
-                        .next_u64(),
-                    draw: Draw {
-                        temperature: request.temperature.unwrap_or(self.sampling.temperature)
-                            as f32,
-                        top_k: request.top_k,
-                        top_p: request.top_p as f32,
-                    },
-                    episode: None,
-                    request,
-                    caller,
-                    prompt,
-                })?,
-            ),
-            Err(refusal) => caller.refuse(refusal),
-        }
-        Ok(())
+        let prompt = match prompt {
+            Ok(prompt) => prompt,
+            Err(refusal) => {
+                caller.refuse(refusal);
+                return Ok(());
+            }
+        };
+        let wanted = request.max_tokens.unwrap_or(self.sampling.max_new_tokens);
+        let limit = self.completer.limit(&prompt, wanted);
+        let seed =
+            Random::stream(request.seed.unwrap_or_else(unique), caller.choice as u64).next_u64();
+        let draw = Draw {
+            temperature: request.temperature.unwrap_or(self.sampling.temperature) as f32,
+            top_k: request.top_k,
+            top_p: request.top_p as f32,
+        };
+        let completion = Completion { request, caller, episode: None, prompt, limit, seed, draw };
+        self.completer.start(completion).map(drop)
     }
 }

@@ -84,7 +84,7 @@ pub fn evaluate(
         }
         while let Some(episode) = player.finished()? {
             if let (Some(failure), None) = (&episode.notes.failure, &first_failure) {
-                let section = settings.program().section;
+                let section = settings.program_section();
                 let text = format!("warning: the {section} lost an episode: {}", failure.cause);
                 observe(Event::Note(first_failure.insert(text)));
             }

@@ -1,13 +1,12 @@
 //! One episode while it is played.
 
 use std::rc::Rc;
-use std::time::Instant;
 
 use super::Earnings;
 use crate::agent::order::{GroupOrder, Member};
+use crate::agent::stopwatch::Stopwatch;
 use crate::agent::trajectory::Trajectory;
 use crate::model::Slot;
-use crate::run::sizing::EpisodeTiming;
 
 pub(super) struct Episode {
     /// What the environment calls it.
@@ -22,20 +21,12 @@ pub(super) struct Episode {
     /// and where its newest begins.
     pub(super) turn_start: usize,
     pub(super) earnings: Earnings,
-    pub(super) timing: EpisodeTiming,
-    /// When it last passed between the model and the environment.
-    pub(super) passed: Instant,
+    pub(super) stopwatch: Stopwatch,
 }
 
 impl Episode {
     /// The tokens of the model's newest turn.
     pub(super) fn drawn(&self) -> &[u32] {
         &self.trajectory.tokens[self.turn_start..]
-    }
-
-    /// The seconds since the last call.
-    pub(super) fn pass(&mut self) -> f32 {
-        let now = Instant::now();
-        (now - std::mem::replace(&mut self.passed, now)).as_secs_f32()
     }
 }

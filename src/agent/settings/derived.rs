@@ -79,12 +79,17 @@ impl Settings {
         }
     }
 
-    /// Those of the agent if the task has one, and else those of the environment.
+    /// The section of the user's program: the agent if the task has one, and else the environment.
+    pub(in crate::agent) fn program_section(&self) -> &'static str {
+        if self.task() == Task::Agent { "agent" } else { "environment" }
+    }
+
+    /// Those in [`Settings::program_section`].
     pub(in crate::agent) fn program(&self) -> ProgramSettings {
         macro_rules! of {
             ($section:ident) => {
                 ProgramSettings {
-                    section: stringify!($section),
+                    section: self.program_section(),
                     command: self.$section.command.clone(),
                     has_turns: self.task() != Task::Agent,
                     folder: self.$section.folder.clone(),

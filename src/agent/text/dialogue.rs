@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use super::prompter::{Prompter, Variables};
 use super::reward::{is_tag, opened_by};
-use super::tools::ToolStyle;
+use super::tools::{ToolStyle, instruct};
 use crate::agent::environment::Reply;
 use crate::agent::order::PreparedPrompt;
 use crate::agent::trajectory::Trajectory;
@@ -103,8 +103,12 @@ impl Dialogue {
         // In an answer their spelling would be scored, but the tags of thinking must be seen.
         let is_read = |&token: &u32| self.tokenizer().special(token).is_none_or(is_tag);
         let said = self.spell(&Vec::from_iter(said.iter().copied().filter(is_read)))?;
-        let lead = self.spell(&before[before.len().saturating_sub(TAG_TOKENS)..])?;
-        Ok(format!("{}{said}", opened_by(&lead).unwrap_or_default()))
+        Ok(format!("{}{said}", opened_by(&self.lead(before)?).unwrap_or_default()))
+    }
+
+    /// The end of `prompt`, where a template may have begun the model's thinking for it.
+    pub(in crate::agent) fn lead(&self, prompt: &[u32]) -> Result<String> {
+        self.spell(&prompt[prompt.len().saturating_sub(TAG_TOKENS)..])
     }
 
     /// The text of `tokens`, special ones included.
@@ -167,9 +171,7 @@ impl Dialogue {
         variables: &Variables,
         instruction: Option<&str>,
     ) -> Result<Vec<u32>> {
-        let mut messages = self.prompter.with_system(messages);
-        instruction.into_iter().for_each(|text| super::tools::instruct(&mut messages, text));
-        let (messages, variables) = self.tools().chat(&messages, variables);
+        let (messages, variables) = self.agents_chat(messages, variables, instruction);
         let tokens = self.tokenizer().render_literally(&messages, &variables)?;
         ensure!(!tokens.is_empty(), "the chat has no tokens");
         self.architecture.check_tokens(&tokens).map(|()| tokens)
@@ -213,9 +215,21 @@ impl Dialogue {
         variables: Variables,
     ) -> (Vec<Message>, Variables) {
         match self.is_for_an_agent {
-            true => self.tools().chat(&self.prompter.with_system(&messages), &variables),
+            true => self.agents_chat(&messages, &variables, None),
             false => (messages, variables),
         }
+    }
+
+    /// A chat in the form of OpenAI's API, as the model's template takes it.
+    fn agents_chat(
+        &self,
+        messages: &[Message],
+        variables: &Variables,
+        instruction: Option<&str>,
+    ) -> (Vec<Message>, Variables) {
+        let mut messages = self.prompter.with_system(messages);
+        instruction.into_iter().for_each(|text| instruct(&mut messages, text));
+        self.tools().chat(&messages, variables)
     }
 
     /// The episode in which the model says just what the assistant does in `messages`.

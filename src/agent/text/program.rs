@@ -20,9 +20,6 @@ const LINES: usize = 1024;
 
 /// One start of the program.
 struct Process {
-    /// As in its settings.
-    section: &'static str,
-    has_turns: bool,
     family: Family,
     _echo: Echo,
     input: Sender<String>,
@@ -60,7 +57,7 @@ impl EnvironmentProgram {
         let mut process = Process::spawn(&settings, &variables)?;
         while process.deadline.is_some() {
             // It has no episodes yet, so there are no replies.
-            if let Err(failure) = process.listen(&mut VecDeque::new()) {
+            if let Err(failure) = process.listen(&settings, &mut VecDeque::new()) {
                 return Err(
                     Error::invalid(failure.cause).at(format_args!("{}.command", settings.section))
                 );
@@ -93,7 +90,7 @@ impl EnvironmentProgram {
 
     fn look_after_processes(&mut self) -> Result<()> {
         for at in (0..self.processes.len()).rev() {
-            let heard = self.processes[at].listen(&mut self.replies);
+            let heard = self.processes[at].listen(&self.settings, &mut self.replies);
             if self.replies.iter().any(|(_, reply)| reply.is_done) {
                 self.failures = 0;
             }
@@ -177,14 +174,13 @@ impl Environment for EnvironmentProgram {
 
 impl Process {
     fn spawn(settings: &ProgramSettings, variables: &[(&str, String)]) -> Result<Self> {
-        let ProgramSettings { section, has_turns, .. } = *settings;
         let (stdin, mut requests) = io::pipe()?;
         let (answers, stdout) = io::pipe()?;
         let (_echo, printed) = Echo::start()?;
         let mut command = settings.command();
         command.envs(variables.to_vec()).stdin(stdin).stdout(stdout).stderr(printed);
         let spawned = Family::spawn_bound(&mut command).at(&settings.command[0]);
-        let family = spawned.at(format_args!("{section}.command"))?;
+        let family = spawned.at(format_args!("{}.command", settings.section))?;
 
         // A thread for each direction, so that neither a full pipe nor a silent one holds up the model.
         let (input, unsent) = channel::<String>();
@@ -206,17 +202,7 @@ impl Process {
         })?;
         let deadline = Some(Instant::now() + Duration::from_secs_f64(settings.start_seconds));
         let episodes = BTreeMap::new();
-        Ok(Self {
-            section,
-            has_turns,
-            family,
-            _echo,
-            input,
-            output,
-            deadline,
-            episodes,
-            is_retired: false,
-        })
+        Ok(Self { family, _echo, input, output, deadline, episodes, is_retired: false })
     }
 
     fn ask(&mut self, episode: u64, line: String) {
@@ -226,7 +212,11 @@ impl Process {
     }
 
     /// Takes in what it has printed. After a failure it is of no more use.
-    fn listen(&mut self, replies: &mut VecDeque<(u64, Reply)>) -> Result<(), Failure> {
+    fn listen(
+        &mut self,
+        settings: &ProgramSettings,
+        replies: &mut VecDeque<(u64, Reply)>,
+    ) -> Result<(), Failure> {
         let garbled = |cause: &str| Err(Failure::new(Fault::Garbled, cause));
         for _ in 0..LINES {
             match (self.output.try_recv(), self.deadline) {
@@ -246,7 +236,7 @@ impl Process {
                 (Ok(ProgramLine::Reply(episode, mut reply)), _) => {
                     match self.episodes.remove(&episode) {
                         Some(true) => {
-                            reply.is_done |= !self.has_turns && reply.failure.is_none();
+                            reply.is_done |= !settings.has_turns && reply.failure.is_none();
                             let goes_on = !reply.is_done && reply.failure.is_none();
                             self.episodes.extend(goes_on.then_some((episode, false)));
                             replies.push_back((episode, reply));
@@ -270,7 +260,7 @@ impl Process {
         if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             let cause = format!(
                 r#"it did not print {{"ready": 1}}, and flush, within {}.start_seconds"#,
-                self.section
+                settings.section
             );
             return Err(Failure::new(Fault::Timeout, &cause));
         }

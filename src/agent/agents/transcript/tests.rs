@@ -39,8 +39,7 @@ impl Play {
             departure.rule_out();
         }
         let number = self.0.calls() as u64;
-        self.0.ask(Asked {
-            number,
+        let asked = Asked {
             history: histories[history.len()],
             choice: 0,
             parent: parent.map(|it| it.call),
@@ -50,7 +49,8 @@ impl Play {
             is_streamed,
             is_retry,
             departure,
-        });
+        };
+        self.0.ask(number, asked);
         self.0.answer(Ended {
             number,
             episode: None,
