@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import accumulate
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -38,7 +39,7 @@ loss.entropy_bonus = 0.03
 stop.minutes = {minutes}
 learner.device.threads = 1
 actors.device.threads = 1
-actors.sampler = {{ slots = 256, decode_rows = 16, prefill_rows = 2, prefill_tokens = {length} }}
+actors.sampler = {{ slots = 256, decode_rows = 32, prefill_rows = 8, prefill_tokens = 16 }}
 """
 
 
@@ -84,8 +85,11 @@ def main(keepfed: str, minutes: str = "10", result_tokens: str = "48") -> None:
     seconds = max(end for _, end in spans) - min(start for start, _ in spans)
     print(f"episodes a second: {len(spans) / seconds:.0f}")
     print(f"mean in flight: {sum(end - start for start, end in spans) / seconds:.0f}")
-    for name in ("learner_busy", "steps", "max_staleness", "failed_episodes", "replayed"):
+    changes = sorted(it for start, end in spans for it in ((start, 1), (end, -1)))
+    print(f"most in flight: {max(accumulate(change for _, change in changes))}")
+    for name in ("learner_busy", "step_seconds", "steps", "max_staleness", "failed_episodes"):
         print(f"{name}: {summary[name]}")
+    print(f"groups played again: {summary['replayed']}")
 
 
 if __name__ == "__main__":
