@@ -26,6 +26,7 @@ impl Settings {
     }
 
     fn follow_the_paper(&mut self) {
+        self.komi_spread = 0.0;
         self.network.size = 19;
         self.network.blocks = 20;
         self.network.filters = 256;

@@ -46,8 +46,10 @@ pub(super) struct SelfPlay {
 
 impl SelfPlay {
     pub(super) fn new(settings: &Settings, version: u64, seed: u64) -> Result<Self> {
-        let game = Game::new(settings.network.size, settings.komi as f32)?;
         let mut random = Random::new(seed);
+        let size = settings.network.size;
+        let shift = settings.komi_spread * size as f64 * random.normal();
+        let game = Game::new(size, (settings.komi + (2.0 * shift).round() / 2.0) as f32)?;
         let search =
             GameSearch::new(game, settings, settings.search.temperature_moves, random.next_u64())?;
         let mut play = Self {

@@ -29,6 +29,8 @@ section! {
         seed: u64 = 1,
         /// What White adds to its area.
         komi: f64 = 7.5,
+        /// The standard deviation of a self-play game's komi, as a share of the board's size.
+        komi_spread: f64 = 0.75,
         /// The type that convolutions are computed in.
         precision: Precision = Precision::Float32,
         /// The board and the tower.
@@ -357,6 +359,7 @@ impl RecipeSettings for Settings {
         ])?;
         check_ranges(&[
             ("komi", self.komi, -most_komi, most_komi),
+            ("komi_spread", self.komi_spread, 0.0, 19.0),
             ("search.full_share", search.full_share, 0.01, 1.0),
             ("search.noise_alpha", search.noise_alpha, 1e-5, 1e3),
             ("search.noise_share", search.noise_share, 0.0, 1.0),
