@@ -1,11 +1,11 @@
 use std::ffi::c_char;
 
-use super::boundary::{free, guard, kf_status};
+use super::boundary::{Result, free, guard, kf_status};
 use super::go::kf_go;
 use super::pointers::{give, given, list, set};
 use super::sampler::precision;
 use crate::model::Network;
-use crate::zero::{Decision, Engine, EngineSettings};
+use crate::zero::{Decision, Engine, EngineSettings, GoNetwork};
 
 /// The move of an engine that gives up.
 pub const KF_RESIGN: u32 = 4294967295;
@@ -16,7 +16,8 @@ pub struct kf_engine(Engine);
 #[repr(C)]
 pub struct kf_engine_config {
     pub size: usize,
-    /// A network, a run's folder, or Leela Zero's weights as plain text. Default: the 9x9 one that ships.
+    /// A network, a run's folder, or a network of Leela Zero's or KataGo's that has been unpacked.
+    /// Default, for an engine: the 9x9 one that ships.
     pub network: *const c_char,
     /// As in kf_device_config.
     pub plugin: *const c_char,
@@ -33,6 +34,26 @@ pub struct kf_engine_config {
     /// Default: 800 MiB.
     pub memory_bytes: usize,
     pub seed: u64,
+    /// The first board of a KataGo network. Default: 19.
+    pub board_size: usize,
+}
+
+impl kf_engine_config {
+    pub(super) unsafe fn settings(&self) -> Result<EngineSettings> {
+        let config = self;
+        let mut settings = EngineSettings::default();
+        settings.plugin = arg!(text_or_empty(config.plugin)).to_owned();
+        settings.devices = config.devices;
+        settings.batch = config.batch;
+        settings.simulations = config.simulations;
+        settings.precision = precision(config.bfloat16)?;
+        let threshold = given(config.resign_threshold as f32);
+        settings.resign_threshold = threshold.unwrap_or(settings.resign_threshold);
+        settings.memory_bytes = given(config.memory_bytes).unwrap_or(settings.memory_bytes);
+        settings.seed = config.seed;
+        settings.size = config.board_size;
+        Ok(settings)
+    }
 }
 
 /// Ownership: gives `engine`. Threads: any.
@@ -45,20 +66,10 @@ pub unsafe extern "C" fn kf_engine_new(
         let engine = output!(engine);
         let config = arg!(settings(config));
         let network = match config.network.is_null() {
-            true => Network::shipped(),
-            false => Network::read(arg!(path(config.network)))?,
+            true => GoNetwork::from(&Network::shipped()),
+            false => GoNetwork::read(arg!(path(config.network)))?,
         };
-        let mut settings = EngineSettings::default();
-        settings.plugin = arg!(text_or_empty(config.plugin)).to_owned();
-        settings.devices = config.devices;
-        settings.batch = config.batch;
-        settings.simulations = config.simulations;
-        settings.precision = precision(config.bfloat16)?;
-        let threshold = given(config.resign_threshold as f32);
-        settings.resign_threshold = threshold.unwrap_or(settings.resign_threshold);
-        settings.memory_bytes = given(config.memory_bytes).unwrap_or(settings.memory_bytes);
-        settings.seed = config.seed;
-        give(engine, kf_engine(Engine::new(&network, &settings)?))
+        give(engine, kf_engine(Engine::new(network, &config.settings()?)?))
     })
 }
 
@@ -100,5 +111,25 @@ pub unsafe extern "C" fn kf_engine_evaluate(
         let found = engine.0.evaluate(&go.0)?;
         list(arg!(array_mut(policy, capacity)), found.policy.into_iter())?;
         set(value, found.value)
+    })
+}
+
+/// Counts `go` by its rules, without the stones that the network takes for dead. It writes Black's
+/// lead, and for each point 1 if it has a dead stone.
+/// Ownership: borrows. Threads: one per engine.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kf_engine_count(
+    engine: Option<&mut kf_engine>,
+    go: Option<&kf_go>,
+    dead: *mut u8,
+    capacity: usize,
+    score: *mut f32,
+) -> kf_status {
+    with!(|engine, go| {
+        let score = output!(score);
+        let count = engine.0.count(&go.0)?;
+        let points = 0..go.0.position().pass();
+        list(arg!(array_mut(dead, capacity)), points.map(|it| count.dead.contains(&it).into()))?;
+        set(score, count.score)
     })
 }

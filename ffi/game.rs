@@ -1,16 +1,19 @@
 //! The caller's own game, as the search sees it. The search trusts its game, so a broken rule is
 //! noted here, the game counts as drawn from then on, and the call that met it fails.
 
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 use std::sync::{Arc, OnceLock};
 
 use super::boundary::Result;
 use super::go::kf_go;
+use super::pointers::given;
+use crate::games::{self, Symmetry, Trainable};
 use crate::{Error, ensure, mcts};
 
 const MAX_STATE_BYTES: usize = 1 << 24;
+const MAX_SYMMETRIES: usize = 1024;
 
-/// The rules of a game for two players who take turns, where one's gain is the other's loss. The
+/// The rules of a game for one player, or for two where one's gain is the other's loss. The
 /// tree keeps states, aligned to 16, and calls these from every thread that searches it.
 #[repr(C)]
 pub struct kf_game {
@@ -29,7 +32,7 @@ pub struct kf_game {
             actions: *mut u32,
         ) -> usize,
     >,
-    /// Plays a legal action. It is then the other player's turn.
+    /// Plays a legal action.
     pub play: Option<unsafe extern "C" fn(context: *mut c_void, state: *mut c_void, action: u32)>,
     /// Returns 0 while the game goes on. Or else it writes its value, from -1 to 1, for the player
     /// whose turn it would be.
@@ -48,11 +51,52 @@ pub struct kf_game {
         Option<unsafe extern "C" fn(context: *mut c_void, to: *mut c_void, from: *const c_void)>,
     /// Ends such a copy.
     pub destroy: Option<unsafe extern "C" fn(context: *mut c_void, state: *mut c_void)>,
+    /// Whose turn it is, 0 or 1, also once the game is over. A game with extra turns, or for one
+    /// player, must say. Without it, the players alternate.
+    pub player: Option<unsafe extern "C" fn(context: *mut c_void, state: *const c_void) -> u32>,
+    /// Only kf_self_play_* and kf_player_new need the rest. What runs and networks know the game by:
+    /// at most 64 letters, digits, _ and -.
+    pub name: *const c_char,
+    /// The observation's shape. A game with no board has a height and width of 1.
+    pub planes: usize,
+    pub height: usize,
+    pub width: usize,
+    /// Writes the observation into `planes`, which come as zeros. It takes the side of the player to
+    /// move, or else says who that is.
+    pub write_planes:
+        Option<unsafe extern "C" fn(context: *mut c_void, state: *const c_void, planes: *mut f32)>,
+    /// How many rotations and reflections follow, which may be none. For each, where each point of a
+    /// plane goes, as [symmetries, height * width], and what each action becomes, as [symmetries, actions].
+    pub symmetries: usize,
+    pub symmetry_points: *const u32,
+    pub symmetry_actions: *const u32,
+    /// Random play must end within so many moves, and longer self-play is a draw. Default: 1,000.
+    pub max_moves: usize,
 }
 
 struct CustomRules {
     game: kf_game,
+    /// Copies of what the game points to.
+    name: String,
+    symmetries: Vec<Symmetry>,
     fault: OnceLock<String>,
+}
+
+impl kf_game {
+    unsafe fn read_symmetries(&self) -> Result<Vec<Symmetry>> {
+        let Self { symmetry_points, symmetry_actions, symmetries, actions, .. } = *self;
+        let points = self.height.saturating_mul(self.width);
+        let all_points = arg!(array(symmetry_points, points.saturating_mul(symmetries)));
+        let all_actions = arg!(array(symmetry_actions, actions.saturating_mul(symmetries)));
+        let part = |all: &[u32], number: usize, length: usize| {
+            all[number * length..][..length].iter().map(|&image| image as usize).collect()
+        };
+        let read = |number| Symmetry {
+            points: part(all_points, number, points),
+            actions: part(all_actions, number, actions),
+        };
+        Ok((0..symmetries).map(read).collect())
+    }
 }
 
 // SAFETY: the header says that the callbacks get their context on any thread.
@@ -82,7 +126,27 @@ impl Custom {
             "a game with destroy needs copy too"
         );
         ensure!(!state.is_null(), "state is NULL");
-        Ok(Self::copy_of(Arc::new(CustomRules { game, fault: OnceLock::new() }), state))
+        ensure!(
+            game.symmetries <= MAX_SYMMETRIES,
+            "a game has at most {MAX_SYMMETRIES} symmetries"
+        );
+        let name = arg!(text_or_empty(game.name)).to_owned();
+        let rules =
+            CustomRules { name, symmetries: game.read_symmetries()?, game, fault: OnceLock::new() };
+        Ok(Self::copy_of(Arc::new(rules), state))
+    }
+
+    /// As [`Custom::new`], for self-play.
+    #[cfg(feature = "pjrt")]
+    pub(super) unsafe fn trainable(game: kf_game, state: *const c_void) -> Result<Self> {
+        ensure!(game.write_planes.is_some(), "the game's write_planes is NULL");
+        Self::new(game, state)
+    }
+
+    /// A copy of another `state` of these rules.
+    #[cfg(feature = "pjrt")]
+    pub(super) unsafe fn at(&self, state: *const c_void) -> Self {
+        Self::copy_of(Arc::clone(&self.rules), state)
     }
 
     unsafe fn copy_of(rules: Arc<CustomRules>, from: *const c_void) -> Self {
@@ -186,6 +250,15 @@ impl mcts::Game for Custom {
         }
     }
 
+    fn player(&self) -> Option<usize> {
+        let game = self.game()?;
+        // SAFETY: the state is alive.
+        match unsafe { game.player?(game.context, self.address()) } {
+            player @ 0..=1 => Some(player as usize),
+            other => self.record_fault(format!("player gave {other}, and must give 0 or 1")),
+        }
+    }
+
     fn outcome(&self) -> Option<f32> {
         let Some(game) = self.game() else { return Some(0.0) };
         let mut value = f32::NAN;
@@ -212,8 +285,7 @@ impl mcts::Game for Custom {
         let mut next = self.clone();
         let found = candidates.into_iter().find(|&action| {
             next.clone_from(self);
-            next.play(action);
-            next.outcome() == Some(-1.0)
+            mcts::outcome_of(&mut next, action) == Some(1.0)
         });
         if found.is_none() && claim.is_some() {
             return self.record_fault(format!("winning_action gave {named}, which does not win"));
@@ -225,6 +297,38 @@ impl mcts::Game for Custom {
         let game = self.game()?;
         // SAFETY: the state is alive.
         Some(unsafe { game.key?(game.context, self.address()) })
+    }
+}
+
+impl Trainable for Custom {
+    fn name(&self) -> String {
+        self.rules.name.clone()
+    }
+
+    fn shape(&self) -> [usize; 3] {
+        let game = &self.rules.game;
+        [game.planes, game.height, game.width]
+    }
+
+    fn write_planes(&self, planes: &mut [f32]) {
+        if let Some(&kf_game { write_planes: Some(write), context, .. }) = self.game() {
+            // SAFETY: the state is alive, and the planes have the game's shape.
+            unsafe { write(context, self.address(), planes.as_mut_ptr()) }
+        }
+    }
+
+    fn symmetries(&self) -> Vec<Symmetry> {
+        self.rules.symmetries.clone()
+    }
+
+    fn max_moves(&self) -> usize {
+        given(self.rules.game.max_moves).unwrap_or(games::DEFAULT_MAX_MOVES)
+    }
+
+    /// Fails once the game has broken a rule, in this state or any other of its rules.
+    fn check(&self) -> crate::Result<()> {
+        let Some(fault) = self.rules.fault.get() else { return Ok(()) };
+        Err(Error::invalid(fault).at("the game is broken"))
     }
 }
 
@@ -247,8 +351,7 @@ impl AnyGame {
     /// Fails once the game has broken a rule, in this state or any other of its tree.
     pub(super) fn check(&self) -> crate::Result<()> {
         let Self::Custom(custom) = self else { return Ok(()) };
-        let Some(fault) = custom.rules.fault.get() else { return Ok(()) };
-        Err(Error::invalid(fault).at("the game is broken"))
+        custom.check()
     }
 }
 
@@ -273,6 +376,10 @@ impl mcts::Game for AnyGame {
 
     fn play(&mut self, action: usize) {
         either!(self, play(action))
+    }
+
+    fn player(&self) -> Option<usize> {
+        either!(self, player())
     }
 
     fn outcome(&self) -> Option<f32> {

@@ -1,3 +1,5 @@
+use std::ffi::c_char;
+
 use super::boundary::{empty, free, guard, kf_status};
 use super::pointers::{give, list, set};
 use crate::go::{Color, Game, PLANES, Symmetry};
@@ -6,7 +8,7 @@ use crate::{Error, ensure};
 /// The input planes of AlphaGo Zero.
 pub const KF_GO_PLANES: usize = 17;
 
-/// A game of Go with area scoring, positional superko and no suicide. A move is the number
+/// A game of Go with positional superko and no suicide. A move is the number
 /// board_size * row + column, with A1 as 0, and board_size * board_size is the pass.
 #[derive(Clone)]
 pub struct kf_go(pub(super) Game);
@@ -18,7 +20,7 @@ pub struct kf_go_info {
     pub white_to_move: u32,
     /// 1 after two passes in a row.
     pub is_over: u32,
-    /// Black's lead if the game ended now, after komi.
+    /// Black's lead if the game ended now, after komi and with no stone dead.
     pub score: f64,
 }
 
@@ -58,6 +60,19 @@ pub extern "C" fn kf_go_free(go: Option<Box<kf_go>>) {
 #[unsafe(no_mangle)]
 pub extern "C" fn kf_go_play(go: Option<&mut kf_go>, action: u32) -> kf_status {
     with!(|go| Ok(go.0.play(action as usize)?))
+}
+
+/// Counts by "chinese" or "japanese" `rules`, and no longer by "tromp-taylor".
+/// Ownership: borrows. Threads: one per game.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kf_go_set_rules(
+    go: Option<&mut kf_go>,
+    rules: *const c_char,
+) -> kf_status {
+    with!(|go| {
+        go.0.set_rules(arg!(text(rules)).parse()?);
+        Ok(())
+    })
 }
 
 /// Takes back the last move, or is KF_EMPTY.

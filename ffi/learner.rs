@@ -1,5 +1,9 @@
-use std::ffi::{c_char, c_void};
+use std::cell::Cell;
+use std::ffi::{OsStr, c_char, c_void};
+use std::path::Path;
 use std::process::Command;
+
+use serde::Serialize;
 
 use super::boundary::{guard, kf_status, log};
 use super::pointers::{c_string, flag};
@@ -16,6 +20,8 @@ pub const KF_EVENT_HELD_OUT: u64 = 3;
 pub const KF_EVENT_SAVED: u64 = 4;
 /// The run has ended well, and this is its last event. Its text is the summary, as JSON.
 pub const KF_EVENT_SUMMARY: u64 = 5;
+/// In self-play, a match between two networks has ended. Its text is JSON.
+pub const KF_EVENT_RATED: u64 = 6;
 
 /// Skip a kind that you do not know: later releases may add more.
 #[repr(C)]
@@ -31,7 +37,7 @@ pub struct kf_event {
 #[repr(C)]
 pub struct kf_learner_config {
     pub size: usize,
-    /// The settings of `keepfed train` as JSON, with actors.command. Required.
+    /// The settings as JSON, which are required: for agents those of `keepfed train`, with actors.command.
     pub settings: *const c_char,
     /// 1 goes on from the newest checkpoint in run_dir.
     pub resume: u64,
@@ -56,40 +62,69 @@ pub unsafe extern "C" fn kf_learner_run(config: *const kf_learner_config) -> kf_
             let advice = "set actors.command to a program that calls kf_actor_attach";
             return Err(Error::invalid(advice).into());
         };
-        let tell = |kind, text: &std::ffi::OsStr, step, reward| {
-            if let Some(on_event) = config.on_event {
-                let size = size_of::<kf_event>();
-                let text = c_string(text);
-                let event = kf_event { size, kind, text: text.as_ptr(), step, reward };
-                on_event(config.context, &event);
-            }
-        };
+        let callbacks = Callbacks::new(config);
         let observe = |event: Event<'_>| match event {
-            Event::Note(note) => {
-                log(note);
-                tell(KF_EVENT_NOTE, note.as_ref(), 0, f64::NAN);
-            }
-            Event::Step(it) => tell(KF_EVENT_STEP, json(it).as_ref(), it.step, it.reward),
+            Event::Note(note) => callbacks.note(note),
+            Event::Step(it) => callbacks.report(KF_EVENT_STEP, it, it.step, it.reward),
             Event::HeldOut(it) => {
                 let reward = it.held_out_reward.unwrap_or(f64::NAN);
-                tell(KF_EVENT_HELD_OUT, json(it).as_ref(), it.step, reward);
+                callbacks.report(KF_EVENT_HELD_OUT, it, it.step, reward);
             }
-            Event::Saved(path) => tell(KF_EVENT_SAVED, path.as_ref(), 0, f64::NAN),
+            Event::Saved(path) => callbacks.saved(path),
             _ => {}
         };
-        let has_stopped = std::cell::Cell::new(false);
-        let interrupted = || {
-            let is_asked = || config.should_stop.is_some_and(|ask| ask(config.context) != 0);
-            has_stopped.set(has_stopped.get() || is_asked());
-            has_stopped.get()
-        };
-        let host = Host::new(|| Command::new(program)).observe(observe).interrupted(interrupted);
-        let summary = agent::train(&settings, host.resume(resume))?;
-        tell(KF_EVENT_SUMMARY, json(&summary).as_ref(), summary.steps, summary.final_reward);
+        let host = Host::new(|| Command::new(program)).observe(observe);
+        let host = host.interrupted(|| callbacks.has_stopped()).resume(resume);
+        let summary = agent::train(&settings, host)?;
+        callbacks.end(&summary, summary.steps, summary.final_reward);
         Ok(())
     })
 }
 
-fn json(value: &impl serde::Serialize) -> String {
-    serde_json::to_string(value).expect("numbers, and paths that came from JSON")
+/// The caller's side of a run.
+pub(super) struct Callbacks {
+    config: kf_learner_config,
+    has_stopped: Cell<bool>,
+}
+
+impl Callbacks {
+    /// The callbacks of `config` are as the header says.
+    pub(super) unsafe fn new(config: kf_learner_config) -> Self {
+        Self { config, has_stopped: Cell::new(false) }
+    }
+
+    pub(super) fn note(&self, note: &str) {
+        log(note);
+        self.tell(KF_EVENT_NOTE, note.as_ref(), 0, f64::NAN);
+    }
+
+    pub(super) fn saved(&self, checkpoint: &Path) {
+        self.tell(KF_EVENT_SAVED, checkpoint.as_ref(), 0, f64::NAN);
+    }
+
+    pub(super) fn report(&self, kind: u64, value: &impl Serialize, step: u64, reward: f64) {
+        let json = serde_json::to_string(value).expect("numbers, and paths that came from JSON");
+        self.tell(kind, json.as_ref(), step, reward);
+    }
+
+    pub(super) fn end(&self, summary: &impl Serialize, steps: u64, reward: f64) {
+        self.report(KF_EVENT_SUMMARY, summary, steps, reward);
+    }
+
+    pub(super) fn has_stopped(&self) -> bool {
+        let kf_learner_config { should_stop, context, .. } = self.config;
+        // SAFETY: the promise of `new`.
+        let is_asked = || should_stop.is_some_and(|ask| unsafe { ask(context) } != 0);
+        self.has_stopped.set(self.has_stopped.get() || is_asked());
+        self.has_stopped.get()
+    }
+
+    fn tell(&self, kind: u64, text: &OsStr, step: u64, reward: f64) {
+        let Some(on_event) = self.config.on_event else { return };
+        let text = c_string(text);
+        let event =
+            kf_event { size: size_of::<kf_event>(), kind, text: text.as_ptr(), step, reward };
+        // SAFETY: the promise of `new`.
+        unsafe { on_event(self.config.context, &event) };
+    }
 }

@@ -47,3 +47,5 @@ mod actor;
 mod engine;
 #[cfg(feature = "pjrt")]
 mod learner;
+#[cfg(feature = "pjrt")]
+mod self_play;

@@ -114,6 +114,14 @@ pub(super) unsafe fn path<'a>(start: *const c_char, name: &str) -> Result<&'a Pa
     Ok(OsStr::from_bytes(CStr::from_ptr(start).to_bytes()).as_ref())
 }
 
+/// A list of paths or other words, with a NULL after them.
+#[cfg(feature = "pjrt")]
+pub(super) unsafe fn words<'a>(start: *const *const c_char, name: &str) -> Result<Vec<&'a Path>> {
+    check(start, 1, name)?;
+    let words = (0..).map(|at| start.add(at).read()).take_while(|word| !word.is_null());
+    words.map(|word| path(word, name)).collect()
+}
+
 pub(super) unsafe fn text<'a>(start: *const c_char, name: &str) -> Result<&'a str> {
     Ok(path(start, name)?.to_str().ok_or_else(|| Error::invalid(format!("{name} is not UTF-8")))?)
 }

@@ -29,7 +29,7 @@ pub struct kf_cache(Arc<Cache>);
 #[repr(C)]
 pub struct kf_exploration {
     pub size: usize,
-    /// Dirichlet noise. AlphaGo Zero has 0.03 and 0.25.
+    /// Dirichlet noise, if either is set. Default: AlphaGo Zero's 0.03 and 0.25.
     pub noise_alpha: f32,
     pub noise_share: f32,
     /// Gumbel sampling with sequential halving: the moves at first, and the simulations for them.
@@ -47,7 +47,8 @@ pub struct kf_tree_config {
     /// The value of a move without visits, or with `first_play_reduces` 1, how far below its parent's.
     pub first_play: f32,
     pub first_play_reduces: u32,
-    /// For the first `temperature_moves`, a move is drawn by visits^(1/temperature). Default: 1.
+    /// For the first `temperature_moves`, a move is drawn by visits^(1/temperature). At 0 the most
+    /// visited is taken.
     pub temperature: f32,
     pub temperature_moves: u32,
     /// Taken as it is needed. Default: 900 MiB.
@@ -127,7 +128,8 @@ impl kf_tree {
 
 unsafe fn exploration(exploration: *const kf_exploration) -> Result<Exploration> {
     let config = arg!(settings(exploration));
-    let noise = given((config.noise_alpha, config.noise_share));
+    let noise = given((config.noise_alpha, config.noise_share))
+        .map(|(alpha, share)| (given(alpha).unwrap_or(0.03), given(share).unwrap_or(0.25)));
     match (noise, given((config.gumbel_moves as usize, config.gumbel_simulations))) {
         (None, None) => Ok(Exploration::None),
         (Some((alpha, share)), None) => Ok(Exploration::Noise { alpha, share }),
@@ -149,7 +151,7 @@ unsafe fn new(root: AnyGame, config: *const kf_tree_config, tree: *mut *mut kf_t
     if !config.exploration.is_null() {
         settings.exploration = exploration(config.exploration)?;
     }
-    settings.temperature = given(config.temperature).unwrap_or(settings.temperature);
+    settings.temperature = config.temperature;
     settings.temperature_moves = config.temperature_moves as usize;
     settings.memory_bytes = given(config.memory_bytes).unwrap_or(settings.memory_bytes);
     settings.seed = config.seed;

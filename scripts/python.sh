@@ -5,7 +5,7 @@ set -eu
 
 case ${1:-} in
 agents_sdk) packages="openai-agents==0.30.0 cffi numpy hatchling" ;;
-jax) packages="jax cffi pytest hatchling" ;;
+jax) packages="jax cffi pytest hatchling open_spiel" ;;
 lint) packages="ruff==0.17.8 mypy==2.5.0 numpy types-cffi hatchling" ;;
 math) packages="math-verify==0.9.0" ;;
 openai) packages="openai==3.77.0 cffi numpy hatchling" ;;

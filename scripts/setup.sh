@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs the system packages that are missing, or prints the one line that does.
 # Usage: scripts/setup.sh [c|python|go|leela|server|browser|aarch64]
-# Also C++ tools, Python, two Go engines, what builds Leela Zero, a server for runs across hosts,
+# Also C++ tools, Python, two Go engines and Node.js for a GTP client, what builds Leela Zero, a server for runs across hosts,
 # Chromium, or Arm's C headers.
 set -eu
 
@@ -48,6 +48,7 @@ missing_packages() {
     elif [ "${1:-}" = go ]; then
         has gnugo || [ -x /usr/games/gnugo ] || printf ' gnugo'
         has leelaz || [ -x /usr/games/leelaz ] || printf ' leela-zero'
+        has npm || printf ' npm'
     elif [ "${1:-}" = leela ]; then
         has c++ || printf ' g++'
         [ -e /usr/include/eigen3/Eigen ] || printf ' libeigen3-dev'

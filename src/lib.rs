@@ -6,9 +6,10 @@
 //! | [`pack`] | episodes of mixed length into rows of fixed shapes | |
 //! | [`shard`] | meshes, partition specs and the planner | |
 //! | [`mcts`], [`go`] | tree search with batched evaluation; the rules of Go, and SGF | |
+//! | [`games`] | what self-play needs of a game of your own; Connect Four | |
 //! | `pjrt`, `hlo`, `spmd` | devices; programs with gradients; one program on a mesh | `pjrt` |
-//! | `model` | the transformer with its sampler, the Go network, optimisers | `pjrt` |
-//! | `run`, `agent`, `zero` | the learner and its workers; the agent recipe; AlphaGo Zero | `pjrt` |
+//! | `model` | the transformer with its sampler, networks for board games, optimisers | `pjrt` |
+//! | `run`, `agent`, `zero` | the learner and its workers; the agent recipe; AlphaZero | `pjrt` |
 //! | [`episode_record`] | an episode as the bytes that an actor sends | |
 //! | [`files`] | users' files | |
 //!
@@ -36,6 +37,7 @@ mod settings;
 pub mod agent;
 pub mod episode_record;
 pub mod files;
+pub mod games;
 pub mod go;
 pub mod mcts;
 pub mod pack;

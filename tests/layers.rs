@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 const LAYERS: &[&[&str]] = &[
     &["array", "episode_record", "error", "files", "host_kernels", "os", "random", "settings"],
     &["hlo", "mcts", "pack", "pjrt", "ring", "shard"],
-    &["go", "spmd"],
+    &["games", "go", "spmd"],
     &["device_kernels"],
     &["model"],
     &["run"],

@@ -12,3 +12,6 @@ target_link_libraries(learner keepfed::keepfed)
 
 add_executable(search search.cpp)
 target_link_libraries(search keepfed::keepfed)
+
+add_executable(othello othello.cpp)
+target_link_libraries(othello keepfed::keepfed)

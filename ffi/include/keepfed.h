@@ -101,6 +101,9 @@
 // The run has ended well, and this is its last event. Its text is the summary, as JSON.
 #define KF_EVENT_SUMMARY 5
 
+// In self-play, a match between two networks has ended. Its text is JSON.
+#define KF_EVENT_RATED 6
+
 // How a call ended. The numbers never change, and later releases may add more.
 typedef enum kf_status {
     KF_OK = 0,
@@ -157,7 +160,7 @@ typedef struct kf_engine kf_engine;
 // A compiled program, loaded on its devices.
 typedef struct kf_executable kf_executable;
 
-// A game of Go with area scoring, positional superko and no suicide. A move is the number
+// A game of Go with positional superko and no suicide. A move is the number
 // board_size * row + column, with A1 as 0, and board_size * board_size is the pass.
 typedef struct kf_go kf_go;
 
@@ -173,6 +176,9 @@ typedef struct kf_packer kf_packer;
 
 // The ways to shard a workload that fit in memory, fastest first.
 typedef struct kf_plans kf_plans;
+
+// A network that was trained on your own game, on its devices, with a search that is spread over them.
+typedef struct kf_player kf_player;
 
 // The only publisher of some slots. It never waits for a subscriber.
 typedef struct kf_publisher kf_publisher;
@@ -484,11 +490,11 @@ typedef struct kf_go_info {
     uint32_t white_to_move;
     // 1 after two passes in a row.
     uint32_t is_over;
-    // Black's lead if the game ended now, after komi.
+    // Black's lead if the game ended now, after komi and with no stone dead.
     double score;
 } kf_go_info;
 
-// The rules of a game for two players who take turns, where one's gain is the other's loss. The
+// The rules of a game for one player, or for two where one's gain is the other's loss. The
 // tree keeps states, aligned to 16, and calls these from every thread that searches it.
 typedef struct kf_game {
     size_t size;
@@ -500,7 +506,7 @@ typedef struct kf_game {
     void *context;
     // Writes each legal action once, and returns how many: at least one, until the game is over.
     size_t (*legal_actions)(void *context, const void *state, uint32_t *actions);
-    // Plays a legal action. It is then the other player's turn.
+    // Plays a legal action.
     void (*play)(void *context, void *state, uint32_t action);
     // Returns 0 while the game goes on. Or else it writes its value, from -1 to 1, for the player
     // whose turn it would be.
@@ -514,12 +520,32 @@ typedef struct kf_game {
     void (*copy)(void *context, void *to, const void *from);
     // Ends such a copy.
     void (*destroy)(void *context, void *state);
+    // Whose turn it is, 0 or 1, also once the game is over. A game with extra turns, or for one
+    // player, must say. Without it, the players alternate.
+    uint32_t (*player)(void *context, const void *state);
+    // Only kf_self_play_* and kf_player_new need the rest. What runs and networks know the game by:
+    // at most 64 letters, digits, _ and -.
+    const char *name;
+    // The observation's shape. A game with no board has a height and width of 1.
+    size_t planes;
+    size_t height;
+    size_t width;
+    // Writes the observation into `planes`, which come as zeros. It takes the side of the player to
+    // move, or else says who that is.
+    void (*write_planes)(void *context, const void *state, float *planes);
+    // How many rotations and reflections follow, which may be none. For each, where each point of a
+    // plane goes, as [symmetries, height * width], and what each action becomes, as [symmetries, actions].
+    size_t symmetries;
+    const uint32_t *symmetry_points;
+    const uint32_t *symmetry_actions;
+    // Random play must end within so many moves, and longer self-play is a draw. Default: 1,000.
+    size_t max_moves;
 } kf_game;
 
 // What makes the root try moves that the policy would not: noise, Gumbel, or by default nothing.
 typedef struct kf_exploration {
     size_t size;
-    // Dirichlet noise. AlphaGo Zero has 0.03 and 0.25.
+    // Dirichlet noise, if either is set. Default: AlphaGo Zero's 0.03 and 0.25.
     float noise_alpha;
     float noise_share;
     // Gumbel sampling with sequential halving: the moves at first, and the simulations for them.
@@ -536,7 +562,8 @@ typedef struct kf_tree_config {
     // The value of a move without visits, or with `first_play_reduces` 1, how far below its parent's.
     float first_play;
     uint32_t first_play_reduces;
-    // For the first `temperature_moves`, a move is drawn by visits^(1/temperature). Default: 1.
+    // For the first `temperature_moves`, a move is drawn by visits^(1/temperature). At 0 the most
+    // visited is taken.
     float temperature;
     uint32_t temperature_moves;
     // Taken as it is needed. Default: 900 MiB.
@@ -674,7 +701,8 @@ typedef struct kf_request {
 
 typedef struct kf_engine_config {
     size_t size;
-    // A network, a run's folder, or Leela Zero's weights as plain text. Default: the 9x9 one that ships.
+    // A network, a run's folder, or a network of Leela Zero's or KataGo's that has been unpacked.
+    // Default, for an engine: the 9x9 one that ships.
     const char *network;
     // As in kf_device_config.
     const char *plugin;
@@ -691,6 +719,8 @@ typedef struct kf_engine_config {
     // Default: 800 MiB.
     size_t memory_bytes;
     uint64_t seed;
+    // The first board of a KataGo network. Default: 19.
+    size_t board_size;
 } kf_engine_config;
 
 // Skip a kind that you do not know: later releases may add more.
@@ -705,7 +735,7 @@ typedef struct kf_event {
 
 typedef struct kf_learner_config {
     size_t size;
-    // The settings of `keepfed train` as JSON, with actors.command. Required.
+    // The settings as JSON, which are required: for agents those of `keepfed train`, with actors.command.
     const char *settings;
     // 1 goes on from the newest checkpoint in run_dir.
     uint64_t resume;
@@ -1171,6 +1201,10 @@ void kf_go_free(struct kf_go *go);
 // Ownership: borrows. Threads: one per game.
 enum kf_status kf_go_play(struct kf_go *go, uint32_t action);
 
+// Counts by "chinese" or "japanese" `rules`, and no longer by "tromp-taylor".
+// Ownership: borrows. Threads: one per game.
+enum kf_status kf_go_set_rules(struct kf_go *go, const char *rules);
+
 // Takes back the last move, or is KF_EMPTY.
 // Ownership: borrows. Threads: one per game.
 enum kf_status kf_go_undo(struct kf_go *go);
@@ -1448,10 +1482,51 @@ enum kf_status kf_engine_evaluate(const struct kf_engine *engine,
                                   size_t capacity,
                                   float *value);
 
+// Counts `go` by its rules, without the stones that the network takes for dead. It writes Black's
+// lead, and for each point 1 if it has a dead stone.
+// Ownership: borrows. Threads: one per engine.
+enum kf_status kf_engine_count(struct kf_engine *engine,
+                               const struct kf_go *go,
+                               uint8_t *dead,
+                               size_t capacity,
+                               float *score);
+
 // Trains until a limit under "stop" is met, or it is asked to stop; both are KF_OK. It
 // starts the actors, each a process that calls kf_actor_attach, and they end with the call.
 // Ownership: lends each event during its callback. Threads: any.
 enum kf_status kf_learner_run(const struct kf_learner_config *config);
+
+// Trains the game that begins at `state` by self-play, until a limit under "stop" is met or it is
+// asked to stop; both are KF_OK. The settings are those of `keepfed zero train`, and "{}" will do.
+// `worker` is a program and its arguments, with a NULL after them. It is started for each worker,
+// calls kf_self_play_work, and ends with this call. A game that breaks its contract is KF_INVALID.
+// Ownership: lends each event during its callback. Threads: any.
+enum kf_status kf_self_play_run(const struct kf_game *game,
+                                const void *state,
+                                const struct kf_learner_config *config,
+                                const char *const *worker);
+
+// Plays the game that begins at `state` for the learner that started this process, or for
+// `keepfed actor --command`. It is KF_OK once the learner has ended: leave then.
+// Ownership: borrows. Threads: any, but a process joins only once.
+enum kf_status kf_self_play_work(const struct kf_game *game, const void *state);
+
+// For the game that begins at `state`. `config` names the network, or its run's folder.
+// Ownership: gives `player`. The game's context must outlive it. Threads: any.
+enum kf_status kf_player_new(const struct kf_game *game,
+                             const void *state,
+                             const struct kf_engine_config *config,
+                             struct kf_player **player);
+
+// Ownership: takes `player`. Threads: one per player.
+void kf_player_free(struct kf_player *player);
+
+// Searches `state`, which is not over, for a move and its value to the player who makes it.
+// Ownership: borrows. Threads: any.
+enum kf_status kf_player_choose(const struct kf_player *player,
+                                const void *state,
+                                uint32_t *action,
+                                float *value);
 
 #ifdef __cplusplus
 }  // extern "C"

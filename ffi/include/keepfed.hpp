@@ -10,6 +10,7 @@
 #include "keepfed/plan.hpp"
 #include "keepfed/ring.hpp"
 #include "keepfed/search.hpp"
+#include "keepfed/self_play.hpp"
 #include "keepfed/train.hpp"
 
 #endif

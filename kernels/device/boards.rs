@@ -1,4 +1,4 @@
-//! The heavy operations on `[boards, size, size, channels]`: XLA's own, or the host's kernels.
+//! The heavy operations on `[boards, height, width, channels]`: XLA's own, or the host's kernels.
 
 use crate::DType;
 use crate::hlo::{Graph, Tensor};
@@ -27,43 +27,59 @@ impl BoardKernels {
 
     /// `filters` is `[3, 3, inputs, outputs]`.
     pub(crate) fn convolve<'g>(self, boards: Tensor<'g>, filters: Tensor<'g>) -> Tensor<'g> {
-        let prepared = self.prepare(filters, boards.dims()[1]);
-        if let Self::Compiler(dtype) = self {
-            return boards.convert(dtype).convolve(prepared).convert(boards.dtype());
+        let [_, height, width, _] = boards.sizes();
+        let convolved = self.convolve_prepared(boards, self.prepare(filters, [height, width]));
+        if self != Self::Host {
+            return convolved;
         }
-        host_convolve(&[boards, prepared]).with_gradient(&[boards, filters], |at| {
+        convolved.with_gradient(&[boards, filters], move |at| {
             let [boards, filters] = at.inputs[..] else { unreachable!("two inputs") };
             if at.wanted == 0 {
                 return Self::Host.convolve(at.cotangent, filters.adjoint_filters());
             }
             let [.., inputs, outputs] = filters.sizes::<4>();
-            let transform = filter_transform(filters, boards.dims()[1]);
+            let transform = filter_transform(filters, [height, width]);
             let dims = [transform.dims()[0], outputs / PANEL, inputs, PANEL];
             let transformed = Tensor::call(CORRELATE, &[boards, at.cotangent], &dims);
             transform.dot(transformed, "pt,pnil->tinl").reshape(&filters.dims())
         })
     }
 
-    /// `filters` in the form that [`BoardKernels::convolve_prepared`] takes for boards of `size`.
-    pub(crate) fn prepare(self, filters: Tensor<'_>, size: usize) -> Tensor<'_> {
+    /// `filters` in the form that [`BoardKernels::convolve_prepared`] takes, for a `board` of this
+    /// height and width.
+    pub(crate) fn prepare(self, filters: Tensor<'_>, board: [usize; 2]) -> Tensor<'_> {
         if let Self::Compiler(dtype) = self {
             return filters.convert(dtype);
         }
         let [.., inputs, outputs] = filters.sizes::<4>();
         let panels = filters.reshape(&[9, inputs, outputs / PANEL, PANEL]).transpose(&[0, 2, 1, 3]);
-        filter_transform(filters, size).dot(panels, "pt,tnil->pnil")
+        filter_transform(filters, board).dot(panels, "pt,tnil->pnil")
     }
 
-    /// `relu(convolution + bias + skip)`, for inference.
+    /// For inference.
     pub(crate) fn convolve_prepared<'g>(
+        self,
+        boards: Tensor<'g>,
+        filters: Tensor<'g>,
+    ) -> Tensor<'g> {
+        match self {
+            Self::Compiler(dtype) => {
+                boards.convert(dtype).convolve(filters).convert(boards.dtype())
+            }
+            Self::Host => host_convolve(&[boards, filters]),
+        }
+    }
+
+    /// `relu(convolution + bias + skip)` with prepared filters, for inference.
+    pub(crate) fn convolve_and_rectify<'g>(
         self,
         [boards, filters, bias]: [Tensor<'g>; 3],
         skip: Option<Tensor<'g>>,
     ) -> Tensor<'g> {
-        let Self::Compiler(dtype) = self else {
+        if self == Self::Host {
             return host_convolve(&[&[boards, filters, bias], skip.as_slice()].concat());
-        };
-        let sum = boards.convert(dtype).convolve(filters).convert(boards.dtype()) + bias;
+        }
+        let sum = self.convolve_prepared(boards, filters) + bias;
         skip.map_or(sum, |skip| sum + skip).relu()
     }
 
@@ -95,8 +111,8 @@ fn host_convolve<'g>(operands: &[Tensor<'g>]) -> Tensor<'g> {
 }
 
 /// From a filter's 9 taps to a tile's transformed points: `[points, taps]`.
-fn filter_transform(like: Tensor<'_>, size: usize) -> Tensor<'_> {
-    let line = winograd::filter_transform(winograd::tile_side(size));
+fn filter_transform(like: Tensor<'_>, board: [usize; 2]) -> Tensor<'_> {
+    let line = winograd::filter_transform(winograd::tile_side(board));
     let pairs = line.iter().flat_map(|row| line.iter().map(move |column| (row, column)));
     let entries: Vec<_> =
         pairs.flat_map(|(row, column)| (0..9).map(|tap| row[tap / 3] * column[tap % 3])).collect();
@@ -118,14 +134,19 @@ mod tests {
         assert_eq!(has_host_kernels, !crate::host_kernels::Path::fastest().is_scalar());
         let fastest =
             BoardKernels::choose(ShardMap::for_devices(&devices).graph(), PANEL, DType::F32);
-        for (count, size, inputs, outputs) in
-            [(1, 2, 16, 16), (5, 9, 48, 32), (7, 5, 32, 16), (2, 19, 16, 48)]
-        {
+        for (count, [height, width], inputs, outputs) in [
+            (1, [2, 2], 16, 16),
+            (5, [9, 9], 48, 32),
+            (7, [5, 5], 32, 16),
+            (2, [19, 19], 16, 48),
+            (3, [6, 7], 16, 16),
+            (2, [11, 1], 16, 16),
+        ] {
             let dims = [
-                &[count, size, size, inputs][..],
+                &[count, height, width, inputs][..],
                 &[3, 3, inputs, outputs],
                 &[outputs],
-                &[count, size, size, outputs],
+                &[count, height, width, outputs],
             ];
             let (map, layouts) =
                 (&ShardMap::new(devices.mesh()), dims.map(|it| Layout::replicated(DType::F32, it)));
@@ -134,8 +155,10 @@ mod tests {
             };
             for kernels in [fastest, BoardKernels::Compiler(DType::F32)] {
                 let convolved = kernels.convolve(boards, filters);
-                let fused = kernels
-                    .convolve_prepared([boards, kernels.prepare(filters, size), bias], Some(other));
+                let fused = kernels.convolve_and_rectify(
+                    [boards, kernels.prepare(filters, [height, width]), bias],
+                    Some(other),
+                );
                 let gradients = (convolved * other).total().gradients(&[boards, filters]);
                 for tensor in
                     [convolved, fused, gradients[0], gradients[1], kernels.sum(other, count)]
@@ -143,7 +166,7 @@ mod tests {
                     map.output(tensor, Spec::default());
                 }
             }
-            assert_twins_agree(&devices, map, &layouts, &format!("{size}x{size}"));
+            assert_twins_agree(&devices, map, &layouts, &format!("{height}x{width}"));
         }
     }
 }

@@ -52,7 +52,7 @@ use crate::spmd::{Devices, Tenants};
 /// # Ok::<(), keepfed::Error>(())
 /// ```
 pub fn train<'a>(settings: &'a Settings, host: Host<'a>) -> Result<Summary> {
-    run::train::<AgentSetup>(settings, host)
+    run::train::<AgentSetup>(settings, &(), host)
 }
 
 /// Runs a process of a pod other than the first, which [`train`]s, and returns the last version.
@@ -86,13 +86,19 @@ struct AgentSetup {
 }
 
 impl Setup for AgentSetup {
+    type Context = ();
     type Settings = Settings;
     type Recipe = AgentTrainer;
     type Job = ActorJob;
 
     const FILES: &[&str] = &[group_log::FOLDER, samples::EPISODES, frozen::FOLDER];
 
-    fn read(given: &Settings, tenants: &Tenants, run: &mut Run<'_>) -> Result<(Self, RunRecord)> {
+    fn read(
+        given: &Settings,
+        (): &(),
+        tenants: &Tenants,
+        run: &mut Run<'_>,
+    ) -> Result<(Self, RunRecord)> {
         let mut settings = given.on(tenants);
         // Llama 3.2 writes the date into every prompt, and a resumed run must find the same ones.
         let day = run.kept_number("day", files::today())?;

@@ -35,6 +35,35 @@ impl Points {
         Self(std::array::from_fn(|word| u64::from(word == bit / 64) << (bit % 64)))
     }
 
+    pub(super) fn of(points: impl Iterator<Item = usize>, size: usize) -> Self {
+        Self::union(points.map(|point| Self::one(point, size)))
+    }
+
+    pub(super) fn union(sets: impl Iterator<Item = Self>) -> Self {
+        sets.fold(Self::default(), |all, set| all | set)
+    }
+
+    /// Each connected part.
+    pub(super) fn parts(mut self) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            let part = self.first()?.spread(self);
+            self = self - part;
+            Some(part)
+        })
+    }
+
+    /// Each point alone.
+    pub(super) fn each(mut self) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || self.first().inspect(|&point| self = self - point))
+    }
+
+    /// Each point's number, in rising order.
+    pub(super) fn numbers(self, size: usize) -> Vec<usize> {
+        let mut numbers = Vec::new();
+        self.append_to(size, &mut numbers);
+        numbers
+    }
+
     pub(super) fn is_empty(self) -> bool {
         self.0.iter().fold(0, |any, word| any | word) == 0
     }

@@ -18,6 +18,13 @@ pub enum Color {
 }
 
 impl Color {
+    pub(crate) const BOTH: [Self; 2] = [Self::Black, Self::White];
+
+    /// What turns a value for this colour into one for Black, or back.
+    pub(crate) fn sign(self) -> f32 {
+        if self == Self::Black { 1.0 } else { -1.0 }
+    }
+
     /// The other one.
     pub fn opponent(self) -> Self {
         if self == Self::Black { Self::White } else { Self::Black }
@@ -125,6 +132,11 @@ impl Position {
 
     pub(super) fn empty(&self) -> Points {
         Points::board(self.size) - self.stones[0] - self.stones[1]
+    }
+
+    #[cfg(feature = "pjrt")]
+    pub(super) fn liberties(&self, chain: Points) -> Points {
+        chain.neighbours() & self.empty()
     }
 
     /// Puts stones on `points`, or clears them, without capturing.

@@ -77,9 +77,11 @@ impl SequentialHalving {
         }
     }
 
+    /// The best candidate that is among `edges`.
     pub(super) fn best(&self, edges: &[Edge]) -> Option<usize> {
         let scored = self.scores(edges).into_iter().zip(&self.candidates);
-        scored.max_by(|(one, _), (other, _)| one.total_cmp(other)).map(|(_, best)| best.action)
+        let listed = scored.filter(|(score, _)| score.is_finite());
+        listed.max_by(|(one, _), (other, _)| one.total_cmp(other)).map(|(_, best)| best.action)
     }
 
     /// Each edge's weight in the softmax of its logit and its completed value.
@@ -94,10 +96,14 @@ impl SequentialHalving {
         self.target_visits += (self.round_simulations / self.candidates.len().max(1) as u32).max(1);
     }
 
+    /// Each candidate's, which is minus infinity if it is not among `edges`.
     fn scores(&self, edges: &[Edge]) -> Vec<f32> {
         let sigma = self.sigma(edges);
-        let edge = |action| edges.iter().find(|edge| edge.action == action).expect("a root's move");
-        self.candidates.iter().map(|it| it.gumbel_plus_logit + sigma(edge(it.action))).collect()
+        let score = |candidate: &Candidate| {
+            let edge = edges.iter().find(|edge| edge.action == candidate.action);
+            candidate.gumbel_plus_logit + edge.map_or(f32::NEG_INFINITY, &sigma)
+        };
+        self.candidates.iter().map(score).collect()
     }
 
     /// The paper's σ of an edge's value. An edge with no visit takes a mix of the root's own value

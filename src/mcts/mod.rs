@@ -23,6 +23,7 @@ mod batch;
 mod cache;
 mod gumbel;
 mod node;
+mod proof;
 mod root;
 mod select;
 mod settings;
@@ -32,9 +33,10 @@ pub use batch::Batch;
 pub use cache::Cache;
 pub use root::Edge;
 pub use settings::{Exploration, FirstPlay, Settings};
+pub(crate) use tree::MAX_ACTIONS;
 pub use tree::Tree;
 
-/// The state of a game for two players who take turns, where one's gain is the other's loss.
+/// The state of a game for one player, or for two where one's gain is the other's loss.
 ///
 #[doc = concat!("```\n", include_str!("../../examples/tic_tac_toe.rs"), "```")]
 pub trait Game: Clone {
@@ -44,8 +46,14 @@ pub trait Game: Clone {
     /// Appends each legal action once. Until the game is over there is at least one.
     fn legal_actions(&self, actions: &mut Vec<usize>);
 
-    /// Plays a legal action. It is then the other player's turn.
+    /// Plays a legal action.
     fn play(&mut self, action: usize);
+
+    /// Whose turn it is, 0 or 1, also once the game is over. A game with extra turns, or for one
+    /// player, must say. Without it, the players alternate.
+    fn player(&self) -> Option<usize> {
+        None
+    }
 
     /// Once the game is over, its value for the player whose turn it would be, from -1 to 1.
     fn outcome(&self) -> Option<f32>;
@@ -55,11 +63,7 @@ pub trait Game: Clone {
     fn winning_action(&self) -> Option<usize> {
         let mut actions = Vec::new();
         self.legal_actions(&mut actions);
-        actions.into_iter().find(|&action| {
-            let mut next = self.clone();
-            next.play(action);
-            next.outcome() == Some(-1.0)
-        })
+        actions.into_iter().find(|&action| outcome_of(&mut self.clone(), action) == Some(1.0))
     }
 
     /// Goes back to `earlier`, from which this state was reached by playing.
@@ -71,4 +75,17 @@ pub trait Game: Clone {
     fn key(&self) -> Option<u64> {
         None
     }
+}
+
+/// Plays `action`. If that ends the game, this is its value for the player who took the action.
+pub fn outcome_of(game: &mut impl Game, action: usize) -> Option<f32> {
+    let keeps_turn = take_turn(game, action);
+    game.outcome().map(|value| if keeps_turn { value } else { -value })
+}
+
+/// Plays `action`, and returns whether the same player is to move again.
+pub(crate) fn take_turn(game: &mut impl Game, action: usize) -> bool {
+    let mover = game.player();
+    game.play(action);
+    mover.is_some() && game.player() == mover
 }

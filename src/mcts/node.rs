@@ -20,12 +20,15 @@ const STATE: usize = 3;
 const MOVES: usize = 4;
 /// The newest child's address, then how many there are, then [`BUSY`].
 const CHILDREN: usize = 5;
+/// The next older child's address, and [`KEEPS_TURN`].
 const SIBLING: usize = 6;
 const WORDS: usize = 7;
 
 const ONE_VIRTUAL_LOSS: u64 = 1 << 32;
 /// One thread is adding a child. The others go on among those that exist.
 const BUSY: u64 = 1 << 63;
+/// The player who moved here is to move again.
+const KEEPS_TURN: u64 = 1 << 63;
 const VALUE_UNIT: f32 = (1 << 24) as f32;
 
 /// An action with its prior. Of two, the greater has the higher prior, or else the lower action.
@@ -60,8 +63,9 @@ pub(super) enum NodeState {
     /// It is a leaf of some batch.
     Pending,
     Expanded,
-    /// The rules give this value, for the player to move.
-    Terminal(f32),
+    /// The rules give this value, for the player to move: the game is over, or the ends that
+    /// follow leave no doubt.
+    Proven(f32),
 }
 
 #[derive(Clone, Copy)]
@@ -137,6 +141,29 @@ impl<'a> Node<'a> {
         (visits > 0).then(|| self.value_sum() / visits as f32)
     }
 
+    /// Turns a value for the player to move here into one for the player who moved here, or back.
+    pub(super) fn across_move(self, value: f32) -> f32 {
+        if self.words[SIBLING].load(Relaxed) & KEEPS_TURN == 0 { -value } else { value }
+    }
+
+    /// Notes of a claimed node that the player who moved here is to move again.
+    pub(super) fn keep_turn(self) {
+        self.words[SIBLING].fetch_or(KEEPS_TURN, Relaxed);
+    }
+
+    /// For the player who moved here.
+    pub(super) fn proven_value(self) -> Option<f32> {
+        let NodeState::Proven(value) = self.state() else { return None };
+        Some(self.across_move(value))
+    }
+
+    /// `value` is for the player to move, and takes the place of all estimates so far.
+    pub(super) fn set_proven(self, value: f32) {
+        let each = (self.across_move(value) * VALUE_UNIT) as i64;
+        self.words[VALUE_SUM].store((each * i64::from(self.visits())) as u64, Relaxed);
+        self.set_state(NodeState::Proven(value));
+    }
+
     /// Puts a simulation in flight, and returns how many had been begun before.
     pub(super) fn add_virtual_loss(self) -> u64 {
         let counts = self.words[COUNTS].fetch_add(ONE_VIRTUAL_LOSS, Relaxed);
@@ -156,7 +183,7 @@ impl<'a> Node<'a> {
             0 => NodeState::Unevaluated,
             1 => NodeState::Pending,
             2 => NodeState::Expanded,
-            word => NodeState::Terminal(f32::from_bits((word >> 32) as u32)),
+            word => NodeState::Proven(f32::from_bits((word >> 32) as u32)),
         }
     }
 
@@ -166,7 +193,7 @@ impl<'a> Node<'a> {
             NodeState::Unevaluated => 0,
             NodeState::Pending => 1,
             NodeState::Expanded => 2,
-            NodeState::Terminal(value) => u64::from(value.to_bits()) << 32 | 3,
+            NodeState::Proven(value) => u64::from(value.to_bits()) << 32 | 3,
         };
         self.words[STATE].store(word, Release);
     }
@@ -233,7 +260,7 @@ impl<'a> Node<'a> {
             self.words[CHILDREN].store(word, Release);
             return Err(if untried.is_empty() { Blocked::Collision } else { Blocked::ArenaFull });
         };
-        child.words[SIBLING].store(word, Relaxed);
+        child.words[SIBLING].store(u64::from(word as u32), Relaxed);
         best_first(&untried[1..]);
         self.words[CHILDREN].store((tried + 1) << 32 | u64::from(child.address), Release);
         Ok(child)
@@ -247,6 +274,7 @@ impl<'a> Node<'a> {
             for word in [COUNTS, VALUE_SUM, STATE] {
                 to.words[word].store(from.words[word].load(Relaxed), Relaxed);
             }
+            to.words[SIBLING].fetch_or(from.words[SIBLING].load(Relaxed) & KEEPS_TURN, Relaxed);
             if !from.moves().is_empty() {
                 to.set_moves(from.moves().iter().map(Move::load))?;
             }

@@ -19,15 +19,28 @@ pub struct Edge {
     pub visits: u32,
     /// `Q`, for the player at the root, once there is a visit.
     pub value: Option<f32>,
+    /// Whether the rules leave no doubt of that value.
+    pub is_proven: bool,
 }
 
 impl Edge {
     pub(super) fn of(node: Node<'_>) -> Self {
-        Self { visits: node.visits(), value: node.mean_value(), ..Self::untried(node.last_move()) }
+        let proven = node.proven_value();
+        Self {
+            visits: node.visits(),
+            value: proven.or(node.mean_value()),
+            is_proven: proven.is_some(),
+            ..Self::untried(node.last_move())
+        }
+    }
+
+    fn is_proven_at(&self, value: f32) -> bool {
+        self.is_proven && self.value == Some(value)
     }
 
     fn untried(untried: Move) -> Self {
-        Self { action: untried.action(), prior: untried.prior(), visits: 0, value: None }
+        let action = untried.action();
+        Self { action, prior: untried.prior(), visits: 0, value: None, is_proven: false }
     }
 }
 
@@ -55,18 +68,20 @@ impl<G: Game> Tree<G> {
 
     /// The mean value for the player at the root, once there is a simulation.
     pub fn value(&self) -> Option<f32> {
-        self.node(self.root).mean_value().map(|value| -value)
+        let root = self.node(self.root);
+        root.mean_value().map(|value| root.across_move(value))
     }
 
     /// What to train the policy toward, for each action: its share of the visits, or Gumbel's
     /// improved policy. A move that wins at once has it all. With no move searched, the priors.
+    /// Moves that are proven to win share all, and those proven to lose get none.
     pub fn policy(&self) -> Vec<f32> {
         let mut policy = vec![0.0; self.game.actions()];
         if let Some(action) = self.winning_action() {
             policy[action] = 1.0;
             return policy;
         }
-        let edges = self.edges();
+        let edges = self.worthwhile_edges();
         let is_searched = edges.iter().any(|edge| edge.visits > 0);
         let weights = match self.settings.exploration {
             Exploration::Gumbel { .. } => lock(&self.halving).improved_policy(&edges),
@@ -78,17 +93,20 @@ impl<G: Game> Tree<G> {
         policy
     }
 
-    /// The move to play: one that wins at once, or else as the temperature or Gumbel decides.
+    /// The move to play: one that wins at once or by proof, or else as the temperature or Gumbel
+    /// decides among those not proven to lose.
     /// There is none once the game is over, or before the root's first evaluation.
     pub fn choose(&self) -> Option<usize> {
         if let Some(action) = self.winning_action() {
             return Some(action);
         }
-        let edges = self.edges();
+        let edges = self.worthwhile_edges();
         let best = edges.first()?;
+        let is_drawn =
+            self.moves_played < self.settings.temperature_moves && self.settings.temperature > 0.0;
         if let Exploration::Gumbel { .. } = self.settings.exploration {
             return lock(&self.halving).best(&edges).or(Some(best.action));
-        } else if self.moves_played >= self.settings.temperature_moves || best.visits == 0 {
+        } else if !is_drawn || best.visits == 0 {
             return Some(best.action);
         }
         let power = 1.0 / f64::from(self.settings.temperature);
@@ -99,6 +117,17 @@ impl<G: Game> Tree<G> {
             left < 0.0
         });
         Some(drawn.unwrap_or(best).action)
+    }
+
+    /// The moves that are proven to win, or else those not proven to lose, or else all.
+    fn worthwhile_edges(&self) -> Vec<Edge> {
+        let mut edges = self.edges();
+        if edges.iter().any(|edge| edge.is_proven_at(1.0)) {
+            edges.retain(|edge| edge.is_proven_at(1.0));
+        } else if !edges.iter().all(|edge| edge.is_proven_at(-1.0)) {
+            edges.retain(|edge| !edge.is_proven_at(-1.0));
+        }
+        edges
     }
 
     fn winning_action(&self) -> Option<usize> {

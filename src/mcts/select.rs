@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::node::{Blocked, Children, Counts, Move, Node, NodeState};
-use super::{Batch, Exploration, FirstPlay, Game, Settings, Tree};
+use super::{Batch, Exploration, FirstPlay, Game, Settings, Tree, outcome_of, take_turn};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::host_kernels::Path;
 use crate::host_kernels::puct::{Child, Rule};
@@ -12,8 +12,10 @@ use crate::os::lock;
 /// Where a descent ended.
 enum Leaf {
     NeedsEvaluation,
-    /// The rules or the cache give this value, for the player to move there.
-    Known(f32),
+    /// The cache gives this value, for the player to move there.
+    Cached(f32),
+    /// The rules give it.
+    Proven(f32),
 }
 
 /// A batch gives up after this many known leaves for each of its places.
@@ -38,8 +40,11 @@ impl<G: Game> Tree<G> {
             let start = batch.paths.len();
             match self.descend(batch, simulations) {
                 Ok(Leaf::NeedsEvaluation) => batch.path_ends.push(batch.paths.len()),
-                Ok(Leaf::Known(value)) => {
+                Ok(leaf @ (Leaf::Cached(value) | Leaf::Proven(value))) => {
                     self.back_up(&batch.paths[start..], Some(value));
+                    if let Leaf::Proven(_) = leaf {
+                        self.prove(&batch.paths[start..]);
+                    }
                     batch.paths.truncate(start);
                     known_left -= 1;
                 }
@@ -132,7 +137,7 @@ impl<G: Game> Tree<G> {
             let is_root = node.address == self.root;
             match node.state() {
                 NodeState::Expanded => {}
-                NodeState::Terminal(value) => return Ok(Leaf::Known(value)),
+                NodeState::Proven(value) => return Ok(Leaf::Proven(value)),
                 NodeState::Unevaluated if node.claim() => break,
                 _ => return Err(if is_root { Blocked::Root } else { Blocked::Collision }),
             }
@@ -162,18 +167,20 @@ impl<G: Game> Tree<G> {
             None => games.push(self.game.clone()),
         }
         let game = &mut games[path_ends.len()];
-        for &address in &paths[below_root..] {
-            game.play(self.node(address).last_move().action());
+        if let [earlier @ .., _] = &paths[below_root..] {
+            earlier.iter().for_each(|&address| game.play(self.node(address).last_move().action()));
+            if take_turn(game, node.last_move().action()) {
+                node.keep_turn();
+            }
         }
         // The root is searched even with a win in hand, so that its moves can be listed.
         let outcome = game.outcome().or_else(|| {
             let action = (node.address != self.root).then(|| game.winning_action())??;
-            game.play(action);
-            Some(-game.outcome().expect("a winning action ends the game"))
+            Some(outcome_of(game, action).expect("a winning action ends the game"))
         });
         if let Some(value) = outcome {
-            node.set_state(NodeState::Terminal(value));
-            return Ok(Leaf::Known(value));
+            node.set_state(NodeState::Proven(value));
+            return Ok(Leaf::Proven(value));
         }
         if node.moves().is_empty() {
             actions.clear();
@@ -189,15 +196,20 @@ impl<G: Game> Tree<G> {
         });
         let Some(value) = cached else { return Ok(Leaf::NeedsEvaluation) };
         self.mark_expanded(node, value);
-        Ok(Leaf::Known(value))
+        Ok(Leaf::Cached(value))
     }
 
     fn best_child<'a>(&'a self, node: Node<'a>) -> Result<Node<'a>, Blocked> {
         let Settings { c_puct, virtual_loss, first_play, .. } = self.settings;
         let u_scale = c_puct * (node.visits().max(1) as f32).sqrt();
+        let parent_value = || node.across_move(node.mean_value().unwrap_or(0.0));
         let first_play = match first_play {
             FirstPlay::Value(value) => value,
-            FirstPlay::Reduction(reduction) => -node.mean_value().unwrap_or(0.0) - reduction,
+            FirstPlay::Reduction(reduction) => parent_value() - reduction,
+            FirstPlay::GrowingReduction(reduction) => {
+                let tried = node.children().nodes.map(|child| child.last_move().prior());
+                parent_value() - reduction * tried.sum::<f32>().sqrt()
+            }
         };
         let Children { nodes, best_untried } = node.children();
         let untried_score = best_untried.map_or(f32::MIN, |it| first_play + u_scale * it.prior());
@@ -228,8 +240,9 @@ impl<G: Game> Tree<G> {
     /// `value` is for the player to move at the path's end.
     fn back_up(&self, path: &[u32], mut value: Option<f32>) {
         for &address in path.iter().rev() {
-            value = value.map(|value| -value);
-            self.node(address).remove_virtual_loss(value);
+            let node = self.node(address);
+            value = value.map(|value| node.across_move(value));
+            node.remove_virtual_loss(value);
         }
     }
 }

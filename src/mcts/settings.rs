@@ -10,6 +10,8 @@ pub enum FirstPlay {
     Value(f32),
     /// The mean value of its parent, minus this.
     Reduction(f32),
+    /// The same, times the root of the priors of the moves that have been tried, as in KataGo.
+    GrowingReduction(f32),
 }
 
 /// What makes the root try moves that the policy would not.
@@ -48,7 +50,8 @@ pub struct Settings {
     pub first_play: FirstPlay,
     /// The exploration at the root.
     pub exploration: Exploration,
-    /// [`Tree::choose`](super::Tree::choose) draws in proportion to `visits^(1/temperature)`.
+    /// [`Tree::choose`](super::Tree::choose) draws in proportion to `visits^(1/temperature)`. At 0
+    /// it takes the most visited move.
     pub temperature: f32,
     /// The moves that are drawn by temperature. Later ones are the most visited.
     pub temperature_moves: usize,
@@ -75,12 +78,14 @@ impl Default for Settings {
 
 impl Settings {
     pub(super) fn check(&self) -> Result<()> {
-        let (FirstPlay::Value(first_play) | FirstPlay::Reduction(first_play)) = self.first_play;
+        let (FirstPlay::Value(first_play)
+        | FirstPlay::Reduction(first_play)
+        | FirstPlay::GrowingReduction(first_play)) = self.first_play;
         for (name, value, least, most) in [
             ("c_puct", self.c_puct, 0.0, 1e3),
             ("virtual_loss", self.virtual_loss.unwrap_or(0.0), 0.0, 1e3),
             ("first_play", first_play, -1e3, 1e3),
-            ("temperature", self.temperature, 1e-3, 1e3),
+            ("temperature", self.temperature, 0.0, 1e3),
         ] {
             let is_in_range = (least..=most).contains(&value);
             ensure!(is_in_range, "{name} is {value}: it must be {least} to {most}");

@@ -12,7 +12,7 @@ use super::{Batch, Exploration, Game, Settings};
 use crate::error::{Result, ensure};
 use crate::random::Random;
 
-const MAX_ACTIONS: usize = 16_000;
+pub(crate) const MAX_ACTIONS: usize = 16_000;
 /// How long a thread rests when all that can be selected is in other threads' batches.
 const IDLE_POLL: Duration = Duration::from_micros(50);
 
@@ -136,10 +136,11 @@ impl<G: Game> Tree<G> {
         self.game.play(action);
 
         self.spare.clear();
-        // A terminal node has no moves to choose from, and a nearly full tree may not fit again.
-        let child =
-            self.node(self.root).child(action).filter(|it| it.state() == NodeState::Expanded);
+        // An end of the game has no moves to choose from, and a nearly full tree may not fit again.
+        let has_priors = |it: &Node<'_>| it.state() == NodeState::Expanded || it.child_count() > 0;
+        let child = self.node(self.root).child(action).filter(has_priors);
         let kept = child.and_then(|child| child.copy_to(&self.spare));
+        kept.inspect(|root| root.set_state(NodeState::Expanded));
         self.root = kept.map(|node| node.address).unwrap_or_else(|| {
             self.spare.clear();
             new_root(&self.spare)

@@ -1,10 +1,12 @@
-//! The transformer of each [family](crate::shard::ModelFamily) with its sampler and scorer, the Go network, and their optimisers.
+//! The transformer of each [family](crate::shard::ModelFamily) with its sampler and scorer, the networks for board games, and their optimisers.
 
 pub(crate) mod adapter;
 mod architecture;
 mod config;
+pub(crate) mod evaluator;
 pub(crate) mod export;
 pub(crate) mod feed;
+pub(crate) mod katago;
 pub(crate) mod manifest;
 mod optimizer;
 pub(crate) mod packed;

@@ -19,6 +19,7 @@ type SummaryOf<S> = <<S as Setup>::Recipe as Recipe>::Summary;
 /// Trains until a limit is met. When a device fails, it goes on from the last checkpoint on the others.
 pub(crate) fn train<S: Setup>(
     settings: &S::Settings,
+    context: &S::Context,
     mut host: Host<'_, EventsOf<S>>,
 ) -> Result<SummaryOf<S>> {
     settings.check()?;
@@ -31,7 +32,7 @@ pub(crate) fn train<S: Setup>(
     loop {
         let mut run = Run::open(host.lend(), &common.run_dir, S::FILES)?;
         run.records = records;
-        let outcome = attempt::<S>(settings, &common, &tenants, &mut run);
+        let outcome = attempt::<S>(settings, context, &common, &tenants, &mut run);
         records = run.records;
         drop(run);
         match outcome {
@@ -46,6 +47,7 @@ pub(crate) fn train<S: Setup>(
 /// The `tenants` have none of the devices that have failed.
 fn attempt<S: Setup>(
     settings: &S::Settings,
+    context: &S::Context,
     common: &RunSettings,
     tenants: &Tenants,
     run: &mut Run<'_, EventsOf<S>>,
@@ -53,7 +55,7 @@ fn attempt<S: Setup>(
     if run.host.resume {
         run.earlier = S::Settings::record_in(&common.run_dir)?;
     }
-    let (mut setup, record) = S::read(settings, tenants, run)?;
+    let (mut setup, record) = S::read(settings, context, tenants, run)?;
     run.begin(record)?;
     let work = setup.work()?;
     let jobs = work.assignments(common.workers.count)?;

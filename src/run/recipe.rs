@@ -19,6 +19,8 @@ pub(crate) trait Setup: Sized {
     type Settings: RecipeSettings;
     type Recipe: Recipe;
     type Job: RecipeJob;
+    /// What a program gives it that no setting can say.
+    type Context;
 
     /// What it writes in a run's folder, and a new run must therefore not find there.
     const FILES: &[&str];
@@ -27,6 +29,7 @@ pub(crate) trait Setup: Sized {
     /// fit. The `tenants` have the devices to use.
     fn read(
         settings: &Self::Settings,
+        context: &Self::Context,
         tenants: &Tenants,
         run: &mut RunOf<'_, Self::Recipe>,
     ) -> Result<(Self, RunRecord)>;

@@ -45,7 +45,7 @@ impl<'a> SettingsRequest<'a> {
             named(&said)
         });
         let mut request = Self { config, layers, file, overrides, record: None };
-        let given = request.settings(&S::default())?;
+        let given = request.settings(&request.settings(&S::default())?.defaults())?;
         let named = given.common().run_dir;
         let needs_a_name = named.as_os_str().is_empty() && !S::default().common().saves();
         let run_dir = match config.filter(|_| needs_a_name) {

@@ -79,14 +79,14 @@ pub(super) fn keep_result(run: &Path, steps: [u64; 2], restart: u32) -> Result<(
 
 /// The file for the game of this `number`. Each restart has files of its own, since a crash may have
 /// cut a game short, and the numbers after a checkpoint come again.
-pub(super) fn games_path(run: &Path, restart: u32, number: u64) -> PathBuf {
+pub(super) fn games_path(run: &Path, restart: u32, number: u64, extension: &str) -> PathBuf {
     let first = number - number % GAMES_IN_A_FILE;
-    run.join(GAMES).join(format!("{first:08}-{restart}.sgf"))
+    run.join(GAMES).join(format!("{first:08}-{restart}.{extension}"))
 }
 
-pub(super) fn add_game(path: &Path, sgf: &str) -> Result<()> {
+pub(super) fn add_game(path: &Path, record: &str) -> Result<()> {
     let file = File::options().create(true).append(true).open(path);
-    file.and_then(|mut file| file.write_all(format!("{sgf}\n").as_bytes())).at(path.display())
+    file.and_then(|mut file| file.write_all(format!("{record}\n").as_bytes())).at(path.display())
 }
 
 /// The learner's newest published network, whenever it is read.

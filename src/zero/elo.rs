@@ -9,7 +9,7 @@ const Z: f64 = 1.96;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Elo {
-    /// The estimate. A clean sweep counts as if half a game had been lost.
+    /// The estimate. A clean sweep counts as if half a game had been lost, or a quarter of the only one.
     pub difference: f64,
     /// The interval's lower end, by Wilson's score.
     pub low: Option<f64>,
@@ -30,8 +30,9 @@ impl Elo {
         let margin = Z * (share * (1.0 - share) / count + Z * Z / (4.0 * count * count)).sqrt();
         let end =
             |margin: f64| elo((share + Z * Z / (2.0 * count) + margin) / (1.0 + Z * Z / count));
+        let least = (count / 4.0).min(0.5);
         Self {
-            difference: elo(points.max(0.5).min(count - 0.5) / count),
+            difference: elo(points.clamp(least, count - least) / count),
             low: (share > 0.0).then(|| end(-margin)),
             high: (share < 1.0).then(|| end(margin)),
         }

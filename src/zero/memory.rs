@@ -1,7 +1,6 @@
 //! What a run will hold in this machine's memory.
 
 use super::Settings;
-use super::example::Example;
 use super::settings::data_mesh;
 use crate::error::{Result, ensure};
 use crate::os;
@@ -22,7 +21,7 @@ const COPIES_OF_THE_WEIGHTS: f64 = 5.0;
 const EDGE_BYTES: f64 = 8.0;
 
 /// Refuses `settings` that cannot fit. An accelerator's own memory is its compiler's to judge.
-pub(super) fn check(settings: &Settings, devices: &Devices) -> Result<()> {
+pub(super) fn check(settings: &Settings, example_bytes: usize, devices: &Devices) -> Result<()> {
     let Settings { network, learner, workers, search, replay, .. } = settings;
     let platform = devices.client().platform();
     let weights = FLOAT32 * network.parameter_count() as f64;
@@ -45,7 +44,10 @@ pub(super) fn check(settings: &Settings, devices: &Devices) -> Result<()> {
         step / 1e9,
         half / 1e9
     );
-    let mut worker = workers.games as f64 * f64::from(search.simulations) * points * EDGE_BYTES;
+    let mut worker = workers.games as f64
+        * f64::from(search.simulations)
+        * network.actions() as f64
+        * EDGE_BYTES;
     if workers.device.is_cpu_beside(&learner.device, platform) {
         worker += (workers.games * workers.leaves) as f64 * ARRAYS_IN_AN_EVALUATION * unit;
         worker += data_mesh(&workers.device)?.devices() as f64 * weights;
@@ -59,7 +61,7 @@ pub(super) fn check(settings: &Settings, devices: &Devices) -> Result<()> {
         },
         Need {
             part: "the window",
-            bytes: replay.examples as f64 * Example::bytes(network.size) as f64,
+            bytes: replay.examples as f64 * example_bytes as f64,
             settings: "replay.examples",
         },
     ])

@@ -5,8 +5,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::archive::network_name;
-use super::example::Example;
-use super::self_play::most_moves;
+use super::game::{ExampleFormat, MAX_EXAMPLES};
 
 /// Networks are named by their step, and lie in the run's folder.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,9 +43,10 @@ pub(super) enum WorkerReport {
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Played {
-    pub(super) sgf: String,
+    /// As the run's folder keeps it.
+    pub(super) record: String,
     pub(super) moves: usize,
-    pub(super) black_won: bool,
+    pub(super) first_player_won: bool,
     pub(super) resigned: bool,
     /// If a player would have resigned and played on, whether that player then escaped defeat.
     pub(super) resignation_was_false: Option<bool>,
@@ -65,14 +65,8 @@ pub(super) struct Effort {
 }
 
 impl WorkerReport {
-    pub(super) fn max_record_bytes(size: usize) -> usize {
-        1024 + (most_moves(size) + 1) * (Example::bytes(size) + 8)
-    }
-
-    /// A line of JSON, and then the examples.
-    pub(super) fn encode(&self, examples: &[Example]) -> Vec<u8> {
-        let mut record = crate::run::encode(self, &[]);
-        examples.iter().for_each(|example| example.encode(&mut record));
-        record
+    pub(super) fn max_record_bytes(format: &dyn ExampleFormat) -> usize {
+        let moves = format.max_moves() + 1;
+        1024 + 8 * moves + moves.min(MAX_EXAMPLES) * format.bytes()
     }
 }

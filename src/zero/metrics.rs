@@ -54,7 +54,7 @@ pub struct Games {
     pub moves: u64,
     /// The examples that they gave.
     pub examples: u64,
-    /// Those that Black won.
+    /// Those that Black won, or in another game the player who began.
     pub black_wins: u64,
     /// Those that ended by resignation.
     pub resignations: u64,
@@ -77,7 +77,7 @@ impl Games {
         self.games += 1;
         self.moves += played.moves as u64;
         self.examples += examples as u64;
-        self.black_wins += u64::from(played.black_won);
+        self.black_wins += u64::from(played.first_player_won);
         self.resignations += u64::from(played.resigned);
         self.played_out += u64::from(played.resignation_was_false.is_some());
         self.false_resignations += u64::from(played.resignation_was_false == Some(true));

@@ -1,7 +1,10 @@
-//! The AlphaGo Zero recipe: workers play Go against themselves, and a learner trains on their games.
+//! The AlphaZero recipe: workers play a game against themselves, and a learner trains on their games.
 //!
-//! [`train`] is the learner. It starts the workers as processes that call [`work`]. An [`Engine`]
-//! plays with the network that comes of it.
+//! | | Go and Connect Four | A [`Trainable`](crate::games::Trainable) game of your own |
+//! |---|---|---|
+//! | The learner | [`train`] | [`train_game`] |
+//! | The processes that it starts | [`work`] | [`work_on`] |
+//! | Play | [`Engine`] for Go | [`Player`] |
 //!
 //! ```
 //! use keepfed::go::Game;
@@ -23,24 +26,24 @@
 
 mod archive;
 mod elo;
-mod engine;
-mod example;
-pub mod examples;
-mod gtp;
+mod game;
+mod go;
 mod job;
 mod ladder;
-mod matches;
+mod leaf;
 mod memory;
 mod messages;
 mod metrics;
 mod objective;
+mod observed;
+mod player;
 mod presets;
 mod progress;
 mod rating_match;
 mod record;
 mod saved_network;
-mod scored;
 mod search_batcher;
+mod searcher;
 mod self_play;
 mod settings;
 mod setup;
@@ -50,15 +53,16 @@ mod worker;
 
 pub use crate::run::Stop;
 pub use elo::Elo;
-pub use engine::{Decision, Engine, EngineSettings, Evaluation};
-pub use job::role;
 #[doc(hidden)]
-pub use matches::GamesFile;
-pub use matches::{Match, Opponent, Score};
+pub use go::GamesFile;
+pub use go::{Decision, Engine, GoNetwork, Match, Opponent, Score, examples};
+pub use job::role;
 pub use metrics::{Event, Games, Host, Rating, StepMetrics, Summary};
+pub use player::{Choice, Player};
 pub use saved_network::read_network;
+pub use searcher::{EngineSettings, Evaluation};
 pub use settings::*;
 #[doc(hidden)]
 pub use setup::planned_programs;
-pub use setup::{follow, train};
-pub use worker::work;
+pub use setup::{follow, follow_game, train, train_game};
+pub use worker::{work, work_on};

@@ -2,45 +2,59 @@
 
 use std::sync::Arc;
 
-use super::example::Example;
+use super::game::ValueTargets;
 use super::{Method, OptimizerSettings, Settings};
 use crate::DType;
 use crate::device_kernels::BoardKernels;
 use crate::error::Result;
-use crate::go::Symmetry;
 use crate::hlo::Tensor;
+use crate::model::evaluator::{BoardNetwork, Widths};
 use crate::model::feed::{Feed, StepProgram};
-use crate::model::tower::{Tower, board_kernels};
-use crate::model::{AdamW, Optimizer, Precision, step};
+use crate::model::tower::Tower;
+use crate::model::{AdamW, Optimizer, Precision, TowerShape, step};
 use crate::pjrt::as_bytes;
 use crate::shard::{DATA, Mesh, Parameters, Spec};
 use crate::spmd::{Devices, Layout, Program, ShardMap};
 
 /// A batch on the host.
-#[derive(Default)]
 pub(super) struct ExampleBatch {
-    points: Vec<u32>,
+    widths: Widths,
+    search_value_share: f32,
+    pub(super) words: Vec<u32>,
     /// For each example: the policy, the ownership, whether it has one, the value and the komi.
-    numbers: Vec<f32>,
+    pub(super) numbers: Vec<f32>,
+}
+
+/// The parts of an example that its game fills in. They come as zeros.
+pub(super) struct ExampleRow<'b> {
+    pub(super) words: &'b mut [u32],
+    pub(super) policy: &'b mut [f32],
+    /// Empty, unless the network predicts them.
+    pub(super) owners: &'b mut [f32],
 }
 
 impl ExampleBatch {
-    pub(super) fn push(&mut self, example: &Example, symmetry: Symmetry, search_value_share: f32) {
-        let size = example.view.size;
-        let pass = example.view.size.pow(2);
-        let first_point = self.points.len();
+    pub(super) fn new(network: &TowerShape, search_value_share: f32) -> Self {
+        Self {
+            widths: network.widths(),
+            search_value_share,
+            words: Vec::new(),
+            numbers: Vec::new(),
+        }
+    }
+
+    /// Adds an example. It has ownership if its game was counted.
+    pub(super) fn add(&mut self, targets: ValueTargets, komi: f32) -> ExampleRow<'_> {
+        let ValueTargets { result, search_value, is_counted } = targets;
+        let Widths { words, actions, owners, .. } = self.widths;
+        let first_word = self.words.len();
         let first_number = self.numbers.len();
-        self.points.resize(first_point + pass, 0);
-        example.view.write_words(symmetry, &mut self.points[first_point..]);
-        self.numbers.resize(first_number + 2 * pass + 1, 0.0);
-        let (policy, ownership) = self.numbers[first_number..].split_at_mut(pass + 1);
-        symmetry.for_each(size, |point, seen| {
-            policy[seen] = example.policy[point];
-            ownership[seen] = example.ownership.as_ref().map_or(0.0, |owners| owners[point].into());
-        });
-        policy[pass] = example.policy[pass];
-        let value = example.result + search_value_share * (example.search_value - example.result);
-        self.numbers.extend([f32::from(example.ownership.is_some()), value, example.komi]);
+        self.words.resize(first_word + words, 0);
+        self.numbers.resize(first_number + actions + owners, 0.0);
+        let value = result + self.search_value_share * (search_value - result);
+        self.numbers.extend([f32::from(is_counted), value, komi]);
+        let (policy, rest) = self.numbers[first_number..].split_at_mut(actions);
+        ExampleRow { words: &mut self.words[first_word..], policy, owners: &mut rest[..owners] }
     }
 }
 
@@ -51,7 +65,7 @@ pub(super) struct Objective {
 
 impl Objective {
     pub(super) fn new(devices: &Devices, settings: &Settings) -> Result<Self> {
-        Self::with(devices, settings, board_kernels(devices, &settings.network, settings.precision))
+        Self::with(devices, settings, settings.network.kernels(devices, settings.precision))
     }
 
     fn with(devices: &Devices, settings: &Settings, kernels: BoardKernels) -> Result<Self> {
@@ -62,7 +76,7 @@ impl Objective {
 
     /// The step that starts from `version`.
     pub(super) fn pack(&self, batch: &ExampleBatch, version: u64, rate: f64) -> Feed {
-        let columns = vec![as_bytes(&batch.points).to_vec(), as_bytes(&batch.numbers).to_vec()];
+        let columns = vec![as_bytes(&batch.words).to_vec(), as_bytes(&batch.numbers).to_vec()];
         self.program.feed(&self.optimizer.schedule(version, rate, 1), 1, columns)
     }
 }
@@ -70,8 +84,8 @@ impl Objective {
 /// One micro-batch, since the normalisations look at the whole batch.
 fn layouts(settings: &Settings) -> [Layout; 2] {
     let batch = settings.learner.batch;
-    let points = settings.network.points();
-    [(DType::U32, points), (DType::F32, 2 * points + 4)]
+    let Widths { dtype, words, actions, owners, .. } = settings.network.widths();
+    [(dtype, words), (DType::F32, actions + owners + 3)]
         .map(|(dtype, width)| Layout::new(dtype, &[1, batch, width], Spec::new(&[&[], &[DATA]])))
 }
 
@@ -85,16 +99,15 @@ pub(super) fn program(mesh: &Mesh, settings: &Settings, kernels: BoardKernels) -
         Method::Sgd => Optimizer::Sgd { momentum, max_gradient_norm },
     };
     let loss = &settings.loss;
-    let pass = settings.network.points();
+    let Widths { actions, owners: points, .. } = settings.network.widths();
     let layouts = layouts(settings);
     let all = Parameters { frozen: Vec::new(), trained: parameters.clone() };
     let step = step::Builder::new(map, &all, Precision::Float32, 1, &layouts)?;
     Ok(step.finish(&optimizer, |weights, batch| {
-        let mut end = 0;
-        let [policy, owners, has_owners, value, komi] = [pass + 1, pass, 1, 1, 1].map(|width| {
-            end += width;
-            batch[1].slice(1, end - width..end)
-        });
+        let policy = batch[1].slice(1, 0..actions);
+        let end = actions + points;
+        let [has_owners, value, komi] =
+            [0, 1, 2].map(|at| batch[1].slice(1, end + at..end + at + 1));
         let named = parameters.iter().map(|it| it.name.clone()).zip(weights.iter().copied());
         let (found, measured) =
             Tower::new(map, &settings.network, kernels, named).train([batch[0], komi]);
@@ -103,7 +116,7 @@ pub(super) fn program(mesh: &Mesh, settings: &Settings, kernels: BoardKernels) -
             -(policy * log_policy),
             (found.value - value) * (found.value - value),
             found.ownership.map_or(value.full_like(0.0), |it| {
-                ownership_error(it, owners) * has_owners / pass as f64
+                ownership_error(it, batch[1].slice(1, actions..end)) * has_owners / points as f64
             }),
         ];
         let [policy, value, ownership] =

@@ -1,13 +1,36 @@
-//! The settings of the papers: AlphaGo Zero (Silver et al., 2017) and AlphaZero (2018).
+//! The settings of each game, and of the papers: AlphaGo Zero (Silver et al., 2017) and AlphaZero (2018).
 
-use super::{Method, Preset, Settings, StopSettings};
+use std::path::Path;
+
+use super::{Method, Preset, Settings, StopSettings, go};
+use crate::error::{Error, Result};
+use crate::games::ConnectFour;
+
+/// The first state of the game of this `name` that comes with keepfed. Go has its own way.
+pub(super) fn built_in(name: &str) -> Result<Option<ConnectFour>> {
+    match name {
+        go::NAME => Ok(None),
+        ConnectFour::NAME => Ok(Some(ConnectFour::default())),
+        _ => Err(Error::invalid(format!(
+            "game is {name:?}, and only go and connect_four are built in"
+        ))),
+    }
+}
 
 impl Settings {
-    /// The settings of `preset`.
+    /// The settings of `preset`, for Go.
     pub fn of(preset: Preset) -> Self {
-        let mut settings = Self { preset, ..Self::default() };
+        Self::of_game(go::NAME, preset)
+    }
+
+    /// The settings of `preset`, for the game of this `name`.
+    pub fn of_game(name: &str, preset: Preset) -> Self {
+        let run_dir = Path::new("runs").join(name);
+        let mut settings = Self { game: name.into(), preset, run_dir, ..Self::default() };
         if preset != Preset::Laptop {
             settings.follow_the_paper();
+        } else if name != go::NAME {
+            settings.suit_a_short_game();
         }
         match preset {
             Preset::Laptop | Preset::Paper => {}
@@ -23,6 +46,14 @@ impl Settings {
             }
         }
         settings
+    }
+
+    fn suit_a_short_game(&mut self) {
+        self.stop.minutes = 20.0;
+        self.search.full_share = 1.0;
+        self.search.random_opening = 0.8;
+        self.resign.threshold = -1.0;
+        self.loss.search_value_share = 0.9;
     }
 
     fn follow_the_paper(&mut self) {

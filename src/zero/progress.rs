@@ -20,7 +20,7 @@ pub(super) struct SelfPlayProgress {
 
 impl SelfPlayProgress {
     pub(super) fn of(checkpoint: &Checkpoint) -> Result<Self> {
-        let progress: Self = checkpoint.progress().at("it is no run of `keepfed go train`")?;
+        let progress: Self = checkpoint.progress().at("it is no run of self-play")?;
         progress.network.check().map(|()| progress)
     }
 

@@ -4,8 +4,10 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use serde_json::{Value, json};
+
 use super::Settings;
-use crate::error::{At, Result};
+use crate::error::{At, Error, Result};
 use crate::files::{self, input_checksum};
 use crate::host_kernels::crc32c;
 use crate::model::Network;
@@ -15,7 +17,7 @@ use crate::run::{self, RecipeSettings, RunFolder, RunRecord};
 const BARE_SETTINGS: &str = "settings.json";
 
 impl Settings {
-    /// The settings of `keepfed go train`, given the TOML file `config` and `overrides` of the
+    /// The settings of `keepfed zero train`, given the TOML file `config` and `overrides` of the
     /// form `a.b=VALUE`, and what [`Host::written`](crate::run::Host::written) takes.
     ///
     /// With `resume` they are the run's recorded ones, under the edits of the file since its last
@@ -27,12 +29,22 @@ impl Settings {
         resume: bool,
     ) -> Result<(Self, crate::run::Written)> {
         let (settings, request) = run::SettingsRequest::read::<Self>(config, overrides, resume)?;
-        let recorded =
-            request.recorded("preset").filter(|&it| *it != serde_json::json!(settings.preset));
-        if let Some(preset) = recorded {
-            return Err(crate::Error::invalid(format!("preset was {preset} in the run to resume")));
+        for (name, now) in [("preset", json!(settings.preset)), ("game", json!(settings.game))] {
+            if let Some(was) = request.recorded(name).filter(|&it| *it != now && !it.is_null()) {
+                return Err(Error::invalid(format!("{name} was {was} in the run to resume")));
+            }
         }
         Ok((settings, request.written()))
+    }
+
+    /// The settings that the object in `json` gives, over the defaults of its `preset` for the game
+    /// of this `name`.
+    pub fn from_json(name: &str, json: &str) -> Result<Self> {
+        let invalid = |error| Error::invalid(format!("settings: {error}"));
+        let given: Self = serde_json::from_str(json).map_err(invalid)?;
+        let mut all = json!(Self::of_game(name, given.preset));
+        overlay(&mut all, serde_json::from_str(json).map_err(invalid)?);
+        serde_json::from_value(all).map_err(invalid)
     }
 
     /// The settings that the run in the folder `run` last started with, if it has a record. Their
@@ -40,6 +52,15 @@ impl Settings {
     /// password of `remote.url` are never saved.
     pub fn recorded(run: impl AsRef<Path>) -> Result<Option<Self>> {
         run::recorded(run.as_ref())
+    }
+}
+
+fn overlay(below: &mut Value, above: Value) {
+    match above {
+        Value::Object(entries) if below.is_object() => {
+            entries.into_iter().for_each(|(key, value)| overlay(&mut below[key], value));
+        }
+        _ => *below = above,
     }
 }
 

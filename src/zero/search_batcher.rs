@@ -3,25 +3,25 @@
 use std::mem::take;
 
 use super::Settings;
+use super::game::SelfPlayGame;
+use super::leaf::Evaluations;
 use super::messages::Effort;
-use super::scored::{self, ScoredGame};
 use crate::error::Result;
-use crate::go::Game;
 use crate::mcts::{self, Batch, FirstPlay, Tree};
-use crate::model::tower::{Evaluations, Evaluator, Prepared};
+use crate::model::evaluator::{Evaluator, Prepared};
 use crate::random::Random;
 
 /// A search for one move after another.
-pub(super) struct GameSearch {
-    pub(super) tree: Tree<ScoredGame>,
+pub(super) struct GameSearch<G> {
+    pub(super) tree: Tree<G>,
     /// The simulations at which this move has been searched enough.
     pub(super) target: u32,
-    batch: Batch<ScoredGame>,
+    batch: Batch<G>,
 }
 
-impl GameSearch {
+impl<G: SelfPlayGame> GameSearch<G> {
     pub(super) fn new(
-        game: Game,
+        game: G,
         settings: &Settings,
         temperature_moves: usize,
         seed: u64,
@@ -38,16 +38,20 @@ impl GameSearch {
             c_puct: search.c_puct as f32,
             first_play,
             temperature_moves,
-            memory_bytes: (1 << 20) + 16 * nodes * (network.points() + 8),
+            memory_bytes: (1 << 20) + 16 * nodes * (network.actions() + 8),
             seed,
             ..mcts::Settings::default()
         };
-        let game = ScoredGame::new(game, network, search.score_weight as f32).played_for_points();
         Ok(Self { tree: Tree::new(game, tree_settings)?, target: 0, batch: Batch::new() })
     }
 
-    pub(super) fn game(&self) -> &Game {
-        &self.tree.game().game
+    /// The move of a search that is done.
+    pub(super) fn choose(&self) -> Result<usize> {
+        match self.tree.choose() {
+            Some(action) => Ok(action),
+            // Only rules that have failed end a game in the middle of its search.
+            None => self.tree.game().result().map(|_| unreachable!("a root that was searched")),
+        }
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -71,10 +75,10 @@ impl SearchBatcher {
     }
 
     /// Advances all `searches` by one batch.
-    pub(super) fn round(
+    pub(super) fn round<G: SelfPlayGame>(
         &mut self,
         prepared: &Prepared,
-        mut searches: Vec<&mut GameSearch>,
+        mut searches: Vec<&mut GameSearch<G>>,
     ) -> Result<()> {
         for GameSearch { tree, batch, target } in &mut searches {
             tree.select(batch, self.leaves, *target);
@@ -84,11 +88,12 @@ impl SearchBatcher {
             return Ok(());
         }
         let seed = self.random.next_u64();
-        let compute = |found: &mut Evaluations| self.evaluator.compute(prepared, found);
-        scored::evaluate(self.evaluator.shape(), leaves, seed, &mut self.found, compute)?;
+        let widths = self.evaluator.widths;
+        self.found
+            .evaluate(widths, leaves, Some(seed), |it| self.evaluator.compute(prepared, it))?;
         self.effort.evaluations += self.found.values.len() as u64;
-        self.effort.device_seconds += take(&mut self.found.device_time).as_secs_f64();
-        let actions = self.evaluator.shape().points() + 1;
+        self.effort.device_seconds += take(&mut self.found.batch.device_time).as_secs_f64();
+        let actions = widths.actions;
         let mut start = 0;
         for GameSearch { tree, batch, .. } in searches {
             let end = start + batch.leaves().len();

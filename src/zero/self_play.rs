@@ -3,64 +3,64 @@
 use std::time::SystemTime;
 
 use super::Settings;
-use super::example::Example;
+use super::game::{FinishedGame, MAX_EXAMPLES, SelfPlayGame, ValueTargets};
 use super::messages::Played;
 use super::search_batcher::GameSearch;
 use crate::error::Result;
-use crate::go::sgf::{Outcome, Record};
-use crate::go::{Color, Game};
-use crate::mcts::Exploration;
+use crate::mcts::{Exploration, Game};
 use crate::random::Random;
 
-/// The searches' value looks ahead by about this share of the board's points, in moves.
-const HORIZON: f32 = 0.15;
 /// What `search.full_share` is multiplied by once a player would have resigned.
 const DECIDED_SHARE: f64 = 0.25;
 
-/// The number of moves after which a game is counted as it stands.
-pub(super) fn most_moves(size: usize) -> usize {
-    (2 * size * size).max(20)
+/// 1 if the player to move in `game` is the one who began at `start`, so many `moves` ago. Else -1.
+pub(super) fn side<G: Game>(game: &G, start: &G, moves: usize) -> f32 {
+    let is_first = game.player().map_or(moves.is_multiple_of(2), |it| Some(it) == start.player());
+    if is_first { 1.0 } else { -1.0 }
 }
 
 #[derive(Clone)]
-struct SearchedMove {
-    /// For the player who made the move.
+struct SearchedMove<E> {
+    /// That of the player who made the move, as [`side`] gives it.
+    side: f32,
+    /// For that player.
     value: f32,
     /// Only a full search leaves one.
-    example: Option<Example>,
+    example: Option<E>,
 }
 
-pub(super) struct SelfPlay {
-    pub(super) search: GameSearch,
+pub(super) struct SelfPlay<G: SelfPlayGame> {
+    pub(super) search: GameSearch<G>,
+    start: G,
     random: Random,
     is_full_search: bool,
     may_resign: bool,
-    /// The first player whose value fell below the threshold.
-    would_resign: Option<Color>,
-    moves: Vec<(Color, usize)>,
-    searched: Vec<SearchedMove>,
-    /// The version of the weights that the game began with.
-    version: u64,
+    /// The side of the first player whose value fell below the threshold.
+    would_resign: Option<f32>,
+    /// Its result is set once it is over.
+    game: FinishedGame,
+    searched: Vec<SearchedMove<G::Example>>,
     begun: SystemTime,
 }
 
-impl SelfPlay {
-    pub(super) fn new(settings: &Settings, version: u64, seed: u64) -> Result<Self> {
+impl<G: SelfPlayGame> SelfPlay<G> {
+    pub(super) fn new(start: &G, settings: &Settings, version: u64, seed: u64) -> Result<Self> {
         let mut random = Random::new(seed);
-        let size = settings.network.size;
-        let shift = settings.komi_spread * size as f64 * random.normal();
-        let game = Game::new(size, (settings.komi + (2.0 * shift).round() / 2.0) as f32)?;
+        let start = start.varied(settings, &mut random)?;
+        let moves = random_opening(&start, settings.search.random_opening, &mut random);
+        let mut game = start.clone();
+        moves.iter().for_each(|&action| game.play(action));
         let search =
             GameSearch::new(game, settings, settings.search.temperature_moves, random.next_u64())?;
         let mut play = Self {
             search,
+            start,
             may_resign: random.uniform() >= settings.resign.played_out_share,
             random,
             is_full_search: false,
             would_resign: None,
-            moves: Vec::new(),
+            game: FinishedGame { moves, result: 0.0, resigned: false, version },
             searched: Vec::new(),
-            version,
             begun: SystemTime::now(),
         };
         play.begin_move(settings)?;
@@ -87,73 +87,107 @@ impl SelfPlay {
         })
     }
 
-    /// Makes the move that the search has found, and returns how the game ended if it has.
-    pub(super) fn play(&mut self, settings: &Settings) -> Result<Option<Outcome>> {
+    fn side(&self) -> f32 {
+        side(self.search.tree.game(), &self.start, self.game.moves.len())
+    }
+
+    /// Makes the move that the search has found, and returns whether the game has ended.
+    pub(super) fn play(&mut self, settings: &Settings) -> Result<bool> {
         let tree = &self.search.tree;
-        let mover = self.search.game().to_move();
-        let action = tree.choose().expect("a root that has been searched");
+        let side = self.side();
+        let action = self.search.choose()?;
         let edges = tree.edges();
         let chosen = edges.iter().find(|edge| edge.action == action).and_then(|edge| edge.value);
-        let value = chosen.or(tree.value()).unwrap_or(0.0);
+        let is_won = tree.game().winning_action().is_some();
+        let value = if is_won { 1.0 } else { chosen.or(tree.value()).unwrap_or(0.0) };
         let example =
-            self.is_full_search.then(|| Example::new(self.search.game(), tree.policy(), 0.0));
-        self.searched.push(SearchedMove { value, example });
+            self.is_full_search.then(|| tree.game().example(tree.policy())).transpose()?;
+        self.searched.push(SearchedMove { side, value, example });
 
         // A move that was only drawn by chance may be hopeless, while the game is not.
         let best = edges[0].value.map_or(value, |best| best.max(value));
         if f64::from(best) < settings.resign.threshold {
-            self.would_resign.get_or_insert(mover);
+            self.would_resign.get_or_insert(side);
             if self.may_resign {
-                return Ok(Some(Outcome::Resignation(mover.opponent())));
+                self.game.resigned = true;
+                self.game.result = -side;
+                return Ok(true);
             }
         }
-        self.moves.push((mover, action));
+        self.game.moves.push(action);
         self.search.tree.set_exploration(Exploration::None)?;
-        self.search.tree.play(action)?;
-        let game = self.search.game();
-        if game.is_over() || self.moves.len() >= most_moves(settings.network.size) {
-            return Ok(Some(Outcome::of(game)));
+        let played = self.search.tree.play(action);
+        let game = self.search.tree.game();
+        // Rules that have failed allow no move, and know why.
+        played.or_else(|error| game.result().and(Err(error)))?;
+        if game.outcome().is_some() || self.game.moves.len() >= game.max_moves() {
+            self.game.result = self.side() * game.result()?;
+            return Ok(true);
         }
-        self.begin_move(settings).map(|()| None)
+        self.begin_move(settings).map(|()| false)
     }
 
     /// What to tell the learner, and the examples.
-    pub(super) fn finish(self, outcome: Outcome) -> (Played, Vec<Example>) {
-        let game = self.search.game();
-        let is_counted = matches!(outcome, Outcome::Score(_));
-        let mut record = Record::new(game, self.moves);
-        record.outcome = Some(outcome);
-        record.players = [(); 2].map(|()| format!("keepfed step {}", self.version));
-        let played_out = self.would_resign.filter(|_| is_counted);
+    pub(super) fn finish(self) -> (Played, Vec<u8>) {
+        let Self { search, game, searched, would_resign, begun, .. } = self;
+        let end = search.tree.game();
+        let played_out = would_resign.filter(|_| !game.resigned);
         let played = Played {
-            sgf: record.to_string(),
-            moves: record.moves.len(),
-            black_won: outcome.result(Color::Black) > 0.0,
-            resigned: !is_counted,
-            resignation_was_false: played_out.map(|color| outcome.result(color) >= 0.0),
-            version: self.version,
-            begun: self.begun,
+            record: end.record(&game),
+            moves: game.moves.len(),
+            first_player_won: game.result > 0.0,
+            resigned: game.resigned,
+            resignation_was_false: played_out.map(|side| side * game.result >= 0.0),
+            version: game.version,
+            begun,
             ended: SystemTime::now(),
         };
-        (played, label(self.searched, game, outcome))
+        let labelled = label(searched, &game, end.horizon());
+        let stride = labelled.len().div_ceil(MAX_EXAMPLES).max(1);
+        let mut examples = Vec::new();
+        for (example, targets) in labelled.into_iter().step_by(stride) {
+            end.encode(example, targets, &mut examples);
+        }
+        (played, examples)
     }
 }
 
-/// Gives each example its result, the value of the searches after it, and its ownership.
-fn label(searched: Vec<SearchedMove>, end: &Game, outcome: Outcome) -> Vec<Example> {
-    let fading = (1.0 / (HORIZON * end.position().pass() as f32)).min(1.0);
-    let is_counted = matches!(outcome, Outcome::Score(_));
-    let mut for_black = outcome.result(Color::Black);
+/// The first moves of a random game, up to this `share` of those before a player could win it.
+fn random_opening<G: SelfPlayGame>(start: &G, share: f64, random: &mut Random) -> Vec<usize> {
+    let mut game = start.clone();
+    let mut moves = Vec::new();
+    let mut legal = Vec::new();
+    while share > 0.0
+        && moves.len() < start.max_moves()
+        && game.outcome().is_none()
+        && game.winning_action().is_none()
+    {
+        legal.clear();
+        game.legal_actions(&mut legal);
+        moves.push(legal[random.below(legal.len())]);
+        game.play(moves[moves.len() - 1]);
+    }
+    moves.truncate((share * random.uniform() * moves.len() as f64) as usize);
+    moves
+}
+
+/// Gives each example its result, and the value of the searches after it.
+fn label<E>(
+    searched: Vec<SearchedMove<E>>,
+    game: &FinishedGame,
+    horizon: f32,
+) -> Vec<(E, ValueTargets)> {
+    let fading = (1.0 / horizon).min(1.0);
+    let mut for_first = game.result;
     let mut examples = Vec::new();
-    for (ply, SearchedMove { value, example }) in searched.into_iter().enumerate().rev() {
-        let (mover, sign) = [(Color::Black, 1.0), (Color::White, -1.0)][ply % 2];
-        for_black += fading * (sign * value - for_black);
-        examples.extend(example.map(|example| Example {
-            result: outcome.result(mover),
-            search_value: sign * for_black,
-            ownership: is_counted.then(|| end.position().ownership(mover)),
-            ..example
-        }));
+    for SearchedMove { side, value, example } in searched.into_iter().rev() {
+        for_first += fading * (side * value - for_first);
+        let targets = ValueTargets {
+            result: side * game.result,
+            search_value: side * for_first,
+            is_counted: !game.resigned,
+        };
+        examples.extend(example.map(|example| (example, targets)));
     }
     examples.reverse();
     examples
@@ -164,26 +198,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn targets_are_for_the_player_to_move() {
-        let mut game = Game::new(9, 7.5).unwrap();
-        let mut found = Vec::new();
-        for (action, value) in [(40, 0.0), (81, -1.0), (81, 1.0)] {
-            let example = Some(Example::new(&game, vec![0.0; 82], 0.0));
-            found.push(SearchedMove { value, example });
-            game.play(action).unwrap();
-        }
-        assert_eq!(Outcome::of(&game).to_string(), "B+73.5");
-        let examples = label(found.clone(), &game, Outcome::of(&game));
-        for (example, (sign, value)) in
-            examples.iter().zip([(1, 1.0 - 1.0 / 12.15), (-1, -1.0), (1, 1.0)])
-        {
-            assert_eq!((example.result, example.komi), (sign.into(), -7.5 * f32::from(sign)));
-            assert_eq!(example.ownership, Some(vec![sign; 81]));
-            assert!((example.search_value - value).abs() < 1e-6);
-        }
-        let resigned = label(found, &game, Outcome::Resignation(Color::White));
-        let targets: Vec<_> =
-            resigned.iter().map(|it| (it.result, it.ownership.is_some())).collect();
-        assert_eq!(targets, [(-1.0, false), (1.0, false), (-1.0, false)]);
+    fn targets_are_for_the_player_to_move_also_after_an_extra_turn() {
+        let searched = [(1.0, 0.0), (1.0, 0.5), (-1.0, -1.0), (1.0, 1.0)]
+            .map(|(side, value)| SearchedMove { side, value, example: Some(()) });
+        let targets = |result, resigned| {
+            let game = FinishedGame { moves: Vec::new(), result, resigned, version: 0 };
+            let labelled = label(searched.to_vec(), &game, 2.0).into_iter();
+            Vec::from_iter(labelled.map(|(_, it)| (it.result, it.search_value, it.is_counted)))
+        };
+        assert_eq!(
+            targets(1.0, false),
+            [(1.0, 0.375, true), (1.0, 0.75, true), (-1.0, -1.0, true), (1.0, 1.0, true)]
+        );
+        assert_eq!(targets(-1.0, true)[2..], [(1.0, -0.5, false), (-1.0, 0.0, false)]);
     }
 }

@@ -1,4 +1,4 @@
-//! A run's settings. They mirror the TOML file, and their defaults are the laptop preset.
+//! A run's settings. They mirror the TOML file, and their defaults are the laptop preset for Go.
 
 use std::path::{Path, PathBuf};
 
@@ -19,21 +19,23 @@ fn one_thread() -> DeviceSettings {
 }
 
 section! {
-    /// All that decides a run. Start from [`Settings::of`] a preset.
+    /// All that decides a run. Start from [`Settings::of`] a preset, or [`Settings::of_game`].
     Settings {
+        /// `go`, `connect_four`, or the name of a game of your own.
+        game: String = super::go::NAME.into(),
         /// Where the settings that a file does not give come from.
         preset: Preset = Preset::Laptop,
         /// The folder for metrics, games, networks and checkpoints.
         run_dir: PathBuf = "runs/go".into(),
         /// Seeds the first weights, the games and the sampling.
         seed: u64 = 1,
-        /// What White adds to its area.
+        /// In Go, what White adds to its area.
         komi: f64 = 7.5,
         /// The standard deviation of a self-play game's komi, as a share of the board's size.
         komi_spread: f64 = 0.75,
         /// The type that convolutions are computed in.
         precision: Precision = Precision::Float32,
-        /// The board and the tower.
+        /// The tower, and in Go the board. Another game decides its size and planes itself.
         network: TowerShape = TowerShape::default(),
         /// When the run ends.
         stop: StopSettings = StopSettings::default(),
@@ -119,6 +121,8 @@ section! {
         noise_share: f64 = 0.25,
         /// The moves at a game's start that are drawn by their visits. Gumbel has its own way.
         temperature_moves: usize = 8,
+        /// A game opens with up to this share of the moves of a random game, which are not learnt.
+        random_opening: f64 = 0.0,
         /// The weight of the priors in PUCT.
         c_puct: f64 = 1.25,
         /// The value of a move with no visit.
@@ -127,7 +131,7 @@ section! {
         first_play_is_relative: bool = true,
         /// The share of a position's worth that comes from its lead in points, not from winning.
         /// It needs a network with ownership.
-        score_weight: f64 = super::scored::SCORE_WEIGHT.into(),
+        score_weight: f64 = super::go::SCORE_WEIGHT.into(),
     }
 }
 
@@ -334,7 +338,7 @@ impl RecipeSettings for Settings {
 
     #[cfg(feature = "toml")]
     fn defaults(&self) -> Self {
-        Self::of(self.preset)
+        Self::of_game(&self.game, self.preset)
     }
 
     fn record_in(run: &Path) -> Result<Option<RunRecord>> {
@@ -361,6 +365,7 @@ impl RecipeSettings for Settings {
             ("komi", self.komi, -most_komi, most_komi),
             ("komi_spread", self.komi_spread, 0.0, 19.0),
             ("search.full_share", search.full_share, 0.01, 1.0),
+            ("search.random_opening", search.random_opening, 0.0, 1.0),
             ("search.noise_alpha", search.noise_alpha, 1e-5, 1e3),
             ("search.noise_share", search.noise_share, 0.0, 1.0),
             ("search.c_puct", search.c_puct, 0.0, 1e3),
@@ -382,6 +387,8 @@ impl RecipeSettings for Settings {
             ("workers.timeout_seconds", workers.timeout_seconds, 2.0, 1e8),
             ("rating.gate", rating.gate, 0.0, 0.99),
         ])?;
+        let has_examples = !self.start.examples.as_os_str().is_empty();
+        ensure!(self.game == super::go::NAME || !has_examples, "start.examples is only for Go");
         ensure!(!self.run_dir.as_os_str().is_empty(), "run_dir is empty: name a folder");
         ensure!(
             rating.gate == 0.0 || rating.every_steps > 0,

@@ -75,9 +75,14 @@ impl Recipe for SelfPlayTrainer {
                     self.timed_games.push(TimedGame { timing, arrived: Instant::now() });
                 }
                 self.staleness = self.published.saturating_sub(played.version);
-                let path = archive::games_path(&settings.run_dir, run.restart, number);
+                let path = archive::games_path(
+                    &settings.run_dir,
+                    run.restart,
+                    number,
+                    self.window.format.extension(),
+                );
                 run.journal
-                    .write(move || archive::add_game(&path, &played.sgf).map(|()| Vec::new()));
+                    .write(move || archive::add_game(&path, &played.record).map(|()| Vec::new()));
             }
             Some((WorkerReport::Match { candidate, points }, _)) => {
                 if let Some(rating) = progress.ladder.settle(candidate, points, &settings.rating) {

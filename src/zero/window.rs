@@ -1,12 +1,12 @@
 //! The examples that batches are drawn from.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use super::example::Example;
+use super::Settings;
+use super::game::ExampleFormat;
 use super::objective::ExampleBatch;
-use super::{Settings, examples};
-use crate::error::{At, Result, ensure};
-use crate::go::Symmetry;
+use crate::error::{At, Result};
 use crate::random::Random;
 use crate::ring::{Replay, ReplayOptions};
 
@@ -15,17 +15,22 @@ pub(super) const FILE: &str = "replay.window";
 
 pub(super) struct ExampleWindow {
     pub(super) replay: Replay,
+    pub(super) format: Arc<dyn ExampleFormat>,
 }
 
-fn options(examples: usize, size: usize) -> ReplayOptions {
-    ReplayOptions::new(examples, examples * Example::bytes(size))
+fn options(examples: usize, format: &dyn ExampleFormat) -> ReplayOptions {
+    ReplayOptions::new(examples, examples * format.bytes())
 }
 
 impl ExampleWindow {
     /// The window of self-play: a new one, or the one in `checkpoint`.
-    pub(super) fn open(settings: &Settings, checkpoint: Option<&Path>) -> Result<Self> {
+    pub(super) fn open(
+        settings: &Settings,
+        format: Arc<dyn ExampleFormat>,
+        checkpoint: Option<&Path>,
+    ) -> Result<Self> {
         let replay = &settings.replay;
-        let options = options(replay.examples, settings.network.size)
+        let options = options(replay.examples, &*format)
             .samples_per_insert(replay.samples_per_example)
             .warm_up(replay.warm_up as u64)
             .seed(settings.seed);
@@ -33,50 +38,30 @@ impl ExampleWindow {
             Some(checkpoint) => Replay::restore(checkpoint.join(FILE), &options)?,
             None => Replay::new(&options).at("replay.examples")?,
         };
-        Ok(Self { replay })
+        Ok(Self { replay, format })
     }
 
     /// Reads all of the window in `checkpoint`, whatever its settings were.
-    pub(super) fn saved(checkpoint: &Path, size: usize) -> Result<Self> {
+    pub(super) fn saved(checkpoint: &Path, format: &dyn ExampleFormat) -> Result<Replay> {
         let path = checkpoint.join(FILE);
         let bytes = path.metadata().at(path.display())?.len() as usize;
-        let options = options(bytes / Example::bytes(size) + 2, size);
-        Ok(Self { replay: Replay::restore(path, &options)? })
+        Ok(Replay::restore(path, &options(bytes / format.bytes() + 2, format))?)
     }
 
-    /// An even sample of `start.examples`, of at most the size of self-play's window.
-    pub(super) fn supervised(
-        settings: &Settings,
+    /// A window of these `examples` alone, which can be drawn without end.
+    pub(super) fn of(
+        examples: Vec<Vec<u8>>,
+        format: impl ExampleFormat + 'static,
         seed: u64,
-        mut observe: impl FnMut(examples::Progress<'_>),
-    ) -> Result<(Self, examples::Tally)> {
-        let size = settings.network.size;
-        let most = settings.replay.examples;
-        let mut kept = Vec::<Vec<u8>>::new();
-        let mut random = Random::new(seed);
-        let path = settings.start.examples.clone();
-        let source = examples::Source { path, size: Some(size), komi: settings.komi as f32 };
-        let mut seen = 0;
-        let keep = |example: Example| {
-            seen += 1;
-            let place = if kept.len() < most { kept.len() } else { random.below(seen) };
-            kept.resize(kept.len().max(most.min(seen)), Vec::new());
-            if let Some(bytes) = kept.get_mut(place) {
-                bytes.clear();
-                example.encode(bytes);
-            }
-            Ok(())
-        };
-        let tally = source.read(keep, &mut observe)?;
-        ensure!(!kept.is_empty(), "it holds no example for {size}x{size}");
-        let mut replay = Replay::new(&options(kept.len(), size).seed(seed))?;
-        kept.into_iter().try_for_each(|bytes| replay.insert(&bytes).map(drop))?;
-        Ok((Self { replay }, tally))
+    ) -> Result<Self> {
+        let mut replay = Replay::new(&options(examples.len(), &format).seed(seed))?;
+        examples.into_iter().try_for_each(|example| replay.insert(&example).map(drop))?;
+        Ok(Self { replay, format: Arc::new(format) })
     }
 
     /// Adds a game's examples, and returns their number.
     pub(super) fn add(&mut self, examples: &[u8], settings: &Settings) -> Result<usize> {
-        let examples = examples.chunks(Example::bytes(settings.network.size));
+        let examples = examples.chunks(self.format.bytes());
         examples.clone().try_for_each(|example| self.replay.insert(example).map(drop))?;
         // The first games are the worst, so the window grows more slowly than they come.
         let later = self.replay.inserted().saturating_sub(settings.replay.warm_up as u64) as f64;
@@ -94,12 +79,11 @@ impl ExampleWindow {
         if self.replay.available() < settings.learner.batch as u64 {
             return Ok(None);
         }
-        let mut batch = ExampleBatch::default();
         let share = settings.loss.search_value_share as f32;
+        let mut batch = ExampleBatch::new(&settings.network, share);
         for _ in 0..settings.learner.batch {
-            let example =
-                Example::decode(self.replay.sample().expect("an available sample").bytes)?;
-            batch.push(&example, Symmetry::all()[random.below(8)], share);
+            let example = self.replay.sample().expect("an available sample");
+            self.format.push(example.bytes, random, &mut batch)?;
         }
         Ok(Some(batch))
     }

@@ -3,17 +3,21 @@
 use std::mem::take;
 use std::time::{Duration, Instant};
 
+use super::game::SelfPlayGame;
 use super::job::WorkerJob;
 use super::messages::{SeededOrder, WorkerOrder, WorkerReport};
+use super::observed::{GameDescription, Observed};
+use super::presets::built_in;
 use super::search_batcher::SearchBatcher;
 use super::self_play::SelfPlay;
-use super::{Settings, archive, rating_match};
-use crate::error::{At, Result};
+use super::{Settings, archive, go, rating_match};
+use crate::error::{At, Error, Result};
+use crate::games::Trainable;
 use crate::model::Network;
-use crate::model::tower::{Evaluations, Evaluator, Prepared};
+use crate::model::evaluator::{Evaluator, PositionBatch, Prepared};
 use crate::model::weights::Transit;
 use crate::random::Random;
-use crate::run::Worker;
+use crate::run::{self, Worker};
 use crate::spmd::Devices;
 
 /// An idle worker wakes this often. An order wakes it at once.
@@ -27,12 +31,13 @@ struct SelfPlayWeights {
     taken: Option<Instant>,
 }
 
-struct SelfPlayWorker {
+struct SelfPlayWorker<G: SelfPlayGame> {
     worker: Worker,
     settings: Settings,
     devices: Devices,
     batcher: SearchBatcher,
-    games: Vec<SelfPlay>,
+    start: G,
+    games: Vec<SelfPlay<G>>,
 }
 
 /// Runs this process as a worker of the learner that started it. It returns only with an error,
@@ -40,7 +45,33 @@ struct SelfPlayWorker {
 /// That should be `_exit` or `abort`: `exit` runs the plugin's destructors under threads that use it.
 /// [`train`](super::train) has an example.
 pub fn work(orphaned: fn() -> !) -> Result<()> {
-    Worker::serve(Some(orphaned), |worker, WorkerJob { settings, evaluates }| {
+    Worker::serve(Some(orphaned), |worker, job: WorkerJob| {
+        let advice = "name a program that has its rules, with `keepfed actor --command`";
+        match built_in(&job.settings.game)
+            .map_err(|it| Error::invalid(format!("{it}; {advice}")))?
+        {
+            Some(start) => play(&start, worker, job),
+            None => SelfPlayWorker::serve(go::first_state(&job.settings)?, worker, job),
+        }
+    })
+}
+
+/// As [`work`], for the game that begins at `start`. [`train_game`](super::train_game) has an example.
+///
+/// Without `orphaned`, it returns an error of the kind `Interrupted` when the learner is gone, and
+/// the plugin's variables are left as they are. That suits a process that has other threads.
+pub fn work_on(start: &impl Trainable, orphaned: Option<fn() -> !>) -> Result<()> {
+    Worker::serve(orphaned, |worker, job| play(start, worker, job))
+}
+
+fn play(start: &impl Trainable, worker: Worker, job: WorkerJob) -> Result<()> {
+    let description = GameDescription::of(start)?;
+    description.check(&job.settings.network).at("this worker's game is not the run's")?;
+    SelfPlayWorker::serve(Observed { game: start.clone(), description }, worker, job)
+}
+
+impl<G: SelfPlayGame> SelfPlayWorker<G> {
+    fn serve(start: G, worker: Worker, WorkerJob { settings, evaluates }: WorkerJob) -> Result<()> {
         let devices = settings.workers.device.open().at("workers.device")?;
         let games = settings.workers.games;
         let leaves = settings.workers.leaves;
@@ -48,12 +79,10 @@ pub fn work(orphaned: fn() -> !) -> Result<()> {
         let Settings { network, precision, .. } = &settings;
         let evaluator = Evaluator::new(&devices, network, *precision, games * leaves, halvings)?;
         let batcher = SearchBatcher::new(evaluator, leaves);
-        let player = SelfPlayWorker { worker, settings, devices, batcher, games: Vec::new() };
+        let player = Self { worker, settings, devices, batcher, start, games: Vec::new() };
         if evaluates { player.evaluate() } else { player.run() }
-    })
-}
+    }
 
-impl SelfPlayWorker {
     fn run(mut self) -> Result<()> {
         let mut weights = None;
         loop {
@@ -73,10 +102,16 @@ impl SelfPlayWorker {
                         // A match does not count as self-play's effort.
                         let effort = take(&mut self.batcher.effort);
                         let beat = || self.worker.beat();
-                        let points =
-                            rating_match::play(&mut self.batcher, &self.settings, &networks, beat)?;
+                        let points = rating_match::play(
+                            &self.start,
+                            &mut self.batcher,
+                            &self.settings,
+                            &networks,
+                            beat,
+                        )?;
                         self.batcher.effort = effort;
-                        self.worker.send(&WorkerReport::Match { candidate, points }.encode(&[]))?;
+                        self.worker
+                            .send(&run::encode(&WorkerReport::Match { candidate, points }, &[]))?;
                     }
                 }
             }
@@ -92,7 +127,7 @@ impl SelfPlayWorker {
     /// Answers an engine's batches of leaves. Each begins with a number, which its answer repeats.
     fn evaluate(mut self) -> Result<()> {
         let prepared = self.newest()?.prepared;
-        let mut found = Evaluations::default();
+        let mut found = PositionBatch::default();
         loop {
             self.worker.report(&self.devices);
             self.worker.beat();
@@ -121,22 +156,22 @@ impl SelfPlayWorker {
         let started = Instant::now();
         while self.games.len() < settings.workers.games {
             let seed = self.batcher.random.next_u64();
-            self.games.push(SelfPlay::new(settings, weights.version, seed)?);
+            self.games.push(SelfPlay::new(&self.start, settings, weights.version, seed)?);
         }
         let searches = self.games.iter_mut().map(|game| &mut game.search);
         self.batcher.round(&weights.prepared, searches.collect())?;
         let mut finished = Vec::new();
         for at in (0..self.games.len()).rev() {
             while self.games.get(at).is_some_and(|game| game.search.is_done()) {
-                if let Some(outcome) = self.games[at].play(settings)? {
-                    finished.push(self.games.swap_remove(at).finish(outcome));
+                if self.games[at].play(settings)? {
+                    finished.push(self.games.swap_remove(at).finish());
                 }
             }
         }
         self.batcher.effort.seconds += started.elapsed().as_secs_f64();
         for (played, examples) in finished {
             let effort = take(&mut self.batcher.effort);
-            self.worker.send(&WorkerReport::Game(played, effort).encode(&examples))?;
+            self.worker.send(&run::encode(&WorkerReport::Game(played, effort), &examples))?;
         }
         Ok(())
     }

@@ -287,6 +287,41 @@ static void search(void) {
     kf_tree_free(tree);
 }
 
+static uint32_t alone(void *context, const void *state) {
+    (void)context, (void)state;
+    return 0;
+}
+
+/* A temperature of 0 takes the most visited move, and a concentration alone adds noise. */
+static void zeros_and_one_player(void) {
+    kf_game game = {.size = sizeof game, .actions = 2, .state_bytes = sizeof(int),
+                    .legal_actions = legal, .play = take, .outcome = outcome};
+    kf_exploration noise = {.size = sizeof noise, .noise_alpha = 0.3f};
+    kf_tree_config config = {.size = sizeof config, .temperature_moves = 9, .exploration = &noise};
+    kf_tree_info info = {.size = sizeof info};
+    kf_edge edges[2];
+    int stones = 900;
+    uint32_t action;
+    size_t count;
+    kf_tree *tree;
+    for (config.seed = 0; config.seed < 20; config.seed++) {
+        OK(kf_tree_new(&game, &stones, &config, &tree));
+        OK(kf_tree_search(tree, 1, 30, flat, &game.actions));
+        OK(kf_tree_get_edges(tree, edges, 2, &count));
+        OK(kf_tree_choose(tree, &action));
+        HOLDS(action == edges[0].action && edges[0].prior != 0.5f);
+        kf_tree_free(tree);
+    }
+    /* Whoever would move after the last stone has lost, and here that is always the one player. */
+    game.player = alone;
+    stones = 4;
+    OK(kf_tree_new(&game, &stones, &config, &tree));
+    OK(kf_tree_search(tree, 1, 300, flat, &game.actions));
+    OK(kf_tree_get_info(tree, &info));
+    HOLDS(info.value < -0.9f);
+    kf_tree_free(tree);
+}
+
 static void go(void) {
     kf_exploration noise = {.size = sizeof noise, .noise_alpha = 0.3f, .noise_share = 0.25f};
     kf_tree_config config = {.size = sizeof config};
@@ -477,6 +512,7 @@ int main(int count, char **arguments) {
     pack_tries();
     plan();
     search();
+    zeros_and_one_player();
     go();
     printf("%s\n", kf_version());
     return 0;

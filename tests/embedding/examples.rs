@@ -40,3 +40,19 @@ fn outside_cmake_builds_them_and_they_search_and_learn() {
     assert_eq!(run(&mut shop.command(shop.path("build/search"))), "won 10 of 10 games\n");
     assert_reward_rises(&run(&mut shop.command(shop.path("build/learner"))));
 }
+
+#[test]
+#[ignore = "trains for three minutes"]
+fn long_othello_is_learnt_through_the_static_library() {
+    let shop = Workshop::new();
+    let mut train = shop.build(
+        &source("examples/embed/othello.cpp"),
+        "keepfed-static",
+        &["-O2", "-fno-sanitize=all"],
+    );
+    run(train.args(["train", "3"]).env_remove("XLA_FLAGS"));
+    let printed =
+        run(shop.command(shop.path("othello")).args(["match", "20", "30"]).env_remove("XLA_FLAGS"));
+    let wins: usize = printed.split(' ').nth(1).unwrap().parse().unwrap();
+    assert!(wins >= 16, "{printed}");
+}

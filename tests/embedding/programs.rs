@@ -16,6 +16,13 @@ fn every_object_works_from_c_and_prints_nothing() {
 }
 
 #[test]
+fn a_game_with_extra_turns_is_trained_and_played_from_cpp() {
+    let shop = Workshop::new();
+    let mut program = shop.build(&source("tests/embedding/self_play.cpp"), "keepfed-static", &[]);
+    assert_eq!(run(&mut program), "trained, and played 0 1 1\n");
+}
+
+#[test]
 fn misuse_is_an_error() {
     let shop = Workshop::new();
     run(&mut shop.build(&source("tests/embedding/misuse.c"), "keepfed-static", &[]));

@@ -1,5 +1,6 @@
 //! The rules of Go, and game records.
 
+mod counting;
 mod gnugo;
 mod rules;
 mod sgf;

@@ -1,14 +1,19 @@
-//! The search, on Go and on the example's game.
+//! The search, on Go and on the examples' games.
 
 mod batches;
+mod games;
+#[path = "../../examples/kalah/rules.rs"]
+mod kalah;
 mod root;
 #[path = "../support/mod.rs"]
 mod support;
 #[path = "../../examples/tic_tac_toe.rs"]
 #[expect(dead_code, reason = "its main function")]
 mod tic_tac_toe;
+mod turns;
 
 use std::collections::HashMap;
+use std::hash::Hash;
 
 use keepfed::go;
 use keepfed::mcts::{Batch, Game, Settings, Tree};
@@ -36,7 +41,7 @@ fn search<G: Game>(tree: &Tree<G>, batch_size: usize, simulations: u32, slope: f
 }
 
 /// The value under perfect play, which `known` gathers for every state that can follow.
-fn minimax(game: TicTacToe, known: &mut HashMap<TicTacToe, f32>) -> f32 {
+fn minimax<G: Game + Copy + Eq + Hash>(game: G, known: &mut HashMap<G, f32>) -> f32 {
     if let Some(value) = game.outcome().or(known.get(&game).copied()) {
         return value;
     }
@@ -47,9 +52,15 @@ fn minimax(game: TicTacToe, known: &mut HashMap<TicTacToe, f32>) -> f32 {
     value
 }
 
-fn value_of(mut game: TicTacToe, action: usize, known: &mut HashMap<TicTacToe, f32>) -> f32 {
-    game.play(action);
-    -minimax(game, known)
+fn value_of<G: Game + Copy + Eq + Hash>(
+    game: G,
+    action: usize,
+    known: &mut HashMap<G, f32>,
+) -> f32 {
+    let mut next = game;
+    next.play(action);
+    let moves_again = game.player().is_some() && game.player() == next.player();
+    minimax(next, known) * if moves_again { 1.0 } else { -1.0 }
 }
 
 #[test]

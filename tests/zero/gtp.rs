@@ -6,17 +6,22 @@ use std::process::Stdio;
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Instant;
 
+use keepfed::go::Rules;
 use keepfed::model::Network;
 use keepfed::zero::{Engine, EngineSettings};
 
 use crate::Project;
 use crate::support::{Gtp, Running, wait_for};
 
-/// The answers to `script`, from the network that ships.
-fn answers(script: impl Into<Vec<u8>>) -> Vec<String> {
+const OTHER_SIZE: &str = "this network plays 9x9, not 19x19. For any size up to 19, name one of \
+                          KataGo's networks with --net; or train one with network.size";
+
+/// The answers to `script`, from the network that ships and at first by Tromp and Taylor's rules.
+pub fn answers(script: impl Into<Vec<u8>>) -> Vec<String> {
     static ENGINE: LazyLock<Mutex<Engine>> = LazyLock::new(|| {
         let mut settings = EngineSettings::default();
         (settings.simulations, settings.devices, settings.batch) = (40, 2, 1);
+        settings.rules = Rules::TrompTaylor;
         Mutex::new(Engine::new(&Network::shipped(), &settings).unwrap())
     });
     let (mut engine, mut output) =
@@ -28,7 +33,7 @@ fn answers(script: impl Into<Vec<u8>>) -> Vec<String> {
 
 /// Each line is a command, `->`, and its answer.
 #[track_caller]
-fn check(dialogue: &str) {
+pub fn check(dialogue: &str) {
     let pairs = dialogue.lines().map(|line| line.split_once(" -> ").unwrap());
     let (commands, expected): (Vec<_>, Vec<_>) = pairs.unzip();
     assert_eq!(answers(commands.join("\n")), expected);
@@ -138,7 +143,8 @@ fn a_record_loads_up_to_a_move_with_its_komi() {
          final_score -> = W+2.5
          loadsgf {game} -> =
          final_score -> = W+3.5
-         loadsgf {large} -> ? cannot load file: the game is 19x19, and the network plays 9x9
+         loadsgf {large} -> ? cannot load file: {OTHER_SIZE}
+         boardsize 19 -> ? unacceptable size: {OTHER_SIZE}
          undo -> =
          play b g3 -> ="
     ));
@@ -197,6 +203,41 @@ fn analysis_streams_until_a_line_comes_and_pondering_fills_the_tree() {
         std::thread::sleep(std::time::Duration::from_millis(500));
         (visits(&engine.ask("lz-genmove_analyze w 0").unwrap().join(" ")) > 100).then_some(())
     });
+}
+
+#[test]
+fn katagos_analysis_has_the_movers_lead_and_ownership_from_the_top_left() {
+    let walls = (1..=9).map(|column| {
+        let column = char::from(b" ABCDEFGHJ"[column]);
+        format!("play b {column}4\nplay w {column}3\n")
+    });
+    let walls = walls.collect::<String>();
+    for (color, sign) in [("b", 1.0), ("w", -1.0)] {
+        let flags = "maxmoves 2 rootInfo true ownership true pvVisits true";
+        let answer =
+            answers(format!("{walls}kata-genmove_analyze {color} 0 {flags}")).pop().unwrap();
+        let words = Vec::from_iter(answer.split_whitespace());
+        let after = |key: &str, count: usize| {
+            let values = words.iter().skip_while(|&&word| word != key).skip(1).take(count);
+            Vec::from_iter(values.map(|it| sign * it.parse::<f32>().unwrap()))
+        };
+        // Black has 54 points, and White 27 and the komi.
+        assert!((10.0..30.0).contains(&after("scoreLead", 1)[0]), "{answer}");
+        assert!(after("winrate", 1)[0] - sign * 0.5 > 0.3, "{answer}");
+        let owners = after("ownership", 81);
+        assert!(owners[..54].iter().all(|&it| it > 0.0) && owners[54..].iter().all(|&it| it < 0.0));
+        assert!(answer.matches("info move").count() <= 2 && answer.contains("rootInfo visits 40"));
+        assert_eq!(words[words.len() - 2], "play");
+    }
+}
+
+#[test]
+fn the_network_that_ships_knows_komi() {
+    let project = Project::new();
+    let value =
+        |komi| project.run(&format!("eval --komi {komi}")).unwrap()["value"].as_f64().unwrap();
+    let [fair, small] = [7.5, 0.5].map(value);
+    assert!(fair.abs() < 0.25 && small > fair + 0.3, "{fair} and {small}");
 }
 
 #[test]

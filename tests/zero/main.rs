@@ -1,10 +1,14 @@
 //! Self-play training, the engine and matches, mostly as real processes.
 #![cfg(feature = "cli")]
 
+mod endings;
 mod examples;
+mod games;
 mod gtp;
 mod guarding;
 mod hosts;
+mod katago;
+mod katago_file;
 mod matches;
 mod networks;
 #[path = "../support/mod.rs"]
@@ -49,10 +53,18 @@ impl Project {
         fs::write(self.path(name), content).unwrap();
     }
 
-    /// `keepfed go` with `words`, of which those with a `=` are settings unless they are flags.
     fn go(&self, words: &str) -> Command {
+        self.keepfed("go", words)
+    }
+
+    fn zero(&self, words: &str) -> Command {
+        self.keepfed("zero", words)
+    }
+
+    /// Those of the `words` that have a `=` are settings, unless they are flags.
+    fn keepfed(&self, group: &str, words: &str) -> Command {
         let mut command = keepfed();
-        command.current_dir(&self.0).args(["--json", "go"]).env("PATH", support::games_path());
+        command.current_dir(&self.0).args(["--json", group]).env("PATH", support::games_path());
         command.env("XLA_FLAGS", support::QUICK_COMPILE);
         for word in shlex::split(words).unwrap() {
             command

@@ -55,7 +55,7 @@ fn an_opponent_that_fails_is_named() {
     );
     assert_fails(against(&project, ":", "--games 1 --timeout-seconds 2"), &["no answer to"]);
     assert_fails(against(&project, r"printf '= Z99\n\n'", "--games 1"), &["\"Z99\" is no move"]);
-    assert_fails(against(&project, ":", "--games 1 --size 19"), &["--size is 19", "9x9"]);
+    assert_fails(against(&project, ":", "--games 1 --size 19"), &["plays 9x9, not 19x19", "--net"]);
     assert_fails(
         project.run("match --games 1 --batch 1 --opponent ./missing"),
         &["--opponent: ./missing"],
@@ -68,6 +68,7 @@ fn elo_has_wilsons_interval() {
     let Elo { difference, low, high, .. } = Elo::of(75.0, 100);
     assert_eq!([difference, low.unwrap(), high.unwrap()].map(f64::round), [191.0, 113.0, 269.0]);
     assert_eq!((Elo::of(0.0, 10).low, Elo::of(0.0, 10).difference.round()), (None, -512.0));
+    assert_eq!(Elo::of(1.0, 1).difference.round(), 191.0);
 }
 
 #[test]

@@ -128,8 +128,11 @@ fn broken_weights_name_their_fault() {
         &["checksum"],
     );
     let at = sound.windows(10).position(|it| it == br#"format\":1"#).unwrap() + 9;
-    assert_fails(read([&sound[..at], b"2", &sound[at + 1..]].concat()), &["format 2", "up to 1"]);
-    assert_fails(Network::read("tests/data/reference/tied/model.safetensors"), &["no Go network"]);
+    assert_fails(read([&sound[..at], b"3", &sound[at + 1..]].concat()), &["format 3", "up to 2"]);
+    assert_fails(
+        Network::read("tests/data/reference/tied/model.safetensors"),
+        &["no network for a game"],
+    );
 }
 
 #[test]

@@ -36,8 +36,14 @@ fn self_play_teaches_a_network_to_beat_a_random_player() {
     assert_eq!((games.len(), resigned.count()), (count("games"), count("resignations")));
     assert!(count("resignations") > 0 && count("played_out") > count("false_resignations"));
     for record in games.iter().filter(|it| matches!(it.outcome, Some(Outcome::Score(_)))) {
-        assert_eq!(record.outcome, Some(Outcome::Score(record.end.area() as f32 - 0.5)));
+        assert_eq!(
+            record.outcome,
+            Some(Outcome::Score(record.end.area() as f32 - record.komi.unwrap()))
+        );
     }
+    let komis = Vec::from_iter(games.iter().map(|it| it.komi.unwrap()));
+    assert!(komis.iter().any(|&it| it < -2.0) && komis.iter().any(|&it| it > 3.0));
+    assert!(komis.iter().all(|it| it % 0.5 == 0.0));
     assert_eq!(json!(project.metrics("elo")), summary["ratings"]);
     assert_eq!(summary["ratings"][0]["reference"], 0);
 
@@ -114,7 +120,7 @@ fn a_supervised_start_learns_the_records_moves_and_then_plays() {
     let project = Project::new();
     project.write(
         "games/a.sgf",
-        "(;SZ[4]RE[W+R];B[aa];W[bb];B[]) (;SZ[4];B[cc]) (;SZ[9]RE[B+1];B[ee])",
+        "(;SZ[4]RE[W+R];B[aa];W[bb];B[]) (;SZ[4];B[cc]) (;SZ[9]RE[B+1];B[ee]) (;SZ[4]HA[2]RE[B+R];W[aa])",
     );
     project.write("games/old/B.SGF", "(;SZ[4]RE[B+R];B[zz])");
     let settings = "start.examples=games start.steps=150 stop.steps=152 rating.gate=0.55";
@@ -124,7 +130,7 @@ fn a_supervised_start_learns_the_records_moves_and_then_plays() {
         Err::<(), _>(said),
         &[
             "B.SGF: line 1",
-            "3 examples; skipped broken games: 1; skipped games of another size: 1; skipped games without a result: 1",
+            "3 examples; skipped broken games: 1; skipped games of another size: 1; skipped games without a result: 1; skipped handicap games without their stones: 1",
         ],
     );
     let supervised: Vec<_> =

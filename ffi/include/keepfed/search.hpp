@@ -32,6 +32,7 @@ struct Go : detail::Handle<kf_go, kf_go_free> {
   // The move that passes, which is also the number of points.
   uint32_t pass() const { return static_cast<uint32_t>(info().board_size * info().board_size); }
   void play(uint32_t action) { check(kf_go_play(get(), action)); }
+  void set_rules(const std::string& rules) { check(kf_go_set_rules(get(), rules.c_str())); }
   bool undo() { return detail::went(kf_go_undo(get())); }
   std::vector<uint32_t> moves() const {
     return detail::list<uint32_t>(pass() + 1, kf_go_get_moves, get());
@@ -62,6 +63,11 @@ template <class Game, class = void>
 inline constexpr bool has_winning_action = false;
 template <class Game>
 inline constexpr bool has_winning_action<Game, std::void_t<decltype(&Game::winning_action)>> = true;
+template <class Game, class = void>
+inline constexpr bool has_player = false;
+template <class Game>
+inline constexpr bool has_player<Game, std::void_t<decltype(std::declval<const Game&>().player())>> =
+    true;
 
 template <class T, class Value>
 int32_t put(const std::optional<Value>& value, T* place) {
@@ -89,6 +95,11 @@ kf_game rules(size_t actions) {
       return put(static_cast<const Game*>(state)->winning_action(), action);
     };
   }
+  if constexpr (has_player<Game>) {
+    game.player = [](void*, const void* state) noexcept -> uint32_t {
+      return static_cast<const Game*>(state)->player();
+    };
+  }
   if constexpr (has_key<Game>) {
     game.key = [](void*, const void* state) noexcept -> uint64_t {
       return static_cast<const Game*>(state)->key();
@@ -111,6 +122,7 @@ kf_game rules(size_t actions) {
 //   void play(uint32_t action);
 //   std::optional<float> outcome() const;
 //   std::optional<uint32_t> winning_action() const;  // optional
+//   uint32_t player() const;                         // for extra turns, or one player
 //   uint64_t key() const;                            // optional
 template <class Game>
 class Tree : public detail::Handle<kf_tree, kf_tree_free> {
@@ -196,6 +208,10 @@ struct Engine : detail::Handle<kf_engine, kf_engine_free> {
 
   // A move, or KF_RESIGN.
   uint32_t decide(const Go& go) { return detail::make<uint32_t>(kf_engine_decide, get(), go.get()); }
+  // Black's lead. `dead` gets a 1 for each dead stone.
+  float count(const Go& go, View<uint8_t> dead) {
+    return detail::make<float>(kf_engine_count, get(), go.get(), dead.data(), dead.size());
+  }
   // The mover's value.
   float evaluate(const Go& go, View<float> policy) const {
     return detail::make<float>(kf_engine_evaluate, get(), go.get(), policy.data(), policy.size());

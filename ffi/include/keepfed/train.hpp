@@ -41,7 +41,11 @@ struct Learner {
   std::function<void(const kf_event&)> on_event = {};
   std::function<bool()> should_stop = {};
 
-  void run() const {
+  void run() const { run_with(kf_learner_run); }
+
+  // Calls `learn` with this configuration.
+  template <class Learn>
+  void run_with(Learn learn) const {
     struct Context {
       const Learner& learner;
       detail::Catcher catcher;
@@ -60,7 +64,7 @@ struct Learner {
       const auto ask = [&] { stops = its.learner.should_stop && its.learner.should_stop(); };
       return its.catcher.threw(ask) || stops;
     };
-    context.catcher.finish(kf_learner_run(&config));
+    context.catcher.finish(learn(&config));
   }
 };
 

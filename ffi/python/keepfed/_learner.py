@@ -8,11 +8,12 @@ from typing import Any, Literal
 
 from ._library import c_text, check, ffi, lib, struct, text
 
-Kind = Literal["note", "step", "held_out", "saved"]
+Kind = Literal["note", "step", "held_out", "rated", "saved"]
 _KINDS: dict[int, Kind] = {
     lib.KF_EVENT_NOTE: "note",
     lib.KF_EVENT_STEP: "step",
     lib.KF_EVENT_HELD_OUT: "held_out",
+    lib.KF_EVENT_RATED: "rated",
     lib.KF_EVENT_SAVED: "saved",
 }
 
@@ -20,7 +21,7 @@ _KINDS: dict[int, Kind] = {
 @dataclass(frozen=True)
 class Event:
     kind: Kind
-    #: A note's text, the metrics of a step or an evaluation, or a checkpoint's path.
+    #: A note's text, the metrics of a step, an evaluation or a match, or a checkpoint's path.
     value: Any
 
 
@@ -34,6 +35,16 @@ def train(
 
     After Ctrl-C, or an exception in `on_event`, the run stops and saves before that is raised.
     """
+    return run_learner(lib.kf_learner_run, settings, resume, on_event)
+
+
+def run_learner(
+    learn: Callable[[Any], int],
+    settings: Mapping[str, Any],
+    resume: bool,
+    on_event: Callable[[Event], None] | None,
+) -> dict[str, Any]:
+    """Calls `learn` with a kf_learner_config, and returns the summary."""
     raised: list[BaseException] = []
     summary: dict[str, Any] = {}
 
@@ -45,7 +56,7 @@ def train(
         if event.kind == lib.KF_EVENT_SUMMARY:
             summary.update(json.loads(value))
         elif kind and on_event and not raised:
-            on_event(Event(kind, json.loads(value) if kind in ("step", "held_out") else value))
+            on_event(Event(kind, value if kind in ("note", "saved") else json.loads(value)))
 
     # Python runs its signal handlers in these, so this is also where Ctrl-C arrives.
     fields = {
@@ -53,7 +64,7 @@ def train(
         "on_event": ffi.callback("void(void *, const kf_event *)", tell, onerror=keep),
         "should_stop": ffi.callback("int32_t(void *)", lambda _: bool(raised), onerror=keep),
     }
-    status = lib.kf_learner_run(struct("kf_learner_config", resume=resume, **fields))
+    status = learn(struct("kf_learner_config", resume=resume, **fields))
     if raised:
         raise raised[0]
     check(status)

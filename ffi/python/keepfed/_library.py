@@ -153,11 +153,15 @@ def raw(data: Bytes, writable: bool = False) -> Any:
 class Handle:
     """Owns an object of the library. A call holds its lock, since the interpreter's is released."""
 
-    def __init__(self, name: str, function: Callable[..., int], *arguments: Any) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., int], *arguments: Any, keeps: object = None
+    ) -> None:
+        """`keeps` lives until the object has been freed."""
         self._name = name
         self._lock = threading.RLock()
+        free = getattr(lib, f"{name}_free")
         self._handle = ffi.gc(
-            output(f"{name} *", function, *arguments), getattr(lib, f"{name}_free")
+            output(f"{name} *", function, *arguments), lambda raw, _kept=keeps: free(raw)
         )
 
     @property

@@ -1,4 +1,4 @@
-"""Go, and a search of it with your own network."""
+"""Go, and a search of it or of your own game, with your own network."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ._game import Game, Rules
 from ._library import ALMOST_ZERO, Handle, as_dataclass, check, ffi, found, lib, pointer, struct
 
-#: From planes [leaves, 17, size, size] to logits [leaves, size * size + 1] and values [leaves].
-Evaluate = Callable[[NDArray[np.float32]], tuple[ArrayLike, ArrayLike]]
+#: From the leaves to logits [leaves, actions] and values [leaves]. Go's leaves come as planes
+#: [leaves, 17, size, size], and your own game's as a list of states, which must not be changed.
+Evaluate = Callable[[Any], tuple[ArrayLike, ArrayLike]]
 
 
 def _planes(states: Any, count: int, size: int) -> NDArray[np.float32]:
@@ -61,11 +63,14 @@ class Edge:
 
 
 class Search(Handle):
-    """A tree from a copy of `go`. `noise` is Dirichlet's concentration and share at the root."""
+    """A tree from a copy of `go`, or of a state of your own game.
+
+    `noise` is Dirichlet's concentration and share at the root.
+    """
 
     def __init__(
         self,
-        go: Go,
+        go: Go | Game,
         *,
         c_puct: float = 1.25,
         noise: tuple[float, float] = (0, 0),
@@ -76,24 +81,36 @@ class Search(Handle):
         config = struct(
             "kf_tree_config",
             c_puct=c_puct or ALMOST_ZERO,
+            temperature=1,
             temperature_moves=temperature_moves,
             seed=seed,
             exploration=exploration,
         )
-        super().__init__("kf_tree", go._call, lib.kf_tree_new_go, config)
-        self._size, self._actions = go._size, go._size**2 + 1
+        self._rules: Rules | None = None
+        if isinstance(go, Go):
+            super().__init__("kf_tree", go._call, lib.kf_tree_new_go, config)
+            self._size, self._actions = go._size, go._size**2 + 1
+            return
+        rules = self._rules = Rules(go, trainable=False)
+
+        def plant(place: Any) -> int:
+            return rules.call(lambda state: lib.kf_tree_new(rules.game, state, config, place), go)
+
+        super().__init__("kf_tree", plant, keeps=rules)
+        self._actions = go.actions
 
     def run(self, evaluate: Evaluate, simulations: int, batch_size: int = 16) -> None:
         """Searches until the root has `simulations`. Values are -1 to 1, for the player to move."""
         states = ffi.new("const void *[]", batch_size)
         with Handle("kf_batch", self._call, lib.kf_batch_new) as batch:
             while not self._is_done(simulations):
-                count = batch._output(
-                    "size_t", lib.kf_batch_select, simulations, states, batch_size
-                )
+                selected = ffi.new("size_t *")
+                status = batch._call(lib.kf_batch_select, simulations, states, batch_size, selected)
+                check(self._raising(status))
+                count = selected[0]
                 if count == 0:
                     continue
-                evaluation = evaluate(_planes(states, count, self._size))
+                evaluation = evaluate(self._leaves(states, count))
                 logits, values = (np.ascontiguousarray(it, np.float32) for it in evaluation)
                 if (logits.shape, values.shape) != ((count, self._actions), (count,)):
                     raise ValueError(
@@ -123,6 +140,17 @@ class Search(Handle):
     def play(self, action: int) -> None:
         """Plays at the root, and keeps what is known below that move."""
         check(self._call(lib.kf_tree_play, action))
+
+    def _call(self, function: Callable[..., int], *arguments: Any) -> int:
+        return self._raising(super()._call(function, *arguments))
+
+    def _raising(self, status: int) -> int:
+        return self._rules.raising(status) if self._rules else status
+
+    def _leaves(self, states: Any, count: int) -> Any:
+        if self._rules is None:
+            return _planes(states, count, self._size)
+        return [self._rules.state(state) for state in states[0:count]]
 
     def _is_done(self, simulations: int) -> bool:
         info = self._info()

@@ -1,8 +1,8 @@
-//! 3x3 convolutions of small square boards by Winograd's minimal filtering, for XLA to call.
+//! 3x3 convolutions of small boards by Winograd's minimal filtering, for XLA to call.
 //!
 //! A board is cut into tiles. Each of a tile's `side²` transformed points is then one matrix
 //! product over the channels: 3.2 times fewer multiplications on 9x9, and 3.6 times on 19x19.
-//! Boards are `[boards, size, size, channels]`, and transformed filters are
+//! Boards are `[boards, height, width, channels]`, and transformed filters are
 //! `[side², outputs / PANEL, inputs, PANEL]`. The twin is XLA's own convolution, which also runs
 //! wherever these kernels cannot.
 
@@ -27,8 +27,10 @@ pub(crate) const CORRELATE: &str = "keepfed_correlate";
 pub(crate) const SUM_ROWS: &str = "keepfed_sum_rows";
 
 /// The side of a transformed tile, 5 or 6: whichever covers a board with fewer points.
-pub(crate) fn tile_side(size: usize) -> usize {
-    [5, 6].into_iter().min_by_key(|side| size.div_ceil(side - 2) * side).expect("two sides")
+pub(crate) fn tile_side(board: [usize; 2]) -> usize {
+    let points =
+        |side: &usize| board.map(|it| it.div_ceil(side - 2) * side).iter().product::<usize>();
+    [5, 6].into_iter().min_by_key(points).expect("two sides")
 }
 
 /// The matrix that takes a filter's three taps to a tile's side, for the interpolation points

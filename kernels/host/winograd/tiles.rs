@@ -16,27 +16,32 @@ thread_local! {
     static SCRATCH: RefCell<Vec<f32>> = const { RefCell::new(Vec::new()) };
 }
 
-/// `[boards, size, size, channels]`.
+/// `[boards, height, width, channels]`.
 #[derive(Clone, Copy)]
 struct Boards {
     count: usize,
-    size: usize,
+    height: usize,
+    width: usize,
     channels: usize,
 }
 
 impl Boards {
     fn of(operand: &Operand<'_>) -> Self {
-        let [count, size, width, channels] = operand.sizes();
-        assert!(size == width && channels.is_multiple_of(LANES), "square boards of whole vectors");
-        Self { count, size, channels }
+        let [count, height, width, channels] = operand.sizes();
+        assert!(channels.is_multiple_of(LANES), "whole vectors");
+        Self { count, height, width, channels }
+    }
+
+    fn tile_side(self) -> usize {
+        tile_side([self.height, self.width])
     }
 
     fn elements(self) -> usize {
-        self.count * self.size * self.size * self.channels
+        self.count * self.height * self.width * self.channels
     }
 
     fn chunks(self, side: usize) -> impl Iterator<Item = Range<usize>> {
-        let tiles = self.count * self.size.div_ceil(side - 2).pow(2);
+        let tiles = self.count * self.height.div_ceil(side - 2) * self.width.div_ceil(side - 2);
         (0..tiles).step_by(CHUNK_TILES).map(move |start| start..tiles.min(start + CHUNK_TILES))
     }
 
@@ -54,13 +59,13 @@ impl Boards {
         tile: usize,
         margin: usize,
     ) -> impl Fn(usize, usize) -> Option<usize> {
-        let across = self.size.div_ceil(side - 2);
-        let (board, top, left) = (tile / across / across, tile / across % across, tile % across);
+        let [down, across] = [self.height, self.width].map(|lines| lines.div_ceil(side - 2));
+        let (board, top, left) = (tile / across / down, tile / across % down, tile % across);
         move |row, column| {
             let row = (top * (side - 2) + row).wrapping_sub(margin);
             let column = (left * (side - 2) + column).wrapping_sub(margin);
-            (row < self.size && column < self.size)
-                .then(|| ((board * self.size + row) * self.size + column) * self.channels)
+            (row < self.height && column < self.width)
+                .then(|| ((board * self.height + row) * self.width + column) * self.channels)
         }
     }
 }
@@ -82,7 +87,7 @@ fn with_scratch(side: usize, [inputs, outputs]: [Boards; 2], work: impl FnOnce([
 
 #[target_feature(enable = "avx2,fma")]
 pub(super) fn convolve(operands: &[Operand<'_>], result: &mut [f32]) {
-    match tile_side(Boards::of(&operands[0]).size) {
+    match Boards::of(&operands[0]).tile_side() {
         5 => convolve_tiles::<5>(operands, result),
         _ => convolve_tiles::<6>(operands, result),
     }
@@ -90,7 +95,7 @@ pub(super) fn convolve(operands: &[Operand<'_>], result: &mut [f32]) {
 
 #[target_feature(enable = "avx2,fma")]
 pub(super) fn correlate(operands: &[Operand<'_>], result: &mut [f32]) {
-    match tile_side(Boards::of(&operands[0]).size) {
+    match Boards::of(&operands[0]).tile_side() {
         5 => correlate_tiles::<5>(operands, result),
         _ => correlate_tiles::<6>(operands, result),
     }
@@ -170,7 +175,7 @@ unsafe fn multiply_chunk(
 fn correlate_tiles<const SIDE: usize>(operands: &[Operand<'_>], result: &mut [f32]) {
     let [inputs, outputs] = [0, 1].map(|at| Boards::of(&operands[at]));
     let (height, panels) = (inputs.channels, outputs.channels / PANEL);
-    assert_eq!((inputs.count, inputs.size), (outputs.count, outputs.size));
+    assert_eq!(operands[0].dims[..3], operands[1].dims[..3]);
     assert_eq!(result.len(), SIDE * SIDE * height * outputs.channels);
     result.fill(0.0);
     with_scratch(SIDE, [inputs, outputs], |[points, cotangents, zeros]| {

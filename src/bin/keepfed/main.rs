@@ -27,6 +27,7 @@ mod size;
 mod status;
 mod train;
 mod watch;
+mod zero;
 
 use std::process::ExitCode;
 
@@ -66,6 +67,8 @@ enum Command {
     Pack(pack::Arguments),
     Shard(shard::Arguments),
     Plan(plan::Arguments),
+    #[command(subcommand)]
+    Zero(zero::Command),
     #[command(subcommand)]
     Go(go::Command),
     /// An actor of the learner that starts it
@@ -118,6 +121,7 @@ fn main() -> ExitCode {
         Command::Ring(command) => ring::run(command, json),
         Command::Pack(arguments) => pack::run(arguments, json),
         Command::Shard(arguments) => shard::run(arguments, json),
+        Command::Zero(command) => zero::run(command, json),
         Command::Go(command) => go::run(command, json),
         Command::Plan(arguments) => plan::run(arguments, json),
         Command::Compiler => keepfed::run::Compiler::serve(child::leave),

@@ -4,7 +4,7 @@ use super::Outcome;
 use super::syntax::Property;
 use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::go::points::Points;
-use crate::go::{Color, Game, Position};
+use crate::go::{Color, Game, Position, Rules};
 
 /// A game's main line.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,14 +18,18 @@ pub struct Record {
     pub end: Position,
     /// `KM`.
     pub komi: Option<f32>,
+    /// `RU`, if it names rules that are known here.
+    pub rules: Option<Rules>,
+    /// `HA`, or 0 in an even game. It places no stones.
+    pub handicap: usize,
     /// `RE`, if it names a winner or a draw.
     pub outcome: Option<Outcome>,
     /// `PB` and `PW`. Bytes that are not UTF-8 are replaced.
     pub players: [String; 2],
     /// Stones that were set up later: after how many moves, and the board then.
     pub(super) edits: Vec<(usize, Position)>,
-    /// Who is to move in a record without moves.
-    pub(super) first: Color,
+    /// Who is to move at the end.
+    pub(super) next: Color,
 }
 
 impl Record {
@@ -36,28 +40,37 @@ impl Record {
             moves,
             end: *game.position(),
             komi: Some(game.komi()),
+            rules: Some(game.rules()).filter(|&it| it != Rules::default()),
+            handicap: game.handicap(),
             outcome: None,
             players: Default::default(),
             edits: Vec::new(),
-            first: game.to_move(),
+            next: game.to_move(),
         }
     }
 
-    /// The game after the first `moves`, under the record's komi or else `komi`. `visit` sees each
-    /// move, with the game before it.
+    /// The game after the first `moves`, under the record's rules, and its komi or else `komi`.
+    /// `visit` sees each move, with the game before it.
     pub fn replay(
         &self,
         moves: usize,
         komi: f32,
         mut visit: impl FnMut(&Game, usize),
     ) -> Result<Game> {
-        let mut game = Game::from_position(self.start, self.first, self.komi.unwrap_or(komi))?;
+        let mut game = Game::from_position(self.start, self.next, self.komi.unwrap_or(komi))?;
+        game.set_rules(self.rules.unwrap_or_default());
+        game.handicap = self.handicap.min(self.start.count(Color::Black));
         let mut edits = self.edits.iter().peekable();
         for number in 0..=moves.min(self.moves.len()) {
             while let Some(&(_, position)) = edits.next_if(|edit| edit.0 == number) {
-                game.follow(position, game.to_move(), false);
+                game.follow(position, None);
             }
-            let Some(&(color, action)) = self.moves.get(number) else { break };
+            let Some(&(color, action)) = self.moves.get(number) else {
+                if game.to_move() != self.next {
+                    game.set_to_move(self.next);
+                }
+                break;
+            };
             game.set_to_move(color);
             if number < moves {
                 visit(&game, action);
@@ -65,10 +78,16 @@ impl Record {
                 if action < position.pass() {
                     position.place(color, Points::one(action, position.size()));
                 }
-                game.follow(position, color.opponent(), action >= position.pass());
+                game.follow(position, Some(action.min(position.pass())));
             }
         }
         Ok(game)
+    }
+
+    /// Whether it names a handicap, and White then moves on an empty board.
+    pub fn lacks_handicap_stones(&self) -> bool {
+        let white_begins = self.moves.first().is_some_and(|&(color, _)| color == Color::White);
+        self.handicap > 0 && white_begins && self.start.count(Color::Black) == 0
     }
 
     pub(super) fn from_nodes(values: &[Property<'_>]) -> Result<Self> {
@@ -81,20 +100,19 @@ impl Record {
         }
         let empty = first(b"SZ\0").map_or(Position::new(19), |it| it.board().at(it.place()))?;
         let text = |name| first(name).map(Property::unescaped).unwrap_or_default();
-        let has_handicap = text(b"HA\0").parse().is_ok_and(|stones: u32| stones >= 2);
-        let white_begins = match text(b"PL\0").to_ascii_uppercase().as_str() {
-            "" => has_handicap,
-            player => matches!(player, "W" | "2"),
-        };
+        let handicap = text(b"HA\0").parse().ok().filter(|&stones| stones >= 2).unwrap_or(0);
+        let is_foxs = |it: &Property<'_>| it.name == *b"AP\0" && it.unescaped().starts_with("fox");
         let mut record = Self {
             start: empty,
             moves: Vec::new(),
             end: empty,
-            komi: komi(&text(b"KM\0"), &text(b"AP\0"), empty.pass()),
+            komi: komi(&text(b"KM\0"), values.iter().any(is_foxs), empty.pass()),
+            rules: text(b"RU\0").parse().ok(),
+            handicap,
             outcome: Outcome::parse(&text(b"RE\0")),
             players: [b"PB\0", b"PW\0"].map(text),
             edits: Vec::new(),
-            first: if white_begins { Color::White } else { Color::Black },
+            next: if handicap > 0 { Color::White } else { Color::Black },
         };
         for node in values.chunk_by(|one, next| one.node == next.node) {
             // Within a node, stones are set up before its move.
@@ -110,6 +128,11 @@ impl Record {
             b"AB\0" => Some(Color::Black),
             b"AW\0" => Some(Color::White),
             b"AE\0" => None,
+            b"PL\0" => {
+                let is_white = matches!(value.text.trim_ascii(), b"W" | b"w" | b"2");
+                self.next = if is_white { Color::White } else { Color::Black };
+                return Ok(());
+            }
             _ => return Ok(()),
         };
         // `aa:cc` is a rectangle.
@@ -151,6 +174,7 @@ impl Record {
             self.end.place(color, Points::one(action, size));
         }
         self.moves.push((color, action));
+        self.next = color.opponent();
         Ok(())
     }
 }
@@ -158,13 +182,13 @@ impl Record {
 /// Some locales write a decimal comma. The Fox server writes hundredths: of points, or for the
 /// Chinese komi of stones, which are two points each. Any other komi above the board's points is
 /// taken for none.
-fn komi(text: &str, application: &str, points: usize) -> Option<f32> {
+fn komi(text: &str, is_from_fox: bool, points: usize) -> Option<f32> {
     let komi: f32 = text.replace(',', ".").parse().ok()?;
-    let is_fox = application.starts_with("fox") && komi >= 25.0;
+    let is_fox = is_from_fox && komi.abs() >= 25.0;
     let limit = points.max(20) as f32;
-    let komi = match komi {
+    let komi = match komi.abs() {
         275.0 | 325.0 | 375.0 => komi / 50.0,
-        _ if is_fox || komi > limit && komi % 50.0 == 0.0 => komi / 100.0,
+        _ if is_fox || komi.abs() > limit && komi % 50.0 == 0.0 => komi / 100.0,
         _ => komi,
     };
     (komi.abs() <= limit).then_some(komi)

@@ -72,10 +72,16 @@ impl fmt::Display for Record {
             self.players.each_ref().map(|name| Some(name.clone()).filter(|it| !it.is_empty()));
         let komi = self.komi.map(|it| it.to_string());
         let outcome = self.outcome.map(|it| it.to_string());
-        let first = (self.moves.is_empty() && self.first == Color::White).then(|| "W".to_owned());
-        for (name, text) in
-            [("KM", komi), ("PB", black), ("PW", white), ("RE", outcome), ("PL", first)]
-        {
+        let rules = self.rules.map(|it| it.to_string());
+        let handicap = (self.handicap > 0).then(|| self.handicap.to_string());
+        for (name, text) in [
+            ("RU", rules),
+            ("HA", handicap),
+            ("KM", komi),
+            ("PB", black),
+            ("PW", white),
+            ("RE", outcome),
+        ] {
             if let Some(text) = text {
                 write!(formatter, "{name}[{}]", text.replace('\\', "\\\\").replace(']', "\\]"))?;
             }
@@ -108,6 +114,11 @@ impl fmt::Display for Record {
                 formatter.write_str(";")?;
                 set_up(formatter, position, true)?;
             }
+        }
+        let first = if self.handicap > 0 { Color::White } else { Color::Black };
+        if self.next != self.moves.last().map_or(first, |(color, _)| color.opponent()) {
+            let node = if self.moves.is_empty() { "" } else { ";" };
+            write!(formatter, "{node}PL[{}]", ["B", "W"][self.next as usize])?;
         }
         formatter.write_str(")")
     }

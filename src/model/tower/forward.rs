@@ -5,36 +5,67 @@
 use std::collections::BTreeMap;
 
 use super::TowerShape;
+use super::shape::PLANES;
 use crate::DType;
 use crate::device_kernels::BoardKernels;
-use crate::go::PLANES;
 use crate::hlo::Tensor;
-use crate::model::Precision;
-use crate::shard::{DATA, Spec};
-use crate::spmd::{Devices, Layout, ShardMap};
+use crate::model::evaluator::{BoardNetwork, NamedTensors, Widths, unpack_bits};
+use crate::model::weights;
+use crate::shard::DATA;
+use crate::spmd::{Layout, ShardMap};
 
 const EPSILON: f64 = 1e-5;
 
-/// The fastest kernels for `shape` on `devices`.
-pub(crate) fn board_kernels(
-    devices: &Devices,
-    shape: &TowerShape,
-    precision: Precision,
-) -> BoardKernels {
-    let map = ShardMap::for_devices(devices);
-    BoardKernels::choose(map.graph(), shape.filters, precision.on(devices).dtype())
-}
+/// The one scalar is what the komi adds to the lead of the side to move.
+impl BoardNetwork for TowerShape {
+    fn widths(&self) -> Widths {
+        let points = self.points();
+        let (dtype, words) = match self.game {
+            Some(_) => (DType::F32, points * self.planes),
+            None => (DType::U32, points),
+        };
+        let owners = if self.ownership { points } else { 0 };
+        Widths { dtype, words, scalars: 1, actions: self.actions(), owners }
+    }
 
-/// Each point's planes as the bits of a word, and each position's komi for the side to move.
-pub(crate) fn input_layouts(shape: &TowerShape, positions: usize) -> [Layout; 2] {
-    let split = || Spec::new(&[&[DATA]]);
-    let points = Layout::new(DType::U32, &[positions, shape.points()], split());
-    [points, Layout::new(DType::F32, &[positions, 1], split())]
+    fn channel_step(&self) -> usize {
+        self.filters
+    }
+
+    /// They are trained and published in float32, which the workers fold and round.
+    fn layouts(&self) -> Vec<Layout> {
+        weights::layouts(&self.parameters())
+    }
+
+    fn fold<'g>(
+        &self,
+        map: &'g ShardMap,
+        kernels: BoardKernels,
+        weights: Vec<Tensor<'g>>,
+    ) -> NamedTensors<'g> {
+        let named = self.parameters().into_iter().map(|it| it.name).zip(weights);
+        Tower::new(map, self, kernels, named).fold()
+    }
+
+    fn predict<'g>(
+        &self,
+        map: &'g ShardMap,
+        kernels: BoardKernels,
+        folded: NamedTensors<'g>,
+        inputs: [Tensor<'g>; 2],
+    ) -> Tensor<'g> {
+        let found = Tower::new(map, self, kernels, folded).predict(inputs);
+        let owners = found.ownership.map(Tensor::tanh);
+        Tensor::concatenate(
+            &[&[found.logits, found.value, found.lead], owners.as_slice()].concat(),
+            1,
+        )
+    }
 }
 
 /// All for the side to move.
 pub(crate) struct Predictions<'g> {
-    /// `[positions, points + 1]`
+    /// `[positions, actions]`
     pub(crate) logits: Tensor<'g>,
     /// `[positions, 1]`, from -1 to 1.
     pub(crate) value: Tensor<'g>,
@@ -48,9 +79,9 @@ pub(crate) struct Tower<'a, 'g> {
     map: &'g ShardMap,
     shape: &'a TowerShape,
     kernels: BoardKernels,
-    tensors: BTreeMap<String, Tensor<'g>>,
+    tensors: NamedTensors<'g>,
     /// In training, what each running statistic came to in this batch.
-    measured: Option<BTreeMap<String, Tensor<'g>>>,
+    measured: Option<NamedTensors<'g>>,
 }
 
 impl<'a, 'g> Tower<'a, 'g> {
@@ -65,10 +96,10 @@ impl<'a, 'g> Tower<'a, 'g> {
     }
 
     /// The parameters for play: each 3x3 unit becomes prepared filters and a bias.
-    pub(super) fn fold(mut self) -> BTreeMap<String, Tensor<'g>> {
+    fn fold(mut self) -> NamedTensors<'g> {
         for unit in self.shape.units() {
             let (scale, bias) = self.affine(&unit, self.running(&unit));
-            let filters = self.kernels.prepare(self.filters(&unit) * scale, self.shape.size);
+            let filters = self.kernels.prepare(self.filters(&unit) * scale, self.shape.board());
             self.tensors.retain(|name, _| !name.starts_with(&format!("{unit}.")));
             self.tensors
                 .extend([(format!("{unit}.filters"), filters), (format!("{unit}.bias"), bias)]);
@@ -78,21 +109,15 @@ impl<'a, 'g> Tower<'a, 'g> {
 
     /// As [`Tower::predict`], but normalised over the batch on all devices. It also returns the
     /// batch's statistics, by their parameters' names.
-    pub(crate) fn train(
-        mut self,
-        inputs: [Tensor<'g>; 2],
-    ) -> (Predictions<'g>, BTreeMap<String, Tensor<'g>>) {
+    pub(crate) fn train(mut self, inputs: [Tensor<'g>; 2]) -> (Predictions<'g>, NamedTensors<'g>) {
         self.measured = Some(BTreeMap::new());
         (self.predict(inputs), self.measured.unwrap_or_default())
     }
 
-    /// `inputs` are as in [`input_layouts`].
-    pub(super) fn predict(&mut self, [points, komi]: [Tensor<'g>; 2]) -> Predictions<'g> {
+    fn predict(&mut self, [points, komi]: [Tensor<'g>; 2]) -> Predictions<'g> {
         let shape = self.shape;
         let positions = points.dims()[0];
-        let bits = self.map.graph().iota(DType::U32, &[self.padded_planes()], 0);
-        let planes = (points.reshape(&[positions, shape.size, shape.size, 1]) >> bits) & 1.0;
-        let mut trunk = self.unit("stem", planes.convert(DType::I32).convert(DType::F32), None);
+        let mut trunk = self.unit("stem", self.planes(points), None);
         for block in 0..shape.blocks {
             let inner = self.unit(&format!("blocks.{block}.first"), trunk, None);
             if shape.pools_in(block) {
@@ -104,7 +129,17 @@ impl<'a, 'g> Tower<'a, 'g> {
 
         let ownership = shape.ownership.then(|| self.per_point("ownership.points", trunk));
         let lead = ownership.map_or(komi, |it| it.stop_gradient().tanh().row_sum() + komi);
-        let (logits, hidden) = if shape.pooling {
+        let (logits, hidden) = if shape.game.is_some() {
+            let planes = trunk.dot(self.get("head.unit", "weight"), "byxi,oi->byxo");
+            let planes = self.normalize("head.unit", planes).relu();
+            let features = planes.reshape(&[positions, planes.shape().elements() / positions]);
+            let mut logits = self.dense("policy.output", features);
+            if shape.plays_on_points() {
+                logits =
+                    logits + padded(self.per_point("policy.points", trunk), 1, shape.actions());
+            }
+            (logits, self.dense("value.hidden", features).relu())
+        } else if shape.pooling {
             let features = [self.pool(trunk), lead * (2.0 / shape.size as f64)];
             let hidden = self.dense("value.hidden", Tensor::concatenate(&features, 1)).relu();
             let moves =
@@ -130,23 +165,29 @@ impl<'a, 'g> Tower<'a, 'g> {
         self.tensors[&format!("{layer}.{part}")]
     }
 
+    /// The input as `[positions, height, width, planes]`, with planes of zeros for the kernels.
+    fn planes(&self, words: Tensor<'g>) -> Tensor<'g> {
+        let [height, width] = self.shape.board();
+        if self.shape.game.is_none() {
+            return unpack_bits(words, [height, width], self.padded_planes());
+        }
+        let planes = words.reshape(&[words.dims()[0], height, width, self.shape.planes]);
+        padded(planes, 3, self.padded_planes())
+    }
+
     fn padded_planes(&self) -> usize {
         self.shape.planes.next_multiple_of(BoardKernels::CHANNEL_STEP)
     }
 
     fn filters(&self, unit: &str) -> Tensor<'g> {
         let filters = self.get(unit, "weight");
-        if unit != "stem" {
-            return filters;
-        }
-        let dims = [3, 3, self.padded_planes() - self.shape.planes, self.shape.filters];
-        Tensor::concatenate(&[filters, filters.constant(0.0).broadcast(&dims)], 2)
+        if unit == "stem" { padded(filters, 2, self.padded_planes()) } else { filters }
     }
 
     fn unit(&mut self, unit: &str, boards: Tensor<'g>, skip: Option<Tensor<'g>>) -> Tensor<'g> {
         if self.measured.is_none() {
             let operands = [boards, self.get(unit, "filters"), self.get(unit, "bias")];
-            return self.kernels.convolve_prepared(operands, skip);
+            return self.kernels.convolve_and_rectify(operands, skip);
         }
         let sum = self.normalize(unit, self.kernels.convolve(boards, self.filters(unit)));
         skip.map_or(sum, |skip| sum + skip).relu()
@@ -195,4 +236,14 @@ impl<'a, 'g> Tower<'a, 'g> {
         let rows = boards.reshape(&[positions * points, self.shape.filters]);
         self.dense(layer, rows).reshape(&[positions, points])
     }
+}
+
+/// `tensor`, with zeros up to the `size` of its dimension `dim`.
+fn padded(tensor: Tensor<'_>, dim: usize, size: usize) -> Tensor<'_> {
+    let mut dims = tensor.dims();
+    dims[dim] = size - dims[dim];
+    if dims[dim] == 0 {
+        return tensor;
+    }
+    Tensor::concatenate(&[tensor, tensor.constant(0.0).broadcast(&dims)], dim)
 }

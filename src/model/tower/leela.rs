@@ -18,7 +18,7 @@ pub(super) fn read(source: impl Read + Send + 'static) -> Result<Network> {
     let version = version.as_deref().map(str::trim);
     ensure!(
         matches!(version, Some("1" | "2")),
-        "it is neither a keepfed network nor Leela Zero's weights, whose first line is 1 or 2"
+        "it is neither a network of keepfed's or KataGo's nor Leela Zero's weights, whose first line is 1 or 2"
     );
     let tensors =
         lines.take(MAX_LINES + 1).map(|line| numbers(&line?)).collect::<Result<Vec<_>>>()?;
@@ -37,6 +37,7 @@ pub(super) fn read(source: impl Read + Send + 'static) -> Result<Network> {
         pooling: false,
         ownership: false,
         value_is_blacks: version == Some("2"),
+        game: None,
     };
     shape.check()?;
 

@@ -1,12 +1,12 @@
 //! AlphaGo Zero's residual tower: its shape, its programs and its files.
 
-mod evaluator;
 mod forward;
 mod leela;
 mod network;
 mod shape;
 
-pub(crate) use evaluator::{Evaluations, Evaluator, Prepared};
-pub(crate) use forward::{Tower, board_kernels, input_layouts};
+pub(crate) use forward::Tower;
 pub use network::Network;
+pub(crate) use network::NetworkFile;
+pub(crate) use shape::OtherGame;
 pub use shape::TowerShape;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
 use safetensors::tensor::TensorView;
@@ -14,12 +14,15 @@ use crate::error::{At, Error, ErrorKind, Result, ensure};
 use crate::files;
 use crate::host_kernels::crc32c;
 use crate::model::Weights;
+use crate::model::evaluator::BoardNetwork;
+use crate::model::katago::KataGoNetwork;
 use crate::pjrt::{as_bytes, as_bytes_mut};
 use crate::random::Random;
 use crate::shard::{Parameter, Role};
 use crate::spmd::Devices;
 
-const FORMAT: u64 = 1;
+/// A network of Go is saved in the first format, and one of another game in the second.
+const FORMAT: u64 = 2;
 /// The entry of a safetensors file's metadata that holds a [`Description`].
 const METADATA_KEY: &str = "keepfed.go";
 const MAX_FILE_BYTES: u64 = 2 << 30;
@@ -32,7 +35,7 @@ struct Description {
     crc32c: u32,
 }
 
-/// A Go network.
+/// A network for Go, or for another board game.
 ///
 /// ```no_run
 /// let network = keepfed::model::Network::read("leela-zero.txt")?;
@@ -46,28 +49,58 @@ pub struct Network {
     values: Vec<f32>,
 }
 
+/// A network's file, unpacked and not yet parsed.
+pub(crate) struct NetworkFile {
+    pub(crate) is_katagos: bool,
+    pub(crate) bytes: Box<dyn Read + Send>,
+}
+
+impl NetworkFile {
+    /// What `parse` makes of the file at `path`, or of the network of the run there.
+    pub(crate) fn read<T>(path: &Path, parse: impl FnOnce(Self) -> Result<T>) -> Result<T> {
+        let path = if path.is_dir() { path.join(Network::FILE) } else { path.to_owned() };
+        let read = || {
+            let file = File::open(&path)?;
+            let bytes = file.metadata()?.len();
+            ensure!(bytes <= MAX_FILE_BYTES, "it is larger than the limit of 2 GiB");
+            parse(Self::new(file)?)
+        };
+        read().at(path.display())
+    }
+
+    fn new(source: impl Read + Send + 'static) -> Result<Self> {
+        let mut source = files::unpacked(source)?.take(MAX_FILE_BYTES);
+        let mut head = Vec::new();
+        source.by_ref().take(256).read_to_end(&mut head)?;
+        let is_katagos = KataGoNetwork::is_one(&head);
+        Ok(Self { is_katagos, bytes: Box::new(Cursor::new(head).chain(source)) })
+    }
+
+    pub(crate) fn tower(self) -> Result<Network> {
+        if self.is_katagos {
+            let message = "it is a network of KataGo's, which plays Go here and is not trained";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        Network::from_unpacked(self.bytes)
+    }
+}
+
 impl Network {
     /// What a run calls its final network.
     pub(crate) const FILE: &str = "network.safetensors";
 
     /// Reads a network of keepfed's, Leela Zero's weights, or the network of a run's folder.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let mut path = path.as_ref().to_owned();
-        if path.is_dir() {
-            path.push(Self::FILE);
-        }
-        let read = || {
-            let file = File::open(&path)?;
-            let bytes = file.metadata()?.len();
-            ensure!(bytes <= MAX_FILE_BYTES, "it is larger than the limit of 2 GiB");
-            Self::from_reader(file)
-        };
-        read().at(path.display())
+        NetworkFile::read(path.as_ref(), NetworkFile::tower)
     }
 
     /// As [`Network::read`], from a stream. With the feature `gzip`, that may be compressed.
     pub fn from_reader(source: impl Read + Send + 'static) -> Result<Self> {
-        let mut source = BufReader::new(files::unpacked(source)?.take(MAX_FILE_BYTES));
+        NetworkFile::new(source)?.tower()
+    }
+
+    fn from_unpacked(source: impl Read + Send + 'static) -> Result<Self> {
+        let mut source = BufReader::new(source);
         // A safetensors file has the length of its header, and then the header.
         let network = if source.fill_buf()?.get(6..9) == Some(b"\0\0{") {
             let mut bytes = Vec::new();
@@ -115,7 +148,8 @@ impl Network {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let shape = self.shape.clone();
         let crc32c = crc32c(self.bytes());
-        let description = serde_json::json!(Description { format: FORMAT, shape, crc32c });
+        let format = if shape.game.is_some() { FORMAT } else { 1 };
+        let description = serde_json::json!(Description { format, shape, crc32c });
         let views = self.parts().map(|(Parameter { name, dims, .. }, values)| {
             (name, TensorView::new(Dtype::F32, dims, as_bytes(values)).expect("a whole tensor"))
         });
@@ -159,7 +193,8 @@ impl Network {
         };
         let (_, header) = SafeTensors::read_metadata(bytes).map_err(|error| damaged(&error))?;
         let text = header.metadata().as_ref().and_then(|entries| entries.get(METADATA_KEY));
-        let absent = format!("it is no Go network; a run's folder has one, as {}", Self::FILE);
+        let absent =
+            format!("it is no network for a game; a run's folder has one, as {}", Self::FILE);
         let text = text.ok_or_else(|| Error::invalid(absent))?;
         let description: serde_json::Value =
             serde_json::from_str(text).map_err(|error| damaged(&error))?;

@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, ensure};
-use crate::go::PLANES;
-use crate::model::weights;
+use crate::mcts::MAX_ACTIONS;
 use crate::settings::check_range;
 use crate::shard::{Module, Parameter, Role};
-use crate::spmd::Layout;
 
+/// AlphaGo Zero's, the last of which is for Black to move.
+pub(super) const PLANES: usize = 17;
 /// Leela Zero has a plane for each colour to move.
 pub(super) const LEELA_PLANES: usize = PLANES + 1;
 /// The value head's hidden layer: the paper's, and that of the pooled head.
@@ -16,18 +16,18 @@ const VALUE_WIDTH: usize = 256;
 const POOLED_WIDTH: usize = 64;
 const MAX_PARAMETERS: usize = 1 << 28;
 
-/// The sizes of a Go network. The default suits 9x9 on a laptop.
+/// The sizes of a network for a board game. The default suits 9x9 Go on a laptop.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct TowerShape {
-    /// The board's size.
+    /// The board's height, which in Go is its width too.
     pub size: usize,
     /// Residual blocks, of two convolutions each.
     pub blocks: usize,
     /// Channels. The CPU is fastest with a multiple of 16.
     pub filters: usize,
-    /// Input planes: 17, or 18 with Leela Zero's plane for White to move.
+    /// Input planes. Go has 17, or 18 with Leela Zero's plane for White to move.
     pub planes: usize,
     /// Whether every second block and the heads see the mean over the board, as in KataGo. Without
     /// it, the heads are AlphaGo Zero's.
@@ -37,6 +37,18 @@ pub struct TowerShape {
     /// Whether its value head speaks for Black, as in version 2 of Leela Zero's weights.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) value_is_blacks: bool,
+    /// Its game, unless that is Go.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) game: Option<OtherGame>,
+}
+
+/// What Go's size alone would tell. The planes of such a game are floats, not bits.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct OtherGame {
+    pub(crate) name: String,
+    pub(crate) width: usize,
+    pub(crate) actions: usize,
 }
 
 impl Default for TowerShape {
@@ -49,14 +61,15 @@ impl Default for TowerShape {
             pooling: true,
             ownership: true,
             value_is_blacks: false,
+            game: None,
         }
     }
 }
 
 impl TowerShape {
-    /// How its parameters are trained and published: in float32, which the workers fold and round.
-    pub(crate) fn layouts(&self) -> Vec<Layout> {
-        weights::layouts(&self.parameters())
+    /// The name of the game that it plays.
+    pub fn game(&self) -> &str {
+        self.game.as_ref().map_or("go", |game| &game.name)
     }
 
     /// The number of stored values.
@@ -64,15 +77,43 @@ impl TowerShape {
         self.parameters().iter().map(Parameter::elements).sum()
     }
 
+    /// Refuses a network of any game but the one of this `name`.
+    pub(crate) fn check_game(&self, name: &str) -> Result<()> {
+        ensure!(self.game() == name, "the network plays {}, not {name}", self.game());
+        Ok(())
+    }
+
+    /// Its height and width.
+    pub(crate) fn board(&self) -> [usize; 2] {
+        [self.size, self.game.as_ref().map_or(self.size, |game| game.width)]
+    }
+
     pub(crate) fn points(&self) -> usize {
-        self.size * self.size
+        self.board().iter().product()
+    }
+
+    pub(crate) fn actions(&self) -> usize {
+        self.game.as_ref().map_or(self.points() + 1, |game| game.actions)
+    }
+
+    /// Whether there is an action for each point, and at most one more.
+    pub(super) fn plays_on_points(&self) -> bool {
+        (self.points()..=self.points() + 1).contains(&self.actions())
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        check_range("size", self.size, 2..=19)?;
+        if let Some(game) = &self.game {
+            check_range("size", self.size, 1..=64)?;
+            check_range("the width", game.width, 1..=64)?;
+            check_range("planes", self.planes, 1..=4096)?;
+            check_range("the number of actions", game.actions, 1..=MAX_ACTIONS)?;
+            ensure!(!self.ownership, "only Go has ownership");
+        } else {
+            check_range("size", self.size, 2..=19)?;
+            check_range("planes", self.planes, PLANES..=LEELA_PLANES)?;
+        }
         check_range("blocks", self.blocks, 0..=256)?;
         check_range("filters", self.filters, 1..=1024)?;
-        check_range("planes", self.planes, PLANES..=LEELA_PLANES)?;
         let count = self.parameter_count();
         ensure!(count <= MAX_PARAMETERS, "{count} parameters pass the limit of 2^28");
         Ok(())
@@ -114,7 +155,17 @@ impl TowerShape {
         for block in (0..self.blocks).filter(|&block| self.pools_in(block)) {
             add(&format!("blocks.{block}.pooled"), &[filters, filters], &[]);
         }
-        if self.pooling {
+        if self.game.is_some() {
+            // Enough features for a small board, in a multiple that the kernels take.
+            let channels = VALUE_WIDTH.div_ceil(points).next_multiple_of(16);
+            add("head.unit", &[channels, filters], NORM);
+            add("policy.output", &[self.actions(), channels * points], BIAS);
+            add("value.hidden", &[POOLED_WIDTH, channels * points], BIAS);
+            add("value.output", &[1, POOLED_WIDTH], BIAS);
+            if self.plays_on_points() {
+                add("policy.points", &[1, filters], &[]);
+            }
+        } else if self.pooling {
             add("policy.points", &[1, filters], &[]);
             add("value.hidden", &[POOLED_WIDTH, filters + 1], BIAS);
             add("policy.output", &[1, POOLED_WIDTH], BIAS);

@@ -1,7 +1,9 @@
 //! Episodes and games from the start of a run to its end.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
 
 use super::html::{Escaped, figure};
 use crate::error::Result;
@@ -23,15 +25,37 @@ pub(super) fn episodes(run: &Path) -> Result<String> {
     Ok(spread(steps.len(), 4).flat_map(|at| steps[at].iter().take(2)).map(episode).collect())
 }
 
-/// The final positions of games from the first file and from the last.
+/// A line of the games of any game but Go.
+#[derive(Deserialize)]
+struct GameLine {
+    moves: Vec<usize>,
+    result: f32,
+    step: u64,
+}
+
+/// Games from the first file and from the last: in Go their final positions, and else their moves.
 pub(super) fn games(run: &Path) -> String {
     let entries = fs::read_dir(run.join(GAMES)).into_iter().flatten().flatten();
     let mut files: Vec<_> = entries.map(|entry| entry.path()).collect();
     files.sort();
-    let chosen =
-        spread(files.len(), 2).rev().flat_map(|at| sgf::read(&files[at]).unwrap_or_default());
-    let games: Vec<_> = chosen.flatten().collect();
-    spread(games.len(), 6).map(|at| board(&games[at])).collect()
+    let figures = |path: &PathBuf| -> Vec<String> {
+        if path.extension().is_some_and(|it| it == "sgf") {
+            return sgf::read(path).unwrap_or_default().iter().flatten().map(board).collect();
+        }
+        let text = fs::read_to_string(path).unwrap_or_default();
+        text.lines().filter_map(|line| serde_json::from_str(line).ok()).map(move_list).collect()
+    };
+    let games = Vec::from_iter(spread(files.len(), 2).rev().flat_map(|at| figures(&files[at])));
+    spread(games.len(), 6).map(|at| &*games[at]).collect()
+}
+
+fn move_list(GameLine { moves, result, step }: GameLine) -> String {
+    format!(
+        "<figure><figcaption>keepfed step {step}</figcaption><p>{}</p>\
+         <span>{result:+} for the first player after {} moves</span></figure>\n",
+        Vec::from_iter(moves.iter().take(200).map(usize::to_string)).join(" "),
+        moves.len(),
+    )
 }
 
 /// At most `count` evenly spaced places below `length`, from the last to the first.

@@ -1,10 +1,9 @@
 use safetensors::SafeTensors;
 
 use super::*;
-use crate::go::{Color, Game, PLANES, View};
+use crate::go::{Color, PLANES, Symmetry, View};
+use crate::model::Network;
 use crate::model::step::State;
-use crate::model::tower::board_kernels;
-use crate::model::{Network, TowerShape};
 use crate::pjrt::as_bytes_mut;
 use crate::spmd::DeviceSettings;
 
@@ -40,24 +39,19 @@ fn check_against_pytorch(kind: &str, mesh: &str, kernels: Option<BoardKernels>) 
         parameters.iter().flat_map(|it| tensor(&format!("{when}.{}", it.name))).collect()
     };
 
-    let mut batch = ExampleBatch::default();
+    let mut batch = ExampleBatch::new(&settings.network, 0.0);
     for (at, planes) in tensor("planes").chunks(PLANES * 16).enumerate() {
         let mover = if planes[16 * 16] == 1.0 { Color::Black } else { Color::White };
-        let owners = tensor("owners")[16 * at..][..16].iter().map(|&it| it as i8).collect();
-        let example = Example {
-            view: View::of_planes(4, mover, &planes[..16 * 16]),
-            komi: tensor("komi")[at],
-            policy: tensor("policy")[17 * at..][..17].to_vec(),
-            result: tensor("result")[at],
-            search_value: 0.0,
-            ownership: Some(owners),
-        };
-        batch.push(&example, Symmetry::default(), 0.0);
+        let targets =
+            ValueTargets { result: tensor("result")[at], search_value: 0.0, is_counted: true };
+        let row = batch.add(targets, tensor("komi")[at]);
+        View::of_planes(4, mover, &planes[..16 * 16]).write_words(Symmetry::default(), row.words);
+        row.policy.copy_from_slice(&tensor("policy")[17 * at..][..17]);
+        row.owners.copy_from_slice(&tensor("owners")[16 * at..][..row.owners.len()]);
     }
 
     let devices = DeviceSettings { mesh: mesh.into(), ..Default::default() }.open().unwrap();
-    let kernels =
-        kernels.unwrap_or_else(|| board_kernels(&devices, &settings.network, settings.precision));
+    let kernels = kernels.unwrap_or_else(|| settings.network.kernels(&devices, settings.precision));
     let objective = Objective::with(&devices, &settings, kernels).unwrap();
     let first = Network::filled(&settings.network, |bytes| {
         bytes.copy_from_slice(as_bytes(&weights("before")));
@@ -86,33 +80,6 @@ fn the_papers_tower_trains_as_in_pytorch_across_devices() {
 #[test]
 fn the_pooled_tower_trains_as_in_pytorch_with_the_fastest_kernels() {
     check_against_pytorch("pooled", "data=2", None);
-}
-
-#[test]
-fn a_symmetry_moves_stones_policy_and_ownership_together() {
-    let mut game = Game::new(9, 7.5).unwrap();
-    let point = |name| Game::new(9, 7.5).unwrap().position().parse_move(name).unwrap();
-    game.play(point("B1")).unwrap();
-    let mut example = Example::new(&game, vec![0.0; 82], -1.0);
-    example.policy[point("C1")] = 0.7;
-    example.policy[81] = 0.3;
-    example.search_value = 0.0;
-    example.ownership = Some((0..81).map(|at| i8::from(at == point("D1"))).collect());
-    let images = [
-        "B1 C1 D1", "H1 G1 F1", "B9 C9 D9", "H9 G9 F9", "A2 A3 A4", "A8 A7 A6", "J2 J3 J4",
-        "J8 J7 J6",
-    ];
-    for (symmetry, image) in Symmetry::all().into_iter().zip(images) {
-        let mut batch = ExampleBatch::default();
-        batch.push(&example, symmetry, 0.25);
-        let stone = batch.points.iter().position(|word| word & 0xffff == 2);
-        let [favourite, owned] =
-            [0.7, 1.0].map(|it| batch.numbers.iter().position(|&number| number == it));
-        let names = [stone, favourite, owned.map(|at| at - 82)]
-            .map(|it| game.position().move_name(it.unwrap()));
-        assert_eq!(names.join(" "), image);
-        assert_eq!((batch.numbers[81], &batch.numbers[163..]), (0.3, &[1.0, -0.75, 7.5][..]));
-    }
 }
 
 #[test]

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use keepfed::files::expand_home;
 use keepfed::zero::{Engine, GamesFile, Match, Opponent, Score};
-use keepfed::{Error, Result, ensure};
+use keepfed::{Error, Result};
 
-use super::engine::SearchFlags;
+use super::engine::EngineFlags;
 use crate::output::{self, Table};
 use crate::status::StatusLine;
 
@@ -22,9 +22,6 @@ pub struct Arguments {
     /// The games to play
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     games: u32,
-    /// The board's size, which must be the network's
-    #[arg(long)]
-    size: Option<usize>,
     /// What White adds to its area
     #[arg(long, allow_negative_numbers = true, default_value_t = 7.5)]
     komi: f32,
@@ -35,22 +32,15 @@ pub struct Arguments {
     #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u32).range(1..))]
     timeout_seconds: u32,
     #[command(flatten)]
-    search: SearchFlags,
+    engine: EngineFlags,
 }
 
 pub fn run(arguments: Arguments, json: bool) -> Result<()> {
-    let Arguments { opponent, games, size, komi, sgf, timeout_seconds, search } = arguments;
-    let network = search.network.read()?;
-    let own = network.shape().size;
-    let size = size.unwrap_or(own);
-    ensure!(
-        size == own,
-        "--size is {size}, and the network plays {own}x{own}; name another with --net"
-    );
+    let Arguments { opponent, games, komi, sgf, timeout_seconds, engine: flags } = arguments;
     // The engine comes first, since a plugin's variables can be set only while there is one thread.
-    let engine = Engine::new(&network, &search.settings())?;
+    let engine = Engine::new(flags.network.read()?, &flags.settings())?;
     let opponent =
-        start(&opponent, search.seed, timeout_seconds).map_err(|it| it.at("--opponent"))?;
+        start(&opponent, flags.search.seed, timeout_seconds).map_err(|it| it.at("--opponent"))?;
     let mut contest = Match::new(engine, opponent, komi)?;
     let mut file = sgf.map_or_else(|| GamesFile::create_in(Path::new("runs")), GamesFile::open)?;
     let mut status = StatusLine::new();

@@ -2,7 +2,6 @@ mod engine;
 mod export;
 mod matches;
 mod plan;
-mod train;
 
 use std::path::PathBuf;
 
@@ -11,11 +10,16 @@ use keepfed::{Result, ensure};
 
 use crate::output::{self, Table};
 use crate::status::StatusLine;
+use crate::zero::train;
 
 /// Go: self-play training, an engine, matches and game records
 #[derive(clap::Subcommand)]
 #[command(after_help = "Example:\n  keepfed go train --set stop.minutes=10")]
 pub enum Command {
+    /// Learn Go by self-play
+    #[command(
+        after_help = "Example:\n  keepfed go train --set stop.minutes=10\n  keepfed go train --set preset=paper"
+    )]
     Train(train::Arguments),
     Plan(plan::Arguments),
     Gtp(engine::Gtp),

@@ -1,0 +1,109 @@
+//! The networks that an engine can play with.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::model::katago::{KataGoNetwork, OnBoard};
+use crate::model::tower::NetworkFile;
+use crate::model::{Network, TowerShape, manifest};
+use crate::zero::read_network;
+use crate::zero::searcher::Searcher;
+
+/// A network for an [`Engine`](super::Engine): keepfed's, Leela Zero's or KataGo's.
+///
+/// ```no_run
+/// use keepfed::zero::{Engine, EngineSettings, GoNetwork};
+///
+/// let engine = Engine::new(&GoNetwork::read("kata1.bin.gz")?, &EngineSettings::default())?;
+/// # Ok::<(), keepfed::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct GoNetwork(pub(super) Kind);
+
+#[derive(Clone)]
+pub(super) enum Kind {
+    Tower(Arc<Network>),
+    KataGo(Arc<KataGoNetwork>),
+}
+
+impl Network {
+    /// The 9x9 network that comes with keepfed.
+    pub fn shipped() -> Self {
+        Self::from_reader(&include_bytes!("9x9.safetensors")[..]).expect("a sound file")
+    }
+}
+
+impl From<&Network> for GoNetwork {
+    fn from(network: &Network) -> Self {
+        Self(Kind::Tower(Arc::new(network.clone())))
+    }
+}
+
+impl From<&Self> for GoNetwork {
+    fn from(network: &Self) -> Self {
+        network.clone()
+    }
+}
+
+impl GoNetwork {
+    /// Reads all that [`read_network`] does, and KataGo's networks of model versions 8 to 15.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        if manifest::is_checkpoint(path) {
+            return Ok(Self(Kind::Tower(read_network(path)?.into())));
+        }
+        NetworkFile::read(path, |file| {
+            Ok(Self(match file.is_katagos {
+                true => Kind::KataGo(KataGoNetwork::read(file.bytes)?.into()),
+                false => Kind::Tower(file.tower()?.into()),
+            }))
+        })
+    }
+
+    /// The name of the game that it was trained on. An engine refuses any but `go`.
+    pub fn game(&self) -> &str {
+        match &self.0 {
+            Kind::Tower(network) => network.shape().game(),
+            Kind::KataGo(_) => super::NAME,
+        }
+    }
+
+    pub(super) fn is_katagos(&self) -> bool {
+        matches!(self.0, Kind::KataGo(_))
+    }
+
+    pub(super) fn parameter_count(&self) -> usize {
+        match &self.0 {
+            Kind::Tower(network) => network.shape().parameter_count(),
+            Kind::KataGo(network) => network.parameter_count(),
+        }
+    }
+
+    /// Its sizes on a board of `size`, which it must be able to play. Zero is its usual one.
+    pub(super) fn shape(&self, size: usize) -> Result<TowerShape> {
+        match &self.0 {
+            Kind::Tower(network) => {
+                network.shape().check_game(super::NAME)?;
+                let own = network.shape().size;
+                crate::ensure!(
+                    [0, own].contains(&size),
+                    "this network plays {own}x{own}, not {size}x{size}. For any size up to 19, name \
+                     one of KataGo's networks with --net; or train one with network.size"
+                );
+                Ok(network.shape().clone())
+            }
+            Kind::KataGo(network) if size == 0 => Ok(network.shape(19)),
+            Kind::KataGo(network) => crate::go::Position::new(size).map(|_| network.shape(size)),
+        }
+    }
+
+    pub(super) fn load(&self, size: usize, searcher: &mut Searcher) -> Result<()> {
+        match &self.0 {
+            Kind::Tower(network) => searcher.load(network.shape(), |it| network.upload(it)),
+            Kind::KataGo(network) => {
+                searcher.load(&OnBoard { network, size }, |it| network.upload(it))
+            }
+        }
+    }
+}
