@@ -152,20 +152,25 @@ impl<G: SelfPlayGame> SelfPlay<G> {
     }
 }
 
-/// The first moves of a random game, up to this `share` of those before a player could win it.
+/// The first moves of a random game, up to this `share` of them. That game is as long as it can
+/// easily be: it stops where every move would end it, or hand the next player a win.
 fn random_opening<G: SelfPlayGame>(start: &G, share: f64, random: &mut Random) -> Vec<usize> {
     let mut game = start.clone();
     let mut moves = Vec::new();
-    let mut legal = Vec::new();
-    while share > 0.0
-        && moves.len() < start.max_moves()
-        && game.outcome().is_none()
-        && game.winning_action().is_none()
-    {
-        legal.clear();
-        game.legal_actions(&mut legal);
-        moves.push(legal[random.below(legal.len())]);
-        game.play(moves[moves.len() - 1]);
+    let mut untried = Vec::new();
+    if share > 0.0 {
+        game.legal_actions(&mut untried);
+    }
+    while !untried.is_empty() && moves.len() < start.max_moves() {
+        let action = untried.swap_remove(random.below(untried.len()));
+        let mut next = game.clone();
+        next.play(action);
+        if next.outcome().is_none() && next.winning_action().is_none() {
+            game = next;
+            moves.push(action);
+            untried.clear();
+            game.legal_actions(&mut untried);
+        }
     }
     moves.truncate((share * random.uniform() * moves.len() as f64) as usize);
     moves

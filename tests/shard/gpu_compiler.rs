@@ -123,10 +123,12 @@ fn outside_gemmas_step_and_sampler_compile_for_one_h100_and_for_several() {
 
 #[test]
 #[ignore = "needs the GPU compiler, and leave to make user namespaces"]
-fn outside_the_go_tower_compiles_for_one_h100_and_for_several() {
-    for (topology, setting) in
-        [("h100:1x1", "precision=float32"), ("h100:2x4", "precision=bfloat16")]
-    {
+fn outside_the_tower_compiles_for_one_h100_and_for_several() {
+    for (topology, setting) in [
+        ("h100:1x1", "precision=float32"),
+        ("h100:1x2", "game=connect_four"),
+        ("h100:2x4", "precision=bfloat16"),
+    ] {
         let mut command = offline();
         command.args(["go", "plan", "--json", "--topology", topology, "--set", setting]);
         let found = json_lines(&mut command).unwrap().remove(0);

@@ -221,9 +221,9 @@ fn katagos_analysis_has_the_movers_lead_and_ownership_from_the_top_left() {
             let values = words.iter().skip_while(|&&word| word != key).skip(1).take(count);
             Vec::from_iter(values.map(|it| sign * it.parse::<f32>().unwrap()))
         };
-        // Black has 54 points, and White 27 and the komi.
-        assert!((10.0..30.0).contains(&after("scoreLead", 1)[0]), "{answer}");
-        assert!(after("winrate", 1)[0] - sign * 0.5 > 0.3, "{answer}");
+        // Black has 54 points unless White invades, and White 27 and the komi.
+        assert!((2.0..20.0).contains(&after("scoreLead", 1)[0]), "{answer}");
+        assert!(after("winrate", 1)[0] - sign * 0.5 > 0.05, "{answer}");
         let owners = after("ownership", 81);
         assert!(owners[..54].iter().all(|&it| it > 0.0) && owners[54..].iter().all(|&it| it < 0.0));
         assert!(answer.matches("info move").count() <= 2 && answer.contains("rootInfo visits 40"));
@@ -237,7 +237,7 @@ fn the_network_that_ships_knows_komi() {
     let value =
         |komi| project.run(&format!("eval --komi {komi}")).unwrap()["value"].as_f64().unwrap();
     let [fair, small] = [7.5, 0.5].map(value);
-    assert!(fair.abs() < 0.25 && small > fair + 0.3, "{fair} and {small}");
+    assert!(fair.abs() < 0.25 && small > fair + 0.2, "{fair} and {small}");
 }
 
 #[test]

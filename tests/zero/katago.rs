@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use keepfed::go::{Color, Game, Rules};
@@ -11,7 +11,7 @@ use keepfed::zero::{Decision, Engine, EngineSettings, GoNetwork};
 
 use crate::Project;
 use crate::katago_file::tiny_network;
-use crate::support::{Gtp, assert_fails, assert_near, said_by};
+use crate::support::{Gtp, assert_fails, assert_near, compiler, said_by};
 
 static INSTALLED: LazyLock<PathBuf> = LazyLock::new(|| {
     let output = Command::new("scripts/katago.sh").output().unwrap();
@@ -30,7 +30,7 @@ const POSITIONS: [(usize, &str); 9] = [
     (9, "C4 C3 D3 G7 B2 B3 A3 B4"),
     (9, "D5 E5 E6 F6 E4 F4 A1 G5 F5"),
     (9, "B1 B2 A2 C2 pass D1 C1 A1"),
-    (9, "A2 H1 B2 H2 B1 J3 C2 H3 D2 pass D1 A1 E5 pass"),
+    (9, "A2 H1 B2 H2 B1 J3 C2 H3 D2 pass D1 J8 E5 pass"),
     (19, "Q16 D4 D5 R4 C4 K10 E3 E4 F4 E5"),
     (19, "C3 D4 D5 pass C4 Q16 E3 E4 F4"),
     (19, "K10 L10 L11 M11 L9 M9 Q4 N10 M10 D16 D4 L10"),
@@ -49,13 +49,13 @@ fn settings() -> EngineSettings {
 }
 
 fn katago(project: &Project, network: &Path) -> Gtp {
-    let config = "rules = tromp-taylor\nnumSearchThreads = 1\nmaxVisits = 2\nresignThreshold = -1\n\
+    let config = "rules = tromp-taylor\nnumSearchThreads = 1\nmaxVisits = 2\nallowResignation = false\n\
                   rootPolicyOptimism = 0\nnnCacheSizePowerOfTwo = 8\nlogAllGTPCommunication = false\n\
                   logSearchInfo = false\nlogToStderr = false\n";
     project.write("katago.cfg", config);
     let mut command = Command::new(INSTALLED.join("bin/katago"));
     command.args(["gtp", "-config", "katago.cfg", "-model"]).arg(network);
-    Gtp::start(command.current_dir(project.path("")))
+    Gtp::start(command.current_dir(project.path("")).stderr(Stdio::null()))
 }
 
 /// The largest difference in the policy and the value, which must be small.
@@ -183,6 +183,18 @@ fn outside_every_version_is_read_as_katago_reads_it() {
         fs::write(&path, tiny_network(version, version % 2 == 1)).unwrap();
         let mut engine = Engine::new(GoNetwork::read(&path).unwrap(), &settings()).unwrap();
         compare_positions(&mut engine, &mut katago(&project, &path), &POSITIONS[2..6]);
+    }
+}
+
+#[test]
+#[ignore = "needs the GPU compiler"]
+fn outside_every_kind_of_block_compiles_for_an_h100() {
+    let project = Project::new();
+    project.write("tiny", tiny_network(15, true));
+    let network = GoNetwork::read(project.path("tiny")).unwrap();
+    for program in network.planned_programs(19, 32).unwrap() {
+        let memory = compiler().memory(&program, &"h100:1x1".parse().unwrap()).unwrap();
+        assert!(memory.peak_bytes > 100_000 && !program.text().contains("custom_call"));
     }
 }
 

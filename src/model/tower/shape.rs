@@ -157,7 +157,7 @@ impl TowerShape {
         }
         if self.game.is_some() {
             // Enough features for a small board, in a multiple that the kernels take.
-            let channels = VALUE_WIDTH.div_ceil(points).next_multiple_of(16);
+            let channels = VALUE_WIDTH.div_ceil(points).next_multiple_of(16).min(2 * filters);
             add("head.unit", &[channels, filters], NORM);
             add("policy.output", &[self.actions(), channels * points], BIAS);
             add("value.hidden", &[POOLED_WIDTH, channels * points], BIAS);

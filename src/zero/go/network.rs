@@ -3,10 +3,15 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::DType;
+use crate::device_kernels::BoardKernels;
 use crate::error::Result;
+use crate::model::evaluator::{BoardNetwork, Evaluator};
 use crate::model::katago::{KataGoNetwork, OnBoard};
 use crate::model::tower::NetworkFile;
 use crate::model::{Network, TowerShape, manifest};
+use crate::shard::Mesh;
+use crate::spmd::Program;
 use crate::zero::read_network;
 use crate::zero::searcher::Searcher;
 
@@ -67,6 +72,22 @@ impl GoNetwork {
             Kind::Tower(network) => network.shape().game(),
             Kind::KataGo(_) => super::NAME,
         }
+    }
+
+    /// The programs of an engine as an accelerator gets them, for a [`Compiler`](crate::run::Compiler):
+    /// the one that prepares the weights, and the evaluation of a `batch` on a board of `size`.
+    #[doc(hidden)]
+    pub fn planned_programs(&self, size: usize, batch: usize) -> Result<Vec<Program>> {
+        let mesh = Mesh::new(&[])?.for_model()?;
+        let kernels = BoardKernels::Compiler(DType::F32);
+        let plan =
+            |network: &dyn BoardNetwork| Evaluator::programs(&mesh, network, kernels, &[batch]);
+        let (fold, mut programs) = match &self.0 {
+            Kind::Tower(_) => plan(&self.shape(size)?)?,
+            Kind::KataGo(network) => plan(&OnBoard { network, size: self.shape(size)?.size })?,
+        };
+        programs.insert(0, fold);
+        Ok(programs)
     }
 
     pub(super) fn is_katagos(&self) -> bool {
