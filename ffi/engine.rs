@@ -66,10 +66,10 @@ pub unsafe extern "C" fn kf_engine_new(
         let engine = output!(engine);
         let config = arg!(settings(config));
         let network = match config.network.is_null() {
-            true => GoNetwork::from(&Network::shipped()),
+            true => GoNetwork::from(Network::shipped()),
             false => GoNetwork::read(arg!(path(config.network)))?,
         };
-        give(engine, kf_engine(Engine::new(network, &config.settings()?)?))
+        give(engine, kf_engine(Engine::with(network, &config.settings()?)?))
     })
 }
 

@@ -16,6 +16,7 @@ const MAX_SYMMETRIES: usize = 1024;
 /// The rules of a game for one player, or for two where one's gain is the other's loss. The
 /// tree keeps states, aligned to 16, and calls these from every thread that searches it.
 #[repr(C)]
+#[derive(Clone)]
 pub struct kf_game {
     pub size: usize,
     /// The length of a policy, at most 16,000. Every action is below it.
@@ -74,6 +75,7 @@ pub struct kf_game {
     pub max_moves: usize,
 }
 
+#[derive(Clone)]
 struct CustomRules {
     game: kf_game,
     /// Copies of what the game points to.
@@ -143,10 +145,11 @@ impl Custom {
         Self::new(game, state)
     }
 
-    /// A copy of another `state` of these rules.
+    /// A copy of another `state` of these rules. A rule that it breaks does not count against them.
     #[cfg(feature = "pjrt")]
     pub(super) unsafe fn at(&self, state: *const c_void) -> Self {
-        Self::copy_of(Arc::clone(&self.rules), state)
+        let rules = CustomRules { fault: OnceLock::new(), ..CustomRules::clone(&self.rules) };
+        Self::copy_of(Arc::new(rules), state)
     }
 
     unsafe fn copy_of(rules: Arc<CustomRules>, from: *const c_void) -> Self {
@@ -328,7 +331,7 @@ impl Trainable for Custom {
     /// Fails once the game has broken a rule, in this state or any other of its rules.
     fn check(&self) -> crate::Result<()> {
         let Some(fault) = self.rules.fault.get() else { return Ok(()) };
-        Err(Error::invalid(fault).at("the game is broken"))
+        Err(Error::invalid(fault))
     }
 }
 
@@ -351,7 +354,7 @@ impl AnyGame {
     /// Fails once the game has broken a rule, in this state or any other of its tree.
     pub(super) fn check(&self) -> crate::Result<()> {
         let Self::Custom(custom) = self else { return Ok(()) };
-        custom.check()
+        custom.check().map_err(|error| error.at("the game is broken"))
     }
 }
 

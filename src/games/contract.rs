@@ -13,10 +13,11 @@ const ENOUGH_MOVES: usize = 4000;
 /// Refuses a game that breaks a promise of [`Trainable`] or of its rules, and names the promise.
 /// `start` is its first state.
 pub fn check(start: &impl Trainable) -> Result<()> {
-    let checked = check_all(start);
-    // Rules that have failed answer with nonsense from then on.
-    start.check()?;
-    checked.map_err(|error| broken(start, error))
+    check_all(start).and_then(|()| start.check()).map_err(|error| broken(start, error))
+}
+
+pub(crate) fn check_outcome(value: f32) -> Result<()> {
+    check_range("its outcome", value, -1.0..=1.0)
 }
 
 pub(crate) fn broken(game: &impl Trainable, error: Error) -> Error {
@@ -49,7 +50,9 @@ fn check_all(start: &impl Trainable) -> Result<()> {
     check_range("the observation's size", planes * height * width, 1..=1 << 16)?;
     check_range("the number of actions", start.actions(), 1..=MAX_ACTIONS)?;
     check_range("max_moves", start.max_moves(), 1..=100_000)?;
-    ensure!(start.outcome().is_none(), "it is over before its first move");
+    let outcome = start.outcome();
+    start.check()?;
+    ensure!(outcome.is_none(), "it is over before its first move");
 
     let symmetries = start.symmetries();
     check_range("the number of symmetries", symmetries.len(), 0..=1024)?;
@@ -103,11 +106,16 @@ fn sorted_actions(game: &impl Trainable) -> Vec<usize> {
 }
 
 /// The moves of a whole game, each of whose states has been checked.
-fn play_at_random(start: &impl Trainable, random: &mut Random) -> Result<Vec<usize>> {
+fn play_at_random<G: Trainable>(start: &G, random: &mut Random) -> Result<Vec<usize>> {
     let mut game = start.clone();
     let mut moves = Vec::new();
     let most = start.max_moves();
-    while let Some(legal) = check_state(&game, start).map_err(|it| it.at(after(&moves)))? {
+    // Rules that have failed answer with nonsense from then on, so their own word comes first.
+    let check = |game: &G| {
+        let checked = check_state(game, start);
+        game.check().and(checked)
+    };
+    while let Some(legal) = check(&game).map_err(|it| it.at(after(&moves)))? {
         ensure!(
             moves.len() < most,
             "a random game has not ended after {most} moves: end it by a rule, or raise max_moves"
@@ -126,7 +134,7 @@ fn check_state<G: Trainable>(game: &G, start: &G) -> Result<Option<Vec<usize>>> 
         "its player is {player:?}, and must always be 0 or 1, or never be given"
     );
     if let Some(value) = game.outcome() {
-        return check_range("its outcome", value, -1.0..=1.0).map(|()| None);
+        return check_outcome(value).map(|()| None);
     }
     let legal = sorted_actions(game);
     let count = start.actions();

@@ -15,7 +15,7 @@ mod contract;
 pub use connect_four::ConnectFour;
 pub use contract::check;
 #[cfg(feature = "pjrt")]
-pub(crate) use contract::{broken, observe};
+pub(crate) use contract::{broken, check_outcome, observe};
 
 use crate::error::Result;
 use crate::mcts;

@@ -14,7 +14,7 @@ pub struct Count {
     pub score: f32,
     /// The stones that were taken off, in rising order.
     pub dead: Vec<usize>,
-    /// The stones that live in seki, in rising order.
+    /// The stones that live in seki, in rising order. Tromp and Taylor know none.
     pub seki: Vec<usize>,
 }
 
@@ -30,7 +30,8 @@ impl Game {
         });
         let mut living = *position;
         living.set(black | white, None);
-        let seki = living.seki();
+        let seki =
+            if self.rules().removes_dead_stones() { living.seki() } else { Default::default() };
         let mut area = living.area();
         if self.rules() == Rules::Japanese {
             let [black_eyes, white_eyes] = seki.map(|it| (it & living.empty()).count() as i32);

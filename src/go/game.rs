@@ -43,7 +43,7 @@ enum Ko {
 pub struct Game {
     komi: f32,
     rules: Rules,
-    /// How many of the first position's stones are a handicap.
+    /// The handicap that was named, if any.
     pub(super) handicap: usize,
     pub(super) plies: Vec<Ply>,
 }
@@ -115,21 +115,29 @@ impl Game {
         self.rules = rules;
     }
 
-    /// Black's handicap stones. Some servers place them as moves in a row on an empty board.
+    /// Black's handicap stones. Some servers place them as moves on an empty board: in a row, or
+    /// in a record that names their number, with White's passes between.
     pub fn handicap(&self) -> usize {
         let start = &self.plies[0].position;
         if start.empty() != Points::board(start.size()) {
-            return self.handicap;
+            return self.handicap.min(start.count(Color::Black));
         }
-        let placer = |ply: &Ply| {
+        let placers = self.plies[1..].iter().map(|ply| {
             ply.last_move.filter(|it| usize::from(it.action) < start.pass()).map(|it| it.color)
-        };
+        });
+        if self.handicap > 0 {
+            return placers
+                .flatten()
+                .take(self.handicap)
+                .take_while(|&it| it == Color::Black)
+                .count();
+        }
         let in_a_row = |from: usize, color| {
-            self.plies[from..].iter().take_while(|ply| placer(ply) == Some(color)).count()
+            placers.clone().skip(from).take_while(|&it| it == Some(color)).count()
         };
-        let black = in_a_row(1, Color::Black);
+        let black = in_a_row(0, Color::Black);
         // If White's come in a row too, a position is being set up.
-        if black >= 2 && in_a_row(1 + black, Color::White) < 2 { black } else { 0 }
+        if black >= 2 && in_a_row(black, Color::White) < 2 { black } else { 0 }
     }
 
     /// What the rules add to the komi, in a count by area. Territory and prisoners come to the

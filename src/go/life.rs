@@ -55,10 +55,14 @@ impl Position {
         (Points::union(regions.filter(is_settled)) & self.empty()).numbers(self.size())
     }
 
-    /// The empty points of the regions in which `color` has dead stones to capture.
+    /// The points on which `color` may have to play to capture the dead stones: their regions, and
+    /// the liberties of its chains around them that are too short of those to approach.
     pub(crate) fn around_dead_stones(&self, color: Color, ownership: &Ownership) -> Vec<usize> {
-        let dead = self.dead(ownership) & self.stones(color.opponent());
-        (dead.spread(self.empty()) & self.empty()).numbers(self.size())
+        let own = self.stones(color);
+        let regions = (self.dead(ownership) - own).spread(self.empty());
+        let walls = (regions.neighbours() & own).spread(own).parts();
+        let scarce = walls.map(|chain| self.liberties(chain)).filter(|it| it.count() <= 3);
+        (regions & self.empty() | Points::union(scarce)).numbers(self.size())
     }
 
     /// Whether `point` touches living stones of both colours.

@@ -135,8 +135,7 @@ impl<G: Trainable> Observed<G> {
     fn observe(&self, planes: &mut Vec<f32>) -> Result<()> {
         planes.resize(self.description.values(), 0.0);
         let observed = games::observe(&self.game, planes);
-        self.game.check()?;
-        observed.map_err(|error| games::broken(&self.game, error))
+        self.game.check().and(observed).map_err(|error| games::broken(&self.game, error))
     }
 }
 
@@ -172,7 +171,8 @@ impl<G: Trainable> SelfPlayGame for Observed<G> {
 
     fn result(&self) -> Result<f32> {
         let result = self.game.outcome().unwrap_or(0.0);
-        self.game.check().map(|()| result)
+        let checked = self.game.check().and(games::check_outcome(result));
+        checked.map(|()| result).map_err(|error| games::broken(&self.game, error))
     }
 
     fn horizon(&self) -> f32 {
@@ -221,7 +221,8 @@ impl<G: Trainable> mcts::Game for Observed<G> {
     }
 
     fn outcome(&self) -> Option<f32> {
-        self.game.outcome()
+        // One that is out of range is named if a game ends in it. Until then the search goes on.
+        self.game.outcome().map(|value| if value.abs() <= 1.0 { value } else { 0.0 })
     }
 
     fn winning_action(&self) -> Option<usize> {

@@ -1,5 +1,6 @@
 //! Playing a [`Trainable`] game with a network that was trained on it.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -48,8 +49,9 @@ impl Choice {
 /// # Ok::<(), keepfed::Error>(())
 /// ```
 pub struct Player<G> {
-    start: Observed<G>,
+    description: Arc<GameDescription>,
     searcher: Searcher,
+    game: PhantomData<G>,
 }
 
 impl<G: Trainable> Player<G> {
@@ -59,7 +61,7 @@ impl<G: Trainable> Player<G> {
         description.check(network.shape())?;
         let mut searcher = Searcher::open(settings, network.shape().parameter_count())?;
         searcher.load(network.shape(), |devices| network.upload(devices))?;
-        Ok(Self { start: Observed { game: start.clone(), description }, searcher })
+        Ok(Self { description, searcher, game: PhantomData })
     }
 
     /// Searches `state`, which is not over.
@@ -85,9 +87,9 @@ impl<G: Trainable> Player<G> {
     }
 
     fn observed(&self, state: &G) -> Result<Observed<G>> {
-        let outcome = state.outcome();
-        state.check()?;
-        ensure!(outcome.is_none(), "the game is over");
-        Ok(Observed { game: state.clone(), description: Arc::clone(&self.start.description) })
+        let observed = Observed { game: state.clone(), description: Arc::clone(&self.description) };
+        observed.result()?;
+        ensure!(state.outcome().is_none(), "the game is over");
+        Ok(observed)
     }
 }

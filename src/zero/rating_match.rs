@@ -52,12 +52,13 @@ pub(super) fn play<G: SelfPlayGame>(
         }
         for (at, search) in due.into_iter().zip(searches).rev() {
             let rated = &mut open[at];
-            rated.game.play(search.choose()?);
+            let action = search.choose()?;
+            rated.game.play(action);
             rated.moves += 1;
-            let value = search.tree.edges()[0].value;
+            let [_, value] = search.values(action);
             let result = if rated.game.outcome().is_some() || rated.moves >= start.max_moves() {
                 mover(rated) * rated.game.result()?
-            } else if value.is_some_and(|it| f64::from(it) < settings.resign.threshold) {
+            } else if f64::from(value) < settings.resign.threshold {
                 -turn
             } else {
                 continue;

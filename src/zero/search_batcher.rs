@@ -2,10 +2,10 @@
 
 use std::mem::take;
 
-use super::Settings;
 use super::game::SelfPlayGame;
 use super::leaf::Evaluations;
 use super::messages::Effort;
+use super::{Choice, Settings};
 use crate::error::Result;
 use crate::mcts::{self, Batch, FirstPlay, Tree};
 use crate::model::evaluator::{Evaluator, Prepared};
@@ -52,6 +52,14 @@ impl<G: SelfPlayGame> GameSearch<G> {
             // Only rules that have failed end a game in the middle of its search.
             None => self.tree.game().result().map(|_| unreachable!("a root that was searched")),
         }
+    }
+
+    /// The worth of `action` to its player, and of the position. A move that was drawn by chance may
+    /// be hopeless while the game is not, and so may the most visited one once it is refuted.
+    pub(super) fn values(&self, action: usize) -> [f32; 2] {
+        let value = Choice::of(&self.tree, action).value;
+        let most_visited = self.tree.edges()[0].value;
+        [value, most_visited.map_or(value, |it| it.max(value))]
     }
 
     pub(super) fn is_done(&self) -> bool {

@@ -12,6 +12,8 @@ use crate::random::Random;
 
 /// What `search.full_share` is multiplied by once a player would have resigned.
 const DECIDED_SHARE: f64 = 0.25;
+/// The random game of an opening stops here, since some games need never end.
+const MAX_RANDOM_MOVES: usize = 200;
 
 /// 1 if the player to move in `game` is the one who began at `start`, so many `moves` ago. Else -1.
 pub(super) fn side<G: Game>(game: &G, start: &G, moves: usize) -> f32 {
@@ -96,16 +98,11 @@ impl<G: SelfPlayGame> SelfPlay<G> {
         let tree = &self.search.tree;
         let side = self.side();
         let action = self.search.choose()?;
-        let edges = tree.edges();
-        let chosen = edges.iter().find(|edge| edge.action == action).and_then(|edge| edge.value);
-        let is_won = tree.game().winning_action().is_some();
-        let value = if is_won { 1.0 } else { chosen.or(tree.value()).unwrap_or(0.0) };
+        let [value, best] = self.search.values(action);
         let example =
             self.is_full_search.then(|| tree.game().example(tree.policy())).transpose()?;
         self.searched.push(SearchedMove { side, value, example });
 
-        // A move that was only drawn by chance may be hopeless, while the game is not.
-        let best = edges[0].value.map_or(value, |best| best.max(value));
         if f64::from(best) < settings.resign.threshold {
             self.would_resign.get_or_insert(side);
             if self.may_resign {
@@ -161,7 +158,7 @@ fn random_opening<G: SelfPlayGame>(start: &G, share: f64, random: &mut Random) -
     if share > 0.0 {
         game.legal_actions(&mut untried);
     }
-    while !untried.is_empty() && moves.len() < start.max_moves() {
+    while !untried.is_empty() && moves.len() < start.max_moves().min(MAX_RANDOM_MOVES) {
         let action = untried.swap_remove(random.below(untried.len()));
         let mut next = game.clone();
         next.play(action);

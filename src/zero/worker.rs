@@ -155,6 +155,7 @@ impl<G: SelfPlayGame> SelfPlayWorker<G> {
         let settings = &self.settings;
         let started = Instant::now();
         while self.games.len() < settings.workers.games {
+            self.worker.beat();
             let seed = self.batcher.random.next_u64();
             self.games.push(SelfPlay::new(&self.start, settings, weights.version, seed)?);
         }

@@ -68,6 +68,7 @@ fn white_gets_a_point_for_each_handicap_stone_under_chinese_rules() {
             [Rules::TrompTaylor, Rules::Chinese, Rules::Japanese].map(|it| score(game.clone(), it));
         assert_eq!(scores, [80.5, 77.5, 77.5]);
     }
+    assert_eq!(end_of("(;SZ[9]HA[2];B[cc];W[];B[gg];W[];B[ee])").handicap(), 2);
     play(&mut as_moves, "wG3").unwrap();
     assert_eq!(as_moves.handicap(), 3);
     play(&mut as_moves, "wG4").unwrap();

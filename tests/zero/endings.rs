@@ -72,6 +72,21 @@ fn a_lost_game_is_not_played_on_and_a_clean_up_captures() {
 }
 
 #[test]
+fn a_clean_up_connects_before_it_approaches() {
+    let corner = "(;SZ[9]KM[0.5]AB[fa:fi][ag:eg][eh][di]AW[ga:gi][ah:dh][bi];B[];W[])";
+    assert_eq!(after(corner, "kgs-genmove_cleanup b"), ["= E1"]);
+}
+
+#[test]
+fn a_large_handicap_is_no_territory_and_a_records_rules_end_with_its_game() {
+    let found = after(
+        "(;SZ[9]RU[Japanese])",
+        "clear_board\nkata-get-rules\nkomi 0.5\nfixed_handicap 5\nplay w c5\ngenmove b",
+    );
+    assert!(found[1].contains("AREA") && found[5] != "= pass", "{found:?}");
+}
+
+#[test]
 fn rules_are_named_or_described_and_outlast_a_game() {
     check(
         r#"kgs-rules JAPANESE -> =

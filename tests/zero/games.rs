@@ -10,7 +10,7 @@ use keepfed::model::Network;
 use serde_json::Value;
 
 use crate::Project;
-use crate::support::{self, assert_fails, copy_folder, json_lines, parse_lines};
+use crate::support::{self, Server, Watched, assert_fails, copy_folder, json_lines, parse_lines};
 
 const TINY: &str = "game=connect_four network.blocks=1 network.filters=16 search.simulations=8 \
                     replay.warm_up=100 learner.batch=16 workers.count=1 workers.games=8";
@@ -57,6 +57,18 @@ fn connect_four_trains_is_rated_resumes_and_is_reported() {
     keepfed::run::report(&project.path("runs/connect_four"), &page).unwrap();
     assert!(fs::read_to_string(page).unwrap().contains("first player"));
     assert_fails(run("--resume game=go run_dir=runs/connect_four"), &["game was \"connect_four\""]);
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn outside_another_host_plays_all_of_connect_four() {
+    let project = Project::new();
+    let server = Server::start("");
+    let _host = Watched::start(&mut support::actor(&server.url(), &project.path("")));
+    let remote = format!("remote.url={} workers.count=0", server.url());
+    let summary = json_lines(&mut project.zero(&format!("train {TINY} {remote} stop.steps=30")));
+    let summary = summary.unwrap().remove(0);
+    assert!(summary["steps"] == 30 && summary["games"].as_u64() > Some(3), "{summary}");
 }
 
 #[test]

@@ -139,7 +139,7 @@ fn compare_along(engine: &mut Engine, oracle: &mut Gtp, start: &Game, every: usi
 
 fn compare_all(network: &Path, games: &[(usize, Rules, usize)]) {
     let project = Project::new();
-    let mut engine = Engine::new(GoNetwork::read(network).unwrap(), &settings()).unwrap();
+    let mut engine = Engine::with(GoNetwork::read(network).unwrap(), &settings()).unwrap();
     let mut oracle = katago(&project, network);
     let mut most = compare_positions(&mut engine, &mut oracle, &POSITIONS);
     for &(size, rules, every) in games {
@@ -181,7 +181,7 @@ fn outside_every_version_is_read_as_katago_reads_it() {
     for version in 8..=15 {
         let path = project.path(if version % 2 == 0 { "tiny.txt" } else { "tiny.bin" });
         fs::write(&path, tiny_network(version, version % 2 == 1)).unwrap();
-        let mut engine = Engine::new(GoNetwork::read(&path).unwrap(), &settings()).unwrap();
+        let mut engine = Engine::with(GoNetwork::read(&path).unwrap(), &settings()).unwrap();
         compare_positions(&mut engine, &mut katago(&project, &path), &POSITIONS[2..6]);
     }
 }
@@ -247,7 +247,7 @@ fn one_engine_plays_any_size_and_text_is_read_as_floats_are() {
     settings.simulations = 4;
     settings.resign_threshold = -1.0;
     let mut engine =
-        Engine::new(GoNetwork::read(project.path("tiny")).unwrap(), &settings).unwrap();
+        Engine::with(GoNetwork::read(project.path("tiny")).unwrap(), &settings).unwrap();
     for size in [2, 13] {
         let game = Game::new(size, 0.5).unwrap();
         assert!(
@@ -285,6 +285,7 @@ fn a_cut_or_unsupported_file_is_refused_by_name() {
         ("stem\n5\n5\n22\n32\n1", "stem\n5\n5\n22\n32\n2", "dilated"),
         ("stem\n5\n5\n22\n32", "stem\n5\n5\n22\n99999999", "a size is 99999999"),
         (" 0.", " nan 0.", "a weight is NaN"),
+        ("20\n40\n", "inf\n40\n", "a weight is inf"),
     ] {
         assert_fails(read(text.replacen(old, new, 1).as_bytes()), &[cause]);
     }

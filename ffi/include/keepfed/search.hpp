@@ -66,8 +66,7 @@ inline constexpr bool has_winning_action<Game, std::void_t<decltype(&Game::winni
 template <class Game, class = void>
 inline constexpr bool has_player = false;
 template <class Game>
-inline constexpr bool has_player<Game, std::void_t<decltype(std::declval<const Game&>().player())>> =
-    true;
+inline constexpr bool has_player<Game, std::void_t<decltype(std::declval<Game&>().player())>> = true;
 
 template <class T, class Value>
 int32_t put(const std::optional<Value>& value, T* place) {

@@ -85,7 +85,11 @@ class Rules:
         return status
 
     def check(self, function: Callable[[Any], int], game: Any) -> None:
-        check(self.call(function, game))
+        """As `call`, when nothing in the library outlasts it that a fault could have spoilt."""
+        try:
+            check(self.call(function, game))
+        finally:
+            self._raised.clear()
 
     def _observation(self, start: Any) -> dict[str, Any]:
         self._shape = np.shape(start.planes())

@@ -99,7 +99,7 @@ def wait(attempt: Callable[[int], int], timeout: float | None) -> int:
     return status
 
 
-def struct(name: str, **fields: Any) -> Any:
+def struct(name: str, /, **fields: Any) -> Any:
     """A struct that begins with its size. The caller keeps alive what its fields point to."""
     return ffi.new(f"{name} *", {"size": ffi.sizeof(name), **fields})
 

@@ -13,6 +13,8 @@ _NEEDED = {
     "chance_mode": ("DETERMINISTIC",),
     "information": ("PERFECT_INFORMATION",),
 }
+# These names belong to keepfed's own games, whose planes differ.
+_BUILT_IN = ("go", "connect_four")
 
 
 class OpenSpiel:
@@ -35,8 +37,8 @@ class OpenSpiel:
         self.game = game
         self.state = game.new_initial_state() if state is None else state
         self.name: str = re.sub(r"\W+", "_", str(game), flags=re.ASCII).strip("_")[:64]
-        # That name is keepfed's own Go.
-        self.name = "open_spiel_go" if self.name == "go" else self.name
+        if self.name in _BUILT_IN:
+            self.name = f"open_spiel_{self.name}"
         self.actions: int = game.num_distinct_actions()
         self.max_moves: int = game.max_game_length()
 

@@ -77,7 +77,9 @@ class Search(Handle):
         temperature_moves: int = 0,
         seed: int = 0,
     ) -> None:
-        exploration = struct("kf_exploration", noise_alpha=noise[0], noise_share=noise[1])
+        # In C, a share of 0 beside a concentration would choose the default.
+        alpha, share = noise if noise[1] else (0, 0)
+        exploration = struct("kf_exploration", noise_alpha=alpha, noise_share=share)
         config = struct(
             "kf_tree_config",
             c_puct=c_puct or ALMOST_ZERO,

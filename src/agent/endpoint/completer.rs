@@ -126,6 +126,7 @@ impl Completer {
     /// It returns the number that the reply will end with.
     pub(in crate::agent) fn start(&mut self, completion: Completion) -> Result<u64> {
         let Completion { request, caller, episode, prompt, limit, seed, draw } = completion;
+        debug_assert_eq!(limit, self.limit(&prompt, limit), "a limit that fits");
         let number = self.next_number;
         self.next_number += 1;
         let lead = self.dialogue.lead(&prompt)?;

@@ -59,7 +59,7 @@ impl Record {
     ) -> Result<Game> {
         let mut game = Game::from_position(self.start, self.next, self.komi.unwrap_or(komi))?;
         game.set_rules(self.rules.unwrap_or_default());
-        game.handicap = self.handicap.min(self.start.count(Color::Black));
+        game.handicap = self.handicap;
         let mut edits = self.edits.iter().peekable();
         for number in 0..=moves.min(self.moves.len()) {
             while let Some(&(_, position)) = edits.next_if(|edit| edit.0 == number) {

@@ -61,7 +61,7 @@ impl<'b> Reader<'b> {
         let mut lead_points = LEAD_POINTS;
         if self.version >= 13 {
             self.skip(3)?;
-            lead_points = self.number()?;
+            lead_points = self.floats(1)?[0];
             self.skip(3)?;
         }
         if self.version >= 15 {
@@ -199,7 +199,7 @@ impl<'b> Reader<'b> {
             scale[channel] /= (variance[channel] + epsilon).sqrt();
             bias[channel] -= mean[channel] * scale[channel];
         }
-        if !scale.iter().all(|it| it.is_finite()) {
+        if !scale.iter().chain(&bias).all(|it| it.is_finite()) {
             return Err(self.damaged("a variance is not above 0"));
         }
         let [scale, bias] = [scale, bias].map(|values| self.keep(&[channels], values));

@@ -78,7 +78,8 @@ impl NetworkFile {
 
     pub(crate) fn tower(self) -> Result<Network> {
         if self.is_katagos {
-            let message = "it is a network of KataGo's, which plays Go here and is not trained";
+            let message =
+                "it is a network of KataGo's, which is not trained here: it plays Go, on one host";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         Network::from_unpacked(self.bytes)

@@ -1,7 +1,6 @@
 //! The networks that an engine can play with.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use crate::DType;
 use crate::device_kernels::BoardKernels;
@@ -20,16 +19,14 @@ use crate::zero::searcher::Searcher;
 /// ```no_run
 /// use keepfed::zero::{Engine, EngineSettings, GoNetwork};
 ///
-/// let engine = Engine::new(&GoNetwork::read("kata1.bin.gz")?, &EngineSettings::default())?;
+/// let engine = Engine::with(GoNetwork::read("kata1.bin.gz")?, &EngineSettings::default())?;
 /// # Ok::<(), keepfed::Error>(())
 /// ```
-#[derive(Clone)]
-pub struct GoNetwork(pub(super) Kind);
+pub struct GoNetwork(Kind);
 
-#[derive(Clone)]
-pub(super) enum Kind {
-    Tower(Arc<Network>),
-    KataGo(Arc<KataGoNetwork>),
+enum Kind {
+    Tower(Network),
+    KataGo(Box<KataGoNetwork>),
 }
 
 impl Network {
@@ -39,15 +36,9 @@ impl Network {
     }
 }
 
-impl From<&Network> for GoNetwork {
-    fn from(network: &Network) -> Self {
-        Self(Kind::Tower(Arc::new(network.clone())))
-    }
-}
-
-impl From<&Self> for GoNetwork {
-    fn from(network: &Self) -> Self {
-        network.clone()
+impl From<Network> for GoNetwork {
+    fn from(network: Network) -> Self {
+        Self(Kind::Tower(network))
     }
 }
 
@@ -56,22 +47,14 @@ impl GoNetwork {
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         if manifest::is_checkpoint(path) {
-            return Ok(Self(Kind::Tower(read_network(path)?.into())));
+            return read_network(path).map(Self::from);
         }
         NetworkFile::read(path, |file| {
             Ok(Self(match file.is_katagos {
                 true => Kind::KataGo(KataGoNetwork::read(file.bytes)?.into()),
-                false => Kind::Tower(file.tower()?.into()),
+                false => Kind::Tower(file.tower()?),
             }))
         })
-    }
-
-    /// The name of the game that it was trained on. An engine refuses any but `go`.
-    pub fn game(&self) -> &str {
-        match &self.0 {
-            Kind::Tower(network) => network.shape().game(),
-            Kind::KataGo(_) => super::NAME,
-        }
     }
 
     /// The programs of an engine as an accelerator gets them, for a [`Compiler`](crate::run::Compiler):

@@ -1,4 +1,5 @@
 import functools
+import inspect
 import os
 import random
 import subprocess
@@ -18,11 +19,10 @@ TINY = {
     "workers": {"count": 1, "games": 8},
 }
 
-# One player picks four bits, and only these win.
-PUZZLE = """
-import keepfed, numpy as np
 
 class Puzzle:
+    """One player picks four bits, and only one choice wins."""
+
     name, actions = "puzzle", 2
 
     def __init__(self):
@@ -41,14 +41,8 @@ class Puzzle:
         return None if len(self.bits) < 4 else 1 if self.bits == [1, 0, 1, 1] else -1
 
     def planes(self):
-        return np.reshape([2 * bit - 1 for bit in self.bits] + [0] * (4 - len(self.bits)), (4, 1, 1))
-"""
-
-
-def puzzle():
-    scope = {}
-    exec(PUZZLE, scope)
-    return scope["Puzzle"]()
+        signs = [2 * bit - 1 for bit in self.bits] + [0] * 4
+        return np.reshape(signs[:4], (4, 1, 1))
 
 
 def flat(actions):
@@ -102,9 +96,11 @@ if __name__ == "__main__":
         game.play(player.choose(game).action)
     print(summary["steps"], game.bits)
 """
-    (tmp_path / "puzzle.py").write_text(PUZZLE + main)
+    (tmp_path / "puzzle.py").write_text(
+        f"import keepfed, numpy as np\n{inspect.getsource(Puzzle)}{main}"
+    )
     done = subprocess.run(
-        [sys.executable, "puzzle.py"], cwd=tmp_path, capture_output=True, text=True
+        [sys.executable, "puzzle.py"], cwd=tmp_path, capture_output=True, text=True, check=False
     )
     assert done.stdout == "200 [1, 0, 1, 1]\n", done.stderr
 
@@ -118,9 +114,14 @@ def test_an_open_spiel_game_is_trained_and_its_network_serves_no_other(tmp_path,
     summary = keepfed.train_game(game, settings, on_event=lambda it: kinds.add(it.kind))
     assert kinds == {"note", "step", "rated", "saved"}
     assert Path(summary["network"]).parent.name == game.name
-    assert keepfed.Player(game, summary["network"]).choose(game).action in game.legal_actions()
+    player = keepfed.Player(game, summary["network"])
+    spoilt = game.copy()
+    spoilt.planes = lambda: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        player.choose(spoilt)
+    assert player.choose(game).action in game.legal_actions()
     with pytest.raises(keepfed.Error, match="plays dots_and_boxes.*, not puzzle"):
-        keepfed.Player(puzzle(), summary["network"])
+        keepfed.Player(Puzzle(), summary["network"])
 
 
 @pytest.mark.parametrize(
@@ -139,24 +140,27 @@ def test_other_kinds_of_game_are_refused(name, cause):
         ("planes", lambda it: np.zeros((1 + len(it.bits), 1, 1)), ValueError, "the shape"),
         ("symmetries", lambda _: [([0], [1, 1])], keepfed.Error, "no permutation of the 2 actions"),
         ("outcome", lambda _: None, keepfed.Error, "has not ended after 1000 moves"),
-        ("legal_actions", lambda _: range(5), keepfed.Error, "gave 5 actions"),
+        (
+            "legal_actions",
+            lambda _: range(5),
+            keepfed.Error,
+            '"puzzle" is broken: at the start: .* gave 5',
+        ),
         ("play", lambda _, action: 1 / 0, ZeroDivisionError, "division"),
     ],
 )
 def test_a_broken_game_is_named_before_training(tmp_path, monkeypatch, method, fault, kind, cause):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("pickle.dumps", lambda _: b"")
-    game = puzzle()
-    setattr(type(game), method, fault)
-    if method == "outcome":
-        type(game).planes = lambda _: np.zeros((1, 1, 1))
+    monkeypatch.setattr(Puzzle, method, fault, raising=False)
     with pytest.raises(kind, match=cause):
-        keepfed.train_game(game)
+        keepfed.train_game(Puzzle())
     assert os.listdir() == []
 
 
-def test_what_a_game_raises_in_a_search_reaches_the_caller():
-    game = puzzle()
-    type(game).legal_actions = lambda it: [0, 1] if len(it.bits) < 2 else {}["missing"]
+def test_what_a_game_raises_in_a_search_reaches_the_caller(monkeypatch):
+    monkeypatch.setattr(
+        Puzzle, "legal_actions", lambda it: [0, 1] if len(it.bits) < 2 else {}["missing"]
+    )
     with pytest.raises(KeyError, match="missing"):
-        keepfed.Search(game).run(flat(2), 100)
+        keepfed.Search(Puzzle()).run(flat(2), 100)

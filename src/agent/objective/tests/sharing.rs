@@ -7,7 +7,7 @@ use crate::random::Random;
 /// Every tiny model has these.
 const VOCABULARY: usize = 32;
 const WITH_VALUE_HEAD: &str = "qwen3";
-/// A figure near 0, such as the KL of a new adapter, is a difference of numbers near 1. Beside this
+/// The KL of a new adapter is near 0, and a difference of numbers near 1. Beside this
 /// it may be off by 2e-7, which is their rounding.
 const LEAST_SCALE: f32 = 1e-3;
 
@@ -98,11 +98,11 @@ fn assert_sharing_changes_nothing(model: &str, mesh: &str, loss: LossSettings, s
             trainee.state = before.clone();
             trainee.objective.settings.batch.share_prefixes = share_prefixes;
             let it = trainee.step(&groups);
-            let mut figures = vec![it.loss, it.gradient_norm, it.entropy, it.mismatch];
-            figures.extend(it.kl.into_iter().chain(it.value_loss).chain([it.clip_share]));
+            let figures = [it.loss, it.gradient_norm, it.entropy, it.mismatch, it.clip_share];
             clipped += it.clip_share;
-            let figures = figures.into_iter().map(|figure| vec![figure, LEAST_SCALE]);
-            let arrays = figures.chain(trainee.gradients());
+            let figures = figures.into_iter().chain(it.value_loss).map(|figure| vec![figure]);
+            let kl = it.kl.map(|kl| vec![kl, LEAST_SCALE]);
+            let arrays = figures.chain(kl).chain(trainee.gradients());
             (trainee.objective.plan.summary(), Vec::from_iter(arrays))
         });
         assert!(plain.shared_tokens == 0 && shared.shared_tokens > 0, "{case}, seed {seed}");

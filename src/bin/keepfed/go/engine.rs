@@ -7,7 +7,7 @@ use keepfed::Result;
 use keepfed::go::{Game, Rules};
 use keepfed::model::Network;
 use keepfed::run::RemoteSettings;
-use keepfed::zero::{Engine, EngineSettings, GoNetwork};
+use keepfed::zero::{Engine, EngineSettings, GoNetwork, read_network};
 
 use crate::output::{self, Table};
 use crate::zero::flags::{DeviceFlags, SearchFlags};
@@ -35,7 +35,7 @@ pub struct EngineFlags {
 
 impl NetworkFlags {
     pub fn read(&self) -> Result<GoNetwork> {
-        self.net.as_ref().map_or_else(|| Ok((&Network::shipped()).into()), GoNetwork::read)
+        self.net.as_ref().map_or_else(|| Ok(Network::shipped().into()), GoNetwork::read)
     }
 }
 
@@ -89,12 +89,14 @@ pub fn gtp(Gtp { engine: flags, rules, ponder, lag_seconds, remote: url }: Gtp) 
     settings.rules = rules;
     settings.ponders = ponder;
     settings.lag_seconds = lag_seconds;
-    let network = flags.network.read()?;
     let mut remote = RemoteSettings::default();
     remote.url = url.unwrap_or_default().into();
     let mut engine = match remote.url.is_empty() {
-        true => Engine::new(&network, &settings)?,
-        false => Engine::with_helpers(&network, &settings, &remote, |text| output::note(text))?,
+        true => Engine::with(flags.network.read()?, &settings)?,
+        false => {
+            let network = flags.network.net.map_or_else(|| Ok(Network::shipped()), read_network)?;
+            Engine::with_helpers(&network, &settings, &remote, |text| output::note(text))?
+        }
     };
     engine.serve_gtp(io::stdin(), io::stdout())
 }
@@ -104,7 +106,7 @@ pub fn eval(Eval { network: flags, device, moves, komi }: Eval, json: bool) -> R
     settings.size = flags.size.unwrap_or(0);
     settings.devices = 1;
     settings.batch = 1;
-    let engine = Engine::new(flags.read()?, &settings)?;
+    let engine = Engine::with(flags.read()?, &settings)?;
     let mut game = Game::new(engine.shape().size, komi)?;
     for (number, word) in (1..).zip(moves.replace(',', " ").split_whitespace()) {
         let played = game.position().parse_move(word).and_then(|action| game.play(action));

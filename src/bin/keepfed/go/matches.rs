@@ -38,7 +38,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let Arguments { opponent, games, komi, sgf, timeout_seconds, engine: flags } = arguments;
     // The engine comes first, since a plugin's variables can be set only while there is one thread.
-    let engine = Engine::new(flags.network.read()?, &flags.settings())?;
+    let engine = Engine::with(flags.network.read()?, &flags.settings())?;
     let opponent =
         start(&opponent, flags.search.seed, timeout_seconds).map_err(|it| it.at("--opponent"))?;
     let mut contest = Match::new(engine, opponent, komi)?;

@@ -3,7 +3,7 @@
 use super::survey::{Survey, mean_ownership};
 use super::{Engine, Tally, Turn};
 use crate::error::Result;
-use crate::go::{Game, Rules};
+use crate::go::{Color, Game, Rules};
 use crate::zero::Choice;
 use crate::zero::go::ScoredGame;
 
@@ -43,6 +43,10 @@ pub(super) fn or_pass(choice: Choice, pass: usize, pass_value: Option<f32>) -> C
 impl Engine {
     /// `None` if all moves are to be searched.
     pub(super) fn options(&self, game: &Game, turn: Turn<'_>) -> Result<Option<Options>> {
+        // Each survey evaluates its root, however late it is.
+        if turn.budget.is_some_and(|it| !it.affords(3 * self.delay())) {
+            return Ok(None);
+        }
         let cleans_up = turn.manner == Manner::CleanUp;
         if !(cleans_up || game.rules().removes_dead_stones() && self.nears_its_end(game)?) {
             return Ok(None);
@@ -59,13 +63,20 @@ impl Engine {
     }
 
     fn nears_its_end(&self, game: &Game) -> Result<bool> {
-        if game.passes() > 0 || !self.shape.ownership {
+        let position = game.position();
+        // Fewer stones than make two walls have settled nothing, however large a handicap they are.
+        let stones: usize = Color::BOTH.map(|color| position.count(color)).iter().sum();
+        if game.passes() > 0 || stones < 2 * position.size() {
             return Ok(game.passes() > 0);
         }
-        let root = [self.scored(game)];
-        let tally = Tally::default();
-        tally.add(game, &root, &self.searcher.evaluate_all(&root, None)?);
-        let ownership = tally.ownership();
+        let ownership = if self.shape.ownership {
+            let root = [self.scored(game)];
+            let tally = Tally::default();
+            tally.add(game, &root, &self.searcher.evaluate_all(&root, None)?);
+            tally.ownership()
+        } else {
+            position.ownership(Color::Black).into_iter().map(f32::from).collect()
+        };
         let open = ownership.iter().filter(|owner| owner.abs() < SURE).count();
         Ok(open as f32 <= OPEN_SHARE * ownership.len() as f32)
     }

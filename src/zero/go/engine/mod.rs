@@ -13,12 +13,11 @@ pub(super) use ending::Manner;
 pub(super) use tally::Tally;
 
 use self::ending::Options;
-use super::network::Kind;
 use super::{GoNetwork, SCORE_WEIGHT, ScoredGame};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::go::Game;
 use crate::mcts::{self, Edge, FirstPlay, Game as _, Tree};
-use crate::model::TowerShape;
+use crate::model::{Network, TowerShape};
 use crate::run::RemoteSettings;
 use crate::zero::searcher::{DEFAULT_SIMULATIONS, RemoteEvaluators, Search, Searcher};
 use crate::zero::{Choice, EngineSettings, Evaluation};
@@ -59,10 +58,13 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Opens the devices and compiles for them. `network` is a [`Network`](crate::model::Network)
-    /// or a [`GoNetwork`], by reference.
-    pub fn new(network: impl Into<GoNetwork>, settings: &EngineSettings) -> Result<Self> {
-        let network = network.into();
+    /// Opens the devices and compiles for them.
+    pub fn new(network: &Network, settings: &EngineSettings) -> Result<Self> {
+        Self::with(network.clone().into(), settings)
+    }
+
+    /// As [`Engine::new`], for a network that may be KataGo's.
+    pub fn with(network: GoNetwork, settings: &EngineSettings) -> Result<Self> {
         let shape = network.shape(settings.size)?;
         let mut searcher = Searcher::open(settings, network.parameter_count())?;
         network.load(shape.size, &mut searcher)?;
@@ -70,20 +72,15 @@ impl Engine {
     }
 
     /// As [`Engine::new`], and hosts that [`join`](crate::run::join) at `remote.url` evaluate leaves
-    /// too. They may come and go at any time, which `note` hears of. They cannot run KataGo's networks.
+    /// too. They may come and go at any time, which `note` hears of.
     pub fn with_helpers(
-        network: impl Into<GoNetwork>,
+        network: &Network,
         settings: &EngineSettings,
         remote: &RemoteSettings,
         note: impl FnMut(&str) + Send + 'static,
     ) -> Result<Self> {
-        let network = network.into();
-        let Kind::Tower(tower) = &network.0 else {
-            let message = "other hosts cannot evaluate KataGo's networks: search on this one alone";
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        };
-        let mut engine = Self::new(&network, settings)?;
-        let helpers = RemoteEvaluators::invite(tower, engine.settings(), remote, note)?;
+        let mut engine = Self::new(network, settings)?;
+        let helpers = RemoteEvaluators::invite(network, engine.settings(), remote, note)?;
         engine.searcher.remote = Some(helpers);
         Ok(engine)
     }

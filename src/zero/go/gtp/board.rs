@@ -9,6 +9,8 @@ use crate::zero::go::engine::{Clock, Engine, TimeControl};
 
 pub(super) struct GtpBoard {
     pub(super) game: Game,
+    /// Those of each new game. A record's own apply to its game alone.
+    rules: Rules,
     control: Option<TimeControl>,
     /// Whether the controller has said that there is no limit.
     is_untimed: bool,
@@ -20,7 +22,7 @@ impl GtpBoard {
     pub(super) fn new(size: usize, rules: Rules) -> Result<Self> {
         let mut game = Game::new(size, 7.5)?;
         game.set_rules(rules);
-        Ok(Self { game, control: None, is_untimed: false, clocks: [None; 2] })
+        Ok(Self { game, rules, control: None, is_untimed: false, clocks: [None; 2] })
     }
 
     /// Any other command is a syntax error. After an error nothing has changed.
@@ -78,10 +80,11 @@ impl GtpBoard {
                 let loaded = load(arguments, komi, engine);
                 let (game, rules) = loaded.map_err(|error| error.at("cannot load file"))?;
                 self.begin(game);
-                self.game.set_rules(rules.unwrap_or(self.game.rules()));
+                self.game.set_rules(rules.unwrap_or(self.rules));
             }
             ("kgs-rules" | "kata-set-rules", [_, ..]) => {
-                self.game.set_rules(rules::parse(arguments)?)
+                self.rules = rules::parse(arguments)?;
+                self.game.set_rules(self.rules);
             }
             ("kata-get-rules", []) => return Ok(rules::describe(self.game.rules())),
             ("final_score", []) => {
@@ -131,9 +134,8 @@ impl GtpBoard {
         Ok(String::new())
     }
 
-    /// The rules stay.
     fn set(&mut self, mut game: Game) {
-        game.set_rules(self.game.rules());
+        game.set_rules(self.rules);
         self.game = game;
     }
 
