@@ -13,6 +13,11 @@ pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, std::num::NonZero::get)
 }
 
+/// Whether this thread is the process's only one, and so may change its environment.
+pub(crate) fn has_one_thread() -> bool {
+    std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1)
+}
+
 fn memory_limit_under(root: &Path) -> Option<u64> {
     let total = number_after("MemTotal:", &read(&root.join("proc/meminfo")))? * 1024;
     let groups = read(&root.join("proc/self/cgroup"));

@@ -33,7 +33,7 @@ pub use outlet::Outlet;
 pub(crate) use {
     exchange::exchange,
     library::Library,
-    memory::{cores, memory_limit},
+    memory::{cores, has_one_thread, memory_limit},
     passing::{receive_files, send_files},
     process::Family,
 };

@@ -13,7 +13,7 @@ pub(crate) fn set_variable(name: &str, value: &str) -> Result<()> {
         return Ok(());
     }
     ensure!(
-        std::fs::read_dir("/proc/self/task")?.count() == 1,
+        crate::os::has_one_thread(),
         "{name} cannot be set once the process has several threads: start it with {name}={value}"
     );
     // SAFETY: this is the only thread, so none reads the environment meanwhile.

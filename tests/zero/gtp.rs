@@ -167,9 +167,12 @@ fn the_engine_ends_a_game_that_it_has_won_and_gives_up_one_that_is_lost() {
 #[test]
 fn the_network_that_ships_captures_a_chain_in_atari() {
     let moves = "pass c3 pass d3 c5 c4 d6 e3 e6 f3 f6 g3 g5 d5 d4 e5 e4 g4 pass f5".split(' ');
-    let plays = moves.zip(["b", "w"].iter().cycle()).map(|(it, by)| format!("play {by} {it}\n"));
-    let found = answers(plays.collect::<String>() + "genmove b\nplay w f4");
-    assert_eq!(found[20..], ["= F4", "? illegal move"]);
+    let plays = moves.zip(["b", "w"].iter().cycle()).map(|(it, by)| format!("play {by} {it}"));
+    let project = Project::new();
+    let mut engine = Gtp::start(&mut project.go("gtp --devices 1"));
+    plays.for_each(|play| assert!(engine.ask(&play).is_some()));
+    assert_eq!(engine.ask("genmove b").unwrap(), ["F4"]);
+    assert_eq!(engine.ask("play w f4"), None);
 }
 
 #[test]
@@ -221,11 +224,15 @@ fn katagos_analysis_has_the_movers_lead_and_ownership_from_the_top_left() {
             let values = words.iter().skip_while(|&&word| word != key).skip(1).take(count);
             Vec::from_iter(values.map(|it| sign * it.parse::<f32>().unwrap()))
         };
-        // Black has 54 points unless White invades, and White 27 and the komi.
-        assert!((2.0..20.0).contains(&after("scoreLead", 1)[0]), "{answer}");
-        assert!(after("winrate", 1)[0] - sign * 0.5 > 0.05, "{answer}");
+        // Black has 54 points, and White 27 and the komi. But with the move, White invades.
         let owners = after("ownership", 81);
-        assert!(owners[..54].iter().all(|&it| it > 0.0) && owners[54..].iter().all(|&it| it < 0.0));
+        let counted = owners.iter().sum::<f32>() - 7.5;
+        let lead = after("scoreLead", 1)[0];
+        assert!((lead - counted).abs() < 6.0 && lead * sign > 2.0, "{answer}");
+        assert!(sign * after("winrate", 1)[0] > 0.55, "{answer}");
+        assert!(
+            owners[36..54].iter().all(|&it| it > 0.0) && owners[54..].iter().all(|&it| it < 0.0)
+        );
         assert!(answer.matches("info move").count() <= 2 && answer.contains("rootInfo visits 40"));
         assert_eq!(words[words.len() - 2], "play");
     }

@@ -49,7 +49,7 @@ fn settings() -> EngineSettings {
 }
 
 fn katago(project: &Project, network: &Path) -> Gtp {
-    let config = "rules = tromp-taylor\nnumSearchThreads = 1\nmaxVisits = 2\nallowResignation = false\n\
+    let config = "rules = tromp-taylor\nnumSearchThreads = 1\nmaxVisits = 2\nresignThreshold = -1\n\
                   rootPolicyOptimism = 0\nnnCacheSizePowerOfTwo = 8\nlogAllGTPCommunication = false\n\
                   logSearchInfo = false\nlogToStderr = false\n";
     project.write("katago.cfg", config);
