@@ -75,7 +75,7 @@ impl Game {
         globals[KOMI] = komi / 20.0;
         globals[SUPERKO] = 1.0;
         globals[SUPERKO_IS_POSITIONAL] = 0.5;
-        globals[PASS_ENDS_GAME] = f32::from(self.passes() == 1 && seen > 0);
+        globals[PASS_ENDS_GAME] = f32::from(self.passes() > 0 && seen > 0);
         if self.rules() == Rules::Japanese {
             globals[TERRITORY_SCORING] = 1.0;
             globals[SEKI_TAX] = 1.0;

@@ -24,13 +24,14 @@ const LARGE: &str = "var/katago/weights/kata1-b28c512nbt-s8209287936-d4596492266
 
 /// Ladders that work and that are broken, kos, a repetition that only superko forbids, chains that
 /// live whatever happens, and passes.
-const POSITIONS: [(usize, &str); 9] = [
+const POSITIONS: [(usize, &str); 10] = [
     (9, ""),
     (9, "C4 C3 D3 J9 B2"),
     (9, "C4 C3 D3 G7 B2 B3 A3 B4"),
     (9, "D5 E5 E6 F6 E4 F4 A1 G5 F5"),
     (9, "B1 B2 A2 C2 pass D1 C1 A1"),
     (9, "A2 H1 B2 H2 B1 J3 C2 H3 D2 pass D1 J8 E5 pass"),
+    (9, "E5 pass pass"),
     (19, "Q16 D4 D5 R4 C4 K10 E3 E4 F4 E5"),
     (19, "C3 D4 D5 pass C4 Q16 E3 E4 F4"),
     (19, "K10 L10 L11 M11 L9 M9 Q4 N10 M10 D16 D4 L10"),
