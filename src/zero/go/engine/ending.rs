@@ -15,7 +15,7 @@ const SURE_AFTER_A_PASS: f32 = 0.1;
 const OPEN_SHARE: f32 = 0.25;
 /// The share of a move's time that the surveys may take.
 const SURVEY_SHARE: f64 = 0.4;
-/// An open point is played unless that is worse than the pass by so much, as in a seki.
+/// One of the last open points is played unless that is worse than the pass by so much, as in a seki.
 const PASS_MARGIN: f32 = 0.15;
 
 /// How the engine treats dead stones.
@@ -110,10 +110,11 @@ impl Engine {
         }
         // The network barely tells a neutral point from a pass, and an open border spoils the count.
         let neutral = outside(f32::MIN);
-        let is_open =
-            |point: &usize| neutral.contains(point) && position.self_atari(mover, *point) == 0;
-        let pass_value = after_pass.value.filter(|_| moves.iter().any(is_open)).map(|it| -it);
-        if pass_value.is_none() {
+        let is_open = |&&it: &&usize| neutral.contains(&it) && position.self_atari(mover, it) == 0;
+        let open = moves.iter().filter(is_open).count();
+        let may_be_seki = (1..=position.size()).contains(&open);
+        let pass_value = after_pass.value.filter(|_| may_be_seki).map(|it| -it);
+        if open == 0 || may_be_seki && pass_value.is_none() {
             moves.push(position.pass());
         }
         Options { root: self.scored(game).restricted_to(moves), pass_value }
