@@ -7,11 +7,10 @@ use std::sync::{Arc, OnceLock};
 use super::boundary::Result;
 use super::go::kf_go;
 use super::pointers::given;
-use crate::games::{self, Symmetry, Trainable};
+use crate::games::{self, MAX_SYMMETRIES, Symmetry, Trainable};
 use crate::{Error, ensure, mcts};
 
 const MAX_STATE_BYTES: usize = 1 << 24;
-const MAX_SYMMETRIES: usize = 1024;
 
 /// The rules of a game for one player, or for two where one's gain is the other's loss. The
 /// tree keeps states, aligned to 16, and calls these from every thread that searches it.

@@ -1,6 +1,6 @@
 //! What a game promises, tried in random games before anything is learnt from it.
 
-use super::{Symmetry, Trainable};
+use super::{MAX_SYMMETRIES, Symmetry, Trainable};
 use crate::error::{Error, Result, ensure};
 use crate::mcts::{MAX_ACTIONS, outcome_of};
 use crate::random::Random;
@@ -55,7 +55,7 @@ fn check_all(start: &impl Trainable) -> Result<()> {
     ensure!(outcome.is_none(), "it is over before its first move");
 
     let symmetries = start.symmetries();
-    check_range("the number of symmetries", symmetries.len(), 0..=1024)?;
+    check_range("the number of symmetries", symmetries.len(), 0..=MAX_SYMMETRIES)?;
     for (number, Symmetry { points, actions }) in symmetries.iter().enumerate() {
         for (part, images, count) in
             [("points", points, height * width), ("actions", actions, start.actions())]

@@ -36,6 +36,8 @@ pub use settings::{Exploration, FirstPlay, Settings};
 pub(crate) use tree::MAX_ACTIONS;
 pub use tree::Tree;
 
+use crate::error::{Result, ensure};
+
 /// The state of a game for one player, or for two where one's gain is the other's loss.
 ///
 #[doc = concat!("```\n", include_str!("../../examples/tic_tac_toe.rs"), "```")]
@@ -75,6 +77,16 @@ pub trait Game: Clone {
     fn key(&self) -> Option<u64> {
         None
     }
+}
+
+/// Plays `action`, unless it is illegal or the game is over.
+pub fn play_checked(game: &mut impl Game, action: usize) -> Result<()> {
+    ensure!(game.outcome().is_none(), "action {action} is not legal here: the game is over");
+    let mut legal = Vec::new();
+    game.legal_actions(&mut legal);
+    ensure!(legal.contains(&action), "action {action} is not legal here");
+    game.play(action);
+    Ok(())
 }
 
 /// Plays `action`. If that ends the game, this is its value for the player who took the action.

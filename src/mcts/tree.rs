@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::arena::Arena;
 use super::gumbel::SequentialHalving;
 use super::node::{Move, Node, NodeState};
-use super::{Batch, Exploration, Game, Settings};
+use super::{Batch, Exploration, Game, Settings, play_checked};
 use crate::error::{Result, ensure};
 use crate::random::Random;
 
@@ -128,12 +128,7 @@ impl<G: Game> Tree<G> {
     /// Plays `action` at the root, for either side, and keeps what is known below it.
     pub fn play(&mut self, action: usize) -> Result<()> {
         self.ensure_idle()?;
-        let mut legal = Vec::new();
-        if self.game.outcome().is_none() {
-            self.game.legal_actions(&mut legal);
-        }
-        ensure!(legal.contains(&action), "action {action} is not legal here");
-        self.game.play(action);
+        play_checked(&mut self.game, action)?;
 
         self.spare.clear();
         // An end of the game has no moves to choose from, and a nearly full tree may not fit again.

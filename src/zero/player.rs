@@ -7,11 +7,11 @@ use serde::Serialize;
 
 use super::game::SelfPlayGame;
 use super::observed::{GameDescription, Observed};
-use super::searcher::{DEFAULT_SIMULATIONS, Search, Searcher};
+use super::searcher::{Search, Searcher};
 use super::{EngineSettings, Evaluation};
 use crate::error::{Error, Result, ensure};
 use crate::games::Trainable;
-use crate::mcts::{self, FirstPlay, Game, Tree};
+use crate::mcts::{self, Edge, FirstPlay, Game, Tree};
 use crate::model::Network;
 
 const C_PUCT: f32 = 2.0;
@@ -29,7 +29,12 @@ pub struct Choice {
 impl Choice {
     /// That of a `tree` that has been searched.
     pub(super) fn of(tree: &Tree<impl Game>, action: usize) -> Self {
-        let edge = tree.edges().into_iter().find(|edge| edge.action == action);
+        Self::among(&tree.edges(), tree, action)
+    }
+
+    /// As [`Choice::of`], for a caller that has the tree's `edges`.
+    pub(super) fn among(edges: &[Edge], tree: &Tree<impl Game>, action: usize) -> Self {
+        let edge = edges.iter().find(|edge| edge.action == action);
         let at_once = mcts::outcome_of(&mut tree.game().clone(), action);
         let value = at_once.or(edge.and_then(|edge| edge.value)).or(tree.value());
         Self { action, value: value.unwrap_or(0.0) }
@@ -74,7 +79,7 @@ impl<G: Trainable> Player<G> {
             ..mcts::Settings::default()
         };
         let tree = Tree::new(self.observed(state)?, tree_settings)?;
-        let limit = Some(settings.simulations).filter(|&it| it > 0).unwrap_or(DEFAULT_SIMULATIONS);
+        let limit = settings.simulation_limit(false);
         self.searcher.search(Search { tree: &tree, limit, observer: None }, |_| true)?;
         let choice = tree.choose().map(|action| Choice::of(&tree, action));
         tree.game().result()?;
@@ -83,7 +88,7 @@ impl<G: Trainable> Player<G> {
 
     /// What the network says of `state`, with no search and no symmetry.
     pub fn evaluate(&self, state: &G) -> Result<Evaluation> {
-        self.searcher.evaluate(&self.observed(state)?)
+        self.searcher.evaluate(&self.observed(state)?, |_| true)
     }
 
     fn observed(&self, state: &G) -> Result<Observed<G>> {

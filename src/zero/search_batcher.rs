@@ -57,9 +57,9 @@ impl<G: SelfPlayGame> GameSearch<G> {
     /// The worth of `action` to its player, and of the position. A move that was drawn by chance may
     /// be hopeless while the game is not, and so may the most visited one once it is refuted.
     pub(super) fn values(&self, action: usize) -> [f32; 2] {
-        let value = Choice::of(&self.tree, action).value;
-        let most_visited = self.tree.edges()[0].value;
-        [value, most_visited.map_or(value, |it| it.max(value))]
+        let edges = self.tree.edges();
+        let value = Choice::among(&edges, &self.tree, action).value;
+        [value, edges[0].value.map_or(value, |it| it.max(value))]
     }
 
     pub(super) fn is_done(&self) -> bool {

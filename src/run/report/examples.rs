@@ -1,7 +1,7 @@
 //! Episodes and games from the start of a run to its end.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::Deserialize;
 
@@ -38,18 +38,22 @@ pub(super) fn games(run: &Path) -> String {
     let entries = fs::read_dir(run.join(GAMES)).into_iter().flatten().flatten();
     let mut files: Vec<_> = entries.map(|entry| entry.path()).collect();
     files.sort();
-    let figures = |path: &PathBuf| -> Vec<String> {
-        if path.extension().is_some_and(|it| it == "sgf") {
-            return sgf::read(path).unwrap_or_default().iter().flatten().map(board).collect();
-        }
-        let text = fs::read_to_string(path).unwrap_or_default();
-        text.lines().filter_map(|line| serde_json::from_str(line).ok()).map(move_list).collect()
-    };
-    let games = Vec::from_iter(spread(files.len(), 2).rev().flat_map(|at| figures(&files[at])));
-    spread(games.len(), 6).map(|at| &*games[at]).collect()
+    let ends = spread(files.len(), 2).rev().map(|at| &files[at]);
+    if files.iter().any(|path| path.extension().is_some_and(|it| it == "sgf")) {
+        let records = ends.flat_map(|path| sgf::read(path).unwrap_or_default()).flatten();
+        return draw_some(records, board);
+    }
+    let texts = Vec::from_iter(ends.map(|path| fs::read_to_string(path).unwrap_or_default()));
+    let lines = texts.iter().flat_map(|text| text.lines());
+    draw_some(lines.filter_map(|line| serde_json::from_str(line).ok()), move_list)
 }
 
-fn move_list(GameLine { moves, result, step }: GameLine) -> String {
+fn draw_some<T>(games: impl Iterator<Item = T>, draw: fn(&T) -> String) -> String {
+    let games = Vec::from_iter(games);
+    spread(games.len(), 6).map(|at| draw(&games[at])).collect()
+}
+
+fn move_list(GameLine { moves, result, step }: &GameLine) -> String {
     format!(
         "<figure><figcaption>keepfed step {step}</figcaption><p>{}</p>\
          <span>{result:+} for the first player after {} moves</span></figure>\n",

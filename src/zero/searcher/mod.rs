@@ -21,8 +21,6 @@ use crate::pjrt::Client;
 use crate::shard::Mesh;
 use crate::spmd::{DeviceSettings, Devices};
 
-/// For a move with neither a clock nor `simulations`.
-pub(super) const DEFAULT_SIMULATIONS: u32 = 800;
 const CACHE_ENTRIES: usize = 1 << 14;
 /// What a device holds for each parameter while it loads: the float, and twice its Winograd form.
 const LOADING_BYTES: u64 = 4 + 2 * 16;
@@ -131,22 +129,19 @@ impl Searcher {
         Ok(found)
     }
 
-    /// With no search and no symmetry.
-    pub(super) fn evaluate(&self, leaf: &impl Leaf) -> Result<Evaluation> {
+    /// With no search and no symmetry. The softmax is over the actions that are `listed`.
+    pub(super) fn evaluate(
+        &self,
+        leaf: &impl Leaf,
+        listed: impl Fn(usize) -> bool,
+    ) -> Result<Evaluation> {
         let found = self.evaluate_all(std::slice::from_ref(leaf), None)?;
-        Ok(Evaluation::of(&found, |_| true))
-    }
-}
-
-impl Evaluation {
-    /// That of the one leaf in `found`, with the softmax over the actions that are `listed`.
-    pub(super) fn of(found: &Evaluations, listed: impl Fn(usize) -> bool) -> Self {
         let logit = |action| if listed(action) { found.logits[action] } else { f32::NEG_INFINITY };
         let logits = (0..found.logits.len()).map(logit);
         let most = logits.clone().fold(f32::MIN, f32::max);
         let odds = logits.map(|logit| (logit - most).exp());
         let total: f32 = odds.clone().sum();
         let (_, prediction) = found.predictions().next().expect("one leaf");
-        Self { policy: odds.map(|it| it / total).collect(), value: prediction.value }
+        Ok(Evaluation { policy: odds.map(|it| it / total).collect(), value: prediction.value })
     }
 }

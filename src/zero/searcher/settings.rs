@@ -5,6 +5,9 @@ use crate::go::Rules;
 use crate::model::Precision;
 use crate::settings::{check_ranges, section};
 
+/// For a move with neither a clock nor `simulations`.
+const DEFAULT_SIMULATIONS: u32 = 800;
+
 section! {
     /// How an [`Engine`](crate::zero::Engine) or a [`Player`](crate::zero::Player) searches.
     EngineSettings {
@@ -50,6 +53,14 @@ impl EngineSettings {
             ("c_puct", self.c_puct, 0.0, 1e3),
         ])?;
         check_ranges(&[("the lag", self.lag_seconds, 0.0, 600.0)])
+    }
+
+    pub(in crate::zero) fn simulation_limit(&self, has_clock: bool) -> u32 {
+        match self.simulations {
+            0 if has_clock => u32::MAX,
+            0 => DEFAULT_SIMULATIONS,
+            simulations => simulations,
+        }
     }
 
     pub(in crate::zero) fn c_puct_or(&self, default: f32) -> f32 {

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use keepfed::files::{JsonRecord, JsonRecords};
 use keepfed::games::{ConnectFour, Trainable};
-use keepfed::mcts::Game;
+use keepfed::mcts::{Game, play_checked};
 use keepfed::zero::{Choice, Engine, Player, Settings, read_network};
 use keepfed::{Error, Result, ensure, go};
 use serde::Deserialize;
@@ -77,17 +77,7 @@ fn replay<G: Game>(record: &JsonRecord, start: &G) -> Result<G> {
         .map_err(|error| Error::invalid(format!("`moves` is no list of actions: {error}")))?;
     let mut game = start.clone();
     for (number, action) in (1..).zip(moves) {
-        play(&mut game, action).map_err(|error| error.at(format_args!("move {number}")))?;
+        play_checked(&mut game, action).map_err(|error| error.at(format_args!("move {number}")))?;
     }
     Ok(game)
-}
-
-/// Plays `action`, unless it is illegal.
-pub fn play(game: &mut impl Game, action: usize) -> Result<()> {
-    ensure!(game.outcome().is_none(), "the game is over");
-    let mut legal = Vec::new();
-    game.legal_actions(&mut legal);
-    ensure!(legal.contains(&action), "{action} is not legal here");
-    game.play(action);
-    Ok(())
 }

@@ -2,12 +2,11 @@ use std::io;
 use std::path::PathBuf;
 
 use keepfed::games::ConnectFour;
-use keepfed::mcts::Game;
+use keepfed::mcts::{Game, play_checked};
 use keepfed::zero::{Player, read_network};
 use keepfed::{Error, Result};
 
 use super::flags::SearchFlags;
-use super::moves;
 use crate::output;
 
 const INVITATION: &str = "your column, 0 to 6 (or undo, or quit): ";
@@ -69,7 +68,7 @@ fn ask(mut game: ConnectFour, earlier: &mut Vec<ConnectFour>) -> Result<Option<C
             }
             word => {
                 let before = game;
-                match word.parse().map(|column| moves::play(&mut game, column)) {
+                match word.parse().map(|column| play_checked(&mut game, column)) {
                     Ok(Ok(())) => {
                         earlier.push(before);
                         return Ok(Some(game));

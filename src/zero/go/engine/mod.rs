@@ -2,6 +2,7 @@
 
 mod clock;
 mod ending;
+mod ranking;
 mod survey;
 mod tally;
 
@@ -10,24 +11,23 @@ use std::time::{Duration, Instant};
 
 pub(super) use clock::{Budget, Clock, TimeControl};
 pub(super) use ending::Manner;
+pub(super) use ranking::ranked;
 pub(super) use tally::Tally;
 
 use self::ending::Options;
 use super::{GoNetwork, SCORE_WEIGHT, ScoredGame};
 use crate::error::Result;
 use crate::go::Game;
-use crate::mcts::{self, Edge, FirstPlay, Game as _, Tree};
+use crate::mcts::{self, FirstPlay, Game as _, Tree};
 use crate::model::{Network, TowerShape};
 use crate::run::RemoteSettings;
-use crate::zero::searcher::{DEFAULT_SIMULATIONS, RemoteEvaluators, Search, Searcher};
+use crate::zero::searcher::{RemoteEvaluators, Search, Searcher};
 use crate::zero::{Choice, EngineSettings, Evaluation};
 
 /// About what keeping one node of the tree takes, on the largest board.
 const COPY_TIME: Duration = Duration::from_micros(3);
 /// KataGo's networks know the value well, so their search trusts it more than it does visits.
 const KATAGO_C_PUCT: f32 = 0.7;
-/// A move of theirs is ranked by its value, less this over the root of its visits.
-const KATAGO_DOUBT: f32 = 0.4;
 
 /// What the engine does with its turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,10 +107,10 @@ impl Engine {
         self.network.shape(size)?;
         let own = self.shape.size;
         crate::ensure!(own == size, "the engine's board is {own}x{own}: set its size to {size}");
-        let found = self.searcher.evaluate_all(&[self.scored(game)], None)?;
         // KataGo's networks learn nothing about illegal moves.
         let legal = self.network.is_katagos().then(|| game.legal_moves());
-        Ok(Evaluation::of(&found, |action| legal.as_ref().is_none_or(|it| it.contains(&action))))
+        let listed = |action| legal.as_ref().is_none_or(|it| it.contains(&action));
+        self.searcher.evaluate(&self.scored(game), listed)
     }
 
     /// Searches `game`, and keeps the tree for the moves that follow.
@@ -171,21 +171,17 @@ impl Engine {
         Turn { budget, tally, .. }: Turn<'_>,
         mut watch: impl FnMut(&Tree<ScoredGame>, bool),
     ) -> Result<Choice> {
-        let limit = match self.settings().simulations {
-            0 if budget.is_none() => DEFAULT_SIMULATIONS,
-            0 => u32::MAX,
-            simulations => simulations,
-        };
+        let limit = self.settings().simulation_limit(budget.is_some());
         let inherited = tree.simulations();
         let is_won = tree.game().winning_action().is_some();
         let started = Instant::now();
         self.search(tree, limit, tally, |tree| {
             watch(tree, false);
-            let edges = tree.edges();
-            let done = tree.simulations();
             if is_won {
                 return false;
             }
+            let edges = tree.edges();
+            let done = tree.simulations();
             let Some(budget) = &budget else { return edges.len() > 1 };
             let rate = f64::from(done - inherited) / started.elapsed().as_secs_f64();
             budget.allows(&edges, rate, limit.saturating_sub(done), self.delay())
@@ -274,23 +270,4 @@ impl Engine {
         let tree = kept.map_or_else(|| self.plant(self.scored(game)), Ok)?;
         Ok(self.tree.insert(tree))
     }
-}
-
-/// The root's moves, with the one to play first and the others by their visits.
-pub(super) fn ranked(tree: &Tree<ScoredGame>, trusts_values: bool) -> Vec<Edge> {
-    let mut edges = tree.edges();
-    let most = edges.first().map_or(0, |edge| edge.visits);
-    let bound = |edge: &Edge| Some(edge.value? - KATAGO_DOUBT / (edge.visits as f32).sqrt());
-    let known = edges.iter().filter(|edge| trusts_values && edge.visits > most / 6);
-    let surest = known.max_by(|one, other| bound(one).partial_cmp(&bound(other)).expect("no NaN"));
-    let winning = tree.game().winning_action();
-    let best = winning.or(surest.map(|edge| edge.action)).or_else(|| tree.choose());
-    if let Some(at) = edges.iter().position(|edge| Some(edge.action) == best) {
-        // The search may never try a winning move, and yet that is what would be played.
-        if winning.is_some() {
-            edges[at] = Edge { value: Some(1.0), visits: most + 1, ..edges[at] };
-        }
-        edges[..=at].rotate_right(1);
-    }
-    edges
 }
