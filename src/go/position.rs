@@ -69,6 +69,11 @@ impl Position {
         self.stones(color).count()
     }
 
+    /// How many stones are on the board.
+    pub fn stone_count(&self) -> usize {
+        self.count(Color::Black) + self.count(Color::White)
+    }
+
     /// Black's area minus White's, as Tromp and Taylor count it: stones, and the empty points
     /// that reach only one colour. No stone is taken for dead.
     pub fn area(&self) -> i32 {

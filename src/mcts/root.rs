@@ -120,7 +120,7 @@ impl<G: Game> Tree<G> {
     }
 
     /// The moves that are proven to win, or else those not proven to lose, or else all.
-    pub(crate) fn worthwhile_edges(&self) -> Vec<Edge> {
+    fn worthwhile_edges(&self) -> Vec<Edge> {
         let mut edges = self.edges();
         if edges.iter().any(|edge| edge.is_proven_at(1.0)) {
             edges.retain(|edge| edge.is_proven_at(1.0));

@@ -23,10 +23,14 @@ impl Settings {
         Self::of_game(go::NAME, preset)
     }
 
-    /// The settings of `preset`, for the game of this `name`.
+    /// The settings of `preset`, for the game of this `name`. A process that has other threads
+    /// cannot limit its plugin's, so there the learner has no limit.
     pub fn of_game(name: &str, preset: Preset) -> Self {
         let run_dir = Path::new("runs").join(name);
         let mut settings = Self { game: name.into(), preset, run_dir, ..Self::default() };
+        if !crate::os::has_one_thread() {
+            settings.learner.device.threads = 0;
+        }
         if preset != Preset::Laptop {
             settings.follow_the_paper();
         } else if name != go::NAME {

@@ -38,16 +38,11 @@ impl Settings {
     }
 
     /// The settings that the object in `json` gives, over the defaults of its `preset` for the game
-    /// of this `name`. A process that has other threads cannot limit its plugin's, so there the
-    /// learner's default is no limit.
+    /// of this `name`.
     pub fn from_json(name: &str, json: &str) -> Result<Self> {
         let invalid = |error| Error::invalid(format!("settings: {error}"));
         let given: Self = serde_json::from_str(json).map_err(invalid)?;
-        let mut defaults = Self::of_game(name, given.preset);
-        if !crate::os::has_one_thread() {
-            defaults.learner.device.threads = 0;
-        }
-        let mut all = json!(defaults);
+        let mut all = json!(Self::of_game(name, given.preset));
         overlay(&mut all, serde_json::from_str(json).map_err(invalid)?);
         serde_json::from_value(all).map_err(invalid)
     }

@@ -60,6 +60,15 @@ fn a_lost_game_is_not_played_on_and_a_clean_up_captures() {
                 AW[fa:fi][ee:ei][ga:gi][hb][ib][hd][id][hf][if][hh][ih];W[])";
     let found = after(lost, "genmove b\nfinal_score");
     assert!(["= pass", "= resign"].contains(&&*found[0]) && found[1] == "= W+8.5", "{found:?}");
+    // The lag of the moves that might be left is more than the clock has.
+    let project = Project::new();
+    project.write("lost.sgf", lost);
+    let mut engine =
+        Gtp::start(&mut project.go("gtp --devices 1 --batch 1 --lag-seconds 30 --resign -1"));
+    for command in ["loadsgf lost.sgf", "kgs-time_settings absolute 600"] {
+        engine.ask(command).unwrap();
+    }
+    assert_eq!(engine.ask("genmove b").unwrap(), ["pass"]);
 
     let disputed = "(;SZ[9]KM[0.5]AB[fa:fi][bg:bi][ag]AW[ga:gi][ai];B[];W[])";
     assert_eq!(after(disputed, "genmove b"), ["= pass"]);
@@ -84,6 +93,22 @@ fn a_large_handicap_is_no_territory_and_a_records_rules_end_with_its_game() {
         "clear_board\nkata-get-rules\nkomi 0.5\nfixed_handicap 5\nplay w c5\ngenmove b",
     );
     assert!(found[1].contains("AREA") && found[5] != "= pass", "{found:?}");
+}
+
+#[test]
+fn a_game_that_has_hardly_begun_is_not_passed_away() {
+    for opening in ["play b e5\nplay w pass\ngenmove b", "fixed_handicap 2\nplay b pass\ngenmove w"]
+    {
+        assert_ne!(after("(;SZ[9]KM[0.5])", opening)[2], "= pass", "{opening}");
+    }
+}
+
+#[test]
+fn white_gives_up_a_handicap_game_only_when_it_is_played_out() {
+    let early = after("(;SZ[9]KM[-70])", "fixed_handicap 9\ngenmove w");
+    assert!(early[1].starts_with("= ") && early[1] != "= resign", "{early:?}");
+    let late = "(;SZ[9]KM[-70]HA[2]AB[aa:gi]AW[ha:hi];AE[aa][cc][ee][cg]PL[W])";
+    assert_eq!(after(late, "genmove w"), ["= resign"]);
 }
 
 #[test]

@@ -160,8 +160,10 @@ fn the_engine_ends_a_game_that_it_has_won_and_gives_up_one_that_is_lost() {
         analysis.starts_with("=\ninfo move pass") && analysis.contains("winrate 10000"),
         "{analysis}"
     );
-    let found = answers("komi -70\nfixed_handicap 9\ngenmove w\nundo");
-    assert_eq!(found[2..], ["= resign", "? cannot undo"]);
+    let stones = "c3 e3 g3 c5 e5 g5 c7 e7 g7".split(' ').map(|it| format!("play w {it}\n"));
+    let lost = format!("komi 70\n{}showboard\ngenmove b\nshowboard", stones.collect::<String>());
+    let found = answers(lost).split_off(10);
+    assert_eq!([&found[1], &found[2]], ["= resign", &found[0]]);
 }
 
 #[test]

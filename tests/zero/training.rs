@@ -210,6 +210,12 @@ fn the_presets_have_the_papers_figures() {
 }
 
 #[test]
+fn a_program_with_threads_gets_defaults_that_it_can_apply() {
+    let settings = std::thread::spawn(|| Settings::of_game("kalah", Preset::Laptop));
+    settings.join().unwrap().learner.device.apply_environment().unwrap();
+}
+
+#[test]
 #[ignore = "heavy"]
 fn long_the_papers_preset_plays_and_takes_a_step() {
     let project = Project::new();

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::go::{Color, Position};
+use crate::go::Position;
 use crate::mcts::Edge;
 
 /// Kept back from any limit, beside the lag.
@@ -37,6 +37,8 @@ pub(crate) struct Budget {
     started: Instant,
     share_seconds: f64,
     most_seconds: f64,
+    /// What it is worth to end the game, and so be spared the lag of the moves that would follow.
+    ending_seconds: f64,
     /// Time that is not used is lost, so there is no point in stopping early.
     is_fixed: bool,
 }
@@ -80,10 +82,16 @@ impl Clock {
         if self.stones > 0 {
             let each = safe(self.seconds / f64::from(self.stones));
             let is_fixed = self.stones == 1;
-            return Budget { started, share_seconds: each, most_seconds: each, is_fixed };
+            return Budget {
+                started,
+                share_seconds: each,
+                most_seconds: each,
+                ending_seconds: each,
+                is_fixed,
+            };
         }
         let points = position.pass() as f64;
-        let filled = (position.count(Color::Black) + position.count(Color::White)) as f64 / points;
+        let filled = position.stone_count() as f64 / points;
         // Games may go on until the board is full, and captures empty it again.
         let moves_left = points * (0.5 * (1.0 - filled)).max(0.25) + 4.0;
         // The opening is played from the policy, and the game is decided when a third is filled.
@@ -92,11 +100,21 @@ impl Clock {
         let main = (self.seconds - lag_seconds * moves_left).max(0.0);
         let share_seconds = weight * (main / moves_left + overtime / 1.6);
         let most_seconds = (EXTENSION * share_seconds).min(main / 4.0 + overtime);
-        Budget { started, share_seconds, most_seconds, is_fixed: false }
+        let ending_seconds = lag_seconds.min(self.seconds / 10.0).max(0.0);
+        Budget { started, share_seconds, most_seconds, ending_seconds, is_fixed: false }
     }
 }
 
 impl Budget {
+    /// For a move that may end the game. It has time even if all that is left is kept for lag.
+    pub(crate) fn for_ending(self) -> Self {
+        Self {
+            share_seconds: self.share_seconds.max(self.ending_seconds),
+            most_seconds: self.most_seconds.max(self.ending_seconds),
+            ..self
+        }
+    }
+
     pub(crate) fn affords(&self, time: Duration) -> bool {
         time.as_secs_f64() <= self.share_seconds
     }

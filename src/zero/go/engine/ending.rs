@@ -43,11 +43,13 @@ pub(super) fn or_pass(choice: Choice, pass: usize, pass_value: Option<f32>) -> C
 impl Engine {
     /// `None` if all moves are to be searched.
     pub(super) fn options(&self, game: &Game, turn: Turn<'_>) -> Result<Option<Options>> {
+        let cleans_up = turn.manner == Manner::CleanUp;
+        let may_end = cleans_up || game.passes() > 0;
+        let budget = turn.budget.map(|it| if may_end { it.for_ending() } else { it });
         // Each survey evaluates its root, however late it is.
-        if turn.budget.is_some_and(|it| !it.affords(3 * self.delay())) {
+        if budget.is_some_and(|it| !it.affords(3 * self.delay())) {
             return Ok(None);
         }
-        let cleans_up = turn.manner == Manner::CleanUp;
         if !(cleans_up || game.rules().removes_dead_stones() && self.nears_its_end(game)?) {
             return Ok(None);
         }
@@ -55,7 +57,7 @@ impl Engine {
         if !game.rules().removes_dead_stones() {
             surveyed.set_rules(Rules::Chinese);
         }
-        let surveys = self.survey_both(&surveyed, turn.budget.map(|it| it.end_of(SURVEY_SHARE)))?;
+        let surveys = self.survey_both(&surveyed, budget.map(|it| it.end_of(SURVEY_SHARE)))?;
         if cleans_up && let Some(root) = self.capture_of_dead_stones(game, &surveys[0])? {
             return Ok(Some(Options { root, pass_value: None }));
         }
@@ -65,9 +67,9 @@ impl Engine {
     fn nears_its_end(&self, game: &Game) -> Result<bool> {
         let position = game.position();
         // Fewer stones than make two walls have settled nothing, however large a handicap they are.
-        let stones: usize = Color::BOTH.map(|color| position.count(color)).iter().sum();
-        if game.passes() > 0 || stones < 2 * position.size() {
-            return Ok(game.passes() > 0);
+        let is_bare = position.stone_count() < 2 * position.size();
+        if is_bare || game.passes() > 0 {
+            return Ok(!is_bare);
         }
         let ownership = if self.shape.ownership {
             let root = [self.scored(game)];

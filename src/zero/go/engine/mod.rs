@@ -17,7 +17,7 @@ pub(super) use tally::Tally;
 use self::ending::Options;
 use super::{GoNetwork, SCORE_WEIGHT, ScoredGame};
 use crate::error::Result;
-use crate::go::Game;
+use crate::go::{Color, Game};
 use crate::mcts::{self, FirstPlay, Game as _, Tree};
 use crate::model::{Network, TowerShape};
 use crate::run::RemoteSettings;
@@ -119,7 +119,7 @@ impl Engine {
             return Ok(Decision::Play(game.position().pass()));
         }
         let choice = self.choose(game)?;
-        Ok(self.decision(choice))
+        Ok(self.decision(game, choice))
     }
 
     /// As [`Engine::decide`], with the move's value and without resigning. The game is not over.
@@ -131,8 +131,8 @@ impl Engine {
         &self.searcher.settings
     }
 
-    pub(super) fn decision(&self, Choice { action, value }: Choice) -> Decision {
-        if value < self.settings().resign_threshold {
+    pub(super) fn decision(&self, game: &Game, Choice { action, value }: Choice) -> Decision {
+        if value < self.settings().resign_threshold && !has_yet_to_catch_up(game) {
             Decision::Resign
         } else {
             Decision::Play(action)
@@ -270,4 +270,11 @@ impl Engine {
         let tree = kept.map_or_else(|| self.plant(self.scored(game)), Ok)?;
         Ok(self.tree.insert(tree))
     }
+}
+
+/// White who gives stones or points starts out lost against an equal, which is all a network knows.
+fn has_yet_to_catch_up(game: &Game) -> bool {
+    let position = game.position();
+    let gives_odds = game.handicap() > 0 || game.komi() < 0.0;
+    gives_odds && game.to_move() == Color::White && 2 * position.stone_count() < position.pass()
 }

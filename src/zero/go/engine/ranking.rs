@@ -9,7 +9,7 @@ const DOUBT: f32 = 0.4;
 pub(in crate::zero::go) fn ranked(tree: &Tree<impl Game>, trusts_values: bool) -> Vec<Edge> {
     let mut edges = tree.edges();
     let winning = tree.game().winning_action();
-    let best = winning.or_else(|| trusts_values.then(|| surest(tree))?).or_else(|| tree.choose());
+    let best = winning.or_else(|| trusts_values.then(|| surest(&edges))?).or_else(|| tree.choose());
     if let Some(at) = edges.iter().position(|edge| Some(edge.action) == best) {
         // The search may never try a winning move, and yet that is what would be played.
         if winning.is_some() {
@@ -20,14 +20,21 @@ pub(in crate::zero::go) fn ranked(tree: &Tree<impl Game>, trusts_values: bool) -
     edges
 }
 
-/// The move with the best lower bound, of those that no proof rules out and that are well visited.
-fn surest(tree: &Tree<impl Game>) -> Option<usize> {
-    let edges = tree.worthwhile_edges();
-    let most = edges.first()?.visits;
+/// The well-visited move with the best lower bound, unless one is proven to be worth as much.
+fn surest(edges: &[Edge]) -> Option<usize> {
+    let (proven, open): (Vec<&Edge>, Vec<&Edge>) = edges.iter().partition(|edge| edge.is_proven);
+    let most = open.first().map_or(0, |edge| edge.visits);
     let bound = |edge: &Edge| Some(edge.value? - DOUBT / (edge.visits as f32).sqrt());
-    let known = edges.iter().filter(|edge| edge.visits > most / 6);
-    let surest = known.max_by(|one, other| bound(one).partial_cmp(&bound(other)).expect("no NaN"));
-    surest.map(|edge| edge.action)
+    let known = open.into_iter().filter(|edge| edge.visits > most / 6);
+    let surest = highest(known, bound);
+    highest(surest.into_iter().chain(proven), |edge| edge.value).map(|edge| edge.action)
+}
+
+fn highest<'e>(
+    edges: impl Iterator<Item = &'e Edge>,
+    worth: impl Fn(&Edge) -> Option<f32>,
+) -> Option<&'e Edge> {
+    edges.max_by(|one, other| worth(one).partial_cmp(&worth(other)).expect("no NaN"))
 }
 
 #[cfg(test)]
@@ -82,7 +89,8 @@ mod tests {
 
     #[test]
     fn a_proof_counts_for_more_than_any_number_of_visits() {
-        for (lengths, prizes) in [([60, 1000], [-1.0, 0.0]), ([1000, 3], [0.0, 1.0])] {
+        // A game of Go is worth less than 1, since the margin has a share.
+        for (lengths, prizes) in [([60, 1000], [-0.8, 0.0]), ([1000, 3], [0.0, 0.8])] {
             let moves = moves_at_the_first_proof(lengths, prizes);
             assert_eq!(moves[0].action, 1, "{moves:?}");
             assert!(moves[0].visits <= moves[1].visits / 6, "{moves:?}");

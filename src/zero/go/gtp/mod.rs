@@ -172,7 +172,7 @@ impl<W: Write> Session<'_, W> {
             });
         })?;
         clock.iter_mut().for_each(|clock| clock.spend(started.elapsed().as_secs_f64(), 1));
-        let Decision::Play(action) = self.engine.decision(choice) else {
+        let Decision::Play(action) = self.engine.decision(&game, choice) else {
             return Ok("resign".into());
         };
         self.board.game.play_as(color, action)?;

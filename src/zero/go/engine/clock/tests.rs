@@ -43,11 +43,21 @@ fn the_middle_game_gets_the_most() {
 }
 
 #[test]
+fn there_is_time_to_end_a_game_when_the_lag_would_take_all_that_is_left() {
+    let budget =
+        |seconds| Clock::new(control(seconds, 0.0, 0)).budget(&after(200), Instant::now(), 2.0);
+    let second = Duration::from_secs(1);
+    assert!(!budget(45.0).affords(second / 100) && budget(45.0).for_ending().affords(second));
+    assert!(!budget(5.0).for_ending().affords(second));
+}
+
+#[test]
 fn a_search_stops_when_it_is_settled_and_goes_on_when_not() {
     let budget = Budget {
         started: Instant::now(),
         share_seconds: 10.0,
         most_seconds: 25.0,
+        ending_seconds: 0.0,
         is_fixed: false,
     };
     let allows = |seconds, visits| budget.allows_at(seconds, &edges(visits), 100.0, u32::MAX);
