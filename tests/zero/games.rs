@@ -147,12 +147,14 @@ fn the_kalah_example_learns_a_game_with_extra_turns() {
     assert_fails(refusal, &["plays kalah, whose rules are not built in"]);
 }
 
+/// The steps are those of the default twenty minutes on two cores, so a busy machine only takes longer.
 #[test]
-#[ignore = "trains for ten minutes or more"]
+#[ignore = "trains for twenty minutes or more"]
 fn long_connect_four_errs_in_few_solved_positions() {
     let project = Project::new();
-    let mut train = project.zero("train game=connect_four stop.minutes=0 stop.steps=10000");
+    let mut train = project.zero("train game=connect_four stop.minutes=0 stop.steps=39000");
     json_lines(train.env_remove("XLA_FLAGS")).unwrap();
     let found = errors(&project, "--net runs/connect_four");
-    assert!(found <= 25, "{found} errors");
+    println!("{found} errors");
+    assert!(found <= 20);
 }
