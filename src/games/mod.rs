@@ -22,7 +22,8 @@ use crate::mcts;
 
 /// That of a game that does not name its [`Trainable::max_moves`].
 pub const DEFAULT_MAX_MOVES: usize = 1000;
-pub(crate) const MAX_SYMMETRIES: usize = 1024;
+/// The most [`Trainable::symmetries`] that a game may have.
+pub const MAX_SYMMETRIES: usize = 1024;
 
 /// A game of perfect information and no chance that a network can learn.
 pub trait Trainable: mcts::Game + Send + Sync {
