@@ -16,7 +16,8 @@ TINY = {
     "search": {"simulations": 8},
     "replay": {"warm_up": 100},
     "learner": {"batch": 16},
-    "workers": {"count": 1, "games": 8},
+    # These runs can end within a second, and must still play with what they have learnt.
+    "workers": {"count": 1, "games": 8, "refresh_seconds": 0.01},
 }
 
 
@@ -89,7 +90,7 @@ def test_a_game_in_the_script_itself_is_trained_and_played(tmp_path):
     main = f"""
 if __name__ == "__main__":
     game = Puzzle()
-    summary = keepfed.train_game(game, {TINY | {"stop": {"steps": 200}}})
+    summary = keepfed.train_game(game, {TINY | {"stop": {"steps": 1000}}})
     # One simulation leaves the choice to the policy.
     player = keepfed.Player(game, "runs/puzzle", simulations=1)
     while game.outcome() is None:
@@ -102,7 +103,7 @@ if __name__ == "__main__":
     done = subprocess.run(
         [sys.executable, "puzzle.py"], cwd=tmp_path, capture_output=True, text=True, check=False
     )
-    assert done.stdout == "200 [1, 0, 1, 1]\n", done.stderr
+    assert done.stdout == "1000 [1, 0, 1, 1]\n", done.stderr
 
 
 def test_an_open_spiel_game_is_trained_and_its_network_serves_no_other(tmp_path, monkeypatch):
