@@ -82,8 +82,8 @@ fn a_stored_run_of_another_game_resumes_and_plays() {
     assert_eq!(summary.unwrap()[0]["steps"], 4);
 
     for (line, cause) in [
-        (r#"{"moves": [0, 7]}"#, "move 2: 7 is not legal"),
-        (r#"{"moves": [0, 0, 0, 0, 0, 0, 0]}"#, "move 7: 0 is not legal"),
+        (r#"{"moves": [0, 7]}"#, "move 2: action 7 is not legal"),
+        (r#"{"moves": [0, 0, 0, 0, 0, 0, 0]}"#, "move 7: action 0 is not legal"),
         (r#"{"moves": [0, 1, 0, 1, 0, 1, 0]}"#, "the game is over"),
         (r#"{"moves": "44"}"#, "no list of actions"),
         (r#"{"columns": []}"#, "`moves`"),
