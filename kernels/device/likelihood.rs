@@ -23,10 +23,11 @@ pub(crate) struct Likelihood<'g> {
 
 impl<'g> Likelihood<'g> {
     /// For the logits of `hidden` `[rows, tokens, width]` and `table` `[vocabulary / tp, width]`,
-    /// where `counts` `[rows, tokens]` is true.
+    /// where `counts` `[rows, tokens]` is true. The sides of products are rounded to `factors`.
     pub(crate) fn new(
         map: &'g ShardMap,
         [hidden, table, targets, counts]: [Tensor<'g>; 4],
+        factors: DType,
         temperature: f64,
     ) -> Self {
         let (graph, [rows, tokens, width], [owned, _]) =
@@ -46,7 +47,7 @@ impl<'g> Likelihood<'g> {
             // A target of an earlier device wraps around to a large one.
             targets: targets.reshape(&[all]).take(sources) - map.axis_index(TP) * owned as f64,
             turns: (ranks.slice(0, 0..1).reshape(&[]) + (height - 1) as f64) / height as f64,
-            sizes: Sizes { height, breadth, temperature },
+            sizes: Sizes { height, breadth, factors, temperature },
         };
 
         let summaries = chunks.summaries();
@@ -71,6 +72,7 @@ struct Sizes {
     height: usize,
     /// A tile's tokens.
     breadth: usize,
+    factors: DType,
     temperature: f64,
 }
 
@@ -138,14 +140,15 @@ impl<'g> Chunks<'g> {
         is_trained: bool,
     ) -> Vec<Option<Tensor<'g>>> {
         let (graph, dtype, [_, width]) =
-            (self.table.graph(), self.table.dtype(), self.table.sizes());
+            (self.table.graph(), self.hidden.dtype(), self.table.sizes());
+        let dtypes = [self.sizes.factors, DType::F32];
         let zero = graph.scalar(DType::F32, 0.0);
         let (of_table, of_chunk) = match is_trained {
             true => (self.table.full_like(0.0), zero.broadcast(&[self.sizes.breadth, width])),
             false => (zero, zero),
         };
         let first = [zero.broadcast(&self.hidden.dims()), of_table];
-        let over_chunk = |chunk, [of_hidden, of_table]: [Tensor<'g>; 2]| {
+        let over_chunk = |chunk: Tensor<'g>, [of_hidden, of_table]: [Tensor<'g>; 2]| {
             let over_tile = |tile: Tile<'g>, part, [of_hidden, of_chunk]: [Tensor<'g>; 2]| {
                 let column = |it: Tensor<'g>| it.window(tile.entry, self.sizes.height).unsqueeze(1);
                 let [normalizer, entropy] = found.map(column);
@@ -154,9 +157,12 @@ impl<'g> Chunks<'g> {
                 let of_logits = logs.exp() * (slopes[0] - slopes[1] * (logs + entropy))
                     + tile.is_target.select(slopes[2], zero);
                 let of_logits = (of_logits * (1.0 / self.sizes.temperature)).convert(dtype);
-                let of_tile = of_logits.dot_as(DType::F32, part, "pv,vw->pw");
+                let of_tile = of_logits.dot_as(dtypes, part, "pv,vw->pw");
                 let of_hidden = of_hidden.add_to_window(tile.start, of_tile);
-                let of_part = || of_chunk + of_logits.dot_as(DType::F32, tile.hidden, "pv,pw->vw");
+                let of_part = || {
+                    let term = of_logits.dot_as(dtypes, tile.hidden, "pv,pw->vw");
+                    of_chunk.add_to_window(chunk.constant(0.0), term)
+                };
                 [of_hidden, if is_trained { of_part() } else { of_chunk }]
             };
             let sums = self.over_positions(chunk, [of_hidden, of_chunk], over_tile);
@@ -184,7 +190,7 @@ impl<'g> Chunks<'g> {
         first: [Tensor<'g>; N],
         body: impl FnOnce(Tile<'g>, Tensor<'g>, [Tensor<'g>; N]) -> [Tensor<'g>; N],
     ) -> [Tensor<'g>; N] {
-        let (Sizes { height, breadth, temperature }, [positions]) =
+        let (Sizes { height, breadth, factors, temperature }, [positions]) =
             (self.sizes, self.targets.sizes());
         let part = self.table.window(self.first_token(chunk), breadth);
         let tokens = chunk.graph().iota(DType::U32, &[breadth], 0) + self.first_token(chunk);
@@ -192,7 +198,8 @@ impl<'g> Chunks<'g> {
         chunk.graph().repeat((self.turns, positions / height), first, |turn, carried| {
             let start = turn * height as f64;
             let hidden = self.hidden.window(start, height);
-            let logits = hidden.dot(part, "pw,vw->pv").convert(DType::F32) * (1.0 / temperature);
+            let logits =
+                hidden.dot_in(factors, part, "pw,vw->pv").convert(DType::F32) * (1.0 / temperature);
             let tile = Tile {
                 hidden,
                 start,
@@ -238,7 +245,7 @@ mod tests {
             let (targets, draws) = (column(DType::U32, vocabulary), column(DType::F32, one_in));
             let counts = draws.equals(draws.constant(0.0));
 
-            let chunked = Likelihood::new(map, [hidden, table, targets, counts], 0.7);
+            let chunked = Likelihood::new(map, [hidden, table, targets, counts], DType::F32, 0.7);
             let logits = hidden.dot(map.all_gather(table, &[TP], 0), "rtw,vw->rtv");
             let logs = (logits * (1.0 / 0.7)).log_softmax();
             let is_target =

@@ -142,7 +142,8 @@ fn log_probabilities<'g>(form: Form<'g>, inputs: &[Tensor<'g>]) -> Vec<Tensor<'g
             .log_probability(targets),
         false => {
             let everywhere = targets.equals(targets);
-            Likelihood::new(form.map, [hidden, table, targets, everywhere], 1.0).log_probability
+            Likelihood::new(form.map, [hidden, table, targets, everywhere], form.dtype, 1.0)
+                .log_probability
         }
     };
     with_gradients(found, inputs[2], &inputs[..2])

@@ -2,12 +2,13 @@
 
 use std::sync::LazyLock;
 
-use super::{Path, cached_attention, product, reduction, winograd};
+use super::{Path, adamw, cached_attention, packed_attention, product, reduction, winograd};
 
-/// Fills the result from the operands. It panics if their shapes do not fit together.
-pub(crate) type Call = fn(&[Operand<'_>], &mut [f32], Threads<'_>);
+/// Fills or updates the results from the operands. It panics if their shapes do not fit together.
+pub(crate) type Call = fn(&[Operand<'_>], &mut [&mut [f32]], Threads<'_>);
 
-/// A row-major array of floats, or of the bits of unsigned integers.
+/// A row-major array of floats, of the bits of integers, or of bfloat16 in pairs.
+#[derive(Clone, Copy)]
 pub(crate) struct Operand<'a> {
     pub(crate) dims: &'a [i64],
     pub(crate) values: &'a [f32],
@@ -32,6 +33,11 @@ impl Operand<'_> {
         <[i64; RANK]>::try_from(self.dims).expect("an operand's rank").map(|size| size as usize)
     }
 
+    /// Whether its elements are bfloat16.
+    pub(super) fn is_narrow(&self) -> bool {
+        self.dims.iter().product::<i64>() as usize > self.values.len()
+    }
+
     pub(super) fn integer(&self, at: usize) -> usize {
         self.values[at].to_bits() as usize
     }
@@ -44,7 +50,7 @@ pub(super) struct Shared(pub(super) *mut f32);
 // SAFETY: writing through it is itself unsafe, and says there why tasks do not meet.
 unsafe impl Sync for Shared {}
 
-const OWN_CALLS: usize = 4;
+const OWN_CALLS: usize = 8;
 /// The most that [`calls`] has.
 pub(crate) const MOST_CALLS: usize = OWN_CALLS + winograd::CALLS;
 
@@ -53,7 +59,10 @@ pub(crate) fn calls() -> &'static [(&'static str, Call)] {
     static CALLS: LazyLock<Vec<(&str, Call)>> = LazyLock::new(|| {
         macro_rules! on_the_fastest_path {
             ($kernel:path) => {
-                |operands, result, threads| $kernel(Path::fastest(), operands, result, threads)
+                |operands, results, threads| $kernel(Path::fastest(), operands, results[0], threads)
+            };
+            ($kernel:path, with_all_results) => {
+                |operands, results, threads| $kernel(Path::fastest(), operands, results, threads)
             };
         }
         let own: [(&str, Call); OWN_CALLS] = [
@@ -61,6 +70,16 @@ pub(crate) fn calls() -> &'static [(&'static str, Call)] {
             (cached_attention::NAME, on_the_fastest_path!(cached_attention::run)),
             (reduction::SUM, on_the_fastest_path!(reduction::sum)),
             (reduction::MAXIMUM, on_the_fastest_path!(reduction::maximum)),
+            (reduction::SQUARES, on_the_fastest_path!(reduction::squares)),
+            (adamw::NAME, on_the_fastest_path!(adamw::run, with_all_results)),
+            (
+                packed_attention::FORWARD,
+                on_the_fastest_path!(packed_attention::forward, with_all_results),
+            ),
+            (
+                packed_attention::BACKWARD,
+                on_the_fastest_path!(packed_attention::backward, with_all_results),
+            ),
         ];
         let own = own.into_iter().filter(|_| !Path::fastest().is_scalar());
         own.chain(winograd::calls().into_iter().flatten().copied()).collect()

@@ -1,5 +1,7 @@
 //! SIMD kernels for the host. Each has a plain twin, and its path is chosen once at run time.
 
+#[cfg(feature = "pjrt")]
+pub(crate) mod adamw;
 mod appender;
 #[cfg(feature = "pjrt")]
 mod bfloat16;
@@ -8,6 +10,8 @@ pub(crate) mod cached_attention;
 #[cfg(feature = "pjrt")]
 mod call;
 mod crc32c;
+#[cfg(feature = "pjrt")]
+pub(crate) mod packed_attention;
 mod path;
 mod planes;
 #[cfg(feature = "pjrt")]

@@ -59,6 +59,25 @@ impl Path {
         }
     }
 
+    /// Whether it multiplies bfloat16 without widening that first.
+    #[cfg(feature = "pjrt")]
+    pub(super) fn has_bfloat16(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        return self.is_wide() && is_x86_feature_detected!("avx512bf16");
+        #[cfg(not(target_arch = "x86_64"))]
+        false
+    }
+
+    /// Whether its products are known to be faster in bfloat16 than in float32. They have been
+    /// measured only on AMD's processors, which alone have SSE4a.
+    #[cfg(feature = "pjrt")]
+    pub(crate) fn favours_bfloat16(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        return self.has_bfloat16() && is_x86_feature_detected!("sse4a");
+        #[cfg(not(target_arch = "x86_64"))]
+        false
+    }
+
     #[cfg(feature = "pjrt")]
     pub(super) fn set(self) -> Set {
         self.0

@@ -1,4 +1,4 @@
-//! The sum or the maximum of each row, for XLA to call. Its own goes one element at a time.
+//! The sum, the sum of squares or the maximum of each row, for XLA to call. Its own goes one element at a time.
 
 use super::call::Shared;
 use super::path::{BLOCK, join_lanes};
@@ -6,6 +6,8 @@ use super::{Operand, Path, Threads};
 
 /// `[rows, width]` gives `[rows]`.
 pub(crate) const SUM: &str = "keepfed_row_sum";
+/// Likewise.
+pub(crate) const SQUARES: &str = "keepfed_row_squares";
 /// Likewise. A row that holds a NaN gives NaN.
 pub(crate) const MAXIMUM: &str = "keepfed_row_maximum";
 
@@ -13,7 +15,16 @@ pub(crate) const MAXIMUM: &str = "keepfed_row_maximum";
 const TASK_ELEMENTS: usize = 1 << 18;
 
 pub(crate) fn sum(path: Path, operands: &[Operand<'_>], result: &mut [f32], threads: Threads<'_>) {
-    run(path, &operands[0], result, threads, 0.0, |one, other| one + other);
+    run(path, &operands[0], result, threads, 0.0, |it| it, |one, other| one + other);
+}
+
+pub(crate) fn squares(
+    path: Path,
+    operands: &[Operand<'_>],
+    result: &mut [f32],
+    threads: Threads<'_>,
+) {
+    run(path, &operands[0], result, threads, 0.0, |it| it * it, |one, other| one + other);
 }
 
 pub(crate) fn maximum(
@@ -23,7 +34,7 @@ pub(crate) fn maximum(
     threads: Threads<'_>,
 ) {
     let join = |one: f32, other: f32| if (one > other) | one.is_nan() { one } else { other };
-    run(path, &operands[0], result, threads, f32::NEG_INFINITY, join);
+    run(path, &operands[0], result, threads, f32::NEG_INFINITY, |it| it, join);
 }
 
 fn run(
@@ -32,6 +43,7 @@ fn run(
     result: &mut [f32],
     threads: Threads<'_>,
     identity: f32,
+    term: impl Fn(f32) -> f32 + Copy + Sync,
     join: impl Fn(f32, f32) -> f32 + Copy + Sync,
 ) {
     let [rows, width] = matrix.sizes();
@@ -46,9 +58,9 @@ fn run(
                     let (blocks, rest) = matrix.values[row * width..][..width].as_chunks::<BLOCK>();
                     let mut lanes = [identity; BLOCK];
                     for block in blocks {
-                        lanes = std::array::from_fn(|lane| join(lanes[lane], block[lane]));
+                        lanes = std::array::from_fn(|lane| join(lanes[lane], term(block[lane])));
                     }
-                    let joined = rest.iter().copied().fold(join_lanes(lanes, join), join);
+                    let joined = rest.iter().copied().map(term).fold(join_lanes(lanes, join), join);
                     // SAFETY: the result has an element for each row, and this one is this task's.
                     unsafe { result.0.add(row).write(joined) };
                 }
@@ -73,6 +85,9 @@ mod tests {
             let (mut sums, mut maxima) = (vec![1.0; rows], vec![1.0; rows]);
             sum(path, &operands, &mut sums, Threads::ONE);
             maximum(path, &operands, &mut maxima, Threads::ONE);
+            let mut square_sums = vec![1.0; rows];
+            squares(path, &operands, &mut square_sums, Threads::ONE);
+            assert_eq!(square_sums[0], values[..width].iter().map(|it| it * it).sum::<f32>());
             assert!(sums.pop().unwrap().is_nan() && maxima.pop().unwrap().is_nan());
             for (row, found) in values.chunks(width).zip(sums.into_iter().zip(maxima)) {
                 assert_eq!(found, (row.iter().sum(), row.iter().copied().fold(f32::MIN, f32::max)));

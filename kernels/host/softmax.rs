@@ -5,7 +5,7 @@ use std::f32::consts::LOG2_E;
 use super::path::{BLOCK, Path, join_lanes, larger};
 
 /// Odds stay far above the subnormal numbers, which are slow.
-const LEAST_EXPONENT: f32 = -60.0;
+pub(super) const LEAST_EXPONENT: f32 = -60.0;
 /// Adding this leaves the nearest whole number in a float's lowest bits.
 const ROUNDER: f32 = 12_582_912.0;
 /// The logarithm of 2, as a part whose multiples are exact and the rest.
@@ -66,7 +66,7 @@ fn in_blocks(blocks: &mut [[f32; BLOCK]]) -> bool {
 
 /// Within 3e-7 of the result, from [`LEAST_EXPONENT`] to 0.
 #[inline(always)]
-fn exp(power: f32) -> f32 {
+pub(super) fn exp(power: f32) -> f32 {
     let rounded = power * LOG2_E + ROUNDER;
     let rest = power - (rounded - ROUNDER) * LN_2[0] - (rounded - ROUNDER) * LN_2[1];
     let mut series = 1.0 / 720.0;

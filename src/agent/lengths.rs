@@ -16,7 +16,8 @@ const AGENT_CONTEXT_TOKENS: usize = 1024;
 const MOST_TOKENS: usize = 1 << 24;
 const BUCKET_STEP: usize = 64;
 const LEAST_BUCKET: usize = 128;
-/// A step's memory grows with its rows, so one for a group is at most as long as this many episodes.
+/// A step's memory grows with its rows, so one for groups is at most as long as this many episodes,
+/// or as a micro-batch is anyway.
 const GROUP_BUCKET_EPISODES: usize = 3;
 
 /// The limits that hold before any prompt has been read.
@@ -100,10 +101,13 @@ impl Lengths {
         // Each episode has the prompt's last token for itself.
         let shared = prompt.saturating_sub(1);
         let own = episode - shared;
-        let members =
-            ((GROUP_BUCKET_EPISODES * episode - shared) / own).min(settings.batch.group_size);
+        let batch = &settings.batch;
+        let room = (GROUP_BUCKET_EPISODES * episode).max(batch.micro_batch_tokens);
+        let members = ((room - shared) / own).min(batch.group_size);
         let trie = shared + members * own;
-        let bucket = trie.next_multiple_of(BUCKET_STEP);
+        // Several groups in a row also share what their prompts have in common.
+        let row = if members == batch.group_size { room.min(batch.groups * trie) } else { trie };
+        let bucket = row.next_multiple_of(BUCKET_STEP);
         let pays = 4 * trie <= 3 * members * episode;
         (pays && bucket > settings.longest_row()).then_some(bucket)
     }

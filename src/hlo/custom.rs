@@ -4,18 +4,49 @@ use std::rc::Rc;
 
 use super::graph::{Gradient, Kind, Node, Tensor};
 use super::{JointPullback, Pullback, list};
-use crate::Shape;
+use crate::{DType, Shape};
 
 /// Only its first input is printed, so the others can stand for what a gradient depends on.
 pub(super) const RESHAPE: &str = "reshape";
 pub(super) const CUSTOM_CALL: &str = "custom_call";
+const FFI: &str = "api_version = 4 : i32, backend_config = {}";
 
 impl<'g> Tensor<'g> {
     /// Calls the host's kernel that is registered as `target`. It has no gradient.
     pub(crate) fn call(target: &str, operands: &[Self], dims: &[usize]) -> Self {
-        let result = Shape::new(operands[0].dtype(), dims);
-        let attributes = "api_version = 4 : i32, backend_config = {}";
-        Self::call_with(target, attributes, operands, vec![result])[0]
+        Self::call_for_several(target, operands, [dims])[0]
+    }
+
+    /// As [`Tensor::call`], for a kernel with several results.
+    pub(crate) fn call_for_several<const N: usize>(
+        target: &str,
+        operands: &[Self],
+        dims: [&[usize]; N],
+    ) -> [Self; N] {
+        let shapes = dims.map(|dims| Shape::new(DType::F32, dims));
+        let results = Self::call_with(target, FFI, operands, shapes.into());
+        std::array::from_fn(|at| results[at])
+    }
+
+    /// As [`Tensor::call`], for a kernel that changes the `updated` arrays in place.
+    pub(crate) fn call_in_place<const N: usize>(
+        target: &str,
+        operands: &[Self],
+        updated: [Self; N],
+    ) -> [Self; N] {
+        let alias = |at: usize| {
+            format!(
+                "#stablehlo.output_operand_alias<output_tuple_indices = [{}], operand_index = {}, \
+                 operand_tuple_indices = []>",
+                list((N > 1).then_some(at)),
+                operands.len() + at
+            )
+        };
+        let attributes = format!("{FFI}, output_operand_aliases = [{}]", list((0..N).map(alias)));
+        let shapes = updated.map(Self::shape);
+        let results =
+            Self::call_with(target, &attributes, &[operands, &updated].concat(), shapes.into());
+        std::array::from_fn(|at| results[at])
     }
 
     /// Calls `target` on row-major arrays, with more `attributes`. It has no gradient.

@@ -1,7 +1,7 @@
 //! Matrix products.
 
 use super::graph::{Gradient, Tensor};
-use super::host::host_dot;
+use super::host::HostProduct;
 use super::{Pullback, list};
 use crate::{DType, Shape};
 
@@ -17,20 +17,25 @@ impl<'g> Tensor<'g> {
     /// A product in einsum notation, such as `"ti,oi->to"`. Each letter stands in at least two
     /// of the three terms, and at most once in each.
     pub fn dot(self, other: Self, formula: &str) -> Self {
-        self.dot_as(self.dtype(), other, formula)
+        assert_eq!(self.dtype(), other.dtype(), "the operands of a product");
+        self.dot_in(self.dtype(), other, formula)
     }
 
-    /// [`Tensor::dot`] with a result of `dtype`, which keeps the float32 sums of bfloat16 products.
-    pub(crate) fn dot_as(self, dtype: DType, other: Self, formula: &str) -> Self {
+    /// [`Tensor::dot`] of both sides rounded to `factors`. The result has this tensor's type.
+    pub(crate) fn dot_in(self, factors: DType, other: Self, formula: &str) -> Self {
+        self.dot_as([factors, self.dtype()], other, formula)
+    }
+
+    /// [`Tensor::dot_in`] with a result of `dtype`, which keeps the float32 sums of bfloat16 products.
+    pub(crate) fn dot_as(self, [factors, dtype]: [DType; 2], other: Self, formula: &str) -> Self {
         let terms =
             formula.split_once("->").and_then(|(from, to)| Some((from.split_once(',')?, to)));
         let ((left, right), result) = terms.expect("a formula like ti,oi->to");
         // The product lists the left operand's own dimensions first; swapping may save a transpose.
         let right_leads = result.chars().find(|&it| left.contains(it) != right.contains(it));
         if right_leads.is_some_and(|letter| right.contains(letter)) {
-            return other.dot_as(dtype, self, &format!("{right},{left}->{result}"));
+            return other.dot_as([factors, dtype], self, &format!("{right},{left}->{result}"));
         }
-        assert_eq!(self.dtype(), other.dtype(), "the operands of a product");
         assert_eq!((self.rank(), other.rank()), (left.len(), right.len()), "{left},{right}");
         let letters = |term: &str, keep: &dyn Fn(char) -> bool| -> String {
             term.chars().filter(|&letter| keep(letter)).collect()
@@ -57,23 +62,31 @@ impl<'g> Tensor<'g> {
             list(places(&batch, right)),
             list(places(&summed, left)),
             list(places(&summed, right)),
-            precision(self.dtype()),
+            precision(factors),
         );
         let formulas = [format!("{natural},{right}->{left}"), format!("{natural},{left}->{right}")];
-        let rule = rule(formulas);
-        let shape = Shape::new(dtype, &dims);
-        let product = match host_dot([self, other], [left, right], [&batch, &summed], &dims) {
-            Some(product) => product.with_gradient(&[self, other], rule),
-            None => self.graph.op(DOT, &[self, other], details, shape, Gradient::rule(rule)),
-        };
+        let rule = rule(factors, formulas);
+        let graph = self.graph;
+        let product =
+            match HostProduct::new([self, other], factors, [left, right], [&batch, &summed]) {
+                Some(host) => {
+                    let product = host.compute(graph, &dims).with_gradient(&[self, other], rule);
+                    graph.host_products.borrow_mut().insert(product.value, host);
+                    product.convert(dtype)
+                }
+                None => {
+                    let sides = [self, other].map(|side| side.convert(factors));
+                    graph.op(DOT, &sides, details, Shape::new(dtype, &dims), Gradient::rule(rule))
+                }
+            };
         product.transpose(&places(result, &natural))
     }
 }
 
 /// `formulas` take the cotangent and the other operand to each operand's gradient.
-fn rule(formulas: [String; 2]) -> impl for<'g> Fn(&Pullback<'g>) -> Tensor<'g> {
+fn rule(factors: DType, formulas: [String; 2]) -> impl for<'g> Fn(&Pullback<'g>) -> Tensor<'g> {
     move |at| {
-        let other = at.inputs[1 - at.wanted];
-        at.cotangent.convert(other.dtype()).dot(other, &formulas[at.wanted])
+        let dtypes = [factors, at.inputs[at.wanted].dtype()];
+        at.cotangent.dot_as(dtypes, at.inputs[1 - at.wanted], &formulas[at.wanted])
     }
 }

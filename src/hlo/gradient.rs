@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::graph::{Gradient, Graph, Kind, Tensor, Value};
 
+pub(super) type ByValue<'g> = BTreeMap<Value, Tensor<'g>>;
+
 /// What a rule is given. It returns the cotangent of `inputs[wanted]`.
 pub(crate) struct Pullback<'g, Wanted = usize> {
     pub(crate) inputs: Vec<Tensor<'g>>,
@@ -32,10 +34,29 @@ impl<'g> Tensor<'g> {
     ///
     /// Inside a loop's body it follows the operations of that body alone.
     pub fn gradients(self, variables: &[Self]) -> Vec<Self> {
+        let cotangents = self.cotangents(variables, &mut BTreeMap::new());
+        variables.iter().map(|&variable| or_zeros(&cotangents, variable)).collect()
+    }
+
+    /// `sums` with the [gradients](Tensor::gradients) added. A loop adds to the sum of a stack as it
+    /// goes, so that stack's own gradient takes no memory.
+    pub(crate) fn add_gradients(self, variables: &[Self], sums: &[Self]) -> Vec<Self> {
+        let mut sums = BTreeMap::from_iter(variables.iter().map(|it| it.value).zip(sums.to_vec()));
+        let cotangents = self.cotangents(variables, &mut sums);
+        let total = |variable: &Self| {
+            let sum = sums[&variable.value];
+            // Or the TPU compiler moves a table's reduce-scatter out of the loop, and sums it whole.
+            let rest = cotangents.get(&variable.value).map(|rest| rest.barrier());
+            rest.map_or(sum, |rest| sum + rest.convert(sum.dtype()))
+        };
+        variables.iter().map(total).collect()
+    }
+
+    fn cotangents(self, variables: &[Self], sums: &mut ByValue<'g>) -> ByValue<'g> {
         assert!(self.rank() == 0 && self.dtype().is_float(), "{} has no gradient", self.shape());
         let graph = self.graph;
         let seeds = [(self.value, self.full_like(1.0))];
-        graph.pull_back(&graph.current_block(), &seeds, &graph.values(variables))
+        graph.pull_back(&graph.current_block(), &seeds, &graph.values(variables), sums)
     }
 
     /// The same value, through which no gradient flows.
@@ -45,13 +66,15 @@ impl<'g> Tensor<'g> {
 }
 
 impl Graph {
-    /// Carries the cotangents in `seeds` back through `block` to `variables`.
+    /// Carries the cotangents in `seeds` back through `block` to `variables`. What a loop finds for
+    /// a stack that has one of `sums` goes there instead.
     pub(super) fn pull_back<'g>(
         &'g self,
         block: &[usize],
         seeds: &[(Value, Tensor<'g>)],
         variables: &[Value],
-    ) -> Vec<Tensor<'g>> {
+        sums: &mut ByValue<'g>,
+    ) -> ByValue<'g> {
         let varying = self.varying(block, variables);
         let mut cotangents = BTreeMap::new();
         for &(value, cotangent) in seeds {
@@ -76,7 +99,7 @@ impl Graph {
                     cotangent: given[0].expect("the only result's cotangent"),
                     wanted,
                 }),
-                Kind::Scan(scan) => self.pull_back_scan(id, scan, &given, &wanted),
+                Kind::Scan(scan) => self.pull_back_scan(id, scan, &given, &wanted, sums),
             };
             for (&input, cotangent) in node.inputs.iter().zip(pulled) {
                 if let Some(cotangent) = cotangent {
@@ -86,10 +109,7 @@ impl Graph {
                 }
             }
         }
-        let gradient = |value: &Value| {
-            cotangents.get(value).copied().unwrap_or_else(|| self.tensor(*value).full_like(0.0))
-        };
-        variables.iter().map(gradient).collect()
+        cotangents
     }
 
     /// `variables`, and the floating-point values of `block` that change with them.
@@ -107,6 +127,10 @@ impl Graph {
     }
 }
 
-fn accumulate<'g>(sums: &mut BTreeMap<Value, Tensor<'g>>, value: Value, term: Tensor<'g>) {
+pub(super) fn or_zeros<'g>(cotangents: &ByValue<'g>, variable: Tensor<'g>) -> Tensor<'g> {
+    cotangents.get(&variable.value).copied().unwrap_or_else(|| variable.full_like(0.0))
+}
+
+fn accumulate<'g>(sums: &mut ByValue<'g>, value: Value, term: Tensor<'g>) {
     sums.entry(value).and_modify(|sum| *sum = *sum + term).or_insert(term);
 }

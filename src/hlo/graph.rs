@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::gradient::{JointPullback, Pullback};
-use super::host::Origin;
+use super::host::{HostProduct, Origin};
 use super::scan::Scan;
 use crate::{DType, Shape};
 
@@ -62,8 +62,10 @@ pub struct Graph {
     pub(super) results: RefCell<Vec<Value>>,
     /// Whether the program may call the host's kernels.
     pub(crate) has_host_kernels: bool,
-    /// By slice, and only with the host's kernels.
+    /// By slice or window, for the host's kernels.
     pub(super) origins: RefCell<BTreeMap<Value, Origin>>,
+    /// By result, so that a sum can take one in without its being written out.
+    pub(super) host_products: RefCell<BTreeMap<Value, HostProduct>>,
     /// What counts as a product for [`Keep::Products`](super::Keep::Products), though it is none.
     pub(super) sums_of_products: RefCell<BTreeSet<Value>>,
 }
@@ -83,6 +85,7 @@ impl Graph {
             results: RefCell::default(),
             has_host_kernels: false,
             origins: RefCell::default(),
+            host_products: RefCell::default(),
             sums_of_products: RefCell::default(),
         }
     }

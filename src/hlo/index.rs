@@ -3,6 +3,7 @@
 //! `indices` is `[.., k]`: its last dimension holds a place in the table's first `k` dimensions.
 
 use super::graph::{Gradient, Tensor};
+use super::host::Origin;
 use super::list;
 use super::print::{combiner, integers};
 use crate::Shape;
@@ -46,7 +47,10 @@ impl<'g> Tensor<'g> {
         let shape = Shape::new(self.dtype(), &[&[size], &self.dims()[1..]].concat());
         let details = format!("{{slice_sizes = {}}}", integers(shape.dims().iter().copied()));
         let inputs = [vec![self], self.corner(start)].concat();
-        self.graph.op("dynamic_slice", &inputs, details, shape, Gradient::Undefined)
+        let window = self.graph.op("dynamic_slice", &inputs, details, shape, Gradient::Undefined);
+        let origin = Origin { stack: self.value, index: start.value };
+        self.graph.origins.borrow_mut().insert(window.value, origin);
+        window
     }
 
     /// This array with `part` in the place of [`Tensor::window`].
@@ -56,8 +60,13 @@ impl<'g> Tensor<'g> {
         self.graph.op(name, &inputs, String::new(), self.shape(), Gradient::Undefined)
     }
 
-    /// This array with `term` added to a [`Tensor::window`].
+    /// This array with `term` added to a [`Tensor::window`], or to one entry if it has a dimension less.
     pub(crate) fn add_to_window(self, start: Self, term: Self) -> Self {
+        let product = self.graph.host_products.borrow().get(&term.value).copied();
+        if let Some(product) = product.filter(|_| self.dtype() == term.dtype()) {
+            return product.add_to(self, start);
+        }
+        let term = if term.rank() < self.rank() { term.unsqueeze(0) } else { term };
         self.with_window(start, self.window(start, term.dims()[0]) + term)
     }
 

@@ -3,7 +3,7 @@
 use super::graph::{Gradient, Tensor};
 use super::host::host_reduce;
 use super::print::{combiner, integers};
-use crate::host_kernels::reduction::{MAXIMUM, SUM};
+use crate::host_kernels::reduction::{MAXIMUM, SQUARES, SUM};
 use crate::{DType, Shape};
 
 impl<'g> Tensor<'g> {
@@ -31,6 +31,13 @@ impl<'g> Tensor<'g> {
     /// The sum of all elements.
     pub fn total(self) -> Self {
         self.sum(&(0..self.rank()).collect::<Vec<_>>())
+    }
+
+    /// The sum of the squares over the last dimension, which stays with size 1.
+    pub(crate) fn row_squares(self) -> Self {
+        let Some(sums) = host_reduce(self, SQUARES) else { return (self * self).row_sum() };
+        let sums = sums.unsqueeze(self.rank() - 1);
+        sums.with_gradient(&[self], |at| at.inputs[0] * (at.cotangent * 2.0))
     }
 
     /// The sum over the last dimension, which stays with size 1.

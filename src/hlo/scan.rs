@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::collective::REDUCE_SCATTER;
 use super::custom::CUSTOM_CALL;
 use super::dot::DOT;
+use super::gradient::{ByValue, or_zeros};
 use super::graph::{Graph, Kind, Node, Tensor, Value};
 use super::host::Origin;
 use crate::{DType, Shape};
@@ -192,6 +193,7 @@ impl Graph {
         forward: &Scan,
         given: &[Option<Tensor<'g>>],
         wanted: &[bool],
+        sums: &mut ByValue<'g>,
     ) -> Vec<Option<Tensor<'g>>> {
         let keep = forward.keep.expect("this loop has no gradient");
         assert!(given[forward.carried.len()..].iter().all(Option::is_none), "a second derivative");
@@ -199,27 +201,36 @@ impl Graph {
         let (carries, slices) = (forward.carried.len(), forward.slices.len());
         let is_float = |&index: &usize| self.tensor(inputs[index]).dtype().is_float();
         let is_wanted = |&index: &usize| wanted[index];
-        // Three lists of places in `inputs`.
+        // Four lists of places in `inputs`.
         let flowing: Vec<_> = (0..carries).filter(is_float).collect();
-        let stacked: Vec<_> = (carries..carries + slices).filter(is_wanted).collect();
+        let (added, stacked): (Vec<_>, Vec<_>) = (carries..carries + slices)
+            .filter(is_wanted)
+            .partition(|&index| sums.contains_key(&inputs[index]));
         let summed: Vec<_> = (carries + slices..inputs.len()).filter(is_wanted).collect();
-        let places = [&flowing[..], &summed, &stacked].concat();
+        let places = [&flowing[..], &summed, &added, &stacked].concat();
         let inside = [&forward.carried[..], &forward.slices, &inputs[carries + slices..]].concat();
 
         let zeros = |index: usize| self.tensor(inputs[index]).full_like(0.0);
         let mut first: Vec<_> =
             flowing.iter().map(|&index| given[index].unwrap_or_else(|| zeros(index))).collect();
         first.extend(summed.iter().map(|&index| zeros(index)));
-        let (pullback, (carried, mut next)) = self.in_block(|| {
+        let first_added = first.len();
+        first.extend(added.iter().map(|&index| sums[&inputs[index]]));
+        let (pullback, (carried, turn, mut next)) = self.in_block(|| {
             let carried: Vec<_> = first.iter().map(|it| self.parameter(it.shape())).collect();
+            let turn = self.parameter(Shape::new(DType::U32, &[]));
             let returned = flowing.iter().map(|&index| forward.next[index]);
             let seeds: Vec<_> = returned.zip(carried.iter().copied()).collect();
             let variables: Vec<_> = places.iter().map(|&index| inside[index]).collect();
-            let mut pulled = self.pull_back(&forward.body, &seeds, &variables);
-            for (term, &sum) in pulled.iter_mut().zip(&carried).skip(flowing.len()) {
-                *term = sum + *term;
+            let found = self.pull_back(&forward.body, &seeds, &variables, &mut ByValue::new());
+            let mut pulled =
+                Vec::from_iter(variables.iter().map(|&it| or_zeros(&found, self.tensor(it))));
+            for (at, &sum) in carried.iter().enumerate().skip(flowing.len()) {
+                let term = pulled[at].convert(sum.dtype());
+                pulled[at] =
+                    if at < first_added { sum + term } else { sum.add_to_window(turn, term) };
             }
-            (self.values(&carried), self.values(&pulled))
+            (self.values(&carried), turn.value, self.values(&pulled))
         });
 
         let body = [&forward.body[..], &pullback].concat();
@@ -232,15 +243,20 @@ impl Graph {
             bound.contains(&value)
                 || keep == Keep::Products && costly && forward.body.contains(&value.node)
         };
-        let taken =
-            self.needed(&body, &next, |value| from_forward(value) || carried.contains(&value)).1;
-        let residuals: Vec<_> = taken.into_iter().filter(|&value| from_forward(value)).collect();
+        let is_given = |value| from_forward(value) || value == turn || carried.contains(&value);
+        let taken = self.needed(&body, &next, is_given).1;
+        let mut residuals: Vec<_> =
+            taken.into_iter().filter(|&value| from_forward(value)).collect();
         let stack_of =
             |&value: &Value| match forward.slices.iter().position(|&slice| slice == value) {
                 Some(index) => self.tensor(inputs[carries + index]),
                 None => self.add_output(id, value, forward.length),
             };
-        let stacks: Vec<_> = residuals.iter().map(stack_of).collect();
+        let mut stacks: Vec<_> = residuals.iter().map(stack_of).collect();
+        if !added.is_empty() {
+            residuals.push(turn);
+            stacks.push(self.iota(DType::U32, &[forward.length], 0));
+        }
         let outputs = next.split_off(carried.len());
         let (length, reverse) = (forward.length, !forward.reverse);
         let backward =
@@ -250,7 +266,11 @@ impl Graph {
 
         let mut cotangents = vec![None; inputs.len()];
         for (index, result) in places.into_iter().zip(results) {
-            cotangents[index] = wanted[index].then_some(result);
+            if added.contains(&index) {
+                sums.insert(inputs[index], result);
+            } else {
+                cotangents[index] = wanted[index].then_some(result);
+            }
         }
         cotangents
     }

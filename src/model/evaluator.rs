@@ -84,7 +84,8 @@ pub(crate) trait BoardNetwork {
     /// The fastest on `devices`.
     fn kernels(&self, devices: &Devices, precision: Precision) -> BoardKernels {
         let map = ShardMap::for_devices(devices);
-        BoardKernels::choose(map.graph(), self.channel_step(), precision.on(devices).dtype())
+        let precision = precision.narrow_if(devices.client().platform() != "cpu");
+        BoardKernels::choose(map.graph(), self.channel_step(), precision.dtype())
     }
 }
 

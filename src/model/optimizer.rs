@@ -1,7 +1,9 @@
 //! AdamW and SGD with momentum, with clipping, warm-up and decay.
 
+use crate::DType;
 use crate::error::{Result, ensure};
 use crate::hlo::Tensor;
+use crate::host_kernels::adamw;
 use crate::settings::{choice, section};
 
 /// The share of the rate that `decay_share` leaves at the run's very end.
@@ -139,11 +141,11 @@ impl Optimizer {
         (norm.constant(max_gradient_norm) / (norm + 1e-6)).minimum(one)
     }
 
-    /// The next `state` of one parameter: its weight, and then its moments.
+    /// The next `state` of one parameter: its weight, and then its moments. `clip` is the gradient's factor.
     pub(super) fn update<'g>(
         &self,
         state: &[Tensor<'g>],
-        gradient: Tensor<'g>,
+        [gradient, clip]: [Tensor<'g>; 2],
         schedule: Tensor<'g>,
         decays: bool,
     ) -> Vec<Tensor<'g>> {
@@ -153,17 +155,31 @@ impl Optimizer {
                 Self::AdamW(AdamW { beta1, beta2, epsilon, weight_decay, .. }),
                 &[weight, mean, square],
             ) => {
+                let weight_decay = if decays { *weight_decay } else { 0.0 };
+                let graph = weight.graph();
+                if graph.has_host_kernels {
+                    let fixed = graph
+                        .vector(DType::F32, &[1.0 - beta1, 1.0 - beta2, *epsilon, weight_decay]);
+                    let numbers = Tensor::concatenate(&[schedule, clip.reshape(&[1]), fixed], 0);
+                    return Tensor::call_in_place(
+                        adamw::NAME,
+                        &[weight, numbers],
+                        [gradient, mean, square],
+                    )
+                    .into();
+                }
+                let gradient = gradient * clip;
                 let mean = mean * *beta1 + gradient * (1.0 - beta1);
                 let square = square * *beta2 + gradient * gradient * (1.0 - beta2);
                 let mut direction =
                     mean * mean_unbias / ((square * square_unbias).sqrt() + *epsilon);
-                if decays && *weight_decay > 0.0 {
-                    direction = direction + weight * *weight_decay;
+                if weight_decay > 0.0 {
+                    direction = direction + weight * weight_decay;
                 }
                 vec![weight - direction * rate, mean, square]
             }
             (Self::Sgd { momentum, .. }, &[weight, velocity]) => {
-                let velocity = velocity * *momentum + gradient;
+                let velocity = velocity * *momentum + gradient * clip;
                 vec![weight - velocity * rate, velocity]
             }
             _ => unreachable!("a weight and its moments"),

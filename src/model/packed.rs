@@ -84,7 +84,8 @@ impl Pass {
             vec![model.layer(carried[0], slices, rotations, attend)]
         })[0];
         let [hidden, table] = model.logit_factors(stream);
-        (stream, Likelihood::new(model.map, [hidden, table, targets, counts], self.temperature))
+        let inputs = [hidden, table, targets, counts];
+        (stream, Likelihood::new(model.map, inputs, model.factors(), self.temperature))
     }
 }
 

@@ -5,13 +5,14 @@ use std::cmp::Ordering;
 use serde::{Deserialize, Serialize};
 
 use crate::DType;
+use crate::hlo::Graph;
 use crate::host_kernels::{Path, to_bfloat16};
 use crate::pjrt::{as_bytes, as_bytes_mut};
 use crate::shard::Parameter;
 use crate::spmd::{Devices, Layout};
 
-/// The type of activations and products, and of the matrices of a sampler, a frozen model and a
-/// reference. Trained weights, optimiser, normalisation and softmax always stay in float32.
+/// The type of products, of activations on an accelerator, and of the matrices of a sampler, a frozen
+/// model and a reference. Trained weights, optimiser, normalisation and softmax always stay in float32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -21,22 +22,35 @@ pub enum Precision {
     Float32,
     /// bfloat16, which accelerators multiply several times faster.
     Bfloat16,
-    /// bfloat16 on an accelerator, and float32 elsewhere.
+    /// bfloat16 on an accelerator, and for a transformer on a processor that multiplies it faster.
+    /// float32 elsewhere.
     Auto,
 }
 
 impl Precision {
-    /// What it comes to on `devices`. That is never [`Precision::Auto`].
+    /// What it comes to for a transformer on `devices`. That is never [`Precision::Auto`].
     pub(crate) fn on(self, devices: &Devices) -> Self {
         self.settled(devices.client().platform() != "cpu")
     }
 
+    /// Likewise, on an accelerator or else on this host's processor.
     pub(crate) fn settled(self, is_accelerator: bool) -> Self {
+        self.narrow_if(is_accelerator || Path::fastest().favours_bfloat16())
+    }
+
+    /// With a value for [`Precision::Auto`].
+    pub(crate) fn narrow_if(self, is_faster: bool) -> Self {
         match self {
-            Self::Auto if is_accelerator => Self::Bfloat16,
+            Self::Auto if is_faster => Self::Bfloat16,
             Self::Auto => Self::Float32,
             given => given,
         }
+    }
+
+    /// The type of a transformer's activations and cache in `graph`. The host's product rounds its
+    /// sides itself, and XLA's CPU compiler would widen and round around every other operation.
+    pub(crate) fn activations(self, graph: &Graph) -> DType {
+        if graph.has_host_kernels { DType::F32 } else { self.dtype() }
     }
 
     pub(crate) fn dtype(self) -> DType {

@@ -133,16 +133,14 @@ impl<'a, 'g> Builder<'a, 'g> {
         zeros.push(graph.vector(DType::F32, &[0.0; SUMS]));
         let mut totals = graph.scan_first(micro_batches, &zeros, &self.batch, |totals, batch| {
             let (sums, measured) = loss(&working, batch);
-            let gradients = sums[0].gradients(&working[self.frozen.len()..]);
-            let term = |(gradient, it): (Tensor<'g>, &Parameter)| match measured.get(&it.name) {
-                Some(&statistic) => statistic,
-                None if it.is_stacked() => gradient,
-                // Or the TPU compiler moves a table's reduce-scatter out of the loop, and sums it whole.
-                None => gradient.barrier(),
-            };
-            let terms =
-                gradients.into_iter().zip(parameters).map(term).chain([Tensor::stack(sums)]);
-            totals.iter().zip(terms).map(|(&total, it)| total + it.convert(DType::F32)).collect()
+            let mut next = sums[0].add_gradients(&working[self.frozen.len()..], totals);
+            for (at, parameter) in parameters.iter().enumerate() {
+                if let Some(&statistic) = measured.get(&parameter.name) {
+                    next[at] = totals[at] + statistic.convert(DType::F32);
+                }
+            }
+            next.push(totals[count] + Tensor::stack(sums));
+            next
         });
         let sums = self.sum_everywhere(totals.pop().expect("the sums"));
 
@@ -157,17 +155,18 @@ impl<'a, 'g> Builder<'a, 'g> {
                 own[0] = own[0] + (gradients[at] / terms - own[0]) * STATISTICS_RATE;
                 return own;
             }
-            optimizer.update(&own, gradients[at] * clip, schedule, parameters[at].is_matrix())
+            optimizer.update(&own, [gradients[at], clip], schedule, parameters[at].is_matrix())
         };
         let updated: Vec<_> = (0..count).map(update).collect();
         let figures = Tensor::concatenate(&[gradient_norm.reshape(&[1]), sums], 0);
         (0..state.len()).map(|at| updated[at % count][at / count]).chain([figures]).collect()
     }
 
-    /// The whole model. It is rounded once an update, so each micro-batch's gradient is as narrow.
+    /// The whole model. Its layers' matrices get the activations' type once an update.
     fn working(&self, trained: &[Tensor<'g>]) -> Vec<Tensor<'g>> {
+        let dtype = self.precision.activations(self.map.graph());
         let round = |(&weight, it): (&Tensor<'g>, &Parameter)| {
-            if it.is_stacked() { weight.convert(self.precision.dtype_of(it)) } else { weight }
+            if it.is_stacked() && it.is_matrix() { weight.convert(dtype) } else { weight }
         };
         self.frozen.iter().copied().chain(trained.iter().zip(self.parameters).map(round)).collect()
     }
@@ -176,7 +175,7 @@ impl<'a, 'g> Builder<'a, 'g> {
         let mesh = self.map.mesh();
         let squares =
             shards.iter().zip(self.parameters).filter(|it| counts(it.1)).map(|(&shard, it)| {
-                (shard * shard).total() / mesh.size(&it.spec.replicated_axes(mesh)) as f64
+                shard.row_squares().total() / mesh.size(&it.spec.replicated_axes(mesh)) as f64
             });
         self.sum_everywhere(squares.reduce(|sum, square| sum + square).expect("a parameter")).sqrt()
     }

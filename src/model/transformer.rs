@@ -76,11 +76,26 @@ impl<'a, 'g> Transformer<'a, 'g> {
         Self { map, architecture, precision, stacks, stack_keys, others: select(false).collect() }
     }
 
+    /// What the sides of a product with a matrix are rounded to.
+    pub(super) fn factors(&self) -> DType {
+        self.precision.dtype()
+    }
+
+    fn activations(&self) -> DType {
+        self.precision.activations(self.map.graph())
+    }
+
+    /// `matrix` no wider than the activations. One that is narrower goes into a product as it is.
+    fn narrowed(&self, matrix: Tensor<'g>) -> Tensor<'g> {
+        if matrix.dtype() == DType::F32 { matrix.convert(self.activations()) } else { matrix }
+    }
+
     /// Padding gets zeros, and most models keep it so. The host's product skips such rows.
     pub(super) fn embed(&self, tokens: Tensor<'g>, is_real: Tensor<'g>) -> Tensor<'g> {
         // A trained table is float32, so that the gradients of a frequent token add up without loss.
         let table = self.others[&(Module::Embedding, Role::Weight)];
-        let mut found = embed(self.map, table, tokens).convert(self.precision.dtype());
+        let found = embed(self.map, table, tokens).convert(self.activations());
+        let mut found = found.rounded_to(self.factors());
         let shape = self.architecture.shape();
         if shape.family.scales_embeddings {
             // In bfloat16 the factor is rounded too, as it is in transformers.
@@ -93,7 +108,7 @@ impl<'a, 'g> Transformer<'a, 'g> {
         let rotation = |frequencies: &[f64]| {
             let frequencies = self.map.graph().vector(DType::F32, frequencies);
             let angles = positions.convert(DType::F32).unsqueeze(2).unsqueeze(3) * frequencies;
-            let dtype = self.precision.dtype();
+            let dtype = self.activations();
             Rotation { cos: angles.cos().convert(dtype), sin: angles.sin().convert(dtype) }
         };
         let Architecture { frequencies, local_frequencies, .. } = self.architecture;
@@ -175,7 +190,7 @@ impl<'a, 'g> Transformer<'a, 'g> {
     pub(super) fn logit_factors(&self, stream: Tensor<'g>) -> [Tensor<'g>; 2] {
         let module =
             if self.architecture.shape().tied { Module::Embedding } else { Module::Unembedding };
-        let shard = self.others[&(module, Role::Weight)].convert(stream.dtype());
+        let shard = self.narrowed(self.others[&(module, Role::Weight)]);
         let table = self.map.all_gather(shard, &[FSDP], 1);
         [self.normalize(stream, &self.others, Module::FinalNorm), table]
     }
@@ -201,7 +216,7 @@ impl<'a, 'g> Transformer<'a, 'g> {
     fn rms_norm(&self, values: Tensor<'g>, scale: Tensor<'g>, axes: &[&str]) -> Tensor<'g> {
         let wide = values.convert(DType::F32);
         let width = scale.dims()[0] * self.map.mesh().size(axes);
-        let mean_square = self.map.all_sum((wide * wide).row_sum(), axes) * (1.0 / width as f64);
+        let mean_square = self.map.all_sum(wide.row_squares(), axes) * (1.0 / width as f64);
         let scale =
             if self.architecture.shape().family.norms_add_one { scale + 1.0 } else { scale };
         (wide * (mean_square + self.architecture.norm_epsilon).rsqrt() * scale)
@@ -210,7 +225,7 @@ impl<'a, 'g> Transformer<'a, 'g> {
 
     /// From the whole residual width to this device's outputs.
     fn widen(&self, normal: Tensor<'g>, layer: &ByRole<'g>, module: Module) -> Tensor<'g> {
-        let part = |role| Some(layer.get(&(module, role))?.convert(normal.dtype()));
+        let part = |role| Some(self.narrowed(*layer.get(&(module, role))?));
         let own = |outputs| self.own_outputs(outputs, module);
         let matrix = self.gather_inputs(own(part(Role::Weight).expect("a matrix")));
         let pair = part(Role::LoraA).zip(part(Role::LoraB).map(own));
@@ -232,7 +247,7 @@ impl<'a, 'g> Transformer<'a, 'g> {
 
     /// From this device's inputs to its part of the residual width.
     fn narrow(&self, inner: Tensor<'g>, layer: &ByRole<'g>, module: Module) -> Tensor<'g> {
-        let part = |role| Some(layer.get(&(module, role))?.convert(inner.dtype()));
+        let part = |role| Some(self.narrowed(*layer.get(&(module, role))?));
         let matrix = self.map.all_gather(part(Role::Weight).expect("a matrix"), &[FSDP], 0);
         let pair = part(Role::LoraA).zip(part(Role::LoraB));
         self.map.reduce_scatter(self.product(inner, matrix, pair), &[TP], 2)
@@ -245,7 +260,8 @@ impl<'a, 'g> Transformer<'a, 'g> {
         matrix: Tensor<'g>,
         pair: Option<(Tensor<'g>, Tensor<'g>)>,
     ) -> Tensor<'g> {
-        let through = |inputs: Tensor<'g>, matrix| inputs.dot(matrix, "rti,oi->rto");
+        let through =
+            |inputs: Tensor<'g>, matrix| inputs.dot_in(self.factors(), matrix, "rti,oi->rto");
         let plain = through(inputs, matrix);
         let Some(((down, up), lora)) = pair.zip(self.architecture.lora.as_ref()) else {
             return plain;

@@ -1,6 +1,8 @@
 //! The operating system: files, mappings, locks, futexes and shared libraries.
 
 #[cfg(feature = "pjrt")]
+mod allocator;
+#[cfg(feature = "pjrt")]
 mod exchange;
 mod file;
 mod fork;
@@ -22,6 +24,8 @@ mod process;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+#[cfg(feature = "pjrt")]
+pub use allocator::keep_freed_memory;
 pub(crate) use file::{NewFile, allocate, boot_id, descriptor_path, reopen, sync_name};
 #[cfg(feature = "serve")]
 pub(crate) use guard::{Guard, Lifeline};

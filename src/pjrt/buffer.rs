@@ -58,6 +58,24 @@ impl Buffer {
             .wait()
     }
 
+    /// Waits for the array and shows `look` its row-major bytes. On the CPU plugin they are not copied.
+    pub(crate) fn show<T>(&self, look: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        let size = self.bytes()?;
+        if self.client.platform() != "cpu" {
+            let mut bytes = vec![0; size];
+            return self.read(&mut bytes).map(|()| look(&bytes));
+        }
+        let (plugin, buffer) = (self.client.0.plugin, self.raw);
+        // SAFETY: the event is ours. That plugin's arrays are row-major in this process's memory,
+        // and one that is ready neither changes nor moves while it is borrowed.
+        unsafe {
+            Event::new(&self.client, call!(plugin, PJRT_Buffer_ReadyEvent { buffer })?.event)
+                .wait()?;
+            let found = call!(plugin, PJRT_Buffer_OpaqueDeviceMemoryDataPointer { buffer })?;
+            Ok(look(array(found.device_memory_ptr.cast(), size)))
+        }
+    }
+
     /// The size of the array on the host.
     pub fn bytes(&self) -> Result<usize> {
         // SAFETY: without a destination the call only reports a size.

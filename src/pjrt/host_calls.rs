@@ -16,8 +16,10 @@ use crate::host_kernels::{MOST_CALLS, Operand, Threads, calls};
 
 const PJRT_FFI_EXTENSION: c_int = 5;
 const METADATA_EXTENSION: c_int = 1;
+const SIGNED32: c_int = 4;
 const UNSIGNED32: c_int = 8;
 const FLOAT32: c_int = 11;
+const BFLOAT16: c_int = 16;
 const INVALID_ARGUMENT: c_int = 3;
 
 #[repr(C)]
@@ -37,8 +39,19 @@ struct FfiExtension {
 type Handler = unsafe extern "C" fn(*const Frame) -> *mut c_void;
 
 /// XLA gives a handler no data of ours, so each kernel needs its own.
-const HANDLERS: [Handler; MOST_CALLS] =
-    [handle::<0>, handle::<1>, handle::<2>, handle::<3>, handle::<4>, handle::<5>, handle::<6>];
+const HANDLERS: [Handler; MOST_CALLS] = [
+    handle::<0>,
+    handle::<1>,
+    handle::<2>,
+    handle::<3>,
+    handle::<4>,
+    handle::<5>,
+    handle::<6>,
+    handle::<7>,
+    handle::<8>,
+    handle::<9>,
+    handle::<10>,
+];
 
 #[repr(C)]
 struct XlaText(*const u8, usize);
@@ -203,20 +216,30 @@ unsafe extern "C" fn handle<const KERNEL: usize>(frame: *const Frame) -> *mut c_
 /// # Safety
 /// `frame` is XLA's, for an execution.
 unsafe fn execute(kernel: usize, frame: &Frame) {
-    // SAFETY: each buffer holds as many elements as its dimensions say, and XLA gives a result
-    // memory of its own, since these calls declare no alias.
+    // SAFETY: each buffer holds as many elements as its dimensions say, and a result shares its
+    // memory only with an operand that it updates, which is left out.
     unsafe {
         let describe = |&buffer: &*const XlaBuffer| {
             let XlaBuffer { dtype, data, rank, dims, .. } = *buffer;
-            assert!(dtype == FLOAT32 || dtype == UNSIGNED32);
             let dims = array(dims, rank);
-            (dims, data, dims.iter().product::<i64>() as usize)
+            let elements = dims.iter().product::<i64>() as usize;
+            let words = match dtype {
+                FLOAT32 | SIGNED32 | UNSIGNED32 => elements,
+                BFLOAT16 if elements.is_multiple_of(2) => elements / 2,
+                _ => panic!("an array that is not whole words"),
+            };
+            (dims, data, words)
         };
         let list = |list: &XlaBuffers| array(list.buffers, list.count).iter().map(describe);
+        let is_updated = |data| list(&frame.results).any(|(_, result, _)| result == data);
         let operands: Vec<_> = list(&frame.operands)
-            .map(|(dims, data, length)| Operand { dims, values: array(data, length) })
+            .filter(|&(_, data, _)| !is_updated(data))
+            .map(|(dims, data, words)| Operand { dims, values: array(data, words) })
             .collect();
-        let (_, data, length) = list(&frame.results).find(|it| it.2 > 0).expect("a result");
+        let mut results: Vec<_> = list(&frame.results)
+            .filter(|&(.., words)| words > 0)
+            .map(|(_, data, words)| std::slice::from_raw_parts_mut(data, words))
+            .collect();
         let (api, mut count) = (frame.api, 1i64);
         let succeeds = |error: *mut c_void| {
             error.is_null() || {
@@ -236,11 +259,7 @@ unsafe fn execute(kernel: usize, frame: &Frame) {
                 succeeds(((*api).schedule)(&mut XlaRequest::new([frame.context, start as _, data])))
             });
         };
-        calls()[kernel].1(
-            &operands,
-            std::slice::from_raw_parts_mut(data, length),
-            Threads { count, run },
-        );
+        calls()[kernel].1(&operands, &mut results, Threads { count, run });
     }
 }
 

@@ -117,16 +117,14 @@ impl Array {
     /// Brings one shard at a time to the host, and hands `write` each stretch of it with that
     /// stretch's offset in the whole row-major array.
     pub fn visit(&self, mut write: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
-        let Placement { shape, shard, regions, owners } = &*self.placement;
-        let mut part = vec![0; shard.bytes()];
-        for &device in owners {
-            self.shards[device].read(&mut part)?;
-            let mut rest = &part[..];
-            for run in runs(shape, &regions[device]) {
-                let bytes = rest.split_off(..run.len()).expect("a shard of its region's size");
-                write(run.start, bytes)?;
-            }
-        }
-        Ok(())
+        let Placement { shape, regions, owners, .. } = &*self.placement;
+        owners.iter().try_for_each(|&device| {
+            self.shards[device].show(|mut rest| {
+                runs(shape, &regions[device]).try_for_each(|run| {
+                    let bytes = rest.split_off(..run.len()).expect("a shard of its region's size");
+                    write(run.start, bytes)
+                })
+            })?
+        })
     }
 }

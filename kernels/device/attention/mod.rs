@@ -2,6 +2,7 @@
 
 mod check;
 mod grid;
+mod host;
 mod loops;
 mod tile;
 mod visits;
@@ -68,12 +69,14 @@ pub(crate) struct Visibility<'g> {
     pub(crate) window: Option<Tensor<'g>>,
 }
 
-/// How the tile algorithm is printed.
+/// What computes attention over packed rows: the tile algorithm in one of its forms, or the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Attention {
     StableHlo,
     /// For TPUs alone.
     Mosaic,
+    /// The host's kernel. It takes the place of `StableHlo` wherever it suits.
+    Host,
 }
 
 /// All rows as one, filled up to whole tiles.
@@ -107,6 +110,12 @@ impl Attention {
         visibility: Visibility<'g>,
     ) -> Tensor<'g> {
         let [rows, tokens] = visibility.positions.sizes();
+        let suits_host = heads[0].graph().has_host_kernels
+            && heads[0].dtype() == DType::F32
+            && tokens >= host::LEAST_TOKENS;
+        if self == Self::StableHlo && suits_host {
+            return Self::Host.tiled(Line::new(heads, visibility, 1)).reshape(&heads[0].dims());
+        }
         let side = attention_tile(tokens);
         if self == Self::StableHlo && side.is_none() {
             return whole_rows(heads, visibility);
@@ -121,6 +130,7 @@ impl Attention {
         let [attended, normalizers] = match self {
             Self::StableHlo => loops::forward(line),
             Self::Mosaic => grid::forward(line),
+            Self::Host => host::forward(line),
         };
         let mut inputs = vec![queries, keys, values, lasts];
         inputs.extend([attended, normalizers].map(Tensor::stop_gradient));
@@ -137,6 +147,7 @@ impl Attention {
             let gradients = match self {
                 Self::StableHlo => loops::backward(line, given),
                 Self::Mosaic => grid::backward(line, given),
+                Self::Host => host::backward(line, given),
             };
             gradients.map(Some).into()
         })

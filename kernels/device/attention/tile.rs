@@ -50,7 +50,7 @@ macro_rules! own_methods {
 impl Tile for Tensor<'_> {
     fn product(self, other: Self, summed: [usize; 2]) -> Self {
         let (left, right) = (["hsa", "has"][summed[0]], ["hsb", "hbs"][summed[1]]);
-        self.dot_as(DType::F32, other, &format!("{left},{right}->hab"))
+        self.dot_as([self.dtype(), DType::F32], other, &format!("{left},{right}->hab"))
     }
 
     own_methods!();

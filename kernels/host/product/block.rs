@@ -4,15 +4,15 @@
 use std::cell::Cell;
 use std::ops::Range;
 
+use super::words::{CACHE_LINE, Floats, Lines, Words};
 use crate::host_kernels::vector::{Vector, prefetch, unrolled};
 
 /// A multiple of the lines that any path sums at a time.
 pub(super) const GROUP: usize = 24;
-/// The most terms that are summed in one pass. Eight lines of them stay in the first cache.
+/// The most words that are summed in one pass. Eight lines of them stay in the first cache.
 const MOST_DEPTH: usize = 640;
 /// A transposed side is copied this many lines at a time, which is whole cache lines.
 const COPIED_LINES: usize = 2 * GROUP;
-const CACHE_LINE: usize = 16;
 
 macro_rules! each_line {
     ($at:ident => $body:block) => {
@@ -24,83 +24,6 @@ thread_local! {
     static SCRATCH: Cell<Vec<f32>> = const { Cell::new(Vec::new()) };
 }
 
-/// One side of a product. A line is what one row or column of the result sums over.
-#[derive(Clone, Copy)]
-pub(super) struct Lines<'a> {
-    pub(super) values: &'a [f32],
-    pub(super) count: usize,
-    /// The floats from line to line, and along a line. One of them is 1.
-    pub(super) steps: [usize; 2],
-    /// Which lines these are, if not all. Those then have a step of 1 along them.
-    pub(super) chosen: Option<&'a [usize]>,
-    /// The floats from line to line in the result.
-    pub(super) result_step: usize,
-}
-
-impl Lines<'_> {
-    pub(super) fn of_batch(self, matrix: usize, batch: usize) -> Self {
-        let size = self.values.len() / batch;
-        Self { values: &self.values[matrix * size..][..size], ..self }
-    }
-
-    #[inline(always)]
-    fn number(&self, line: usize) -> usize {
-        self.chosen.map_or(line, |chosen| chosen[line])
-    }
-
-    /// Copies the `terms` of `lines` to `panels`, as `[panel, terms, width]`. Lanes past the last
-    /// line get zeros.
-    #[inline(always)]
-    fn pack(&self, lines: Range<usize>, terms: Range<usize>, width: usize, panels: &mut [f32]) {
-        let (size, whole) = (terms.len() * width, lines.len() / width);
-        if whole * width < lines.len() {
-            panels[whole * size..][..size].fill(0.0);
-        }
-        if self.steps[1] == 1 {
-            let source =
-                |at| &self.values[self.number(lines.start + at) * self.steps[0]..][terms.clone()];
-            let square = if width.is_multiple_of(4) { lines.len() / 4 * 4 } else { 0 };
-            let mut panel =
-                |at| panels[at / width * size..][..size].as_mut_ptr().wrapping_add(at % width);
-            for at in (0..square).step_by(4) {
-                // SAFETY: the panel has `width` floats for each term, four of them from here on.
-                unsafe { transpose([0, 1, 2, 3].map(|it| source(at + it)), panel(at), width) };
-            }
-            for at in square..lines.len() {
-                // SAFETY: likewise, one from here on.
-                unsafe { transpose([source(at)], panel(at), width) };
-            }
-            return;
-        }
-        for (at, term) in terms.enumerate() {
-            let source = &self.values[term * self.steps[1]..][lines.clone()];
-            // Rows this far apart are not followed by the processor's own prefetcher.
-            for line in (0..source.len()).step_by(CACHE_LINE) {
-                prefetch(source.as_ptr().wrapping_add(8 * self.steps[1] + line));
-            }
-            for panel in 0..whole {
-                panels[panel * size + at * width..][..width]
-                    .copy_from_slice(&source[panel * width..][..width]);
-            }
-            if let rest @ [_, ..] = &source[whole * width..] {
-                panels[whole * size + at * width..][..rest.len()].copy_from_slice(rest);
-            }
-        }
-    }
-}
-
-/// Writes each term of the equally long `lines` side by side, every `step` floats from `target` on.
-#[inline(always)]
-unsafe fn transpose<const N: usize>(lines: [&[f32]; N], target: *mut f32, step: usize) {
-    for term in 0..lines[0].len() {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let column: [f32; N] = std::array::from_fn(|at| *lines[at].get_unchecked(term));
-            target.add(term * step).cast::<[f32; N]>().write(column);
-        }
-    }
-}
-
 pub(super) struct Block<'a> {
     pub(super) streamed: Lines<'a>,
     pub(super) packed: Lines<'a>,
@@ -109,6 +32,8 @@ pub(super) struct Block<'a> {
     pub(super) columns: Range<usize>,
     pub(super) depth: usize,
     pub(super) result: *mut f32,
+    /// Whether the product is added to what the result holds.
+    pub(super) adds: bool,
 }
 
 /// # Safety
@@ -119,40 +44,55 @@ pub(super) unsafe fn multiply<V: Vector>(block: &Block<'_>) {
     // SAFETY: the caller's promise.
     unsafe {
         // The widest registers also come in twice the number.
-        if V::LANES == 16 { by_lines::<V, 8, 3>(block) } else { by_lines::<V, 6, 2>(block) }
+        if V::LANES == 16 {
+            by_lines::<Floats<V>, 8, 3>(block)
+        } else {
+            by_lines::<Floats<V>, 6, 2>(block)
+        }
     }
 }
 
+/// # Safety
+/// As for [`multiply`].
 #[inline(always)]
-unsafe fn by_lines<V: Vector, const HEIGHT: usize, const SPAN: usize>(block: &Block<'_>) {
+pub(super) unsafe fn by_lines<W: Words, const HEIGHT: usize, const SPAN: usize>(block: &Block<'_>) {
     let Block { streamed, packed, ref rows, ref columns, depth, .. } = *block;
-    let (width, pass) = (SPAN * V::LANES, depth.div_ceil(depth.div_ceil(MOST_DEPTH)));
-    let (mut scratch, packed_floats) =
-        (SCRATCH.take(), columns.len().next_multiple_of(width) * pass);
-    scratch.resize(scratch.len().max(CACHE_LINE + packed_floats + COPIED_LINES * pass), 0.0);
+    let width = SPAN * W::Register::LANES;
+    let all_words = depth.div_ceil(W::TERMS);
+    let pass_words = all_words.div_ceil(all_words.div_ceil(MOST_DEPTH));
+    let packed_words = columns.len().next_multiple_of(width) * pass_words;
+    // An odd number of cache lines, so that the copies of lines do not meet in the cache.
+    let copy_step = (pass_words.div_ceil(CACHE_LINE) | 1) * CACHE_LINE;
+    let mut scratch = SCRATCH.take();
+    scratch.resize(scratch.len().max(CACHE_LINE + packed_words + COPIED_LINES * copy_step), 0.0);
     let aligned = scratch.as_ptr().addr().wrapping_neg() / 4 % CACHE_LINE;
-    let (panels, copied) = scratch[aligned..].split_at_mut(packed_floats);
-    for first_term in (0..depth).step_by(pass) {
-        let terms = first_term..depth.min(first_term + pass);
-        packed.pack(columns.clone(), terms.clone(), width, panels);
+    let (panels, copied) = scratch[aligned..].split_at_mut(packed_words);
+    for first_term in (0..depth).step_by(pass_words * W::TERMS) {
+        let terms = first_term..depth.min(first_term + pass_words * W::TERMS);
+        let pass =
+            Pass { words: terms.len().div_ceil(W::TERMS), adds: block.adds || first_term > 0 };
+        // SAFETY: the caller's promise.
+        unsafe { W::pack(&packed, columns.clone(), terms.clone(), width, panels) };
         for row in rows.clone().step_by(HEIGHT) {
-            let (own, mut lines) = (row..rows.end.min(row + HEIGHT), [copied.as_ptr(); HEIGHT]);
+            let own = row..rows.end.min(row + HEIGHT);
+            let mut lines = [std::ptr::null(); HEIGHT];
             // SAFETY: either way there are enough lines of these terms; a short group repeats its last.
             unsafe {
                 if streamed.steps[1] == 1 {
+                    let mut copies = copied.chunks_mut(copy_step);
                     each_line!(at => {
-                        let line = streamed.number((row + at).min(own.end - 1));
-                        lines[at] = streamed.values.as_ptr().add(line * streamed.steps[0] + first_term);
+                        let copy = copies.next().unwrap_unchecked();
+                        lines[at] = W::line(&streamed, (row + at).min(own.end - 1), terms.clone(), copy);
                     });
-                    across::<V, HEIGHT, SPAN, 1>(block, lines, own, panels, terms.clone());
+                    across::<W, HEIGHT, SPAN, 1>(block, lines, own, panels, pass);
                 } else {
                     let within = (row - rows.start) % COPIED_LINES;
                     if within == 0 {
                         let ahead = row..rows.end.min(row + COPIED_LINES);
-                        streamed.pack(ahead, terms.clone(), HEIGHT, copied);
+                        W::pack(&streamed, ahead, terms.clone(), HEIGHT, copied);
                     }
-                    each_line!(at => { lines[at] = copied.as_ptr().add(within * terms.len() + at); });
-                    across::<V, HEIGHT, SPAN, HEIGHT>(block, lines, own, panels, terms.clone());
+                    each_line!(at => { lines[at] = copied.as_ptr().add(within * pass.words + at); });
+                    across::<W, HEIGHT, SPAN, HEIGHT>(block, lines, own, panels, pass);
                 }
             }
         }
@@ -160,20 +100,28 @@ unsafe fn by_lines<V: Vector, const HEIGHT: usize, const SPAN: usize>(block: &Bl
     SCRATCH.set(scratch);
 }
 
-/// Multiplies `lines`, whose terms are `STEP` apart, with every panel.
+/// A stretch of the sum.
+#[derive(Clone, Copy)]
+struct Pass {
+    words: usize,
+    adds: bool,
+}
+
+/// Multiplies `lines`, whose words are `STEP` apart, with every panel.
 ///
 /// # Safety
-/// As for [`multiply`], and the lines hold `terms`.
+/// As for [`multiply`], and the lines hold the pass's words.
 #[inline(always)]
-unsafe fn across<V: Vector, const HEIGHT: usize, const SPAN: usize, const STEP: usize>(
+unsafe fn across<W: Words, const HEIGHT: usize, const SPAN: usize, const STEP: usize>(
     block: &Block<'_>,
     lines: [*const f32; HEIGHT],
     rows: Range<usize>,
     panels: &[f32],
-    terms: Range<usize>,
+    Pass { words: depth, adds }: Pass,
 ) {
     let Block { streamed, packed, columns, result, .. } = block;
-    let (width, depth, adds) = (SPAN * V::LANES, terms.len(), terms.start > 0);
+    let lanes = W::Register::LANES;
+    let width = SPAN * lanes;
     // SAFETY: the caller's promise. Only whole registers are stored as vectors.
     unsafe {
         let mut targets = [*result; HEIGHT];
@@ -182,30 +130,31 @@ unsafe fn across<V: Vector, const HEIGHT: usize, const SPAN: usize, const STEP: 
         });
         for (column, panel) in columns.clone().step_by(width).zip(panels.chunks(depth * width)) {
             let count = width.min(columns.end - column);
-            let is_whole = count.is_multiple_of(V::LANES)
-                && packed.result_step == 1
-                && packed.chosen.is_none();
+            let is_whole =
+                count.is_multiple_of(lanes) && packed.result_step == 1 && packed.chosen.is_none();
             if is_whole {
                 each_line!(at => {
                     unrolled!(part < SPAN => {
-                        prefetch(targets[at].wrapping_add(column + (part + 1) * V::LANES - 1));
+                        prefetch(targets[at].wrapping_add(column + (part + 1) * lanes - 1));
                     }, 0 1 2);
                 });
             }
             // The next lines are fetched during the first panel.
-            let (panel, ahead) =
-                (panel.as_ptr(), (column == columns.start).then_some(HEIGHT * streamed.steps[0]));
-            let sums = match count.div_ceil(V::LANES) {
-                1 => sum::<V, HEIGHT, SPAN, STEP, 1>(lines, panel, depth, ahead),
-                2 if SPAN > 2 => sum::<V, HEIGHT, SPAN, STEP, 2>(lines, panel, depth, ahead),
-                _ => sum::<V, HEIGHT, SPAN, STEP, SPAN>(lines, panel, depth, ahead),
+            let ahead = W::line_step(streamed)
+                .filter(|_| column == columns.start)
+                .map(|step| HEIGHT * step);
+            let panel = panel.as_ptr();
+            let sums = match count.div_ceil(lanes) {
+                1 => sum::<W, HEIGHT, SPAN, STEP, 1>(lines, panel, depth, ahead),
+                2 if SPAN > 2 => sum::<W, HEIGHT, SPAN, STEP, 2>(lines, panel, depth, ahead),
+                _ => sum::<W, HEIGHT, SPAN, STEP, SPAN>(lines, panel, depth, ahead),
             };
             if is_whole {
                 each_line!(at => {
                     unrolled!(part < SPAN => {
-                        if at < rows.len() && part * V::LANES < count {
-                            let (target, sum) = (targets[at].add(column + part * V::LANES), sums[at][part]);
-                            (if adds { sum.plus(V::load(target), V::splat(1.0)) } else { sum }).store(target);
+                        if at < rows.len() && part * lanes < count {
+                            let (target, sum) = (targets[at].add(column + part * lanes), sums[at][part]);
+                            (if adds { sum.plus(W::Register::load(target), W::Register::splat(1.0)) } else { sum }).store(target);
                         }
                     }, 0 1 2);
                 });
@@ -227,10 +176,10 @@ unsafe fn across<V: Vector, const HEIGHT: usize, const SPAN: usize, const STEP: 
 /// The products of `lines` with the first `WIDE` registers of a panel.
 ///
 /// # Safety
-/// The processor has `V`, and the lines and the panel hold `depth` terms.
+/// The processor has the register, and the lines and the panel hold `depth` words.
 #[inline(always)]
 unsafe fn sum<
-    V: Vector,
+    W: Words,
     const HEIGHT: usize,
     const SPAN: usize,
     const STEP: usize,
@@ -240,19 +189,19 @@ unsafe fn sum<
     mut panel: *const f32,
     depth: usize,
     ahead: Option<usize>,
-) -> [[V; SPAN]; HEIGHT] {
+) -> [[W::Register; SPAN]; HEIGHT] {
     // SAFETY: the caller's promise.
     unsafe {
-        let (mut sums, mut done) = ([[V::splat(0.0); SPAN]; HEIGHT], 0usize);
+        let (mut sums, mut done) = ([[W::Register::splat(0.0); SPAN]; HEIGHT], 0usize);
         macro_rules! add_term {
             () => {
-                let mut parts = [V::splat(0.0); SPAN];
-                unrolled!(part < WIDE => { parts[part] = V::load(panel.wrapping_add(part * V::LANES)); }, 0 1 2);
+                let mut parts = [W::Register::splat(0.0); SPAN];
+                unrolled!(part < WIDE => { parts[part] = W::Register::load(panel.wrapping_add(part * W::Register::LANES)); }, 0 1 2);
                 each_line!(at => {
-                    let factor = V::splat(*lines[at].wrapping_add(done.wrapping_mul(STEP)));
-                    unrolled!(part < WIDE => { sums[at][part] = sums[at][part].plus(factor, parts[part]); }, 0 1 2);
+                    let factor = W::Register::splat(*lines[at].wrapping_add(done.wrapping_mul(STEP)));
+                    unrolled!(part < WIDE => { sums[at][part] = W::plus(sums[at][part], factor, parts[part]); }, 0 1 2);
                 });
-                (panel, done) = (panel.wrapping_add(SPAN * V::LANES), done.wrapping_add(1));
+                (panel, done) = (panel.wrapping_add(SPAN * W::Register::LANES), done.wrapping_add(1));
             };
         }
         for _ in 0..depth / CACHE_LINE {

@@ -1,19 +1,26 @@
-//! Matrix products in float32, for XLA to call.
+//! Matrix products for XLA to call, in float32 or with both sides rounded to bfloat16.
 //!
-//! It gains on XLA's own in three ways. It reads a layer's matrix where it lies in its stack. It
-//! repacks only the smaller side, so decoding passes over the weights once. And it skips rows of
-//! zeros, which is what unused rows and padding are.
+//! It gains on XLA's own in four ways. It reads a layer's matrix where it lies in its stack, and adds
+//! a gradient to where that lies. It repacks only the smaller side, so decoding passes over the weights
+//! once. It skips rows of zeros, which is what unused rows and padding are. And it has bfloat16.
 
 mod block;
+#[cfg(target_arch = "x86_64")]
+mod pairs;
+#[cfg(test)]
+mod tests;
+mod words;
 
 use super::call::Shared;
 use super::vector::with_vector;
-use super::{Operand, Path, Threads};
-use block::{Block, GROUP, Lines, multiply};
+use super::{Operand, Path, Threads, to_bfloat16};
+use block::{Block, GROUP, multiply};
+use words::Lines;
 
-/// `(left, right, control)` gives `[batch, left's lines, right's lines]`. A side is
-/// `[stack, batch, lines, depth]`, or if it is transposed `[stack, batch, depth, lines]`.
-/// `control` is whether each is transposed, then which of its stack it is.
+/// `(left, right, form, three starts)` gives `[batch, left's lines, right's lines]` in float32. A side
+/// is `[batch, lines, depth]`, or if it is transposed `[batch, depth, lines]`. It may be bfloat16, if
+/// the product rounds and its last size is even. The starts say at which entry of their first
+/// dimension both sides and the result lie in their arrays, as for a `dynamic_slice`.
 pub(crate) const NAME: &str = "keepfed_product";
 
 /// Lines are shared out among tasks in multiples of the widest panel.
@@ -24,49 +31,176 @@ const PACKED_LINES: usize = 144;
 /// Below this many multiplications, waking another thread costs more than it brings.
 const LEAST_SHARED: usize = 1 << 19;
 
-pub(crate) fn run(path: Path, operands: &[Operand<'_>], result: &mut [f32], threads: Threads<'_>) {
-    let [(left, batch, depth), (right, others, other_depth)] = [0, 1].map(|side| {
-        let [_, batch, rows, columns] = operands[side].sizes();
-        let values =
-            &operands[side].values[operands[2].integer(2 + side) * batch * rows * columns..];
-        let values = &values[..batch * rows * columns];
-        let (count, depth, steps) = if operands[2].integer(side) == 0 {
-            (rows, columns, [columns, 1])
-        } else {
-            (columns, rows, [1, columns])
-        };
-        (Lines { values, count, steps, chosen: None, result_step: 1 }, batch, depth)
-    });
-    assert_eq!((batch, depth), (others, other_depth));
-    assert_eq!(result.len(), batch * left.count * right.count);
-    let (mut left, area) = (Lines { result_step: right.count, ..left }, left.count * right.count);
+/// What is known of a product when its program is built.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Form {
+    pub(crate) batch: usize,
+    /// The left side's and the right's, like `is_transposed`.
+    pub(crate) lines: [usize; 2],
+    pub(crate) depth: usize,
+    pub(crate) is_transposed: [bool; 2],
+    /// Whether the sides are rounded to bfloat16. Sums are always float32.
+    pub(crate) rounds: bool,
+    /// Whether the product is added to what the result holds.
+    pub(crate) adds: bool,
+    /// The elements in one entry of the result's array.
+    pub(crate) result_entry: usize,
+}
 
-    let is_zero = |line: usize| {
+impl Form {
+    pub(crate) fn words(self) -> [usize; 9] {
+        let Self { batch, lines, depth, is_transposed, rounds, adds, result_entry } = self;
+        let flags = [is_transposed[0], is_transposed[1], rounds, adds].map(usize::from);
+        [batch, lines[0], lines[1], depth, flags[0], flags[1], flags[2], flags[3], result_entry]
+    }
+
+    fn read(words: &Operand<'_>) -> Self {
+        let word = |at| words.integer(at);
+        Self {
+            batch: word(0),
+            lines: [word(1), word(2)],
+            depth: word(3),
+            is_transposed: [word(4) > 0, word(5) > 0],
+            rounds: word(6) > 0,
+            adds: word(7) > 0,
+            result_entry: word(8),
+        }
+    }
+}
+
+pub(crate) fn run(path: Path, operands: &[Operand<'_>], result: &mut [f32], threads: Threads<'_>) {
+    let form = Form::read(&operands[2]);
+    let window = |start: &Operand<'_>, entry: usize, size: usize, whole: usize| {
+        let first = (start.integer(0) * entry).min(whole.checked_sub(size).expect("room"));
+        first..first + size
+    };
+    let [left, right] = [0, 1].map(|side| {
+        let Operand { dims, values } = operands[side];
+        let is_narrow = operands[side].is_narrow();
+        let count = form.lines[side];
+        let steps = if form.is_transposed[side] { [1, count] } else { [form.depth, 1] };
+        assert!(!is_narrow || form.rounds && (steps[0] * steps[1]).is_multiple_of(2));
+        let size = (form.batch * count * form.depth) >> u8::from(is_narrow);
+        let entry = values.len() / dims[0] as usize;
+        let values = &values[window(&operands[3 + side], entry, size, values.len())];
+        Lines { values, is_narrow, count, steps, chosen: None, result_step: 1 }
+    });
+    let size = form.batch * left.count * right.count;
+    let own = window(&operands[5], form.result_entry, size, result.len());
+    multiply_sides(path, form, [left, right], &mut result[own], threads);
+}
+
+/// A row-major float32 matrix as a side of [`on_this_thread`].
+#[derive(Clone, Copy)]
+pub(super) enum Side<'a> {
+    /// `[lines, depth]`
+    Plain(&'a [f32]),
+    /// `[depth, lines]`
+    Transposed(&'a [f32]),
+}
+
+/// Sets `result` to the float32 product of `sides`, for other kernels.
+pub(super) fn on_this_thread(path: Path, sides: [Side<'_>; 2], depth: usize, result: &mut [f32]) {
+    let [left, right] = sides.map(|side| {
+        let (Side::Plain(values) | Side::Transposed(values)) = side;
+        let count = values.len() / depth;
+        let steps = if matches!(side, Side::Plain(_)) { [depth, 1] } else { [1, count] };
+        Lines { values, is_narrow: false, count, steps, chosen: None, result_step: 1 }
+    });
+    assert_eq!(result.len(), left.count * right.count);
+    let block = Block {
+        streamed: Lines { result_step: right.count, ..left },
+        packed: right,
+        rows: 0..left.count,
+        columns: 0..right.count,
+        depth,
+        result: result.as_mut_ptr(),
+        adds: false,
+    };
+    // SAFETY: the path runs here, and the sizes fit together.
+    unsafe { with_vector!(path, multiply(&block)) }
+}
+
+fn multiply_sides(
+    path: Path,
+    form: Form,
+    [left, right]: [Lines<'_>; 2],
+    result: &mut [f32],
+    threads: Threads<'_>,
+) {
+    if !form.rounds || path.has_bfloat16() {
+        return without_zeros(path, form, [left, right], result, threads);
+    }
+    let wide = [left, right].map(|side| rounded(path, &side));
+    let left = Lines { values: &wide[0], is_narrow: false, ..left };
+    let right = Lines { values: &wide[1], is_narrow: false, ..right };
+    without_zeros(path, Form { rounds: false, ..form }, [left, right], result, threads);
+}
+
+/// What bfloat16 makes of `side`, in float32, for a path that cannot multiply in that type.
+fn rounded(path: Path, side: &Lines<'_>) -> Vec<f32> {
+    let widen = |bits: u16| f32::from_bits(u32::from(bits) << 16);
+    if side.is_narrow {
+        let halves = |word: &f32| [word.to_bits() as u16, (word.to_bits() >> 16) as u16];
+        return side.values.iter().flat_map(halves).map(widen).collect();
+    }
+    let mut narrow = vec![0; side.values.len()];
+    to_bfloat16(path, side.values, &mut narrow);
+    narrow.into_iter().map(widen).collect()
+}
+
+/// Leaves out the left side's rows of zeros: any lines, or if it is transposed its last terms.
+fn without_zeros(
+    path: Path,
+    mut form: Form,
+    [left, right]: [Lines<'_>; 2],
+    result: &mut [f32],
+    threads: Threads<'_>,
+) {
+    let mut left = Lines { result_step: right.count, ..left };
+    let rows = left.values.chunks(left.steps[0] * left.steps[1]);
+    let is_zero = |row: &[f32]| {
         let bits = |run: &[f32]| run.iter().fold(0, |bits, it| bits | it.to_bits());
         // All but the signs.
-        left.values[line * depth..][..depth].chunks(PANEL).all(|run| bits(run) << 1 == 0)
+        row.chunks(PANEL).all(|run| bits(run) << 1 == 0)
     };
     let chosen: Vec<usize>;
-    if batch == 1
-        && left.steps[1] == 1
-        && let Some(first) = (0..left.count).position(is_zero)
-    {
-        chosen = (0..first).chain((first + 1..left.count).filter(|&it| !is_zero(it))).collect();
-        let rows = result.chunks_mut(right.count).enumerate();
-        rows.filter(|it| chosen.binary_search(&it.0).is_err()).for_each(|it| it.1.fill(0.0));
-        (left.count, left.chosen) = (chosen.len(), Some(&chosen[..]));
+    if form.batch == 1 && !left.is_narrow {
+        if form.is_transposed[0] {
+            form.depth -= rows.rev().take_while(|row| is_zero(row)).count().min(form.depth - 1);
+        } else {
+            chosen = rows.enumerate().filter(|(_, row)| !is_zero(row)).map(|(at, _)| at).collect();
+            if chosen.len() < left.count {
+                let rows = result.chunks_mut(right.count).enumerate();
+                let skipped =
+                    rows.filter(|(at, _)| !form.adds && chosen.binary_search(at).is_err());
+                skipped.for_each(|(_, row)| row.fill(0.0));
+                left.count = chosen.len();
+                left.chosen = Some(&chosen);
+            }
+        }
     }
-    if left.count == 0 {
-        return;
+    if left.count > 0 {
+        share_out(path, form, [left, right], result, threads);
     }
+}
 
+fn share_out(
+    path: Path,
+    form: Form,
+    [left, right]: [Lines<'_>; 2],
+    result: &mut [f32],
+    threads: Threads<'_>,
+) {
+    let Form { batch, depth, adds, .. } = form;
     // The packed side lies along the registers. The result is then best written if that is the right.
     let is_skinny =
         left.count <= PACKED_LINES / 2 && right.count > left.count && right.steps[1] == 1;
     let (streamed, packed) = if is_skinny { (right, left) } else { (left, right) };
     let is_small = batch * left.count.max(8) * right.count * depth < LEAST_SHARED;
     let threads = if is_small { Threads::ONE } else { threads };
-    let (panels, groups) = (packed.count.div_ceil(PANEL), streamed.count.div_ceil(GROUP));
+    let panels = packed.count.div_ceil(PANEL);
+    let groups = streamed.count.div_ceil(GROUP);
     let most_lines = PACKED_LINES * if path.is_wide() { 2 } else { 1 };
     let across = match is_skinny {
         true => 1,
@@ -75,6 +209,7 @@ pub(crate) fn run(path: Path, operands: &[Operand<'_>], result: &mut [f32], thre
     // A thread that starts late leaves its second task to the others.
     let down =
         (2 * threads.count - usize::from(threads.count == 1)).div_ceil(batch * across).min(groups);
+    let area = result.len() / batch;
     let result = Shared(result.as_mut_ptr());
     (threads.run)(batch * across * down, &|task| {
         let (matrix, result) = (task / (across * down), &result);
@@ -88,56 +223,16 @@ pub(crate) fn run(path: Path, operands: &[Operand<'_>], result: &mut [f32], thre
             columns: share(task / down % across, across, panels, PANEL, packed.count),
             depth,
             result: result.0.wrapping_add(matrix * area),
+            adds,
         };
-        // SAFETY: the path runs here. The sizes were checked above, and tasks have different
-        // matrices, rows or columns of the result.
-        unsafe { with_vector!(path, multiply(&block)) }
+        // SAFETY: the path runs here, and only one that has bfloat16 still rounds. The sizes were
+        // checked by `run`, and tasks have different matrices, rows or columns of the result.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            if form.rounds {
+                return pairs::multiply_pairs(&block);
+            }
+            with_vector!(path, multiply(&block));
+        }
     });
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::path::for_every_path;
-    use super::*;
-
-    /// Small whole numbers, so that every order of summing gives the exact result.
-    #[test]
-    fn every_path_agrees_with_the_definition() {
-        let three = Threads { count: 3, ..Threads::ONE };
-        for_every_path(|path, length, random| {
-            let mut sizes =
-                [length, 1 + random.below(40), 1 + random.below(if cfg!(miri) { 9 } else { 350 })];
-            let deep = if length % 23 == 0 { 1300 } else { 0 };
-            sizes.rotate_left(length % 3);
-            let (lines, depth, batch) =
-                ([sizes[0], sizes[1]], sizes[2] + deep, 1 + random.below(4) / 3);
-            let control = [random.below(3) / 2, random.below(2), random.below(2), random.below(2)];
-            let place = |side: usize, matrix: usize, line: usize, at: usize| {
-                let within = [line * depth + at, at * lines[side] + line][control[side]];
-                (control[2 + side] * batch + matrix) * lines[side] * depth + within
-            };
-            let mut values = lines.map(|count| {
-                Vec::from_iter((0..2 * batch * count * depth).map(|_| random.below(9) as f32 - 4.0))
-            });
-            for line in (0..lines[0]).filter(|_| length % 2 == 0 && random.below(3) == 0) {
-                (0..depth).for_each(|at| values[0][place(0, 0, line, at)] = 0.0);
-            }
-            let dims = [0, 1].map(|side| {
-                let last = [[lines[side], depth], [depth, lines[side]]][control[side]];
-                [2, batch, last[0], last[1]].map(|size| size as i64)
-            });
-            let words = control.map(|it| f32::from_bits(it as u32));
-            let operands = [(&dims[0][..], &values[0][..]), (&dims[1], &values[1]), (&[4], &words)]
-                .map(|(dims, values)| Operand { dims, values });
-            let mut result = vec![f32::NAN; batch * lines[0] * lines[1]];
-            run(path, &operands, &mut result, three);
-            for (at, found) in result.into_iter().enumerate() {
-                let (matrix, own) =
-                    (at / lines[1] / lines[0], [at / lines[1] % lines[0], at % lines[1]]);
-                let factor = |side: usize, at| values[side][place(side, matrix, own[side], at)];
-                let expected: f32 = (0..depth).map(|at| factor(0, at) * factor(1, at)).sum();
-                assert_eq!(found, expected, "{path:?}, {lines:?}, {depth}, {control:?}");
-            }
-        });
-    }
 }

@@ -54,7 +54,7 @@ pub(crate) fn calls() -> Option<&'static [(&'static str, Call); CALLS]> {
         macro_rules! call {
             ($kernel:expr) => {
                 // SAFETY: every path but the scalar one has AVX2 and FMA.
-                |operands, result, _| unsafe { $kernel(operands, result) }
+                |operands, results, _| unsafe { $kernel(operands, results[0]) }
             };
         }
         return Some(&[

@@ -226,7 +226,12 @@ impl Sampler {
     ) -> Result<Vec<Program>> {
         let spec = SamplerSpec { architecture, settings, max_tokens, temperature };
         let extend = |&size| spec.extend(&ShardMap::new(mesh), size);
-        spec.call_sizes().as_flattened().iter().map(extend).chain([spec.copy(mesh)]).collect()
+        spec.call_sizes()
+            .as_flattened()
+            .iter()
+            .map(extend)
+            .chain([spec.copy(&ShardMap::new(mesh))])
+            .collect()
     }
 
     /// How many more sequences can start.

@@ -15,7 +15,7 @@ use crate::hlo::{Keep, Tensor};
 use crate::model::transformer::{Heads, Transformer};
 use crate::model::{Architecture, Weights};
 use crate::pjrt::as_bytes;
-use crate::shard::{Mesh, Spec, TP};
+use crate::shard::{Spec, TP};
 use crate::spmd::{Array, Compiled, Devices, Layout, Program, ShardMap};
 
 /// A row's words before its tokens: slot, first position, token count, and two random ones.
@@ -55,12 +55,12 @@ impl CachePrograms {
             let program = spec.extend(&ShardMap::for_devices(devices), size)?;
             extenders.insert(size, devices.compile(&program)?);
         }
-        let cache = spec.cache(devices.mesh());
+        let cache = spec.cache(&ShardMap::for_devices(devices));
         Ok(Self {
             devices: devices.clone(),
             settings: spec.settings.clone(),
             extenders,
-            copier: devices.compile(&spec.copy(devices.mesh())?)?,
+            copier: devices.compile(&spec.copy(&ShardMap::for_devices(devices))?)?,
             takes_draws: spec.temperature.is_none(),
             cache: vec![devices.zeros(&cache)?, devices.zeros(&cache)?],
         })
@@ -144,17 +144,22 @@ impl SamplerSpec<'_> {
     }
 
     /// `[slots, layers, kv_heads, max_tokens, size]`. A head that several devices use is cached on each.
-    fn cache(&self, mesh: &Mesh) -> Layout {
+    fn cache(&self, map: &ShardMap) -> Layout {
+        let mesh = map.mesh();
         let shape = self.architecture.shape();
         let heads = shape.kv_heads.max(mesh.size(&[TP]));
         let dims = [self.settings.slots, shape.layers, heads, self.max_tokens, shape.head_size];
-        Layout::new(self.settings.precision.dtype(), &dims, Spec::new(&[&[], &[], &[TP]]))
+        Layout::new(
+            self.settings.precision.activations(map.graph()),
+            &dims,
+            Spec::new(&[&[], &[], &[TP]]),
+        )
     }
 
     pub(super) fn extend(&self, map: &ShardMap, size: CallSize) -> Result<Program> {
         let CallSize { rows, tokens } = size;
         let architecture = self.architecture;
-        let cache = map.inputs(&vec![self.cache(map.mesh()); 2])?;
+        let cache = map.inputs(&vec![self.cache(map); 2])?;
         let parameters = architecture.parameters(map.mesh())?.all();
         let weights = &map.inputs(&self.settings.precision.layouts(&parameters))?;
         let words = map.input(&words_layout(rows, HEADER + tokens))?;
@@ -189,7 +194,8 @@ impl SamplerSpec<'_> {
         let last_places = counts.maximum(counts.constant(1.0)) - 1.0;
         let ends = last[0].take(Tensor::stack([count_to(rows).unsqueeze(1), last_places]));
         let [hidden, table] = model.logit_factors(ends);
-        let logits = hidden.reshape(&[rows, table.dims()[1]]).dot(table, "rw,vw->rv");
+        let logits =
+            hidden.reshape(&[rows, table.dims()[1]]).dot_in(model.factors(), table, "rw,vw->rv");
         let keys = words.slice(1, 3..HEADER);
         let distribution;
         let drawn = match self.temperature {
@@ -215,9 +221,8 @@ impl SamplerSpec<'_> {
         Ok(map.program())
     }
 
-    pub(super) fn copy(&self, mesh: &Mesh) -> Result<Program> {
-        let map = ShardMap::new(mesh);
-        let cache = map.inputs(&vec![self.cache(mesh); 2])?;
+    pub(super) fn copy(&self, map: &ShardMap) -> Result<Program> {
+        let cache = map.inputs(&vec![self.cache(map); 2])?;
         let count = self.settings.copied_slots();
         let pairs = map.input(&words_layout(count, 2))?;
         // A layer at a time, since what is copied is held twice on its way.
