@@ -12,9 +12,11 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use criterion::{Criterion, Throughput};
+use host_kernels::product::Form;
 use host_kernels::puct::{Child, Rule};
 use host_kernels::{
-    Appender, Crc32c, Operand, Path, Threads, cached_attention, product, reduction,
+    Appender, Crc32c, Operand, Path, Threads, adamw, cached_attention, packed_attention, product,
+    reduction,
 };
 
 fn on_every_path(
@@ -88,14 +90,31 @@ fn bytes(criterion: &mut Criterion) {
 fn model(criterion: &mut Criterion) {
     let operand = |dims, values| Operand { dims, values };
     let (inputs, matrix, mut result) = (floats(256 * 576), floats(1536 * 576), floats(256 * 1536));
-    let operands = [
-        operand(&[1, 1, 256, 576], &inputs),
-        operand(&[1, 1, 1536, 576], &matrix),
-        operand(&[4], &[0.0; 4]),
-    ];
-    on_every_path(criterion, "product", Throughput::Elements(2 * 256 * 1536 * 576), |path| {
-        product::run(path, &operands, &mut result, Threads::ONE);
-    });
+    for (name, rounds) in [("product", false), ("bfloat16-product", true)] {
+        let form = Form {
+            batch: 1,
+            lines: [256, 1536],
+            depth: 576,
+            is_transposed: [false; 2],
+            rounds,
+            adds: false,
+            result_entry: 0,
+        };
+        let form = form.words().map(|word| f32::from_bits(word as u32));
+        let start = Operand { dims: &[], values: &[0.0] };
+        let form = Operand { dims: &[9], values: &form };
+        let operands = [
+            operand(&[256, 576], &inputs),
+            operand(&[1536, 576], &matrix),
+            form,
+            start,
+            start,
+            start,
+        ];
+        on_every_path(criterion, name, Throughput::Elements(2 * 256 * 1536 * 576), |path| {
+            product::run(path, &operands, &mut result, Threads::ONE);
+        });
+    }
     let operands = [operand(&[256, 576], &inputs)];
     on_every_path(criterion, "row-sum", Throughput::Elements(256 * 576), |path| {
         reduction::sum(path, &operands, &mut result[..256], Threads::ONE);
@@ -115,6 +134,41 @@ fn model(criterion: &mut Criterion) {
     });
 }
 
+/// A row of 512 tokens with SmolLM2's heads, and a stack of its matrices.
+fn training(criterion: &mut Criterion) {
+    const TOKENS: usize = 512;
+    let queries = floats(TOKENS * 576);
+    let keys = &queries[..TOKENS * 192];
+    let lasts = [f32::from_bits(TOKENS as u32 - 1); TOKENS];
+    let zeros = [0.0; TOKENS];
+    let operand = |values| Operand { dims: &[TOKENS as i64, 3, 3, 64], values };
+    let line = [&queries, keys, keys, &lasts, &zeros, &zeros].map(operand);
+    let mut attended = queries.clone();
+    let mut normalizers = vec![0.0; TOKENS * 9];
+    let mut gradients = [&queries, keys, keys].map(<[f32]>::to_vec);
+    let flops = 7 * 576 * TOKENS * TOKENS;
+    on_every_path(criterion, "packed-attention", Throughput::Elements(flops as u64), |path| {
+        packed_attention::forward(
+            path,
+            &line,
+            &mut [&mut attended, &mut normalizers],
+            Threads::ONE,
+        );
+        let given =
+            [&queries, &normalizers, &normalizers].map(|values| Operand { dims: &[], values });
+        let mut results = gradients.each_mut().map(|it| &mut it[..]);
+        packed_attention::backward(path, &[&line[..], &given].concat(), &mut results, Threads::ONE);
+    });
+
+    let weights = floats(30 * 576 * 576);
+    let numbers = [1e-5, 1.0, 1.0, 1.0, 0.1, 0.001, 1e-8, 0.0];
+    let operands = [&weights[..], &numbers].map(|values| Operand { dims: &[], values });
+    let mut state = [(); 3].map(|()| vec![1.0; weights.len()]);
+    on_every_path(criterion, "adamw", Throughput::Elements(weights.len() as u64), |path| {
+        adamw::run(path, &operands, &mut state.each_mut().map(|it| &mut it[..]), Threads::ONE);
+    });
+}
+
 fn main() {
     let mut criterion = Criterion::default()
         .sample_size(20)
@@ -124,5 +178,6 @@ fn main() {
     search(&mut criterion);
     bytes(&mut criterion);
     model(&mut criterion);
+    training(&mut criterion);
     criterion.final_summary();
 }

@@ -1,7 +1,7 @@
 //! The operating system: files, mappings, locks, futexes and shared libraries.
 
 #[cfg(feature = "pjrt")]
-mod allocator;
+mod blocks;
 #[cfg(feature = "pjrt")]
 mod exchange;
 mod file;
@@ -24,8 +24,6 @@ mod process;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-#[cfg(feature = "pjrt")]
-pub use allocator::keep_freed_memory;
 pub(crate) use file::{NewFile, allocate, boot_id, descriptor_path, reopen, sync_name};
 #[cfg(feature = "serve")]
 pub(crate) use guard::{Guard, Lifeline};
@@ -35,6 +33,7 @@ pub(crate) use mapping::{Access, Mapping, page_bytes};
 pub use outlet::Outlet;
 #[cfg(feature = "pjrt")]
 pub(crate) use {
+    blocks::{Block, keep_blocks_of},
     exchange::exchange,
     library::Library,
     memory::{cores, has_one_thread, memory_limit},

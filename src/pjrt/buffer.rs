@@ -147,3 +147,22 @@ fn buffer_type(dtype: DType) -> sys::PJRT_Buffer_Type {
         DType::F64 => sys::PJRT_Buffer_Type_PJRT_Buffer_Type_F64,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pjrt::{Plugin, plugins};
+
+    /// A newer plugin may allocate by another function, and every step would then fault its pages in.
+    #[test]
+    fn the_cpu_plugins_large_arrays_lie_in_kept_blocks() {
+        const BYTES: usize = 5 << 20;
+        let plugin = Plugin::load(&plugins::locate(Some("cpu")).unwrap()).unwrap();
+        let client = Client::new(plugin, &[]).unwrap();
+        let buffer =
+            client.upload(0, &Shape::new(DType::U32, &[BYTES / 4]), &vec![7; BYTES]).unwrap();
+        let is_kept =
+            |bytes: &[u8]| bytes.as_ptr().addr().is_multiple_of(2 << 20) && bytes == vec![7; BYTES];
+        assert!(buffer.show(is_kept).unwrap());
+    }
+}

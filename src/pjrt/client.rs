@@ -92,7 +92,10 @@ impl Client {
                 shared.devices.push(Device::of_client(plugin, device)?);
             }
         }
-        shared.has_host_kernels = shared.platform == "cpu" && plugin.offer_host_kernels();
+        if shared.platform == "cpu" {
+            plugin.keep_freed_arrays()?;
+            shared.has_host_kernels = plugin.offer_host_kernels();
+        }
         Ok(Self(Arc::new(shared)))
     }
 

@@ -7,7 +7,7 @@ use pjrt_sys::{PJRT_API_MAJOR, PJRT_API_MINOR, PJRT_Api};
 
 use super::plugins::Kind;
 use crate::error::{At, Error, ErrorKind, Result, ensure};
-use crate::os::{Library, lock};
+use crate::os::{Library, keep_blocks_of, lock};
 
 /// A PJRT plugin. It stays loaded until the process ends, since its threads do.
 #[derive(Clone, Copy)]
@@ -45,7 +45,7 @@ impl Plugin {
         }
         let plugin = Self {
             api,
-            path: Box::leak(path.into()),
+            path: Box::leak(std::path::absolute(path)?.into()),
             kind,
             has_host_kernels: Box::leak(Box::default()),
         };
@@ -66,6 +66,11 @@ impl Plugin {
             Some(Kind::Cuda) => super::cuda::load_libraries(self.path),
             _ => Ok(()),
         }
+    }
+
+    /// For a plugin whose arrays lie in this process's memory.
+    pub(super) fn keep_freed_arrays(self) -> Result<()> {
+        Ok(Library::open(self.path).map(|library| keep_blocks_of(&library))?)
     }
 
     fn open(path: &Path) -> Result<&'static PJRT_Api> {

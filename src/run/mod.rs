@@ -46,7 +46,6 @@ mod training;
 mod worker;
 
 pub(crate) use crate::model::manifest::SeriesScore;
-pub use crate::os::keep_freed_memory;
 pub use best::Best;
 pub use checkpoint::CheckpointSettings;
 pub(crate) use checkpoint::{Checkpoint, Checkpoints, RecipeFiles};

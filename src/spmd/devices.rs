@@ -7,6 +7,7 @@ use super::array::Placement;
 use super::region::runs;
 use super::{Array, Layout, Part, Program};
 use crate::error::{Result, ensure};
+use crate::os::Block;
 use crate::pjrt::{Argument, Client, Completion, Executable};
 use crate::shard::Mesh;
 
@@ -107,7 +108,8 @@ impl Devices {
         mut fill: impl FnMut(&[Range<usize>], &mut [u8]) -> Result<()>,
     ) -> Result<Array> {
         let placement = Placement::new(layout, self)?;
-        let (mut part, mut filled) = (vec![0; placement.shard.bytes()], None);
+        let mut part = Block::zeroed(placement.shard.bytes())?;
+        let mut filled = None;
         let mut shards = Vec::new();
         for (&device, region) in self.order.iter().zip(&placement.regions) {
             if filled.replace(region) != Some(region) {

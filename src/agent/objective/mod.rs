@@ -32,6 +32,9 @@ pub(super) enum Goal {
     Reward,
     /// The likelihood of the sampled tokens.
     Imitation,
+    /// The same with no backward pass, to tell the time of that from the rest.
+    #[cfg(feature = "unstable-bench")]
+    ForwardOnly,
 }
 
 /// A step's input.
@@ -202,9 +205,9 @@ impl Objective {
         let mut standings = credit::advantages(Advantage::Centered, &paid).into_iter();
         let mut credited = Vec::new();
         for group in groups {
-            let advantages = match self.goal {
-                Goal::Reward => credit::advantages(method.advantage, &rewards(&group.episodes)),
-                Goal::Imitation => vec![1.0; group.episodes.len()],
+            let advantages = match self.goal == Goal::Reward {
+                true => credit::advantages(method.advantage, &rewards(&group.episodes)),
+                false => vec![1.0; group.episodes.len()],
             };
             let has_other_terms = loss.acts_without_advantage(group.staleness);
             for (episode, advantage) in group.episodes.iter().zip(advantages) {

@@ -102,8 +102,11 @@ pub(in crate::agent) fn program(
             segments: packed::segments(columns),
         }
         .terms(loss);
-        if goal == Goal::Imitation {
-            terms[0] = -now;
+        match goal {
+            Goal::Reward => {}
+            Goal::Imitation => terms[0] = -now,
+            #[cfg(feature = "unstable-bench")]
+            Goal::ForwardOnly => terms[0] = -now.stop_gradient(),
         }
         // The devices along `tp` all compute these same terms.
         let weight = columns[WEIGHT] / mesh.size(&[TP]) as f64;

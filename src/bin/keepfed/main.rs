@@ -85,13 +85,6 @@ enum Command {
     Examination,
 }
 
-impl Command {
-    fn runs_a_language_model(&self) -> bool {
-        use Command::*;
-        matches!(self, Demo(_) | Train(_) | LocalActor | Eval(_) | Chat(_) | Serve(_) | Logprobs(_))
-    }
-}
-
 fn main() -> ExitCode {
     let Arguments { command, json } = Arguments::try_parse().unwrap_or_else(|error| {
         // It may quote a URL's password, or an escape code.
@@ -104,9 +97,6 @@ fn main() -> ExitCode {
     });
     if let Err(error) = keepfed::run::hide_command_line() {
         output::warn(format_args!("other users can read this command's secrets: {error}"));
-    }
-    if command.runs_a_language_model() {
-        keepfed::run::keep_freed_memory();
     }
     let result = match command {
         Command::Demo(arguments) => demo::run(arguments, json),

@@ -1,0 +1,186 @@
+//! Large blocks of memory, which are kept when they are freed.
+//!
+//! The CPU plugin allocates a program's results and temporary arrays anew for each execution. The C
+//! library maps and unmaps blocks of that size, so every step would pay a page fault for every page.
+//! Telling glibc to keep freed memory is no cure: its aligned blocks do not fit their own holes, and a
+//! learner's heap grows to nearly twice what it uses.
+
+use std::ffi::{c_int, c_void};
+use std::ops::{Deref, DerefMut};
+use std::ptr::null_mut;
+use std::sync::Mutex;
+
+use super::{Library, lock};
+
+/// A huge page. It is the least size of a block, and each one's alignment.
+const LARGE: usize = 2 << 20;
+/// A kept block serves a request that is down to this many times smaller.
+const MOST_WASTE: usize = 2;
+
+static KEPT: Mutex<Kept> = Mutex::new(Kept(Vec::new()));
+
+/// Oldest first. Each is from `posix_memalign`, so one that never comes back here is freed as usual.
+struct Kept(Vec<Spare>);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Spare {
+    address: usize,
+    bytes: usize,
+}
+
+impl Kept {
+    /// The best block for `bytes`. Failing that, as many bytes are given up, so that what is in use
+    /// and what is kept are together never more than what was once in use.
+    fn take(&mut self, bytes: usize) -> Result<Spare, Vec<Spare>> {
+        let fitting = self
+            .0
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| (bytes..=bytes.saturating_mul(MOST_WASTE)).contains(&it.bytes));
+        // Of equals, the newest may still be in a cache.
+        if let Some((at, _)) = fitting.rev().min_by_key(|(_, it)| it.bytes) {
+            return Ok(self.0.remove(at));
+        }
+        let mut missing = bytes;
+        let given_up = self.0.iter().take_while(|it| {
+            let is_needed = missing > 0;
+            missing = missing.saturating_sub(it.bytes);
+            is_needed
+        });
+        let count = given_up.count();
+        Err(self.0.drain(..count).collect())
+    }
+}
+
+/// # Safety
+/// As for `posix_memalign`.
+unsafe extern "C" fn allocate(place: *mut *mut c_void, alignment: usize, bytes: usize) -> c_int {
+    // SAFETY: the caller's promise. A kept block is nobody else's, and the advice changes no contents.
+    unsafe {
+        if bytes < LARGE || alignment > LARGE {
+            return libc::posix_memalign(place, alignment, bytes);
+        }
+        let found = lock(&KEPT).take(bytes);
+        match found {
+            Ok(spare) => *place = spare.address as *mut c_void,
+            Err(given_up) => {
+                given_up.into_iter().for_each(|spare| libc::free(spare.address as *mut c_void));
+                if let error @ 1.. = libc::posix_memalign(place, LARGE, bytes) {
+                    return error;
+                }
+                libc::madvise(*place, bytes, libc::MADV_HUGEPAGE);
+            }
+        }
+    }
+    0
+}
+
+/// # Safety
+/// As for `free`.
+unsafe extern "C" fn release(block: *mut c_void) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if block.addr().is_multiple_of(LARGE)
+            && let bytes @ LARGE.. = libc::malloc_usable_size(block)
+        {
+            return lock(&KEPT).0.push(Spare { address: block.expose_provenance(), bytes });
+        }
+        libc::free(block);
+    }
+}
+
+/// From now on the large aligned blocks of `library` are kept. No other part of the process changes.
+pub(crate) fn keep_blocks_of(library: &Library) {
+    // SAFETY: each does what the function of that name does, and takes what that one has made.
+    unsafe {
+        if library.redirect(c"free", release as *const c_void) {
+            library.redirect(c"posix_memalign", allocate as *const c_void);
+        }
+    }
+}
+
+/// Bytes that start as zeros, in memory that is kept if it is large.
+pub(crate) struct Block {
+    start: *mut c_void,
+    bytes: usize,
+}
+
+impl Block {
+    pub(crate) fn zeroed(bytes: usize) -> std::io::Result<Self> {
+        let mut start = null_mut();
+        // SAFETY: the alignment is a valid one, and the block has the bytes that are cleared.
+        unsafe {
+            if let error @ 1.. = allocate(&mut start, align_of::<usize>(), bytes.max(1)) {
+                return Err(std::io::Error::from_raw_os_error(error));
+            }
+            start.write_bytes(0, bytes);
+        }
+        Ok(Self { start, bytes })
+    }
+}
+
+impl Deref for Block {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the block is ours, and was cleared.
+        unsafe { std::slice::from_raw_parts(self.start.cast(), self.bytes) }
+    }
+}
+
+impl DerefMut for Block {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above.
+        unsafe { std::slice::from_raw_parts_mut(self.start.cast(), self.bytes) }
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: it is from `allocate`.
+        unsafe { release(self.start) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::Random;
+
+    #[test]
+    fn kept_blocks_never_raise_the_peak_and_a_repeated_round_takes_no_new_one() {
+        let mut random = Random::new(1);
+        let mut kept = Kept(Vec::new());
+        let mut peak = 0;
+        for _ in 0..200 {
+            let sizes = Vec::from_iter((0..1 + random.below(9)).map(|_| 1 << random.below(12)));
+            let mut made = 0;
+            for _ in 0..20 {
+                made = 0;
+                let mut used = Vec::new();
+                for &bytes in &sizes {
+                    let block = kept.take(bytes).unwrap_or_else(|_| {
+                        made += 1;
+                        Spare { address: 0, bytes }
+                    });
+                    assert!(block.bytes >= bytes);
+                    used.push(block);
+                    let total = |blocks: &[Spare]| blocks.iter().map(|it| it.bytes).sum::<usize>();
+                    peak = total(&used).max(peak);
+                    assert!(total(&used) + total(&kept.0) <= peak);
+                }
+                kept.0.extend(used);
+            }
+            assert_eq!(made, 0, "{sizes:?}");
+        }
+    }
+
+    #[test]
+    fn a_block_that_was_written_to_comes_back_as_zeros() {
+        for _ in 0..3 {
+            let mut block = Block::zeroed(LARGE + 5).unwrap();
+            assert!(block.len() == LARGE + 5 && block.iter().all(|&byte| byte == 0));
+            block.fill(7);
+        }
+    }
+}
