@@ -114,7 +114,11 @@ fn step_memory(
     let mesh = devices.mesh();
     let row_length = settings.longest_row();
     let rows = (settings.batch.micro_batch_tokens / row_length / mesh.size(&ROW_AXES)).max(1);
-    let platform = (devices.client().platform() == "cuda").then_some(Platform::Gpu);
+    let platform = match devices.client().platform() {
+        "cpu" => None,
+        "cuda" => Some(Platform::Gpu),
+        _ => Some(Platform::Tpu),
+    };
     let workload = planning::training(settings, architecture, row_length);
     workload.memory(platform, mesh, rows, settings.learner.recompute)
 }

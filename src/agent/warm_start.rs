@@ -74,8 +74,13 @@ impl LearnerModel {
         let count = demonstrations.len();
         run.host
             .note(&format!("compiling the warm start: {steps} steps on {count} demonstrations"));
-        let checkpoints =
-            Checkpoints::of(&run, &settings.checkpoint, parameters.into(), companions.into());
+        let checkpoints = Checkpoints::of(
+            &run,
+            &settings.checkpoint,
+            devices,
+            parameters.into(),
+            companions.into(),
+        );
         let constant =
             AdamW { learning_rate: settings.optimizer.learning_rate, ..AdamW::default() };
         let schedule = Schedule { steps, optimizer: constant, ..Schedule::default() };

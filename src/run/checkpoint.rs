@@ -29,6 +29,8 @@ const MOMENT_PREFIXES: [&str; 2] = ["mean.", "square."];
 pub(super) const UNFINISHED: &str = ".unfinished";
 /// The wait after a save that failed. It doubles each time, up to the usual wait.
 const FIRST_RETRY: Duration = Duration::from_secs(1);
+/// On the CPU plugin, a save takes the cores that the steps would use. It does not pay for more memory.
+const MOST_HOST_SNAPSHOT_BYTES: usize = 1_000_000_000;
 
 section! {
     /// When checkpoints are written. There is always one at the end, and after an interrupt.
@@ -38,7 +40,7 @@ section! {
         /// How many of the newest stay. Until a run has ended well, at least two do.
         keep: usize = 2,
         /// Whether training goes on during a save. That holds a second copy of the weights and the
-        /// optimiser's state on the devices.
+        /// optimiser's state on the devices. The CPU plugin holds no such copy of over a gigabyte.
         background: bool = true,
     }
 }
@@ -107,15 +109,20 @@ impl Checkpoints {
     pub(crate) fn of(
         run: &Run<'_, impl Events>,
         settings: &CheckpointSettings,
+        devices: &Devices,
         parameters: Vec<Parameter>,
         companions: Vec<(String, Vec<u8>)>,
     ) -> Option<Self> {
         let folder = run.path()?.join(FOLDER);
         let journal = run.journal.clone();
+        let elements: usize = parameters.iter().map(Parameter::elements).sum();
+        let snapshot_bytes = (1 + MOMENT_PREFIXES.len()) * elements * size_of::<f32>();
+        let is_too_large =
+            devices.client().platform() == "cpu" && snapshot_bytes > MOST_HOST_SNAPSHOT_BYTES;
         Some(Self {
             saver: Arc::new(Saver { folder, keep: settings.keep, parameters, companions, journal }),
             every: Duration::from_secs_f64(settings.every_seconds),
-            in_background: settings.background,
+            in_background: settings.background && !is_too_large,
             last: Instant::now(),
             retry: None,
             writing: None,

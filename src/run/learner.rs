@@ -24,6 +24,9 @@ use crate::spmd::Layout;
 /// One step runs and the others wait behind it.
 pub(super) const QUEUE_DEPTH: u64 = 3;
 
+/// Beside a step of this length, a thread's waking takes no time.
+const LONG_STEP: Duration = Duration::from_millis(200);
+
 /// As [`SlotWriter::publish`].
 type Publish = dyn FnMut(WeightSet, &Newest) -> Result<Option<Publication>> + Send;
 
@@ -117,7 +120,8 @@ impl Learner {
         let newest = Newest::new(WeightSet::of(&state));
         let state = Arc::new(Mutex::new(state));
         let stepped = Arc::clone(&state);
-        let dispatch = move |orders| dispatch_all(&stepped, orders, &dispatched);
+        let checked = newest.clone();
+        let dispatch = move |orders| dispatch_all(&stepped, orders, &dispatched, &checked);
         let mut learner = Self {
             dispatcher: Service::spawn("dispatcher", dispatch)?,
             threads: Vec::new(),
@@ -248,6 +252,7 @@ fn dispatch_all(
     state: &Mutex<State>,
     orders: Receiver<StepOrder>,
     dispatched: &SyncSender<Result<Dispatched>>,
+    newest: &Newest,
 ) {
     for StepOrder { input, snapshot } in orders {
         let mut state = lock(state);
@@ -259,8 +264,13 @@ fn dispatch_all(
         });
         drop(state);
         let has_failed = step.is_err();
+        let is_over = step.as_ref().is_ok_and(|step| step.queued.completion.was_immediate());
         if dispatched.send(step).is_err() || has_failed {
             return;
+        }
+        // The checker is about to let go of the version before, whose memory the next step can then take.
+        if is_over && at.elapsed() > LONG_STEP {
+            newest.wait_newer(version - 1);
         }
     }
 }

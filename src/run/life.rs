@@ -76,7 +76,7 @@ fn attempt<S: Setup>(
     let platform = devices.client().platform();
     let pool = work.pool(common, tenants, platform);
     run.journal.add_timing(TimingLine::start(pool, work.group_size, total_bytes(&published)));
-    let checkpoints = Checkpoints::of(run, &common.checkpoint, parameters, companions);
+    let checkpoints = Checkpoints::of(run, &common.checkpoint, &devices, parameters, companions);
     let learner = Learner::new(state, published, &common.spill_folder(), pod)?;
 
     let mesh = devices.mesh();

@@ -1,7 +1,7 @@
 //! A device's peak memory, counted from the arrays that the programs hold at once.
 //!
 //! Each term names arrays of `model::step`, `model::transformer` or `model::sampler`. Nothing here
-//! depends on the chip, but three terms follow how XLA's GPU compiler lays those arrays out.
+//! depends on the chip, but two terms follow how XLA's GPU compiler lays those arrays out.
 
 use super::adapter::Parameters;
 use super::planner::{Proposal, Widths};
@@ -21,7 +21,7 @@ pub struct Memory {
     pub weights: u64,
     /// AdamW's two moments.
     pub optimizer: u64,
-    /// The summed gradient, unless it lies where the next weights will, and one micro-batch's.
+    /// The summed gradient, unless it lies where the next weights will.
     pub gradients: u64,
     /// What the backward pass keeps of every layer; or the sampler's key-value cache.
     pub activations: u64,
@@ -80,27 +80,26 @@ impl Proposal<'_> {
         let Parameters { frozen, trained } = self.parameters;
         let copy = FLOAT32 * self.elements(trained, |_| true);
         let reference = if self.workload.reference { self.held(trained) } else { 0.0 };
-        let fresh_gradients = self.element_bytes() * self.elements(trained, Parameter::is_stacked);
-        // The layers' matrices in bfloat16, which are made once for all turns, are as large.
-        let rounded = if self.workload.bfloat16 { fresh_gradients } else { 0.0 };
-        let (layer, logits) = (self.layer_workspace(), self.logits_workspace());
-        let (workspace, gradients) = if self.is_gpu() {
-            // Its compiler sums the gradient in the memory of the next weights, unless a loop over
-            // updates carries those. It clears the micro-batch's gradient before the logits are over.
-            let summed = if self.workload.updates > 1 { copy } else { 0.0 };
-            (layer.max(logits), summed + fresh_gradients)
-        } else if logits > layer + fresh_gradients {
-            (logits, copy)
-        } else {
-            (layer, copy + fresh_gradients)
+        // The layers' matrices in bfloat16 are made once for all turns. The host rounds as it multiplies.
+        let rounded = match self.activation_bytes() < FLOAT32 {
+            true => self.element_bytes() * self.elements(trained, Parameter::is_stacked),
+            false => 0.0,
         };
+        // These compilers sum the gradient in the memory of the next weights, unless a loop over
+        // updates carries those.
+        let sums_in_place = (self.is_gpu() || self.is_host) && self.workload.updates == 1;
+        let gradients = if sums_in_place { 0.0 } else { copy };
+        let workspace = self.layer_workspace().max(self.logits_workspace());
+        // The CPU plugin runs one step at a time, and so queues none.
+        let spare_copies = if self.is_host { 1.0 } else { 2.0 };
         Memory {
             weights: (2.0 * copy + rounded + self.held(frozen) + reference) as u64,
             optimizer: (2.0 * copy) as u64,
             gradients: gradients as u64,
             activations: self.kept() as u64,
             workspace: workspace as u64,
-            reserve: (copy * if self.workload.snapshot { 5.0 } else { 2.0 }) as u64,
+            reserve: (copy * (spare_copies + if self.workload.snapshot { 3.0 } else { 0.0 }))
+                as u64,
         }
     }
 
@@ -119,7 +118,7 @@ impl Proposal<'_> {
             let is_short = attention_tile(self.workload.row_length).is_none();
             kept += if is_short { self.scores() } else { 0.0 };
         }
-        self.element_bytes() * layers * kept
+        self.activation_bytes() * layers * kept
     }
 
     /// In a layer's backward pass its normalisations each have an input, a result and a
@@ -128,7 +127,7 @@ impl Proposal<'_> {
     /// their softmax and two gradients.
     fn layer_workspace(&self) -> f64 {
         let Widths { hidden, queries, keys, inner, normalized, matrices, .. } = self.widths();
-        let (width, tokens) = (self.element_bytes(), self.tokens());
+        let (width, tokens) = (self.activation_bytes(), self.tokens());
         let around = width * tokens * 3.0 * (normalized + queries + 2.0 * keys);
         let gate_and_up = self.gathered(2.0 * hidden * inner);
         let unscattered = if self.trains_the_model() { gate_and_up } else { 0.0 };
@@ -150,7 +149,7 @@ impl Proposal<'_> {
     /// its gradient, and a tile of logits. A frozen matrix needs no rounding and has no gradient.
     fn logits_workspace(&self) -> f64 {
         let Widths { hidden, vocabulary, .. } = self.widths();
-        let (width, tokens) = (self.element_bytes(), self.tokens());
+        let (width, tokens) = (self.activation_bytes(), self.tokens());
         let gathered = self.gathered(hidden * vocabulary);
         let tables =
             if self.trains_the_model() { 2.0 * width * hidden * vocabulary } else { gathered };
@@ -176,6 +175,10 @@ impl Proposal<'_> {
 
     fn trains_the_model(&self) -> bool {
         self.workload.adapter.is_none()
+    }
+
+    fn activation_bytes(&self) -> f64 {
+        if self.is_host { FLOAT32 } else { self.element_bytes() }
     }
 
     fn is_gpu(&self) -> bool {

@@ -92,6 +92,8 @@ pub(super) struct Proposal<'a> {
     pub(super) mesh: &'a Mesh,
     pub(super) parameters: &'a Parameters,
     pub(super) platform: Option<Platform>,
+    /// Whether it is for the CPU plugin.
+    pub(super) is_host: bool,
     pub(super) rows: usize,
     pub(super) recompute: bool,
 }
@@ -141,6 +143,7 @@ impl Workload {
     }
 
     /// What a device of `mesh` holds when `rows` go through it at once, whether that fits or not.
+    /// With no `platform`, that is a device of the CPU plugin.
     #[cfg(feature = "pjrt")]
     pub(crate) fn memory(
         &self,
@@ -150,7 +153,9 @@ impl Workload {
         recompute: bool,
     ) -> Result<Memory> {
         let parameters = &self.parameters(mesh)?;
-        Ok(Proposal { workload: self, mesh, parameters, platform, rows, recompute }.memory())
+        let is_host = platform.is_none();
+        Ok(Proposal { workload: self, mesh, parameters, platform, is_host, rows, recompute }
+            .memory())
     }
 
     fn parameters(&self, mesh: &Mesh) -> Result<Parameters> {
@@ -199,7 +204,15 @@ impl Workload {
         let parameters = &self.parameters(mesh)?;
         let platform = topology.chip().platform();
         let plan = |(rows, recompute)| {
-            let proposal = Proposal { workload: self, mesh, parameters, platform, rows, recompute };
+            let proposal = Proposal {
+                workload: self,
+                mesh,
+                parameters,
+                platform,
+                is_host: false,
+                rows,
+                recompute,
+            };
             Plan {
                 mesh: mesh.clone(),
                 rows_per_device: rows,
