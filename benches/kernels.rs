@@ -82,7 +82,12 @@ fn bytes(criterion: &mut Criterion) {
     });
     let (values, mut narrow) = (floats(1 << 14), vec![0; 1 << 14]);
     on_every_path(criterion, "bfloat16", Throughput::Elements(1 << 14), |path| {
-        host_kernels::to_bfloat16(path, &values, black_box(&mut narrow));
+        host_kernels::to_bfloat16(
+            path,
+            host_kernels::Rounding::Dithered,
+            &values,
+            black_box(&mut narrow),
+        );
     });
 }
 
@@ -97,12 +102,13 @@ fn model(criterion: &mut Criterion) {
             depth: 576,
             is_transposed: [false; 2],
             rounds,
+            is_weights: [false, true],
             adds: false,
             result_entry: 0,
         };
         let form = form.words().map(|word| f32::from_bits(word as u32));
         let start = Operand { dims: &[], values: &[0.0] };
-        let form = Operand { dims: &[9], values: &form };
+        let form = Operand { dims: &[form.len() as i64], values: &form };
         let operands = [
             operand(&[256, 576], &inputs),
             operand(&[1536, 576], &matrix),

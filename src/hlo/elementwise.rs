@@ -85,16 +85,6 @@ impl<'g> Tensor<'g> {
         self.graph.op("convert", &[self], String::new(), Shape::new(dtype, &self.dims()), gradient)
     }
 
-    /// The nearest values that `dtype` has, in this tensor's own type. The gradient passes unchanged.
-    pub(crate) fn rounded_to(self, dtype: DType) -> Self {
-        if dtype != DType::Bf16 || dtype == self.dtype() {
-            return self;
-        }
-        // XLA would drop a conversion there and back.
-        let details = "{exponent_bits = 8 : i32, mantissa_bits = 7 : i32}".into();
-        self.apply("reduce_precision", details, &self.dims(), Gradient::rule(|at| at.cotangent))
-    }
-
     /// `self == other`.
     pub fn equals(self, other: Self) -> Self {
         self.compare("EQ", other)

@@ -66,6 +66,8 @@ pub struct Graph {
     pub(super) origins: RefCell<BTreeMap<Value, Origin>>,
     /// By result, so that a sum can take one in without its being written out.
     pub(super) host_products: RefCell<BTreeMap<Value, HostProduct>>,
+    /// The weights that the host's product has yet to round, whole or a window at a time.
+    pub(super) weights: RefCell<BTreeSet<Value>>,
     /// What counts as a product for [`Keep::Products`](super::Keep::Products), though it is none.
     pub(super) sums_of_products: RefCell<BTreeSet<Value>>,
 }
@@ -86,6 +88,7 @@ impl Graph {
             has_host_kernels: false,
             origins: RefCell::default(),
             host_products: RefCell::default(),
+            weights: RefCell::default(),
             sums_of_products: RefCell::default(),
         }
     }

@@ -67,16 +67,21 @@ impl HostProduct {
                 index: graph.scalar(DType::U32, 0.0).value,
             })
         };
+        let sides = operands.map(origin);
+        let weights = graph.weights.borrow();
         let form = Form {
             batch: left.batch,
             lines: [left.lines, right.lines],
             depth: left.depth,
             is_transposed: [left.is_transposed, right.is_transposed],
             rounds,
+            is_weights: [0, 1].map(|at| {
+                weights.contains(&operands[at].value) || weights.contains(&sides[at].stack)
+            }),
             adds: false,
             result_entry: 0,
         };
-        Some(Self { sides: operands.map(origin), form })
+        Some(Self { sides, form })
     }
 
     /// In float32. It has no gradient.

@@ -16,6 +16,7 @@ mod index;
 mod layout;
 mod print;
 mod reduce;
+mod rounding;
 mod scan;
 
 use gradient::{JointPullback, Pullback};

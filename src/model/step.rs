@@ -162,11 +162,11 @@ impl<'a, 'g> Builder<'a, 'g> {
         (0..state.len()).map(|at| updated[at % count][at / count]).chain([figures]).collect()
     }
 
-    /// The whole model. Its layers' matrices get the activations' type once an update.
+    /// The whole model. Its layers' matrices are rounded once an update.
     fn working(&self, trained: &[Tensor<'g>]) -> Vec<Tensor<'g>> {
-        let dtype = self.precision.activations(self.map.graph());
+        let dtype = self.precision.dtype();
         let round = |(&weight, it): (&Tensor<'g>, &Parameter)| {
-            if it.is_stacked() && it.is_matrix() { weight.convert(dtype) } else { weight }
+            if it.is_stacked() && it.is_matrix() { weight.as_factor(dtype) } else { weight }
         };
         self.frozen.iter().copied().chain(trained.iter().zip(self.parameters).map(round)).collect()
     }

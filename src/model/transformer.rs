@@ -85,17 +85,12 @@ impl<'a, 'g> Transformer<'a, 'g> {
         self.precision.activations(self.map.graph())
     }
 
-    /// `matrix` no wider than the activations. One that is narrower goes into a product as it is.
-    fn narrowed(&self, matrix: Tensor<'g>) -> Tensor<'g> {
-        if matrix.dtype() == DType::F32 { matrix.convert(self.activations()) } else { matrix }
-    }
-
     /// Padding gets zeros, and most models keep it so. The host's product skips such rows.
     pub(super) fn embed(&self, tokens: Tensor<'g>, is_real: Tensor<'g>) -> Tensor<'g> {
         // A trained table is float32, so that the gradients of a frequent token add up without loss.
         let table = self.others[&(Module::Embedding, Role::Weight)];
-        let found = embed(self.map, table, tokens).convert(self.activations());
-        let mut found = found.rounded_to(self.factors());
+        let mut found =
+            embed(self.map, table, tokens).dithered(self.factors()).convert(self.activations());
         let shape = self.architecture.shape();
         if shape.family.scales_embeddings {
             // In bfloat16 the factor is rounded too, as it is in transformers.
@@ -190,8 +185,9 @@ impl<'a, 'g> Transformer<'a, 'g> {
     pub(super) fn logit_factors(&self, stream: Tensor<'g>) -> [Tensor<'g>; 2] {
         let module =
             if self.architecture.shape().tied { Module::Embedding } else { Module::Unembedding };
-        let shard = self.narrowed(self.others[&(module, Role::Weight)]);
-        let table = self.map.all_gather(shard, &[FSDP], 1);
+        let shard = self.others[&(module, Role::Weight)].as_factor(self.factors());
+        // The host's product must know the whole table for weights too.
+        let table = self.map.all_gather(shard, &[FSDP], 1).as_factor(self.factors());
         [self.normalize(stream, &self.others, Module::FinalNorm), table]
     }
 
@@ -225,12 +221,12 @@ impl<'a, 'g> Transformer<'a, 'g> {
 
     /// From the whole residual width to this device's outputs.
     fn widen(&self, normal: Tensor<'g>, layer: &ByRole<'g>, module: Module) -> Tensor<'g> {
-        let part = |role| Some(self.narrowed(*layer.get(&(module, role))?));
+        let part = |role| layer.get(&(module, role)).copied();
         let own = |outputs| self.own_outputs(outputs, module);
         let matrix = self.gather_inputs(own(part(Role::Weight).expect("a matrix")));
         let pair = part(Role::LoraA).zip(part(Role::LoraB).map(own));
         let product = self.product(normal, matrix, pair);
-        part(Role::Bias).map_or(product, |bias| product + own(bias))
+        part(Role::Bias).map_or(product, |bias| product + own(bias).convert(product.dtype()))
     }
 
     /// Joins the shards `[outputs, inputs / fsdp]` of a matrix. A GPU gathers only along an outermost
@@ -247,7 +243,7 @@ impl<'a, 'g> Transformer<'a, 'g> {
 
     /// From this device's inputs to its part of the residual width.
     fn narrow(&self, inner: Tensor<'g>, layer: &ByRole<'g>, module: Module) -> Tensor<'g> {
-        let part = |role| Some(self.narrowed(*layer.get(&(module, role))?));
+        let part = |role| layer.get(&(module, role)).copied();
         let matrix = self.map.all_gather(part(Role::Weight).expect("a matrix"), &[FSDP], 0);
         let pair = part(Role::LoraA).zip(part(Role::LoraB));
         self.map.reduce_scatter(self.product(inner, matrix, pair), &[TP], 2)
@@ -260,8 +256,9 @@ impl<'a, 'g> Transformer<'a, 'g> {
         matrix: Tensor<'g>,
         pair: Option<(Tensor<'g>, Tensor<'g>)>,
     ) -> Tensor<'g> {
-        let through =
-            |inputs: Tensor<'g>, matrix| inputs.dot_in(self.factors(), matrix, "rti,oi->rto");
+        let through = |inputs: Tensor<'g>, matrix: Tensor<'g>| {
+            inputs.dot_in(self.factors(), matrix.as_factor(self.factors()), "rti,oi->rto")
+        };
         let plain = through(inputs, matrix);
         let Some(((down, up), lora)) = pair.zip(self.architecture.lora.as_ref()) else {
             return plain;

@@ -228,7 +228,8 @@ pub(crate) fn conversion(
 ) -> Result<Program> {
     let map = ShardMap::new(mesh);
     for (wide, parameter) in map.inputs(&layouts(parameters))?.iter().zip(parameters) {
-        map.output(wide.convert(precision.dtype_of(parameter)), parameter.spec.clone());
+        let dtype = precision.dtype_of(parameter);
+        map.output(wide.dithered(dtype).convert(dtype), parameter.spec.clone());
     }
     Ok(map.program())
 }

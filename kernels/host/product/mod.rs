@@ -13,7 +13,7 @@ mod words;
 
 use super::call::Shared;
 use super::vector::with_vector;
-use super::{Operand, Path, Threads, to_bfloat16};
+use super::{Operand, Path, Rounding, Threads, to_bfloat16};
 use block::{Block, GROUP, multiply};
 use words::Lines;
 
@@ -41,6 +41,8 @@ pub(crate) struct Form {
     pub(crate) is_transposed: [bool; 2],
     /// Whether the sides are rounded to bfloat16. Sums are always float32.
     pub(crate) rounds: bool,
+    /// Which sides are then [dithered](Rounding::Dithered).
+    pub(crate) is_weights: [bool; 2],
     /// Whether the product is added to what the result holds.
     pub(crate) adds: bool,
     /// The elements in one entry of the result's array.
@@ -48,22 +50,28 @@ pub(crate) struct Form {
 }
 
 impl Form {
-    pub(crate) fn words(self) -> [usize; 9] {
-        let Self { batch, lines, depth, is_transposed, rounds, adds, result_entry } = self;
-        let flags = [is_transposed[0], is_transposed[1], rounds, adds].map(usize::from);
-        [batch, lines[0], lines[1], depth, flags[0], flags[1], flags[2], flags[3], result_entry]
+    pub(crate) fn words(self) -> [usize; 11] {
+        let Self { batch, lines, depth, is_transposed, rounds, is_weights, adds, result_entry } =
+            self;
+        let flags = [is_transposed, is_weights, [rounds, adds]].map(|it| it.map(usize::from));
+        let mut words = [batch, lines[0], lines[1], depth, result_entry, 0, 0, 0, 0, 0, 0];
+        words[5..].copy_from_slice(flags.as_flattened());
+        words
     }
 
     fn read(words: &Operand<'_>) -> Self {
-        let word = |at| words.integer(at);
+        let [batch, left, right, depth, result_entry] = std::array::from_fn(|at| words.integer(at));
+        let [is_transposed, is_weights, [rounds, adds]] =
+            [5, 7, 9].map(|at| [at, at + 1].map(|at| words.integer(at) > 0));
         Self {
-            batch: word(0),
-            lines: [word(1), word(2)],
-            depth: word(3),
-            is_transposed: [word(4) > 0, word(5) > 0],
-            rounds: word(6) > 0,
-            adds: word(7) > 0,
-            result_entry: word(8),
+            batch,
+            lines: [left, right],
+            depth,
+            is_transposed,
+            rounds,
+            is_weights,
+            adds,
+            result_entry,
         }
     }
 }
@@ -83,7 +91,8 @@ pub(crate) fn run(path: Path, operands: &[Operand<'_>], result: &mut [f32], thre
         let size = (form.batch * count * form.depth) >> u8::from(is_narrow);
         let entry = values.len() / dims[0] as usize;
         let values = &values[window(&operands[3 + side], entry, size, values.len())];
-        Lines { values, is_narrow, count, steps, chosen: None, result_step: 1 }
+        let rounding = if form.is_weights[side] { Rounding::Dithered } else { Rounding::Nearest };
+        Lines { values, is_narrow, rounding, count, steps, chosen: None, result_step: 1 }
     });
     let size = form.batch * left.count * right.count;
     let own = window(&operands[5], form.result_entry, size, result.len());
@@ -105,7 +114,15 @@ pub(super) fn on_this_thread(path: Path, sides: [Side<'_>; 2], depth: usize, res
         let (Side::Plain(values) | Side::Transposed(values)) = side;
         let count = values.len() / depth;
         let steps = if matches!(side, Side::Plain(_)) { [depth, 1] } else { [1, count] };
-        Lines { values, is_narrow: false, count, steps, chosen: None, result_step: 1 }
+        Lines {
+            values,
+            is_narrow: false,
+            rounding: Rounding::Nearest,
+            count,
+            steps,
+            chosen: None,
+            result_step: 1,
+        }
     });
     assert_eq!(result.len(), left.count * right.count);
     let block = Block {
@@ -145,7 +162,7 @@ fn rounded(path: Path, side: &Lines<'_>) -> Vec<f32> {
         return side.values.iter().flat_map(halves).map(widen).collect();
     }
     let mut narrow = vec![0; side.values.len()];
-    to_bfloat16(path, side.values, &mut narrow);
+    to_bfloat16(path, side.rounding, side.values, &mut narrow);
     narrow.into_iter().map(widen).collect()
 }
 

@@ -9,6 +9,7 @@ use std::ops::Range;
 use super::block::{Block, by_lines};
 use super::words::{Lines, Words};
 use crate::host_kernels::vector::{prefetch, unrolled};
+use crate::host_kernels::{DITHER_FACTOR, Rounding};
 
 const LANES: usize = 16;
 /// The terms in one register.
@@ -105,7 +106,29 @@ unsafe fn load(side: &Lines<'_>, first: usize, count: usize) -> __m512 {
         let low = _mm512_maskz_loadu_ps(mask as u16, values.wrapping_add(first));
         let high =
             _mm512_maskz_loadu_ps((mask >> LANES) as u16, values.wrapping_add(first + LANES));
+        let [low, high] = match side.rounding {
+            Rounding::Nearest => [low, high],
+            Rounding::Dithered => [dithered(low), dithered(high)],
+        };
         transmute::<__m512bh, __m512>(_mm512_cvtne2ps_pbh(high, low))
+    }
+}
+
+/// The float32 values of what [`Rounding::Dithered`] gives.
+///
+/// # Safety
+/// The processor has AVX-512.
+#[inline(always)]
+unsafe fn dithered(values: __m512) -> __m512 {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let bits = _mm512_castps_si512(values);
+        let factor = _mm512_set1_epi32(DITHER_FACTOR.into());
+        let added = _mm512_mullo_epi16(_mm512_srli_epi32::<16>(bits), factor);
+        _mm512_castsi512_ps(_mm512_and_si512(
+            _mm512_add_epi32(bits, added),
+            _mm512_set1_epi32(-1 << 16),
+        ))
     }
 }
 

@@ -17,7 +17,16 @@ fn every_path_agrees_with_the_definition() {
             let is_transposed = [random.below(3) == 0, random.below(2) == 0];
             let adds = random.below(2) == 0;
             let result_entry = batch * lines[0] * lines[1];
-            let form = Form { batch, lines, depth, is_transposed, rounds, adds, result_entry };
+            let form = Form {
+                batch,
+                lines,
+                depth,
+                is_transposed,
+                rounds,
+                is_weights: [false; 2],
+                adds,
+                result_entry,
+            };
             // Each array has two entries, and a start past them is moved back.
             let starts = [random.below(3), random.below(2), random.below(2) * usize::from(adds)];
             let place = |side: usize, matrix: usize, line: usize, at: usize| {
@@ -57,7 +66,7 @@ fn every_path_agrees_with_the_definition() {
             let mut operands = Vec::from_iter(
                 [0, 1].map(|side| Operand { dims: &dims[side], values: &given[side] }),
             );
-            operands.push(Operand { dims: &[9], values: &form_words });
+            operands.push(Operand { dims: &[11], values: &form_words });
             operands.extend(start_words.iter().map(|values| Operand { dims: &[], values }));
             let mut result =
                 if adds { vec![0.5; 2 * result_entry] } else { vec![f32::NAN; result_entry] };
@@ -73,4 +82,38 @@ fn every_path_agrees_with_the_definition() {
             }
         });
     }
+}
+
+/// Times the identity, so that the result is the rounded weights, in each way that they are packed.
+#[test]
+fn every_path_rounds_weights_as_they_are_published() {
+    for_every_path(|path, length, random| {
+        let depth = 1 + random.below(90);
+        let weights = Vec::from_iter((0..length * depth).map(|_| random.normal() as f32));
+        let identity =
+            Vec::from_iter((0..depth * depth).map(|at| f32::from(at % (depth + 1) == 0)));
+        let is_transposed = random.below(2) == 0;
+        let form = Form {
+            batch: 1,
+            lines: [depth, length],
+            depth,
+            is_transposed: [false, is_transposed],
+            rounds: true,
+            is_weights: [false, true],
+            adds: false,
+            result_entry: 0,
+        };
+        let words = form.words().map(|it| f32::from_bits(it as u32));
+        let operands = [&identity[..], &weights, &words, &[0.0], &[0.0], &[0.0]]
+            .map(|values| Operand { dims: &[1], values });
+        let mut result = vec![f32::NAN; weights.len()];
+        run(path, &operands, &mut result, Threads::ONE);
+
+        let mut expected = vec![0; weights.len()];
+        to_bfloat16(path, Rounding::Dithered, &weights, &mut expected);
+        for (at, found) in result.into_iter().enumerate() {
+            let source = if is_transposed { at } else { at % length * depth + at / length };
+            assert_eq!(found.to_bits(), u32::from(expected[source]) << 16, "{path:?}, {form:?}");
+        }
+    });
 }

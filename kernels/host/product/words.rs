@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use crate::host_kernels::Rounding;
 use crate::host_kernels::vector::{Vector, prefetch};
 
 /// In words.
@@ -14,6 +15,8 @@ pub(super) struct Lines<'a> {
     pub(super) values: &'a [f32],
     /// Whether each of `values` is two bfloat16.
     pub(super) is_narrow: bool,
+    /// How a product in bfloat16 gets there otherwise.
+    pub(super) rounding: Rounding,
     pub(super) count: usize,
     /// The elements from line to line, and along a line. One of them is 1.
     pub(super) steps: [usize; 2],
