@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 import jax
-from turns import Ours, compare
+from turns import Ours, compare, fastest
 
 CALLS = 50_000
 
@@ -22,7 +22,7 @@ def rate(program: Callable[[jax.Array], jax.Array]) -> float:
 def main() -> None:
     traced = jax.jit(lambda values: values + 1)
     peers = {"jit": traced, "compiled": traced.lower(jax.numpy.zeros(8)).compile()}
-    best = max(peers, key=lambda name: max(rate(peers[name]) for _ in range(2)))
+    best = fastest({name: partial(rate, program) for name, program in peers.items()})
     ours = Ours("dispatch")
     own, name = partial(ours.rate, str(CALLS)), f"JAX {jax.__version__}, {best}"
     own()

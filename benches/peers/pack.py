@@ -6,7 +6,7 @@ import os
 from functools import partial
 
 from packers import Job, seqpacker_plan, tunix_fill
-from turns import ROW_LENGTH, Lengths, Ours, Row, compare, draw_lengths, histogram
+from turns import ROW_LENGTH, Lengths, Ours, Row, compare, draw_lengths, fastest, histogram
 
 
 def warm_rate(job: Job, work: int) -> float:
@@ -30,10 +30,10 @@ def main() -> None:
     few = many[:4096]
     # These are seqpacker's strategies with the best fill.
     plans = {name: seqpacker_plan(many, name) for name in ("obfd", "bfd", "ffd")}
-    fastest = max(plans, key=lambda name: warm_rate(plans[name], 1))
+    best = fastest({name: partial(warm_rate, job, len(many)) for name, job in plans.items()}, 1)
     fill, ours = tunix_fill(few), Ours("pack")
     ours.tell(json.dumps([many.tolist(), few.tolist()]))
-    rows = [row("plan", ours, plans[fastest], f"seqpacker {fastest}", many)]
+    rows = [row("plan", ours, plans[best], f"seqpacker {best}", many)]
     rows += [
         row(name, ours, fill, "Tunix", few) for name in ("fill", "fill-separate", "fill-staged")
     ]

@@ -22,11 +22,13 @@ pub fn train(model: &str) -> Result<()> {
 pub fn decode(model: &str) -> Result<()> {
     let requests: Vec<(Vec<u32>, usize)> = serde_json::from_value(read_json()?)?;
     let source = Source::open(model, |_| Ok(()), |_| {})?;
-    let (devices, mut settings) = (DeviceSettings::default().open()?, SamplerSettings::default());
+    let devices = DeviceSettings::default().open()?;
+    let mut settings = SamplerSettings::default();
     settings.slots = requests.len();
     let longest = requests.iter().map(|(prompt, length)| prompt.len() + length).max().unwrap_or(1);
     let mut sampler = Sampler::new(&devices, source.architecture(), &settings, longest, 1.0)?;
-    let (weights, mut left) = (source.load(&devices)?, vec![0; requests.len()]);
+    let weights = source.load_as(settings.precision, &devices)?;
+    let mut left = vec![0; requests.len()];
     serve(|_| {
         for (seed, (prompt, length)) in (0..).zip(&requests) {
             left[sampler.start(prompt, &[seed])?[0].index()] = *length;
