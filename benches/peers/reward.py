@@ -52,6 +52,7 @@ def follow(run: TrainingRun, max_seconds: float = inf) -> Outcome:
             show(f"{run.folder.name}: {rewards[-1]:.3f} after {step} steps and {seconds:.0f} s")
             if rewards[-1] >= TARGET or step >= MAX_STEPS:
                 break
+        run.sample_memory()
     outcome = Outcome(
         reached=rewards[-1] >= TARGET,
         steps=step,
