@@ -125,19 +125,28 @@ fn model(criterion: &mut Criterion) {
     on_every_path(criterion, "row-sum", Throughput::Elements(256 * 576), |path| {
         reduction::sum(path, &operands, &mut result[..256], Threads::ONE);
     });
-    let window = [f32::from_bits(256)];
-    let (row, cache) = ([0, 255, 1].map(f32::from_bits), &[1, 1, 3, 256, 64]);
-    let operands = [
-        operand(&[1, 1, 3, 3, 64], &inputs[..576]),
-        operand(cache, &inputs[..3 * 256 * 64]),
-        operand(cache, &matrix[..3 * 256 * 64]),
-        operand(&[1, 3], &row),
-        operand(&[], &[0.0]),
-        operand(&[], &window),
-    ];
-    on_every_path(criterion, "cached-attention", Throughput::Elements(4 * 576 * 256), |path| {
-        cached_attention::run(path, &operands, &mut result[..576], Threads::ONE);
-    });
+    // One sequence of 256 tokens, whose pages lie in reverse: its last token, and its last 32.
+    let table = Vec::from_iter((0..16).rev().map(f32::from_bits));
+    let cache = [16, 1, 3, 16, 64];
+    for (name, tokens) in [("cached-attention", 1), ("cached-attention-prefill", 32)] {
+        let [start, count, window] = [256 - tokens, tokens, 256].map(|it| [f32::from_bits(it)]);
+        let dims = [1, tokens.into(), 3, 3, 64];
+        let length = 576 * tokens as usize;
+        let operands = [
+            Operand { dims: &dims, values: &inputs[..length] },
+            Operand { dims: &cache, values: &inputs[..3 * 256 * 64] },
+            Operand { dims: &cache, values: &matrix[..3 * 256 * 64] },
+            Operand { dims: &[1, 1], values: &start },
+            Operand { dims: &[1, 1], values: &count },
+            Operand { dims: &[1, 16], values: &table },
+            Operand { dims: &[], values: &[0.0] },
+            Operand { dims: &[], values: &window },
+        ];
+        let seen: u64 = (257 - u64::from(tokens)..=256).sum();
+        on_every_path(criterion, name, Throughput::Elements(4 * 576 * seen), |path| {
+            cached_attention::run(path, &operands, &mut result[..length], Threads::ONE);
+        });
+    }
 }
 
 /// A row of 512 tokens with SmolLM2's heads, and a stack of its matrices.

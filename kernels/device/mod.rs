@@ -11,7 +11,7 @@ mod segments;
 pub(crate) mod testing;
 mod vocabulary;
 
-pub(crate) use attention::{Attention, Visibility, cached_attention};
+pub(crate) use attention::{Attention, PagedRows, Visibility};
 pub(crate) use boards::BoardKernels;
 pub(crate) use likelihood::Likelihood;
 pub(crate) use probes::{Form, MOSAIC_PROBE, PROBES, Probe};

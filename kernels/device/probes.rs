@@ -2,11 +2,12 @@
 
 use super::attention::{subtree_ends, whole_rows};
 use super::{
-    Attention, BoardKernels, Distribution, Likelihood, Visibility, advantage_estimates,
-    cached_attention, sample,
+    Attention, BoardKernels, Distribution, Likelihood, PagedRows, Visibility, advantage_estimates,
+    sample,
 };
 use crate::DType;
 use crate::hlo::Tensor;
+use crate::shard::PAGE_TOKENS;
 use crate::spmd::ShardMap;
 
 /// It takes float32 arrays of normal numbers, and gives arrays that the twin must match.
@@ -28,7 +29,7 @@ pub(crate) struct Form<'g> {
 
 const QUERIES: &[usize] = &[2, 384, 2, 2, 64];
 const KEYS: &[usize] = &[2, 384, 2, 64];
-const CACHE: &[usize] = &[4, 2, 2, 96, 64];
+const CACHE: &[usize] = &[24, 2, 2, PAGE_TOKENS, 64];
 const BOARDS: &[usize] = &[4, 9, 9, 32];
 const VOCABULARY: usize = 4500;
 
@@ -127,10 +128,14 @@ fn packed_attention<'g>(
 }
 
 fn attention_over_the_cache<'g>(form: Form<'g>, inputs: &[Tensor<'g>]) -> Vec<Tensor<'g>> {
-    // Each row's slot, position and count of tokens.
-    let rows = form.table(DType::U32, &[3, 3], |at| [2, 95, 1, 0, 7, 1, 3, 40, 1][at]);
+    // The first row is longer than a block of pages.
+    let rows = PagedRows {
+        starts: form.table(DType::U32, &[3, 1], |row| [300, 7, 40][row]),
+        counts: form.table(DType::U32, &[3, 1], |_| 1),
+        tables: form.table(DType::U32, &[3, 20], |at| 7 * at % CACHE[0]),
+    };
     let layer = form.map.graph().scalar(DType::U32, 1.0);
-    vec![cached_attention([0, 1, 2].map(|at| inputs[at].convert(form.dtype)), rows, layer, None)]
+    vec![rows.attend([0, 1, 2].map(|at| inputs[at].convert(form.dtype)), layer, None)]
 }
 
 fn log_probabilities<'g>(form: Form<'g>, inputs: &[Tensor<'g>]) -> Vec<Tensor<'g>> {

@@ -25,7 +25,7 @@ pub(crate) fn masked_softmax(
 }
 
 /// In place.
-pub(super) fn softmax(path: Path, logits: &mut Vec<f32>) {
+fn softmax(path: Path, logits: &mut Vec<f32>) {
     if path.is_scalar() {
         let most = logits.iter().copied().fold(f32::MIN, larger).min(f32::MAX);
         logits.iter_mut().for_each(|it| *it = (*it - most).clamp(LEAST_EXPONENT, 0.0).exp());

@@ -7,7 +7,7 @@ use crate::error::{Result, ensure};
 const TEXT_REPLY_TOKENS: usize = 512;
 /// In a task on bare tokens, a turn may end only by its length.
 const BARE_REPLY_TOKENS: usize = 64;
-/// Every slot of the sampler is as long as the longest episode, so one outlier would cost them all.
+/// The buckets and the sampler's default cache follow the longest episode, so one outlier costs much.
 pub(super) const MOST_PROMPT_TOKENS: usize = 2048;
 /// For tasks in which prompts and observations are not known beforehand.
 const UNKNOWN_TOKENS: usize = 384;

@@ -1,11 +1,11 @@
 //! What a run will hold in this machine's memory, and in its accelerators'.
 
 use super::{Settings, objective, planning};
-use crate::error::{Result, ensure};
+use crate::error::{At, Result, ensure};
 use crate::model::Architecture;
 use crate::model::packed::{ROW_AXES, TOKEN_COLUMNS};
 use crate::run::{Need, check_memory};
-use crate::shard::{Memory, Mesh, Platform};
+use crate::shard::{Memory, Mesh, Platform, check_cache};
 use crate::spmd::Devices;
 
 /// A position's token columns, and the loss's three numbers for it.
@@ -19,6 +19,7 @@ pub(super) fn check(
     architecture: &Architecture,
     devices: &Devices,
 ) -> Result<()> {
+    check_cache(settings.actors.sampler.cache_size(), settings.max_tokens()).at("actors")?;
     let on_a_device = step_memory(settings, architecture, devices)?.peak();
     check_with_step(on_a_device, settings, architecture, devices)
 }
@@ -58,11 +59,12 @@ fn check_with_step(
     }];
     if actors.device.is_cpu_beside(&learner.device, platform) {
         // However it is split, the devices of one actor together hold at least what one would.
-        let whole = sampler_memory(settings, architecture, &Mesh::default().for_model()?)?;
+        let whole = sampler_memory(settings, architecture, None, &Mesh::default().for_model()?)?;
         needs.push(Need {
             part: "the actors",
             bytes: actors.count as f64 * whole.peak() as f64,
-            settings: "batch.buckets, sampling.max_tokens, actors.sampler.slots or actors.count",
+            settings: "batch.buckets, sampling.max_tokens, actors.sampler.slots or actors.count, \
+                       or set actors.sampler.cache_tokens",
         });
     }
     check_memory(&needs)
@@ -78,16 +80,19 @@ pub(super) fn of_actors_on_the_learners_gpu(
     if actors.count == 0 || !actors.device.shares_gpu_with(&settings.learner.device) {
         return Ok(0);
     }
+    let peak = |mesh: &Mesh| {
+        sampler_memory(settings, architecture, Some(Platform::Gpu), mesh).map(|it| it.peak())
+    };
     if actors.device.is_auto() {
         // Their own plans may spread them evenly.
         let spread = Some(actors.device.ids.len()).filter(|&named| named > 0).unwrap_or(gpus);
-        let whole = sampler_memory(settings, architecture, &Mesh::default().for_model()?)?.peak();
+        let whole = peak(&Mesh::default().for_model()?)?;
         return Ok(whole.saturating_mul(actors.count as u64) / spread.max(1) as u64);
     }
     let mesh = actors.device.model_mesh()?;
     let have_their_own = actors.device.ids.len() >= actors.count * mesh.devices();
     let together = if have_their_own { 1 } else { actors.count as u64 };
-    Ok(sampler_memory(settings, architecture, &mesh)?.peak().saturating_mul(together))
+    Ok(peak(&mesh)?.saturating_mul(together))
 }
 
 fn check_device(step: u64, actors: u64, limit: u64) -> Result<()> {
@@ -123,9 +128,14 @@ fn step_memory(
     workload.memory(platform, mesh, rows, settings.learner.recompute)
 }
 
-fn sampler_memory(settings: &Settings, architecture: &Architecture, mesh: &Mesh) -> Result<Memory> {
+fn sampler_memory(
+    settings: &Settings,
+    architecture: &Architecture,
+    platform: Option<Platform>,
+    mesh: &Mesh,
+) -> Result<Memory> {
     let workload = planning::sampling(settings, architecture);
-    workload.memory(None, mesh, settings.actors.sampler.slots, false)
+    workload.memory(platform, mesh, settings.actors.sampler.slots, false)
 }
 
 #[cfg(test)]

@@ -81,7 +81,7 @@ impl Outline {
                 plan.caveats.push(format!(
                     "It leaves no room for this run's actors, which would take {:.1} GB of a GPU. Give \
                      them other hosts, with actors.count = 0; or split or shrink them, with \
-                     actors.device.mesh and actors.sampler.slots.",
+                     actors.device.mesh and actors.sampler.cache_tokens.",
                     actors as f64 / 1e9
                 ));
             }
@@ -111,10 +111,14 @@ impl Outline {
         let mesh = &plan.mesh;
         let precision = if workload.bfloat16 { Precision::Bfloat16 } else { Precision::Float32 };
         if let Job::Sample { prefill_rows, prefill_tokens } = workload.job {
-            let slots = plan.rows_per_device;
-            let decode_rows = plan.rows_per_device;
-            let sizes =
-                SamplerSettings { slots, decode_rows, prefill_rows, prefill_tokens, precision };
+            let sizes = SamplerSettings {
+                slots: plan.rows_per_device,
+                cache_tokens: workload.cache_tokens.unwrap_or(0),
+                decode_rows: plan.rows_per_device,
+                prefill_rows,
+                prefill_tokens,
+                precision,
+            };
             let temperature = Some(self.settings.sampling.temperature);
             return Sampler::programs(mesh, architecture, &sizes, workload.row_length, temperature);
         }
@@ -189,6 +193,7 @@ pub(super) fn sampling(settings: &Settings, architecture: &Architecture) -> Work
         settings.actors.sampler;
     let mut workload = of_model(architecture, settings.max_tokens(), slots);
     workload.job = Job::Sample { prefill_rows, prefill_tokens };
+    workload.cache_tokens = settings.actors.sampler.cache_size();
     workload.bfloat16 = precision == Precision::Bfloat16;
     workload
 }

@@ -4,6 +4,7 @@
 //! depends on the chip, but two terms follow how XLA's GPU compiler lays those arrays out.
 
 use super::adapter::Parameters;
+use super::cache::{PAGE_TOKENS, cache_block_pages, cache_pages};
 use super::planner::{Proposal, Widths};
 use super::transformer::{attention_tile, logits_tile};
 use super::{FSDP, Job, Module, Parameter, Platform};
@@ -65,10 +66,10 @@ impl Proposal<'_> {
                 let prefill = self.sampler_workspace(prefill_rows.min(self.rows), prefill_tokens);
                 let Widths { layers, keys, .. } = self.widths();
                 let Parameters { frozen, trained } = self.parameters;
+                let token_bytes = layers * 2.0 * keys * self.activation_bytes();
                 Memory {
                     weights: (self.held(frozen) + self.held(trained)) as u64,
-                    activations: (self.tokens() * layers * 2.0 * keys * self.element_bytes())
-                        as u64,
+                    activations: (self.cache_tokens() * token_bytes) as u64,
                     workspace: decode.max(prefill) as u64,
                     ..Memory::default()
                 }
@@ -191,16 +192,24 @@ impl Proposal<'_> {
         if self.is_gpu() { gathered } else { 0.0 }
     }
 
+    /// What a sampler's pool of pages holds.
+    pub(super) fn cache_tokens(&self) -> f64 {
+        let pages = cache_pages(self.workload.cache_tokens, self.rows, self.workload.row_length);
+        pages as f64 * PAGE_TOKENS as f64
+    }
+
     /// For a call on `rows` sequences with `tokens` each.
     fn sampler_workspace(&self, rows: usize, tokens: usize) -> f64 {
         let Widths { hidden, heads, keys, inner, vocabulary, matrices, .. } = self.widths();
-        let (rows, tokens, length) = (rows as f64, tokens as f64, self.workload.row_length as f64);
-        // The rows' keys and values are copied out of the cache, a layer at a time.
+        let [rows, tokens] = [rows as f64, tokens as f64];
+        let table_pages = self.workload.row_length.div_ceil(PAGE_TOKENS);
+        let block = (cache_block_pages(table_pages) * PAGE_TOKENS) as f64;
+        // The rows' keys and values are copied out of the cache, a block of pages at a time.
         let attention =
-            rows * length * (2.0 * keys * self.element_bytes() + tokens * heads * FLOAT32);
+            rows * block * (2.0 * keys * self.activation_bytes() + tokens * heads * FLOAT32);
         let layer = self.gathered(matrices)
             + attention
-            + self.element_bytes() * rows * tokens * 2.0 * (hidden + inner);
+            + self.activation_bytes() * rows * tokens * 2.0 * (hidden + inner);
         let table = self.gathered(hidden * vocabulary);
         layer.max(table + self.transposed(table) + 2.0 * FLOAT32 * rows * vocabulary)
     }

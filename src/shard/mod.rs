@@ -11,6 +11,7 @@
 //! ```
 
 mod adapter;
+mod cache;
 mod chip;
 mod family;
 mod memory;
@@ -24,6 +25,8 @@ mod topology;
 mod transformer;
 
 pub use adapter::Adapter;
+#[cfg(feature = "pjrt")]
+pub(crate) use cache::{PAGE_TOKENS, cache_block_pages, cache_pages, check_cache};
 pub use chip::{Chip, Platform};
 pub use family::ModelFamily;
 #[cfg(feature = "pjrt")]

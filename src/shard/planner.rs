@@ -1,6 +1,7 @@
 //! The search over meshes, micro-batches and recomputation.
 
 use super::adapter::Parameters;
+use super::cache::check_cache;
 use super::{Adapter, DATA, FSDP, Memory, Mesh, Module, Parameter, Platform, Role, TP};
 use super::{Time, Topology, TransformerShape};
 use crate::error::{Error, Result, ensure};
@@ -44,6 +45,8 @@ pub struct Workload {
     pub batch: usize,
     /// Training, unless changed.
     pub job: Job,
+    /// The tokens in each sampler's cache. Without it, every sequence has room for its full length.
+    pub cache_tokens: Option<usize>,
     /// What is trained in place of the whole model.
     pub adapter: Option<Adapter>,
     /// Whether the loss holds the policy near a reference, which is a copy of the trained weights.
@@ -106,6 +109,7 @@ impl Workload {
             row_length,
             batch,
             job: Job::Train,
+            cache_tokens: None,
             adapter: None,
             reference: false,
             value_head: false,
@@ -130,6 +134,7 @@ impl Workload {
         let rows = self.rows_per_device.unwrap_or(1);
         ensure!((1..=batch).contains(&rows), "a device takes 1 to {batch} rows at once");
         ensure!((1..=MAX_BATCH).contains(&self.updates), "a step has 1 to {MAX_BATCH} updates");
+        check_cache(self.cache_tokens, row_length)?;
         if let Some(Adapter { rank, .. }) = self.adapter {
             let most = Adapter::MAX_RANK;
             ensure!((1..=most).contains(&rank), "an adapter's rank is 1 to {most}");

@@ -170,8 +170,9 @@ impl Proposal<'_> {
 
     fn decoding(&self) -> StepCost {
         let Widths { layers, hidden, queries, keys, vocabulary, matrices, .. } = self.widths();
-        let (length, rows, width) =
-            (self.workload.row_length as f64, self.rows as f64, self.element_bytes());
+        let [rows, width] = [self.rows as f64, self.element_bytes()];
+        // The sequences are as long as the cache lets them all be.
+        let length = (self.workload.row_length as f64).min(self.cache_tokens() / rows);
         let table = hidden * vocabulary;
         let flops = rows * (layers * (2.0 * matrices + 4.0 * length * queries) + 2.0 * table);
         // A layer's part of the cache is read, gathered into a copy, and read again.

@@ -2,6 +2,7 @@
 #![cfg(feature = "pjrt")]
 
 mod arrays;
+mod cache;
 #[cfg(feature = "cli")]
 mod doctor;
 mod families;

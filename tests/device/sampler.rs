@@ -11,6 +11,12 @@ pub(crate) fn sizes(slots: usize, decode_rows: usize, prefill_tokens: usize) -> 
     let mut settings = SamplerSettings::default();
     (settings.slots, settings.decode_rows) = (slots, decode_rows);
     (settings.prefill_rows, settings.prefill_tokens) = (2, prefill_tokens);
+    settings.precision = Precision::Float32;
+    settings
+}
+
+fn with_cache(cache_tokens: usize, mut settings: SamplerSettings) -> SamplerSettings {
+    settings.cache_tokens = cache_tokens;
     settings
 }
 
@@ -19,16 +25,18 @@ pub(crate) fn drain(sampler: &mut Sampler, weights: &Weights) -> Vec<Sampled> {
     std::iter::from_fn(step).flatten().collect()
 }
 
-/// Plays three groups, twice over the same slots, with a tool's reply after every third token.
-/// Each drawn token must have the scorer's log-probability.
+/// Plays three groups, twice over the same slots, with a tool's reply after every third token. Two
+/// of the prompts begin alike, for more than a page. Each drawn token must have the scorer's log-probability.
 fn play(model: (Devices, Architecture, Weights), settings: &SamplerSettings) -> Vec<Vec<u32>> {
     let (devices, architecture, weights) = model;
-    let mut sampler = Sampler::new(&devices, &architecture, settings, 32, 1.0).unwrap();
+    let mut sampler = Sampler::new(&devices, &architecture, settings, 48, 1.0).unwrap();
     let (mut scorer, mut played) =
         (Scorer::new(&devices, &architecture, weights.clone()), Vec::new());
     for round in 0..2 {
         let mut open = Vec::new();
-        for (prompt, size) in [(&[3][..], 2), (&[1, 9, 4, 4, 0, 7, 30], 3), (&[5, 6], 1)] {
+        let [long, short] = [&[1, 9, 4, 4, 0, 7, 30][..], &[5, 6]]
+            .map(|own| Vec::from_iter((2..21).chain(own.iter().copied())));
+        for (prompt, size) in [(&[3][..], 2), (&long, 3), (&short, 1)] {
             let seeds: Vec<_> = (0..size).map(|member| 10 * round + member).collect();
             let slots = sampler.start(prompt, &seeds).unwrap();
             open.extend(slots.into_iter().map(|slot| (slot, prompt.to_vec())));
@@ -60,14 +68,16 @@ fn sizes_and_meshes_change_neither_the_tokens_nor_their_log_probabilities() {
     let plain = play("", sizes(6, 6, 8));
     assert_ne!(plain[0], plain[1], "members of a group draw on their own");
     assert_eq!(play("", sizes(9, 2, 3)), plain);
-    assert_eq!(play("fsdp=2,tp=2", sizes(6, 4, 4)), plain);
+    assert_eq!(play("", with_cache(48, sizes(6, 6, 8))), plain);
+    assert_eq!(play("fsdp=2,tp=2", with_cache(96, sizes(6, 4, 4))), plain);
     assert_eq!(play("data=2,tp=4", sizes(8, 8, 4)), plain);
 }
 
 #[test]
 fn windows_slide_over_the_cache_as_they_do_over_a_row() {
     let plain = play(load(GEMMA, "").unwrap(), &sizes(6, 6, 8));
-    assert_eq!(play(load(GEMMA, "fsdp=2,tp=2").unwrap(), &sizes(6, 4, 3)), plain);
+    let cramped = with_cache(64, sizes(6, 4, 3));
+    assert_eq!(play(load(GEMMA, "fsdp=2,tp=2").unwrap(), &cramped), plain);
     play(load(MISTRAL, "").unwrap(), &sizes(6, 6, 8));
 }
 
@@ -106,7 +116,7 @@ fn a_model_large_enough_for_the_hosts_kernels_agrees_with_the_scorer() {
         let devices = crate::devices("data=1,fsdp=1,tp=2");
         let architecture = Architecture::new(&shape).unwrap();
         let weights = Weights::random(&devices, &architecture, 1).unwrap();
-        play((devices, architecture, weights), &sizes(8, 8, 4));
+        play((devices, architecture, weights), &with_cache(96, sizes(8, 8, 4)));
     }
 }
 
@@ -160,6 +170,8 @@ fn tokens_are_drawn_as_often_as_their_probability_at_the_temperature_says() {
 #[test]
 fn misuse_is_an_error_and_leaves_the_sampler_usable() {
     let (devices, architecture, weights) = load(UNTIED, "").unwrap();
+    let too_small = Sampler::new(&devices, &architecture, &with_cache(3, sizes(2, 2, 2)), 4, 1.0);
+    assert_fails(too_small.map(drop), &["sampler.cache_tokens is 3", "one sequence of 4 tokens"]);
     let mut sampler = Sampler::new(&devices, &architecture, &sizes(2, 2, 2), 4, 1.0).unwrap();
     assert_fails(sampler.start(&[], &[1]), &["needs a token"]);
     assert_fails(sampler.start(&[1; 5], &[1]), &["5 tokens", "limit is 4"]);

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::compiler::holding;
 use crate::support::{assert_fails, compiler, json_lines};
-use crate::{Case, check_predictions, plan, plan_with};
+use crate::{Case, arguments, check_predictions, plan, plan_with};
 
 const TOLERANCE: f64 = 0.1;
 const ONE_AND_SEVERAL: [(&str, &str); 2] =
@@ -52,6 +52,7 @@ const SAMPLERS: &[Case] = &[
     (8, "h100:1x2", 2048, 32, "--sampler --float32"),
     (70, "h100:1x8", 4096, 32, "--sampler --set lora.rank=16"),
     (405, "b200:1x8", 8192, 64, "--sampler"),
+    (8, "h100:1x1", 32_768, 256, "--sampler --set actors.sampler.cache_tokens=262144"),
 ];
 
 /// The command in a namespace that has no network.
@@ -191,6 +192,22 @@ fn outside_a_row_twice_as_long_takes_at_most_twice_the_temporary_memory() {
     });
     println!("temporary bytes: {short:.3e} and {long:.3e}");
     assert!(short < long && long <= 2.0 * short);
+}
+
+#[test]
+#[ignore = "needs the GPU compiler"]
+fn outside_a_samplers_memory_follows_its_cache_and_not_its_longest_sequence() {
+    let [short, long] = [1024, 65_536].map(|length| {
+        let cache = "--sampler --set actors.sampler.cache_tokens=65536";
+        let found = plan(1, &arguments(&(1, "h100:1x1", length, 64, cache))).unwrap();
+        let [predicted, compiled] =
+            ["predicted_bytes", "compiled_bytes"].map(|key| found[key].as_f64().unwrap());
+        assert!((predicted / compiled - 1.0).abs() < TOLERANCE, "{predicted} and {compiled}");
+        let programs = found["programs"].as_array().unwrap();
+        programs.iter().map(|it| it["temporary_bytes"].as_u64().unwrap()).max().unwrap()
+    });
+    println!("temporary bytes: {short} and {long}");
+    assert!(long < short + short / 20);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Grouped-query attention: over the sampler's cache, and over packed rows a tile at a time.
 
+mod cached;
 mod check;
 mod grid;
 mod host;
@@ -7,10 +8,10 @@ mod loops;
 mod tile;
 mod visits;
 
+pub(crate) use self::cached::PagedRows;
 pub(super) use self::check::subtree_ends;
 use crate::DType;
 use crate::hlo::Tensor;
-use crate::host_kernels::cached_attention::{NAME, SIZE_STEP};
 use crate::shard::attention_tile;
 
 /// Attention of `queries` `[rows, tokens, kv_heads, group, size]` over `keys` and `values`
@@ -23,33 +24,6 @@ fn attention<'g>([queries, keys, values]: [Tensor<'g>; 3], visible: Tensor<'g>) 
     let mask = visible.select(scores.constant(0.0), scores.constant(f64::NEG_INFINITY));
     let shares = (scores + mask.unsqueeze(1).unsqueeze(3)).softmax();
     shares.convert(values.dtype()).dot(values, "rktgs,rksd->rtkgd")
-}
-
-/// [`attention`] over `layer` of the caches `[slots, layers, kv_heads, length, size]`. `rows` has a
-/// slot, a first position and a count of tokens for each; the results past that count mean nothing.
-/// A token sees the last `window` places, its own included.
-pub(crate) fn cached_attention<'g>(
-    [queries, keys, values]: [Tensor<'g>; 3],
-    rows: Tensor<'g>,
-    layer: Tensor<'g>,
-    window: Option<Tensor<'g>>,
-) -> Tensor<'g> {
-    let (graph, [count, tokens, .., size]) = (queries.graph(), queries.sizes::<5>());
-    if graph.has_host_kernels && queries.dtype() == DType::F32 && size.is_multiple_of(SIZE_STEP) {
-        let window = window.unwrap_or_else(|| layer.constant(u32::MAX.into()));
-        return Tensor::call(NAME, &[queries, keys, values, rows, layer, window], &queries.dims());
-    }
-    let own = Tensor::stack([rows.slice(1, 0..1).reshape(&[count]), layer]);
-    let positions = rows.slice(1, 1..2) + graph.iota(DType::U32, &[tokens], 0);
-    let length = keys.dims()[3];
-    let places = graph.iota(DType::U32, &[length], 0);
-    let mut visible = places.at_most(positions.unsqueeze(2));
-    if let Some(window) = window {
-        // Padding may lie past the cache's end, and must see some key too.
-        let last = positions.minimum(positions.constant((length - 1) as f64));
-        visible = visible & first_in_window(last, window).unsqueeze(2).at_most(places);
-    }
-    attention([queries, keys.take(own), values.take(own)], visible)
 }
 
 /// The first position that a token at each of `positions` sees through a `window` of at least 1.

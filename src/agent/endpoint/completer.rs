@@ -149,12 +149,10 @@ impl Completer {
     /// Runs the model once, and returns the replies that have ended.
     pub(in crate::agent) fn step(&mut self, version: u64, weights: &Weights) -> Result<Vec<Ended>> {
         let mut ended = self.abandon(|drawing| drawing.caller.departure.has_happened())?;
-        let note_start = |number, cached| {
-            self.drawings.get_mut(&number).expect("a reply").usage.cached_tokens = cached;
-        };
-        for drawn in self.sampler.step(version, weights, note_start)? {
+        for drawn in self.sampler.step(weights)? {
             let tokenizer = self.dialogue.tokenizer();
             let drawing = self.drawings.get_mut(&drawn.number).expect("a reply");
+            drawing.usage.cached_tokens = drawn.reused_tokens;
             let id = drawn.token;
             drawing.tokens.push(Token { id, log_probability: drawn.log_probability, version });
             let ends_turn = tokenizer.stop_tokens().contains(&id);

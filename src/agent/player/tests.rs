@@ -2,7 +2,7 @@ use super::*;
 use crate::agent::order::PreparedPrompt;
 use crate::agent::testing::{Tiny, assert_close};
 use crate::agent::{Settings, Task};
-use crate::model::Scorer;
+use crate::model::{Precision, Scorer};
 
 const PROMPT: [u32; 3] = [1, 28, 19];
 const REPLY: [u32; 2] = [30, 7];
@@ -32,6 +32,7 @@ fn play(
     let environment = &mut environment;
     let mut settings = Settings { task: Task::Own, ..Settings::default() };
     settings.actors.sampler.slots = 8;
+    settings.actors.sampler.precision = Precision::Float32;
     settings.sampling.max_tokens = max_tokens;
     settings.sampling.max_new_tokens = 2;
     let Tiny { devices, architecture, .. } = tiny;

@@ -3,32 +3,51 @@
 //! Heads and vocabulary are split over `tp`, and the weights over `fsdp` too. Every device works
 //! on every row.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Draw, Sampled, SamplerSettings, Slot};
+use super::{Draw, SamplerSettings};
 use crate::DType;
-use crate::device_kernels::{
-    Distribution, cached_attention, likeliest, sample, sample_among_likeliest,
-};
+use crate::device_kernels::{Distribution, PagedRows, likeliest, sample, sample_among_likeliest};
 use crate::error::Result;
 use crate::hlo::{Keep, Tensor};
 use crate::model::transformer::{Heads, Transformer};
 use crate::model::{Architecture, Weights};
 use crate::pjrt::as_bytes;
-use crate::shard::{Spec, TP};
+use crate::shard::{PAGE_TOKENS, Spec, TP, cache_pages};
 use crate::spmd::{Array, Compiled, Devices, Layout, Program, ShardMap};
 
-/// A row's words before its tokens: slot, first position, token count, and two random ones.
-const HEADER: usize = 5;
+/// A row's first words: its first position, its count of tokens, and two random ones. Its tokens
+/// follow, and then its page table.
+const HEADER: usize = 4;
+
+/// What the devices do in one step.
+pub(super) struct Call<'a> {
+    /// These come first, in this order.
+    pub(super) copies: Vec<PageCopy>,
+    pub(super) size: CallSize,
+    pub(super) chunks: Vec<Chunk<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct PageCopy {
+    pub(super) source: usize,
+    pub(super) target: usize,
+}
 
 /// One sequence's part in a call.
 #[derive(Default)]
-pub(super) struct Chunk {
-    pub(super) slot: usize,
+pub(super) struct Chunk<'a> {
     pub(super) start: usize,
+    pub(super) tokens: &'a [u32],
+    pub(super) pages: &'a [usize],
     pub(super) key: u64,
     pub(super) draw: Draw,
-    pub(super) tokens: Vec<u32>,
+}
+
+/// The token that was drawn after a chunk.
+pub(super) struct Choice {
+    pub(super) token: u32,
+    pub(super) log_probability: f32,
 }
 
 /// The most that one call takes.
@@ -40,7 +59,9 @@ pub(super) struct CallSize {
 
 pub(super) struct CachePrograms {
     pub(super) devices: Devices,
-    settings: SamplerSettings,
+    pages: usize,
+    table_pages: usize,
+    copied_pages: usize,
     extenders: BTreeMap<CallSize, Compiled>,
     copier: Compiled,
     takes_draws: bool,
@@ -58,7 +79,9 @@ impl CachePrograms {
         let cache = spec.cache(&ShardMap::for_devices(devices));
         Ok(Self {
             devices: devices.clone(),
-            settings: spec.settings.clone(),
+            pages: spec.pages(),
+            table_pages: spec.table_pages(),
+            copied_pages: spec.copied_pages(),
             extenders,
             copier: devices.compile(&spec.copy(&ShardMap::for_devices(devices))?)?,
             takes_draws: spec.temperature.is_none(),
@@ -66,52 +89,63 @@ impl CachePrograms {
         })
     }
 
-    /// Adds each chunk's tokens to its slot, and returns the token drawn after them.
-    pub(super) fn extend(
-        &mut self,
-        size: CallSize,
-        weights: &Weights,
-        chunks: &[Chunk],
-    ) -> Result<Vec<Sampled>> {
-        let width = HEADER + size.tokens;
+    /// Adds each chunk's tokens to its pages, and returns the token drawn after them.
+    pub(super) fn run(&mut self, weights: &Weights, call: &Call<'_>) -> Result<Vec<Choice>> {
+        let Call { copies, size, chunks } = call;
+        self.copy(copies)?;
+        let width = HEADER + size.tokens + self.table_pages;
         let mut words = vec![0; size.rows * width];
-        // An unused row names a slot past the end, so its writes are skipped.
-        let unused = Chunk { slot: self.settings.slots, ..Chunk::default() };
+        let unused = Chunk::default();
         let mut limits = Vec::with_capacity(size.rows * Draw::NUMBERS);
         for (number, words) in words.chunks_mut(width).enumerate() {
-            let Chunk { slot, start, key, draw, tokens } = chunks.get(number).unwrap_or(&unused);
+            let Chunk { start, tokens, pages, key, draw } = chunks.get(number).unwrap_or(&unused);
             limits.extend(draw.numbers());
-            let header = [*slot as u64, *start as u64, tokens.len() as u64, *key, key >> 32];
+            let header = [*start as u64, tokens.len() as u64, *key, key >> 32];
             words[..HEADER].copy_from_slice(&header.map(|word| word as u32));
             words[HEADER..HEADER + tokens.len()].copy_from_slice(tokens);
+            for (word, &page) in words[HEADER + size.tokens..].iter_mut().zip(*pages) {
+                *word = page as u32;
+            }
         }
         let words = self.devices.scatter(&words_layout(size.rows, width), as_bytes(&words))?;
         let upload_limits = || self.devices.scatter(&limits_layout(size.rows), as_bytes(&limits));
         let limits = self.takes_draws.then(upload_limits).transpose()?;
         let mut arguments: Vec<_> = self.cache.drain(..).map(Array::donate).collect();
         arguments.extend(weights.arrays().chain([&words]).chain(&limits).map(Array::lend));
-        self.cache = self.extenders[&size].run(arguments)?.0;
+        self.cache = self.extenders[size].run(arguments)?.0;
         let draws = self.cache.pop().expect("the draws").to_vec::<f32>()?;
-        let sampled = |(chunk, &[token, log_probability]): (&Chunk, &[f32; 2])| Sampled {
-            slot: Slot(chunk.slot),
-            token: token as u32,
-            log_probability,
-        };
-        Ok(chunks.iter().zip(draws.as_chunks().0).map(sampled).collect())
+        let choice =
+            |&[token, log_probability]: &[f32; 2]| Choice { token: token as u32, log_probability };
+        Ok(draws.as_chunks().0[..chunks.len()].iter().map(choice).collect())
     }
 
-    /// Copies the first slot of each pair over the second.
-    pub(super) fn copy(&mut self, pairs: &[[usize; 2]]) -> Result<()> {
-        let capacity = self.settings.copied_slots();
-        for pairs in pairs.chunks(capacity) {
-            let mut words: Vec<_> = pairs.iter().flatten().map(|&slot| slot as u32).collect();
-            words.resize(2 * capacity, self.settings.slots as u32);
+    fn copy(&mut self, copies: &[PageCopy]) -> Result<()> {
+        let capacity = self.copied_pages;
+        for batch in batches(copies, capacity) {
+            let pages = batch.iter().flat_map(|copy| [copy.source, copy.target]);
+            let mut words = Vec::from_iter(pages.map(|page| page as u32));
+            // An unused pair names a page past the end, so it is skipped.
+            words.resize(2 * capacity, self.pages as u32);
             let words = self.devices.scatter(&words_layout(capacity, 2), as_bytes(&words))?;
             let arguments = self.cache.drain(..).map(Array::donate).chain([words.lend()]);
             self.cache = self.copier.run(arguments.collect())?.0;
         }
         Ok(())
     }
+}
+
+/// Runs of up to `capacity` copies. Those in one run all read before any writes, so none may touch
+/// an earlier one's target.
+pub(super) fn batches(
+    mut copies: &[PageCopy],
+    capacity: usize,
+) -> impl Iterator<Item = &[PageCopy]> {
+    std::iter::from_fn(move || {
+        let mut targets = BTreeSet::new();
+        let is_apart = |it: &&PageCopy| !targets.contains(&it.source) && targets.insert(it.target);
+        let count = copies.iter().take(capacity).take_while(is_apart).count();
+        copies.split_off(..count).filter(|batch| !batch.is_empty())
+    })
 }
 
 fn words_layout(rows: usize, words: usize) -> Layout {
@@ -143,17 +177,26 @@ impl SamplerSpec<'_> {
         [both(decode_rows.min(slots), 1), both(prefill_rows.min(slots), prefill_tokens)]
     }
 
-    /// `[slots, layers, kv_heads, max_tokens, size]`. A head that several devices use is cached on each.
+    pub(super) fn pages(&self) -> usize {
+        cache_pages(self.settings.cache_size(), self.settings.slots, self.max_tokens)
+    }
+
+    fn table_pages(&self) -> usize {
+        self.max_tokens.div_ceil(PAGE_TOKENS)
+    }
+
+    /// The most pages that one call copies.
+    fn copied_pages(&self) -> usize {
+        self.settings.decode_rows.min(self.settings.slots.div_ceil(8))
+    }
+
+    /// `[pages, layers, kv_heads, PAGE_TOKENS, size]`. A head that several devices use is cached on each.
     fn cache(&self, map: &ShardMap) -> Layout {
-        let mesh = map.mesh();
         let shape = self.architecture.shape();
-        let heads = shape.kv_heads.max(mesh.size(&[TP]));
-        let dims = [self.settings.slots, shape.layers, heads, self.max_tokens, shape.head_size];
-        Layout::new(
-            self.settings.precision.activations(map.graph()),
-            &dims,
-            Spec::new(&[&[], &[], &[TP]]),
-        )
+        let heads = shape.kv_heads.max(map.mesh().size(&[TP]));
+        let dims = [self.pages(), shape.layers, heads, PAGE_TOKENS, shape.head_size];
+        let dtype = self.settings.precision.activations(map.graph());
+        Layout::new(dtype, &dims, Spec::new(&[&[], &[], &[TP]]))
     }
 
     pub(super) fn extend(&self, map: &ShardMap, size: CallSize) -> Result<Program> {
@@ -162,28 +205,24 @@ impl SamplerSpec<'_> {
         let cache = map.inputs(&vec![self.cache(map); 2])?;
         let parameters = architecture.parameters(map.mesh())?.all();
         let weights = &map.inputs(&self.settings.precision.layouts(&parameters))?;
-        let words = map.input(&words_layout(rows, HEADER + tokens))?;
-        let [slots, starts, counts] = [0, 1, 2].map(|word| words.slice(1, word..word + 1));
+        let width = HEADER + tokens + self.table_pages();
+        let words = map.input(&words_layout(rows, width))?;
+        let [starts, counts] = [0, 1].map(|word| words.slice(1, word..word + 1));
+        let paged = PagedRows { starts, counts, tables: words.slice(1, HEADER + tokens..width) };
         let count_to = |size: usize| map.graph().iota(DType::U32, &[size], 0);
-        let positions = starts + count_to(tokens);
 
         let model = Transformer::new(map, architecture, self.settings.precision, weights);
-        let rotations = model.rotations(positions);
-        let is_real = (count_to(tokens) + 1.0).at_most(counts);
-        let first =
-            [model.embed(words.slice(1, HEADER..HEADER + tokens), is_real), cache[0], cache[1]];
+        let rotations = model.rotations(paged.positions(tokens));
+        let embedded = model.embed(words.slice(1, HEADER..HEADER + tokens), paged.is_real(tokens));
+        let first = [embedded, cache[0], cache[1]];
         let stacks = [&model.stacks[..], &[count_to(architecture.shape().layers)]].concat();
         let last = map.graph().scan(&first, &stacks, Keep::Nothing, |carried, layer| {
             let number = layer[layer.len() - 1];
             let mut next = carried.to_vec();
             let attend = |Heads { queries, keys, values, window }| {
-                // A short row's padding lands past its tokens, unseen until they overwrite it.
-                let heads = count_to(keys.dims()[2]);
-                let places =
-                    Tensor::stack([slots.unsqueeze(2), number, heads, positions.unsqueeze(2)]);
-                next[1] = carried[1].put(places, keys);
-                next[2] = carried[2].put(places, values);
-                cached_attention([queries, next[1], next[2]], words.slice(1, 0..3), number, window)
+                next[1] = paged.write(carried[1], number, keys);
+                next[2] = paged.write(carried[2], number, values);
+                paged.attend([queries, next[1], next[2]], number, window)
             };
             next[0] = model.layer(carried[0], layer, rotations, attend);
             next
@@ -196,7 +235,7 @@ impl SamplerSpec<'_> {
         let [hidden, table] = model.logit_factors(ends);
         let logits =
             hidden.reshape(&[rows, table.dims()[1]]).dot_in(model.factors(), table, "rw,vw->rv");
-        let keys = words.slice(1, 3..HEADER);
+        let keys = words.slice(1, 2..HEADER);
         let distribution;
         let drawn = match self.temperature {
             Some(0.0) => {
@@ -223,7 +262,7 @@ impl SamplerSpec<'_> {
 
     pub(super) fn copy(&self, map: &ShardMap) -> Result<Program> {
         let cache = map.inputs(&vec![self.cache(map); 2])?;
-        let count = self.settings.copied_slots();
+        let count = self.copied_pages();
         let pairs = map.input(&words_layout(count, 2))?;
         // A layer at a time, since what is copied is held twice on its way.
         let layers = self.architecture.shape().layers;
@@ -234,5 +273,17 @@ impl SamplerSpec<'_> {
         });
         cache.iter().zip(copied).for_each(|(&old, new)| map.update(old, new));
         Ok(map.program())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_that_touches_an_earlier_ones_target_begins_a_new_batch() {
+        let copies = [[0, 1], [0, 2], [0, 3], [0, 4], [4, 5], [0, 5], [6, 0]]
+            .map(|[source, target]| PageCopy { source, target });
+        assert_eq!(Vec::from_iter(batches(&copies, 3).map(<[_]>::len)), [3, 1, 1, 2]);
     }
 }

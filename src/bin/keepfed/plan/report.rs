@@ -192,6 +192,8 @@ impl PlanReport {
             format!("actors.sampler.decode_rows = {rows}"),
             format!("sampling.max_tokens = {length}"),
         ]);
+        let cache_tokens = self.workload.cache_tokens;
+        lines.extend(cache_tokens.map(|tokens| format!("actors.sampler.cache_tokens = {tokens}")));
         lines.join("\n")
     }
 

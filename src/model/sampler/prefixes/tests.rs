@@ -1,43 +1,46 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
-use crate::model::Scorer;
+use crate::model::{Draw, Precision, Scorer};
 use crate::random::Random;
 use crate::spmd::DeviceSettings;
 
-const MAX_TOKENS: usize = 32;
+const MAX_TOKENS: usize = 48;
+const FOLDER: &str = "tests/data/reference/tied";
 
 struct Bench {
     sampler: PrefixSampler,
     scorer: Scorer,
     weights: Weights,
+    /// The same numbers, which the sampler must take for another version.
+    newer_weights: Weights,
 }
 
 impl Bench {
-    fn new(mesh: &str, slots: usize, temperature: Option<f64>) -> Self {
-        let folder = "tests/data/reference/tied".as_ref();
-        let devices = DeviceSettings { mesh: mesh.into(), ..Default::default() }.open().unwrap();
-        let architecture = Architecture::read(folder).unwrap();
-        let weights = Weights::load(&devices, &architecture, folder).unwrap();
-        let sizes =
-            SamplerSettings { slots, prefill_rows: 2, prefill_tokens: 5, ..Default::default() };
+    fn new(devices: &Devices, sizes: SamplerSettings, temperature: Option<f64>) -> Self {
+        let architecture = Architecture::read(FOLDER.as_ref()).unwrap();
+        let [weights, newer_weights] =
+            [(); 2].map(|()| Weights::load(devices, &architecture, FOLDER.as_ref()).unwrap());
+        let precision = Precision::Float32;
+        let sizes = SamplerSettings { prefill_rows: 2, prefill_tokens: 5, precision, ..sizes };
         Self {
-            sampler: PrefixSampler::new(&devices, &architecture, &sizes, MAX_TOKENS, temperature)
+            sampler: PrefixSampler::new(devices, &architecture, &sizes, MAX_TOKENS, temperature)
                 .unwrap(),
-            scorer: Scorer::new(&devices, &architecture, weights.clone()),
+            scorer: Scorer::new(devices, &architecture, weights.clone()),
             weights,
+            newer_weights,
         }
     }
 
     /// Draws one token after each prompt, all at once, and returns how many of its tokens were cached.
-    fn cached(&mut self, version: u64, prompts: &[(u64, &[u32])]) -> Vec<usize> {
+    fn cached(&mut self, prompts: &[(u64, &[u32])]) -> Vec<usize> {
         for (number, &(owner, tokens)) in (0..).zip(prompts) {
             self.sampler.start(continuation(number, Some(owner), tokens)).unwrap();
         }
         let mut cached = BTreeMap::new();
         while !self.sampler.is_idle() {
-            let note = |number, count| cached.extend([(number, count)]);
-            for drawn in self.sampler.step(version, &self.weights, note).unwrap() {
+            for drawn in self.sampler.step(&self.weights).unwrap() {
+                cached.insert(drawn.number, drawn.reused_tokens);
                 self.sampler.end(drawn.number);
             }
         }
@@ -52,22 +55,27 @@ impl Bench {
     }
 }
 
+fn devices(mesh: &str) -> Devices {
+    DeviceSettings { mesh: mesh.into(), ..Default::default() }.open().unwrap()
+}
+
 fn continuation(number: u64, owner: Option<u64>, tokens: &[u32]) -> Continuation {
     Continuation { number, owner, tokens: tokens.into(), seed: number, draw: Draw::default() }
 }
 
 #[test]
 fn whatever_is_reused_copied_or_cut_off_each_token_has_its_own_log_probability() {
-    let mut bench = Bench::new("", 4, Some(1.0));
+    let sizes = SamplerSettings { slots: 4, cache_tokens: 2 * MAX_TOKENS, ..Default::default() };
+    let mut bench = Bench::new(&devices("").without_host_kernels(), sizes, Some(1.0));
     let mut random = Random::new(1);
-    let mut sequences = vec![vec![3, 1, 4, 1, 5, 9, 2, 6]];
+    let mut sequences = vec![Vec::from_iter((0..30).map(|_| random.below(32) as u32))];
     let mut open = BTreeSet::new();
     let mut found = Vec::new();
     let mut reused = 0;
-    for _ in 0..400 {
+    for _ in 0..800 {
         while open.len() < 6 && random.below(2) == 0 {
             let earlier = &sequences[sequences.len() - 1 - random.below(sequences.len().min(6))];
-            let kept = earlier.len().min(20).saturating_sub(random.below(3) * random.below(6));
+            let kept = earlier.len().min(40).saturating_sub(random.below(3) * random.below(6));
             let mut tokens = earlier[..kept].to_vec();
             tokens.extend(
                 (0..random.below(4) + usize::from(kept == 0)).map(|_| random.below(32) as u32),
@@ -84,7 +92,7 @@ fn whatever_is_reused_copied_or_cut_off_each_token_has_its_own_log_probability()
             open.pop_last().into_iter().for_each(|number| bench.sampler.end(number));
             bench.sampler.disown(random.below(3) as u64);
         }
-        for drawn in bench.sampler.step(0, &bench.weights, |_, cached| reused += cached).unwrap() {
+        for drawn in bench.sampler.step(&bench.weights).unwrap() {
             let sequence = &mut sequences[drawn.number as usize];
             sequence.push(drawn.token);
             found.push((sequence.clone(), drawn.log_probability));
@@ -93,6 +101,7 @@ fn whatever_is_reused_copied_or_cut_off_each_token_has_its_own_log_probability()
             } else {
                 bench.sampler.end(drawn.number);
                 open.remove(&drawn.number);
+                reused += drawn.reused_tokens;
             }
         }
     }
@@ -101,20 +110,24 @@ fn whatever_is_reused_copied_or_cut_off_each_token_has_its_own_log_probability()
     for (found, expected) in found.into_iter().zip(bench.score(&sequences)) {
         assert!((found - expected).abs() < 1e-4, "{found}, not {expected}");
     }
+}
 
-    // A prompt is computed once for all who come with it, and anew under new weights for all but
-    // the episode that had it.
-    open.into_iter().for_each(|number| bench.sampler.end(number));
-    let prompt = &Vec::from_iter(10..22)[..];
-    let longer = &Vec::from_iter(10..25)[..];
-    assert_eq!(bench.cached(1, &[(7, prompt), (8, prompt), (9, prompt)]), [0, 10, 10]);
-    assert_eq!(bench.cached(2, &[(7, longer), (6, longer)]), [12, 0]);
+#[test]
+fn a_prompt_is_computed_once_and_anew_under_new_weights_for_all_but_the_episode_that_had_it() {
+    let mut bench = Bench::new(&devices(""), SamplerSettings::default(), Some(1.0));
+    let prompt = &Vec::from_iter(1..22)[..];
+    let longer = &Vec::from_iter(1..25)[..];
+    assert_eq!(bench.cached(&[(7, prompt), (8, prompt), (9, prompt)]), [0, 20, 20]);
+    bench.weights = bench.newer_weights.clone();
+    assert_eq!(bench.cached(&[(7, longer), (6, longer)]), [21, 0]);
+    assert_eq!(bench.cached(&[(5, longer)]), [23]);
 }
 
 #[test]
 fn each_continuation_draws_from_its_own_share_of_the_likeliest_tokens() {
     const DRAWS: u64 = 1000;
-    let mut bench = Bench::new("tp=2", 16, None);
+    let mut bench =
+        Bench::new(&devices("tp=2"), SamplerSettings { slots: 16, ..Default::default() }, None);
     let prompt = [3, 1, 4];
     let scores =
         bench.score(&Vec::from_iter((0..32).map(|token| [&prompt[..], &[token]].concat())));
@@ -134,7 +147,7 @@ fn each_continuation_draws_from_its_own_share_of_the_likeliest_tokens() {
                 .unwrap();
         }
         while !bench.sampler.is_idle() {
-            for drawn in bench.sampler.step(0, &bench.weights, |_, _| {}).unwrap() {
+            for drawn in bench.sampler.step(&bench.weights).unwrap() {
                 counts[drawn.number as usize % 6][drawn.token as usize] += 1.0;
                 bench.sampler.end(drawn.number);
             }
