@@ -12,7 +12,9 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import mean
+from typing import cast
 
+from account import account
 from sums import HERE, start_keepfed, start_trl, trl_name
 from torch_model import AUTOCAST, worth_trying
 from training_run import Metrics, TrainingRun
@@ -57,6 +59,8 @@ def main() -> None:
     settings: dict[str, object] = {
         "environment.command": [sys.executable, str(HERE / "random_rewards.py")],
         "data.held_out": "",
+        # As without an environment. With one, an episode gets room for tools' replies.
+        "sampling.max_tokens": 48,
     }
     with ExitStack() as runs:
         peers = {}
@@ -78,6 +82,7 @@ def main() -> None:
         sys.exit(f"the two sides did different work: replies of {our_tokens} and {peer_tokens}")
     row |= {"ours_reply_tokens": our_tokens, "peer_reply_tokens": peer_tokens}
     row |= {"ours_trained_tokens": ours.mean("tokens"), "ours_staleness": ours.mean("staleness")}
+    row |= {"ours_seconds": account(1 / cast(float, row["ours"]))}
     print(json.dumps([row]))
 
 

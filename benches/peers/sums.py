@@ -6,6 +6,7 @@ import sys
 import tomllib
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from torch_model import download
 from training_run import TrainingRun
@@ -16,6 +17,17 @@ CONFIG = HERE.parents[1] / "examples/sums/train.toml"
 SETTINGS = tomllib.loads(CONFIG.read_text())
 # Whoever watches a run ends it, so that it has no last steps and no last checkpoint.
 ENDLESS_STEPS = 10_000
+
+Record = dict[str, Any]
+
+
+def read_records(part: str) -> list[Record]:
+    lines = CONFIG.with_name(SETTINGS["data"][part]).read_text().splitlines()
+    system = {"role": "system", "content": SETTINGS["data"]["system"]}
+    return [
+        {"prompt": [system, {"role": "user", "content": it["prompt"]}], "answer": it["answer"]}
+        for it in map(json.loads, lines)
+    ]
 
 
 def start_keepfed(folder: Path, settings: dict[str, object]) -> TrainingRun:

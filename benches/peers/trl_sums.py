@@ -11,21 +11,10 @@ from typing import Any
 
 import torch
 from datasets import Dataset
-from sums import CONFIG, ENDLESS_STEPS, SETTINGS
+from sums import ENDLESS_STEPS, SETTINGS, read_records
 from torch_model import AUTOCAST, load
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
-
-Record = dict[str, Any]
-
-
-def read_records(part: str) -> list[Record]:
-    lines = CONFIG.with_name(SETTINGS["data"][part]).read_text().splitlines()
-    system = {"role": "system", "content": SETTINGS["data"]["system"]}
-    return [
-        {"prompt": [system, {"role": "user", "content": it["prompt"]}], "answer": it["answer"]}
-        for it in map(json.loads, lines)
-    ]
 
 
 class Sums(TrainerCallback):

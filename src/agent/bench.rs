@@ -43,6 +43,11 @@ impl StepBench {
         })
     }
 
+    /// Those that it trains and publishes on.
+    pub fn devices(&self) -> &Devices {
+        &self.devices
+    }
+
     /// Packs, uploads and trains on all but each episode's first token, and returns the loss.
     pub fn step(&mut self, episodes: &[Vec<u32>]) -> Result<f32> {
         self.step_after(1, episodes)

@@ -54,6 +54,13 @@ pub fn limits() -> Result<()> {
         "memcpy_256_mb_bytes_per_second": copy(256 << 20),
         "product_flops": flops,
     });
+    #[cfg(target_arch = "x86_64")]
+    let limits = {
+        let mut limits = limits;
+        limits["peak_float32_flops"] = crate::peak::float32().into();
+        limits["peak_bfloat16_flops"] = crate::peak::bfloat16().into();
+        limits
+    };
     println!("{limits:#}");
     Ok(())
 }

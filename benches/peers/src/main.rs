@@ -1,5 +1,6 @@
 //! keepfed's side of each comparison. `run.sh` starts it, directly or through the peer's script.
 
+mod account;
 mod device;
 #[path = "../../pack/episodes.rs"]
 mod episodes;
@@ -10,6 +11,8 @@ mod halving;
 mod iceoryx;
 mod model;
 mod pack;
+#[cfg(target_arch = "x86_64")]
+mod peak;
 mod ring;
 
 use std::hint::black_box;
@@ -26,6 +29,7 @@ fn main() -> Result<()> {
         ["search", size] => search(size.parse()?),
         ["dispatch"] => device::dispatch(),
         ["limits"] => device::limits(),
+        ["account", model] => account::run(model),
         ["train", model] => model::train(model),
         ["decode", model] => model::decode(model),
         _ => Err("start this through run.sh".into()),
