@@ -200,6 +200,15 @@ fn a_system_prompt_is_computed_and_stored_once_for_all_groups_of_a_version() {
 }
 
 #[test]
+fn a_group_draws_its_first_tokens_in_one_call() {
+    let mut bench = Bench::new(48);
+    for _ in 0..3 {
+        bench.start(1, &[4, 5, 6]);
+    }
+    assert_eq!([bench.step().len(), bench.step().len()], [0, 3]);
+}
+
+#[test]
 fn sequences_that_all_outgrow_the_pool_end_oldest_first_and_compute_little_twice() {
     let mut bench = Bench::new(15);
     let ids = Vec::from_iter((0..SLOTS as u32).map(|it| bench.start(it.into(), &[it + 2])));
