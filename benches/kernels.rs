@@ -16,7 +16,7 @@ use host_kernels::product::Form;
 use host_kernels::puct::{Child, Rule};
 use host_kernels::{
     Appender, Crc32c, Operand, Path, Threads, adamw, cached_attention, packed_attention, product,
-    reduction,
+    reduction, winograd,
 };
 
 fn on_every_path(
@@ -184,6 +184,23 @@ fn training(criterion: &mut Criterion) {
     });
 }
 
+/// A layer of 64 filters on eight 19x19 boards. An element is one floating-point operation of the
+/// direct method.
+fn boards(criterion: &mut Criterion) {
+    let values = floats(8 * 19 * 19 * 64);
+    let mut result = values.clone();
+    let work = Throughput::Elements(2 * 9 * 64 * values.len() as u64);
+    let boards = || Operand { dims: &[8, 19, 19, 64], values: &values };
+    let filters = Operand { dims: &[36, 4, 64, 16], values: &values[..36 * 64 * 64] };
+    let operands = [boards(), filters, Operand { dims: &[64], values: &values[..64] }, boards()];
+    on_every_path(criterion, "winograd", work.clone(), |path| {
+        winograd::convolve(path, &operands, &mut result);
+    });
+    on_every_path(criterion, "winograd-gradient", work, |path| {
+        winograd::correlate(path, &[boards(), boards()], &mut result[..36 * 64 * 64]);
+    });
+}
+
 fn main() {
     let mut criterion = Criterion::default()
         .sample_size(20)
@@ -194,5 +211,6 @@ fn main() {
     bytes(&mut criterion);
     model(&mut criterion);
     training(&mut criterion);
+    boards(&mut criterion);
     criterion.final_summary();
 }

@@ -16,6 +16,14 @@ pub(super) trait Vector: Copy {
     unsafe fn plus(self, one: Self, other: Self) -> Self;
 }
 
+/// What kernels do with a register besides products, under the same condition.
+pub(super) trait Arithmetic: Vector {
+    unsafe fn add(self, other: Self) -> Self;
+    unsafe fn sub(self, other: Self) -> Self;
+    /// The larger of each lane and 0. A NaN stays one.
+    unsafe fn relu(self) -> Self;
+}
+
 macro_rules! vector {
     ($type:ty, $splat:expr, $load:expr, $store:expr, $plus:expr) => {
         // Each method is one intrinsic, under the condition that the trait states.
@@ -56,6 +64,37 @@ vector!(float32x4_t, vdupq_n_f32, vld1q_f32, vst1q_f32, |one, other, sum| vfmaq_
 ));
 vector!(f32, f32::from, std::ptr::read, std::ptr::write, |one: f32, other: f32, sum: f32| sum
     + one * other);
+
+macro_rules! arithmetic {
+    ($type:ty, $add:expr, $sub:expr, $larger_or_second:expr) => {
+        // Each method is one intrinsic, under the condition that the trait states.
+        #[allow(unsafe_op_in_unsafe_fn)]
+        impl Arithmetic for $type {
+            #[inline(always)]
+            unsafe fn add(self, other: Self) -> Self {
+                $add(self, other)
+            }
+
+            #[inline(always)]
+            unsafe fn sub(self, other: Self) -> Self {
+                $sub(self, other)
+            }
+
+            #[inline(always)]
+            unsafe fn relu(self) -> Self {
+                $larger_or_second(Self::splat(0.0), self)
+            }
+        }
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+arithmetic!(__m512, _mm512_add_ps, _mm512_sub_ps, _mm512_max_ps);
+#[cfg(target_arch = "x86_64")]
+arithmetic!(__m256, _mm256_add_ps, _mm256_sub_ps, _mm256_max_ps);
+#[cfg(target_arch = "aarch64")]
+arithmetic!(float32x4_t, vaddq_f32, vsubq_f32, vmaxq_f32);
+arithmetic!(f32, std::ops::Add::add, std::ops::Sub::sub, super::path::larger);
 
 /// Calls the `#[inline(always)]` function `$kernel::<V>` for the register `V` of `$path`.
 macro_rules! with_vector {

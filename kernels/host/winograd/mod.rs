@@ -3,23 +3,26 @@
 //! A board is cut into tiles. Each of a tile's `side²` transformed points is then one matrix
 //! product over the channels: 3.2 times fewer multiplications on 9x9, and 3.6 times on 19x19.
 //! Boards are `[boards, height, width, channels]`, and transformed filters are
-//! `[side², outputs / PANEL, inputs, PANEL]`. The twin is XLA's own convolution, which also runs
-//! wherever these kernels cannot.
+//! `[side², outputs / PANEL, inputs, PANEL]`.
 
-#[cfg(target_arch = "x86_64")]
-mod avx2;
-#[cfg(target_arch = "x86_64")]
+mod convolution;
+mod lines;
+mod pooling;
+mod product;
+#[cfg(test)]
+mod tests;
 mod tiles;
 
-#[cfg(target_arch = "x86_64")]
-use super::Operand;
+pub(crate) use convolution::{convolve, correlate};
+pub(crate) use pooling::sum_rows;
+
+use super::Path;
 use super::call::Call;
 
 /// Output channels come in panels of this many, and input channels in half panels.
 pub(crate) const PANEL: usize = 16;
 
-/// `(boards, filters)`, or with a ReLU at the end `(boards, filters, bias)` and
-/// `(boards, filters, bias, skip)`.
+/// `(boards, filters)`, and then perhaps boards to add, or a bias that a ReLU follows, or both.
 pub(crate) const CONVOLVE: &str = "keepfed_convolve";
 /// `(boards, the outputs' cotangent)` gives that of the transformed filters.
 pub(crate) const CORRELATE: &str = "keepfed_correlate";
@@ -47,21 +50,17 @@ pub(crate) fn filter_transform(side: usize) -> Vec<[f64; 3]> {
 
 pub(super) const CALLS: usize = 3;
 
-/// The kernels, if this processor can run them.
+/// The kernels, unless this processor has only their twins, which XLA's own operations beat.
 pub(crate) fn calls() -> Option<&'static [(&'static str, Call); CALLS]> {
-    #[cfg(target_arch = "x86_64")]
-    if !super::Path::fastest().is_scalar() {
-        macro_rules! call {
-            ($kernel:expr) => {
-                // SAFETY: every path but the scalar one has AVX2 and FMA.
-                |operands, results, _| unsafe { $kernel(operands, results[0]) }
-            };
-        }
-        return Some(&[
-            (CONVOLVE, call!(tiles::convolve)),
-            (CORRELATE, call!(tiles::correlate)),
-            (SUM_ROWS, call!(tiles::sum_rows)),
-        ]);
+    macro_rules! call {
+        ($kernel:ident) => {
+            |operands, results, _| $kernel(Path::fastest(), operands, results[0])
+        };
     }
-    None
+    const ALL: [(&str, Call); CALLS] = [
+        (CONVOLVE, call!(convolve)),
+        (CORRELATE, call!(correlate)),
+        (SUM_ROWS, call!(sum_rows)),
+    ];
+    (!Path::fastest().is_scalar()).then_some(&ALL)
 }

@@ -1,0 +1,129 @@
+//! A convolution and its filters' gradient: transform a chunk, multiply each point, and go on.
+
+use std::cell::RefCell;
+
+use super::PANEL;
+use super::product::{Panels, Product, Strided, add, set};
+use super::tiles::{Boards, Source, Target};
+use crate::host_kernels::vector::with_vector;
+use crate::host_kernels::{Operand, Path};
+
+pub(crate) fn convolve(path: Path, operands: &[Operand<'_>], result: &mut [f32]) {
+    let [boards, filters, extras @ ..] = operands else { panic!("boards and filters") };
+    let [points, panels, depth, _] = filters.sizes();
+    let outputs = Boards::of(boards).with_channels(panels * PANEL);
+    assert_eq!(
+        filters.sizes(),
+        [outputs.tile_side().pow(2), panels, boards.sizes::<4>()[3], PANEL]
+    );
+    assert_eq!(filters.values.len(), points * depth * outputs.channels);
+    let extra = |rank| extras.iter().find(|it| it.dims.len() == rank).map(|it| it.values);
+    let mut target = Target { boards: outputs, values: result, skip: extra(4), bias: extra(1) };
+    with_scratch(boards, outputs, |inputs, transformed, products| {
+        for chunk in outputs.chunks() {
+            inputs.transform(path, chunk.clone(), transformed);
+            let product = |point: usize| Product {
+                left: Strided {
+                    start: transformed[point * inputs.boards.plane()..].as_ptr(),
+                    row_step: inputs.boards.channels,
+                    column_step: 1,
+                },
+                right: by_input(filters.values.as_ptr().cast_mut(), depth, outputs, point),
+                target: by_tile(products, outputs, point),
+                // A row past the chunk holds leftovers, and gets leftovers.
+                rows: chunk.len().next_multiple_of(2),
+                depth,
+                columns: outputs.channels,
+            };
+            // SAFETY: the path runs here, each plane has room for a whole chunk, and the filters,
+            // whose size was checked above, are only read.
+            unsafe { with_vector!(path, set(points, product)) };
+            target.write(path, chunk, products);
+        }
+    });
+}
+
+pub(crate) fn correlate(path: Path, operands: &[Operand<'_>], result: &mut [f32]) {
+    let [boards, cotangent] = operands else { panic!("boards and a cotangent") };
+    let outputs = Boards::of(cotangent);
+    let rows = Boards::of(boards).channels;
+    assert_eq!(boards.dims[..3], cotangent.dims[..3]);
+    let points = outputs.tile_side().pow(2);
+    assert_eq!(result.len(), points * rows * outputs.channels);
+    result.fill(0.0);
+    with_scratch(boards, outputs, |inputs, transformed, cotangents| {
+        let cotangent =
+            Source { boards: outputs, values: cotangent.values, is_cotangent: true, ..inputs };
+        for chunk in outputs.chunks() {
+            inputs.transform(path, chunk.clone(), transformed);
+            cotangent.transform(path, chunk.clone(), cotangents);
+            let product = |point: usize| Product {
+                left: Strided {
+                    start: transformed[point * inputs.boards.plane()..].as_ptr(),
+                    row_step: 1,
+                    column_step: inputs.boards.channels,
+                },
+                right: by_tile(cotangents, outputs, point),
+                target: by_input(result.as_mut_ptr(), rows, outputs, point),
+                rows,
+                depth: chunk.len(),
+                columns: outputs.channels,
+            };
+            // SAFETY: the path runs here, both planes hold the chunk, and the result's size was
+            // checked above.
+            unsafe { with_vector!(path, add(points, product)) };
+        }
+    });
+}
+
+/// One `point` of a transformed chunk of `boards`, as `[tiles, channels]`.
+#[inline(always)]
+fn by_tile(transformed: &mut [f32], boards: Boards, point: usize) -> Panels {
+    let start = transformed[point * boards.plane()..].as_mut_ptr();
+    Panels { start, row_step: boards.channels, panel_step: PANEL }
+}
+
+/// One `point` of transformed `filters`, as `[inputs, outputs]`.
+#[inline(always)]
+fn by_input(filters: *mut f32, inputs: usize, outputs: Boards, point: usize) -> Panels {
+    let start = filters.wrapping_add(point * inputs * outputs.channels);
+    Panels { start, row_step: PANEL, panel_step: inputs * PANEL }
+}
+
+/// Calls `work` with the inputs in whole panels, and with room for a transformed chunk of them and
+/// one of the `outputs`.
+fn with_scratch(
+    operand: &Operand<'_>,
+    outputs: Boards,
+    work: impl FnOnce(Source<'_>, &mut [f32], &mut [f32]),
+) {
+    thread_local! {
+        static SCRATCH: RefCell<Vec<f32>> = const { RefCell::new(Vec::new()) };
+    }
+    let channels = Boards::of(operand).channels;
+    assert!(channels.is_multiple_of(PANEL / 2) && outputs.channels.is_multiple_of(PANEL));
+    let boards = outputs.with_channels(channels.next_multiple_of(PANEL));
+    let is_whole = boards.channels == channels;
+    let lengths = [
+        boards.chunk_elements(),
+        outputs.chunk_elements(),
+        boards.channels.max(outputs.channels),
+        if is_whole { 0 } else { boards.elements() },
+    ];
+    SCRATCH.with_borrow_mut(|scratch| {
+        scratch.resize(scratch.len().max(lengths.iter().sum::<usize>() + PANEL), 0.0);
+        let unaligned = scratch.as_ptr().addr().wrapping_neg() % (4 * PANEL) / 4;
+        let mut rest = &mut scratch[unaligned..];
+        let [transformed, products, zeros, widened] =
+            lengths.map(|length| rest.split_off_mut(..length).expect("room for all"));
+        zeros.fill(0.0);
+        for (wide, point) in
+            widened.chunks_mut(boards.channels).zip(operand.values.chunks(channels))
+        {
+            wide[..channels].copy_from_slice(point);
+            wide[channels..].fill(0.0);
+        }
+        let values = if is_whole { operand.values } else { widened };
+        work(Source { boards, values, is_cotangent: false, zeros }, transformed, products);
+    });
+}
