@@ -2,7 +2,9 @@
 
 use crate::DType;
 use crate::hlo::{Graph, Tensor};
-use crate::host_kernels::winograd::{self, CONVOLVE, CORRELATE, PANEL, SUM_ROWS};
+use crate::host_kernels::winograd::{
+    self, CONVOLVE, CONVOLVE_BITS, CORRELATE, NORMALIZE_AND_CONVOLVE, PANEL, SUM_ROWS,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum BoardKernels {
@@ -66,7 +68,7 @@ impl BoardKernels {
             Self::Compiler(dtype) => {
                 boards.convert(dtype).convolve(filters).convert(boards.dtype())
             }
-            Self::Host => host_convolve(&[boards, filters]),
+            Self::Host => host_convolve(CONVOLVE, &[boards, filters]),
         }
     }
 
@@ -77,10 +79,42 @@ impl BoardKernels {
         skip: Option<Tensor<'g>>,
     ) -> Tensor<'g> {
         if self == Self::Host {
-            return host_convolve(&[&[boards, filters, bias], skip.as_slice()].concat());
+            return host_convolve(CONVOLVE, &[&[boards, filters, bias], skip.as_slice()].concat());
         }
         let sum = self.convolve_prepared(boards, filters) + bias;
         skip.map_or(sum, |skip| sum + skip).relu()
+    }
+
+    /// The convolution of `relu(boards × scale + shift)` with prepared filters, plus `skip`, for
+    /// inference. The shift is `[1, channels]` or `[boards, channels]`.
+    pub(crate) fn normalize_and_convolve<'g>(
+        self,
+        [boards, filters, scale, shift]: [Tensor<'g>; 4],
+        skip: Option<Tensor<'g>>,
+    ) -> Tensor<'g> {
+        if self == Self::Host {
+            let operands = [&[boards, filters, scale, shift], skip.as_slice()].concat();
+            return host_convolve(NORMALIZE_AND_CONVOLVE, &operands);
+        }
+        let normalized = (boards * scale + self.repeat(shift, &boards.dims())).relu();
+        let convolved = self.convolve_prepared(normalized, filters);
+        skip.map_or(convolved, |skip| convolved + skip)
+    }
+
+    /// The convolution of [`unpack_bits`] with `filters` of any odd side, plus a `bias` of
+    /// `[boards, outputs]`, for inference. It suits words in which few bits are set.
+    pub(crate) fn convolve_bits<'g>(
+        self,
+        [words, filters, bias]: [Tensor<'g>; 3],
+        [height, width]: [usize; 2],
+    ) -> Tensor<'g> {
+        let [count, outputs] = bias.sizes();
+        let dims = [count, height, width, outputs];
+        if self == Self::Host && outputs.is_multiple_of(PANEL) {
+            return Tensor::call(CONVOLVE_BITS, &[filters, words.reshape(&dims[..3]), bias], &dims);
+        }
+        let planes = unpack_bits(words, [height, width], filters.dims()[2]);
+        planes.convolve(filters) + self.repeat(bias, &dims)
     }
 
     /// Sums over the points of each board, or with `groups` of 1 over all boards too, which gives
@@ -104,10 +138,17 @@ impl BoardKernels {
     }
 }
 
-fn host_convolve<'g>(operands: &[Tensor<'g>]) -> Tensor<'g> {
+/// From a word at each point of `[positions, height, width]` to its lowest bits, as `planes` floats.
+pub(crate) fn unpack_bits<'g>(words: Tensor<'g>, board: [usize; 2], planes: usize) -> Tensor<'g> {
+    let bits = words.graph().iota(DType::U32, &[planes], 0);
+    let planes = (words.reshape(&[words.dims()[0], board[0], board[1], 1]) >> bits) & 1.0;
+    planes.convert(DType::I32).convert(DType::F32)
+}
+
+fn host_convolve<'g>(kernel: &str, operands: &[Tensor<'g>]) -> Tensor<'g> {
     let mut dims = operands[0].dims();
     dims[3] = operands[1].dims()[1] * PANEL;
-    Tensor::call(CONVOLVE, operands, &dims)
+    Tensor::call(kernel, operands, &dims)
 }
 
 /// From a filter's 9 taps to a tile's transformed points: `[points, taps]`.
@@ -155,13 +196,19 @@ mod tests {
             };
             for kernels in [fastest, BoardKernels::Compiler(DType::F32)] {
                 let convolved = kernels.convolve(boards, filters);
-                let fused = kernels.convolve_and_rectify(
-                    [boards, kernels.prepare(filters, [height, width]), bias],
-                    Some(other),
-                );
+                let prepared = kernels.prepare(filters, [height, width]);
+                let fused = kernels.convolve_and_rectify([boards, prepared, bias], Some(other));
                 let gradients = (convolved * other).total().gradients(&[boards, filters]);
+                let scale = bias.slice(0, 0..1).broadcast(&[inputs]);
+                let shift = kernels.sum(boards, count) / (height * width) as f64;
+                let normalized =
+                    kernels.normalize_and_convolve([boards, prepared, scale, shift], Some(other));
+                let sums = kernels.sum(other, count);
+                let words = map.graph().iota(DType::U32, &[count, height * width], 1);
+                let of_bits =
+                    kernels.convolve_bits([words, filters.slice(2, 0..9), sums], [height, width]);
                 for tensor in
-                    [convolved, fused, gradients[0], gradients[1], kernels.sum(other, count)]
+                    [convolved, fused, gradients[0], gradients[1], normalized, sums, of_bits]
                 {
                     map.output(tensor, Spec::default());
                 }

@@ -12,7 +12,7 @@ pub(crate) mod testing;
 mod vocabulary;
 
 pub(crate) use attention::{Attention, PagedRows, Visibility};
-pub(crate) use boards::BoardKernels;
+pub(crate) use boards::{BoardKernels, unpack_bits};
 pub(crate) use likelihood::Likelihood;
 pub(crate) use probes::{Form, MOSAIC_PROBE, PROBES, Probe};
 pub(crate) use sampling::{likeliest, sample, sample_among_likeliest};

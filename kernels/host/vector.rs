@@ -20,6 +20,7 @@ pub(super) trait Vector: Copy {
 pub(super) trait Arithmetic: Vector {
     unsafe fn add(self, other: Self) -> Self;
     unsafe fn sub(self, other: Self) -> Self;
+    unsafe fn mul(self, other: Self) -> Self;
     /// The larger of each lane and 0. A NaN stays one.
     unsafe fn relu(self) -> Self;
 }
@@ -66,7 +67,7 @@ vector!(f32, f32::from, std::ptr::read, std::ptr::write, |one: f32, other: f32, 
     + one * other);
 
 macro_rules! arithmetic {
-    ($type:ty, $add:expr, $sub:expr, $larger_or_second:expr) => {
+    ($type:ty, $add:expr, $sub:expr, $mul:expr, $larger_or_second:expr) => {
         // Each method is one intrinsic, under the condition that the trait states.
         #[allow(unsafe_op_in_unsafe_fn)]
         impl Arithmetic for $type {
@@ -81,6 +82,11 @@ macro_rules! arithmetic {
             }
 
             #[inline(always)]
+            unsafe fn mul(self, other: Self) -> Self {
+                $mul(self, other)
+            }
+
+            #[inline(always)]
             unsafe fn relu(self) -> Self {
                 $larger_or_second(Self::splat(0.0), self)
             }
@@ -89,12 +95,12 @@ macro_rules! arithmetic {
 }
 
 #[cfg(target_arch = "x86_64")]
-arithmetic!(__m512, _mm512_add_ps, _mm512_sub_ps, _mm512_max_ps);
+arithmetic!(__m512, _mm512_add_ps, _mm512_sub_ps, _mm512_mul_ps, _mm512_max_ps);
 #[cfg(target_arch = "x86_64")]
-arithmetic!(__m256, _mm256_add_ps, _mm256_sub_ps, _mm256_max_ps);
+arithmetic!(__m256, _mm256_add_ps, _mm256_sub_ps, _mm256_mul_ps, _mm256_max_ps);
 #[cfg(target_arch = "aarch64")]
-arithmetic!(float32x4_t, vaddq_f32, vsubq_f32, vmaxq_f32);
-arithmetic!(f32, std::ops::Add::add, std::ops::Sub::sub, super::path::larger);
+arithmetic!(float32x4_t, vaddq_f32, vsubq_f32, vmulq_f32, vmaxq_f32);
+arithmetic!(f32, std::ops::Add::add, std::ops::Sub::sub, std::ops::Mul::mul, super::path::larger);
 
 /// Calls the `#[inline(always)]` function `$kernel::<V>` for the register `V` of `$path`.
 macro_rules! with_vector {

@@ -9,7 +9,7 @@ use crate::device_kernels::BoardKernels;
 use crate::error::{Error, Result};
 use crate::hlo::Tensor;
 use crate::pjrt::{as_bytes, as_bytes_mut};
-use crate::shard::{DATA, Mesh, Spec};
+use crate::shard::{DATA, Spec};
 use crate::spmd::{Array, Compiled, Devices, Layout, Program, ShardMap};
 
 pub(crate) type NamedTensors<'g> = BTreeMap<String, Tensor<'g>>;
@@ -125,7 +125,8 @@ impl Evaluator {
         let sizes = (0..=halvings).rev().map(|it| most.div_ceil(1 << it));
         let mut sizes: Vec<_> = sizes.map(|it| it.next_multiple_of(mesh.devices())).collect();
         sizes.dedup();
-        let (fold, programs) = Self::programs(mesh, network, kernels, &sizes)?;
+        let (fold, programs) =
+            Self::programs(|| ShardMap::for_devices(devices), network, kernels, &sizes)?;
         let compile = |(size, program)| Ok((size, devices.compile(&program)?));
         let programs = sizes.into_iter().zip(programs).map(compile).collect::<Result<_>>()?;
         let fold = devices.compile(&fold)?;
@@ -134,18 +135,18 @@ impl Evaluator {
 
     /// The program that prepares weights, and the one for each of the batch `sizes`.
     pub(crate) fn programs(
-        mesh: &Mesh,
+        new_map: impl Fn() -> ShardMap,
         network: &dyn BoardNetwork,
         kernels: BoardKernels,
         sizes: &[usize],
     ) -> Result<(Program, Vec<Program>)> {
-        let fold = &ShardMap::new(mesh);
+        let fold = &new_map();
         let folded = network.fold(fold, kernels, fold.inputs(&network.layouts())?);
         folded.values().for_each(|&tensor| fold.output(tensor, Spec::default()));
         let prepared: Vec<_> =
             folded.values().map(|it| Layout::replicated(it.dtype(), &it.dims())).collect();
         let program = |&size: &usize| {
-            let map = &ShardMap::new(mesh);
+            let map = &new_map();
             let named = folded.keys().cloned().zip(map.inputs(&prepared)?).collect();
             let [words, scalars] = network.widths().layouts(size);
             let inputs = [map.input(&words)?, map.input(&scalars)?];
@@ -213,11 +214,4 @@ impl PositionBatch {
         self.outputs = answer.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect();
         Ok(())
     }
-}
-
-/// From a word at each point of `[positions, height, width]` to its lowest bits, as `planes` floats.
-pub(super) fn unpack_bits<'g>(words: Tensor<'g>, board: [usize; 2], planes: usize) -> Tensor<'g> {
-    let bits = words.graph().iota(DType::U32, &[planes], 0);
-    let planes = (words.reshape(&[words.dims()[0], board[0], board[1], 1]) >> bits) & 1.0;
-    planes.convert(DType::I32).convert(DType::F32)
 }

@@ -51,6 +51,8 @@ const HANDLERS: [Handler; MOST_CALLS] = [
     handle::<8>,
     handle::<9>,
     handle::<10>,
+    handle::<11>,
+    handle::<12>,
 ];
 
 #[repr(C)]

@@ -23,7 +23,7 @@ use crate::model::evaluator::{BoardNetwork, Evaluator};
 use crate::model::step::State;
 use crate::model::{Network, TowerShape};
 use crate::run::{self, Loaded, Pod, RecipeSettings, RunRecord, Setup, Work};
-use crate::spmd::{Devices, Program, Tenants};
+use crate::spmd::{Devices, Program, ShardMap, Tenants};
 
 /// Trains until a limit in `settings.stop` is met. Workers and shared memory go with the call.
 /// When a device fails, it goes on from the last checkpoint on the others.
@@ -266,6 +266,7 @@ pub fn planned_programs(settings: &Settings) -> Result<Vec<Program>> {
     let mesh = data_mesh(&settings.learner.device)?;
     let kernels = BoardKernels::Compiler(settings.precision.settled(true).dtype());
     let batch = (settings.workers.games * settings.workers.leaves).next_multiple_of(mesh.devices());
-    let (fold, mut evaluations) = Evaluator::programs(&mesh, &settings.network, kernels, &[batch])?;
+    let (fold, mut evaluations) =
+        Evaluator::programs(|| ShardMap::new(&mesh), &settings.network, kernels, &[batch])?;
     Ok(vec![objective::program(&mesh, settings, kernels)?, evaluations.remove(0), fold])
 }

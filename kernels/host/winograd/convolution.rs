@@ -4,22 +4,41 @@ use std::cell::RefCell;
 
 use super::PANEL;
 use super::product::{Panels, Product, Strided, add, set};
-use super::tiles::{Boards, Source, Target};
+use super::source::{Norm, Role, Source};
+use super::target::Target;
+use super::tiles::Boards;
 use crate::host_kernels::vector::with_vector;
 use crate::host_kernels::{Operand, Path};
 
 pub(crate) fn convolve(path: Path, operands: &[Operand<'_>], result: &mut [f32]) {
-    let [boards, filters, extras @ ..] = operands else { panic!("boards and filters") };
-    let [points, panels, depth, _] = filters.sizes();
+    let [bias, skip] = [2, 3].map(|at| operands.get(at).map(|operand| operand.values));
+    run(path, operands, Role::Inputs, bias, skip, result);
+}
+
+pub(crate) fn normalize_and_convolve(path: Path, operands: &[Operand<'_>], result: &mut [f32]) {
+    let norm = Norm { scale: operands[2].values, shift: operands[3].values };
+    let skip = operands.get(4).map(|operand| operand.values);
+    run(path, operands, Role::BeforeNorm(norm), None, skip, result);
+}
+
+fn run(
+    path: Path,
+    operands: &[Operand<'_>],
+    role: Role<'_>,
+    bias: Option<&[f32]>,
+    skip: Option<&[f32]>,
+    result: &mut [f32],
+) {
+    let [boards, filters, ..] = operands else { panic!("boards and filters") };
+    let depth = Boards::of(boards).channels;
+    let panels = filters.sizes::<4>()[1];
     let outputs = Boards::of(boards).with_channels(panels * PANEL);
-    assert_eq!(
-        filters.sizes(),
-        [outputs.tile_side().pow(2), panels, boards.sizes::<4>()[3], PANEL]
-    );
+    let points = outputs.tile_side().pow(2);
+    assert_eq!(filters.sizes(), [points, panels, depth, PANEL]);
     assert_eq!(filters.values.len(), points * depth * outputs.channels);
-    let extra = |rank| extras.iter().find(|it| it.dims.len() == rank).map(|it| it.values);
-    let mut target = Target { boards: outputs, values: result, skip: extra(4), bias: extra(1) };
+    let mut target = Target { boards: outputs, values: result, skip, bias };
     with_scratch(boards, outputs, |inputs, transformed, products| {
+        let inputs = Source { role, ..inputs };
         for chunk in outputs.chunks() {
             inputs.transform(path, chunk.clone(), transformed);
             let product = |point: usize| Product {
@@ -53,7 +72,7 @@ pub(crate) fn correlate(path: Path, operands: &[Operand<'_>], result: &mut [f32]
     result.fill(0.0);
     with_scratch(boards, outputs, |inputs, transformed, cotangents| {
         let cotangent =
-            Source { boards: outputs, values: cotangent.values, is_cotangent: true, ..inputs };
+            Source { boards: outputs, values: cotangent.values, role: Role::Cotangent, ..inputs };
         for chunk in outputs.chunks() {
             inputs.transform(path, chunk.clone(), transformed);
             cotangent.transform(path, chunk.clone(), cotangents);
@@ -124,6 +143,6 @@ fn with_scratch(
             wide[channels..].fill(0.0);
         }
         let values = if is_whole { operand.values } else { widened };
-        work(Source { boards, values, is_cotangent: false, zeros }, transformed, products);
+        work(Source { boards, values, role: Role::Inputs, zeros }, transformed, products);
     });
 }

@@ -5,15 +5,19 @@
 //! Boards are `[boards, height, width, channels]`, and transformed filters are
 //! `[side², outputs / PANEL, inputs, PANEL]`.
 
+mod bit_planes;
 mod convolution;
 mod lines;
 mod pooling;
 mod product;
+mod source;
+mod target;
 #[cfg(test)]
 mod tests;
 mod tiles;
 
-pub(crate) use convolution::{convolve, correlate};
+pub(crate) use bit_planes::convolve_bits;
+pub(crate) use convolution::{convolve, correlate, normalize_and_convolve};
 pub(crate) use pooling::sum_rows;
 
 use super::Path;
@@ -22,8 +26,15 @@ use super::call::Call;
 /// Output channels come in panels of this many, and input channels in half panels.
 pub(crate) const PANEL: usize = 16;
 
-/// `(boards, filters)`, and then perhaps boards to add, or a bias that a ReLU follows, or both.
+/// `(boards, filters)`, or with a ReLU at the end `(boards, filters, bias)` and
+/// `(boards, filters, bias, skip)`.
 pub(crate) const CONVOLVE: &str = "keepfed_convolve";
+/// `(boards, filters, scale, shift)` convolves `relu(boards × scale + shift)`, and adds a fifth
+/// operand if there is one. The inputs are whole panels. Each board may have a shift of its own.
+pub(crate) const NORMALIZE_AND_CONVOLVE: &str = "keepfed_normalize_and_convolve";
+/// `(filters, words, bias)`, for planes of 0 and 1. The filters are `[side, side, planes, outputs]`
+/// of any odd side, the words `[boards, height, width]`, and the bias `[boards, outputs]`.
+pub(crate) const CONVOLVE_BITS: &str = "keepfed_convolve_bits";
 /// `(boards, the outputs' cotangent)` gives that of the transformed filters.
 pub(crate) const CORRELATE: &str = "keepfed_correlate";
 /// Sums `[groups, rows, channels]` over its rows, which XLA does without vectors.
@@ -48,7 +59,7 @@ pub(crate) fn filter_transform(side: usize) -> Vec<[f64; 3]> {
     points.iter().map(row).chain([[0.0, 0.0, 1.0]]).collect()
 }
 
-pub(super) const CALLS: usize = 3;
+pub(super) const CALLS: usize = 5;
 
 /// The kernels, unless this processor has only their twins, which XLA's own operations beat.
 pub(crate) fn calls() -> Option<&'static [(&'static str, Call); CALLS]> {
@@ -59,6 +70,8 @@ pub(crate) fn calls() -> Option<&'static [(&'static str, Call); CALLS]> {
     }
     const ALL: [(&str, Call); CALLS] = [
         (CONVOLVE, call!(convolve)),
+        (NORMALIZE_AND_CONVOLVE, call!(normalize_and_convolve)),
+        (CONVOLVE_BITS, call!(convolve_bits)),
         (CORRELATE, call!(correlate)),
         (SUM_ROWS, call!(sum_rows)),
     ];

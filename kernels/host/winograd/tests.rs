@@ -123,7 +123,8 @@ fn every_path_convolves_by_the_definition() {
         let filters = Array::random(&[3, 3, case.inputs, case.outputs], random);
         let transformed = case.transformed(&filters);
         let bias = (random.below(2) == 0).then(|| Array::random(&[case.outputs], random));
-        let skip = (random.below(2) == 0).then(|| case.boards(case.outputs, random));
+        let skip =
+            (bias.is_some() && random.below(2) == 0).then(|| case.boards(case.outputs, random));
         let operands = [&boards, &transformed].into_iter().chain(&bias).chain(&skip);
         let mut found = vec![f32::NAN; case.points() * case.outputs];
         convolve(path, &Vec::from_iter(operands.map(Array::operand)), &mut found);
@@ -134,6 +135,59 @@ fn every_path_convolves_by_the_definition() {
             if let Some(bias) = &bias {
                 *sum = (*sum + f64::from(bias.values[at % case.outputs])).max(0.0);
             }
+        }
+        assert_near(&found, &expected, path, case);
+    });
+}
+
+#[test]
+fn every_path_normalizes_the_board_and_not_the_zeros_around_it() {
+    for_every_path(|path, length, random| {
+        let case = Case { inputs: PANEL * (1 + random.below(2)), ..Case::draw(length, random) };
+        let boards = case.boards(case.inputs, random);
+        let filters = Array::random(&[3, 3, case.inputs, case.outputs], random);
+        let transformed = case.transformed(&filters);
+        let scale = Array::random(&[case.inputs], random);
+        let groups = [1, case.count][random.below(2)];
+        let shift = Array::random(&[groups, case.inputs], random);
+        let skip = (random.below(2) == 0).then(|| case.boards(case.outputs, random));
+        let operands = [&boards, &transformed, &scale, &shift].into_iter().chain(&skip);
+        let mut found = vec![f32::NAN; case.points() * case.outputs];
+        normalize_and_convolve(path, &Vec::from_iter(operands.map(Array::operand)), &mut found);
+
+        let normalized = boards.values.iter().enumerate().map(|(at, value)| {
+            let channel = at % case.inputs;
+            let group = at * groups / boards.values.len();
+            (value * scale.values[channel] + shift.values[group * case.inputs + channel]).max(0.0)
+        });
+        let mut expected = case.convolution(&Vec::from_iter(normalized), &filters);
+        for (sum, &term) in expected.iter_mut().zip(skip.iter().flat_map(|it| &it.values)) {
+            *sum += f64::from(term);
+        }
+        assert_near(&found, &expected, path, case);
+    });
+}
+
+/// The words have bits above their planes too.
+#[test]
+fn every_path_convolves_bits_by_the_definition() {
+    for_every_path(|path, length, random| {
+        let case = Case { inputs: 1 + length % 22, ..Case::draw(length, random) };
+        let side = 1 + 2 * random.below(3);
+        let filters = Array::random(&[side, side, case.inputs, case.outputs], random);
+        let words = Array::from_fn(&[case.count, case.height, case.width], |_| {
+            f32::from_bits(random.below(1 << 24) as u32)
+        });
+        let bias = Array::random(&[case.count, case.outputs], random);
+        let mut found = vec![f32::NAN; case.points() * case.outputs];
+        convolve_bits(path, &[&filters, &words, &bias].map(Array::operand), &mut found);
+
+        let planes = (0..case.points() * case.inputs)
+            .map(|at| (words.values[at / case.inputs].to_bits() >> (at % case.inputs) & 1) as f32);
+        let mut expected = case.convolution(&Vec::from_iter(planes), &filters);
+        for (at, sum) in expected.iter_mut().enumerate() {
+            let board = at * case.count / found.len();
+            *sum += f64::from(bias.values[board * case.outputs + at % case.outputs]);
         }
         assert_near(&found, &expected, path, case);
     });

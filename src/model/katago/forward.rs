@@ -1,11 +1,11 @@
 //! From positions to predictions. Each size of board is compiled apart, so no point needs a mask.
 
-use super::layers::{Activation, Block, Dense, Norm, Pooling, TensorId};
-use super::{GLOBALS, KataGoNetwork, PLANES};
+use super::layers::{Activation, Block, Dense, Norm, TensorId};
+use super::{GLOBALS, KataGoNetwork};
 use crate::DType;
 use crate::device_kernels::BoardKernels;
 use crate::hlo::Tensor;
-use crate::model::evaluator::{BoardNetwork, NamedTensors, Widths, unpack_bits};
+use crate::model::evaluator::{BoardNetwork, NamedTensors, Widths};
 use crate::spmd::{Layout, ShardMap};
 
 /// A network on a board of one size.
@@ -63,9 +63,12 @@ impl BoardNetwork for OnBoard<'_> {
     ) -> Tensor<'g> {
         let pass = ForwardPass { board: self, kernels, tensors: folded.into_values().collect() };
         let layers = &self.network.layers;
-        let planes = unpack_bits(words, [self.size; 2], PLANES);
         let from_globals = pass.multiply(globals, layers.from_globals);
-        let stem = add_to_points(pass.convolve(planes, layers.stem), from_globals);
+        let filters = pass.tensors[layers.stem];
+        // A 1x1 convolution is stored as a matrix.
+        let filters =
+            if filters.dims().len() == 2 { filters.unsqueeze(0).unsqueeze(0) } else { filters };
+        let stem = kernels.convolve_bits([words, filters, from_globals], [self.size; 2]);
         let trunk = pass.normalize(pass.blocks(stem, &layers.blocks), &layers.last_norm);
         let [value, lead, ownership] = pass.value_head(trunk);
         Tensor::concatenate(&[pass.policy_head(trunk), value, lead, ownership], 1)
@@ -82,23 +85,43 @@ struct ForwardPass<'a, 'g> {
 impl<'g> ForwardPass<'_, 'g> {
     fn blocks(&self, input: Tensor<'g>, blocks: &[Block]) -> Tensor<'g> {
         blocks.iter().fold(input, |trunk, block| {
-            let normalized = self.normalize(trunk, &block.first_norm);
-            let mut middle = self.convolve(normalized, block.first);
-            if let Some(pooling) = &block.pooling {
-                let pooled = self.pool(normalized, pooling);
-                middle = add_to_points(middle, self.multiply(pooled, pooling.to_bias));
-            }
-            let middle = self.normalize(self.blocks(middle, &block.inner), &block.second_norm);
-            trunk + self.convolve(middle, block.second)
+            let first = |filters| self.unit(trunk, None, &block.first_norm, filters, None);
+            let bias = block.pooling.as_ref().map(|pooling| {
+                self.multiply(self.pool(first(pooling.convolution), &pooling.norm), pooling.to_bias)
+            });
+            // A block that pools has no inner ones, so its bias can wait for the second norm.
+            let middle = self.blocks(first(block.first), &block.inner);
+            self.unit(middle, bias, &block.second_norm, block.second, Some(trunk))
         })
+    }
+
+    /// Adds each position's `bias` to its board, normalises, convolves, and adds `skip`.
+    fn unit(
+        &self,
+        boards: Tensor<'g>,
+        bias: Option<Tensor<'g>>,
+        norm: &Norm,
+        filters: TensorId,
+        skip: Option<Tensor<'g>>,
+    ) -> Tensor<'g> {
+        if self.board.is_for_kernels(filters) && matches!(norm.activation, Activation::Relu) {
+            let scale = self.tensors[norm.scale];
+            let shift = self.tensors[norm.bias].unsqueeze(0);
+            let shift = bias.map_or(shift, |bias| bias * scale + shift);
+            let operands = [boards, self.tensors[filters], scale, shift];
+            return self.kernels.normalize_and_convolve(operands, skip);
+        }
+        let boards = bias.map_or(boards, |bias| add_to_points(boards, bias));
+        let convolved = self.convolve(self.normalize(boards, norm), filters);
+        skip.map_or(convolved, |skip| skip + convolved)
     }
 
     fn policy_head(&self, trunk: Tensor<'g>) -> Tensor<'g> {
         let head = &self.board.network.layers.policy;
-        let pooled = self.pool(trunk, &head.pooling);
+        let pooled = self.pool(self.convolve(trunk, head.pooling.convolution), &head.pooling.norm);
         let bias = self.multiply(pooled, head.pooling.to_bias);
-        let boards = add_to_points(self.convolve(trunk, head.convolution), bias);
-        let points = self.convolve(self.normalize(boards, &head.norm), head.to_points);
+        let boards = self.convolve(trunk, head.convolution);
+        let points = self.unit(boards, Some(bias), &head.norm, head.to_points, None);
         let hidden = head.pass_hidden.as_ref().map_or(pooled, |layer| self.dense(pooled, layer));
         let pass = self.multiply(hidden, head.to_pass).slice(1, 0..1);
         Tensor::concatenate(&[first_channel(points), pass], 1)
@@ -120,8 +143,8 @@ impl<'g> ForwardPass<'_, 'g> {
     }
 
     /// Each channel's mean, that mean scaled by the board's size, and its maximum.
-    fn pool(&self, input: Tensor<'g>, pooling: &Pooling) -> Tensor<'g> {
-        let boards = self.normalize(self.convolve(input, pooling.convolution), &pooling.norm);
+    fn pool(&self, boards: Tensor<'g>, norm: &Norm) -> Tensor<'g> {
+        let boards = self.normalize(boards, norm);
         let [positions, rows, columns, channels] = boards.sizes();
         let points = boards.reshape(&[positions, rows * columns, channels]).transpose(&[0, 2, 1]);
         let most = points.row_max().reshape(&[positions, channels]);

@@ -10,7 +10,7 @@ use crate::model::katago::{KataGoNetwork, OnBoard};
 use crate::model::tower::NetworkFile;
 use crate::model::{Network, TowerShape, manifest};
 use crate::shard::Mesh;
-use crate::spmd::Program;
+use crate::spmd::{Program, ShardMap};
 use crate::zero::read_network;
 use crate::zero::searcher::Searcher;
 
@@ -63,8 +63,9 @@ impl GoNetwork {
     pub fn planned_programs(&self, size: usize, batch: usize) -> Result<Vec<Program>> {
         let mesh = Mesh::new(&[])?.for_model()?;
         let kernels = BoardKernels::Compiler(DType::F32);
-        let plan =
-            |network: &dyn BoardNetwork| Evaluator::programs(&mesh, network, kernels, &[batch]);
+        let plan = |network: &dyn BoardNetwork| {
+            Evaluator::programs(|| ShardMap::new(&mesh), network, kernels, &[batch])
+        };
         let (fold, mut programs) = match &self.0 {
             Kind::Tower(_) => plan(&self.shape(size)?)?,
             Kind::KataGo(network) => plan(&OnBoard { network, size: self.shape(size)?.size })?,
