@@ -37,27 +37,52 @@ fn run(
     assert_eq!(filters.sizes(), [points, panels, depth, PANEL]);
     assert_eq!(filters.values.len(), points * depth * outputs.channels);
     let mut target = Target { boards: outputs, values: result, skip, bias };
-    with_scratch(boards, outputs, |inputs, transformed, products| {
+    with_scratch(boards, outputs, |inputs, room| {
         let inputs = Source { role, ..inputs };
+        let channels = inputs.boards.channels;
+        let plane = inputs.boards.plane();
+        // Each point's products overwrite the inputs of earlier points, which are still in the
+        // cache. The inputs begin so far ahead that the products never catch up.
+        let lead = outputs.plane() + (points - 1) * outputs.plane().saturating_sub(plane);
         for chunk in outputs.chunks() {
-            inputs.transform(path, chunk.clone(), transformed);
-            let product = |point: usize| Product {
-                left: Strided {
-                    start: transformed[point * inputs.boards.plane()..].as_ptr(),
-                    row_step: inputs.boards.channels,
-                    column_step: 1,
-                },
-                right: by_input(filters.values.as_ptr().cast_mut(), depth, outputs, point),
-                target: by_tile(products, outputs, point),
-                // A row past the chunk holds leftovers, and gets leftovers.
-                rows: chunk.len().next_multiple_of(2),
-                depth,
-                columns: outputs.channels,
-            };
+            inputs.transform(path, chunk.clone(), &mut room[lead..]);
+            let rows = chunk.len().next_multiple_of(2);
+            if rows > chunk.len() {
+                // Leftovers that are multiplied again and again could become slow subnormals.
+                for tiles in room[lead..].chunks_mut(plane).take(points) {
+                    tiles[chunk.len() * channels..rows * channels].fill(0.0);
+                }
+            }
+            let start = room.as_mut_ptr();
             // SAFETY: the path runs here, each plane has room for a whole chunk, and the filters,
             // whose size was checked above, are only read.
-            unsafe { with_vector!(path, set(points, product)) };
-            target.write(path, chunk, products);
+            unsafe {
+                with_vector!(
+                    path,
+                    set(
+                        points,
+                        #[inline(always)]
+                        |point| Product {
+                            left: Strided {
+                                start: start.wrapping_add(lead + point * plane),
+                                row_step: channels,
+                                column_step: 1,
+                            },
+                            right: by_input(
+                                filters.values.as_ptr().cast_mut(),
+                                depth,
+                                outputs,
+                                point
+                            ),
+                            target: by_tile(start, outputs, point),
+                            rows,
+                            depth,
+                            columns: outputs.channels,
+                        }
+                    )
+                );
+            }
+            target.write(path, chunk, room);
         }
     });
 }
@@ -70,35 +95,44 @@ pub(crate) fn correlate(path: Path, operands: &[Operand<'_>], result: &mut [f32]
     let points = outputs.tile_side().pow(2);
     assert_eq!(result.len(), points * rows * outputs.channels);
     result.fill(0.0);
-    with_scratch(boards, outputs, |inputs, transformed, cotangents| {
+    with_scratch(boards, outputs, |inputs, room| {
+        let (transformed, cotangents) = room.split_at_mut(inputs.boards.chunk_elements());
         let cotangent =
             Source { boards: outputs, values: cotangent.values, role: Role::Cotangent, ..inputs };
         for chunk in outputs.chunks() {
             inputs.transform(path, chunk.clone(), transformed);
             cotangent.transform(path, chunk.clone(), cotangents);
-            let product = |point: usize| Product {
-                left: Strided {
-                    start: transformed[point * inputs.boards.plane()..].as_ptr(),
-                    row_step: 1,
-                    column_step: inputs.boards.channels,
-                },
-                right: by_tile(cotangents, outputs, point),
-                target: by_input(result.as_mut_ptr(), rows, outputs, point),
-                rows,
-                depth: chunk.len(),
-                columns: outputs.channels,
-            };
             // SAFETY: the path runs here, both planes hold the chunk, and the result's size was
             // checked above.
-            unsafe { with_vector!(path, add(points, product)) };
+            unsafe {
+                with_vector!(
+                    path,
+                    add(
+                        points,
+                        #[inline(always)]
+                        |point| Product {
+                            left: Strided {
+                                start: transformed[point * inputs.boards.plane()..].as_ptr(),
+                                row_step: 1,
+                                column_step: inputs.boards.channels,
+                            },
+                            right: by_tile(cotangents.as_mut_ptr(), outputs, point),
+                            target: by_input(result.as_mut_ptr(), rows, outputs, point),
+                            rows,
+                            depth: chunk.len(),
+                            columns: outputs.channels,
+                        }
+                    )
+                );
+            }
         }
     });
 }
 
 /// One `point` of a transformed chunk of `boards`, as `[tiles, channels]`.
 #[inline(always)]
-fn by_tile(transformed: &mut [f32], boards: Boards, point: usize) -> Panels {
-    let start = transformed[point * boards.plane()..].as_mut_ptr();
+fn by_tile(transformed: *mut f32, boards: Boards, point: usize) -> Panels {
+    let start = transformed.wrapping_add(point * boards.plane());
     Panels { start, row_step: boards.channels, panel_step: PANEL }
 }
 
@@ -111,11 +145,7 @@ fn by_input(filters: *mut f32, inputs: usize, outputs: Boards, point: usize) -> 
 
 /// Calls `work` with the inputs in whole panels, and with room for a transformed chunk of them and
 /// one of the `outputs`.
-fn with_scratch(
-    operand: &Operand<'_>,
-    outputs: Boards,
-    work: impl FnOnce(Source<'_>, &mut [f32], &mut [f32]),
-) {
+fn with_scratch(operand: &Operand<'_>, outputs: Boards, work: impl FnOnce(Source<'_>, &mut [f32])) {
     thread_local! {
         static SCRATCH: RefCell<Vec<f32>> = const { RefCell::new(Vec::new()) };
     }
@@ -124,8 +154,7 @@ fn with_scratch(
     let boards = outputs.with_channels(channels.next_multiple_of(PANEL));
     let is_whole = boards.channels == channels;
     let lengths = [
-        boards.chunk_elements(),
-        outputs.chunk_elements(),
+        boards.chunk_elements() + outputs.chunk_elements(),
         boards.channels.max(outputs.channels),
         if is_whole { 0 } else { boards.elements() },
     ];
@@ -133,7 +162,7 @@ fn with_scratch(
         scratch.resize(scratch.len().max(lengths.iter().sum::<usize>() + PANEL), 0.0);
         let unaligned = scratch.as_ptr().addr().wrapping_neg() % (4 * PANEL) / 4;
         let mut rest = &mut scratch[unaligned..];
-        let [transformed, products, zeros, widened] =
+        let [room, zeros, widened] =
             lengths.map(|length| rest.split_off_mut(..length).expect("room for all"));
         zeros.fill(0.0);
         for (wide, point) in
@@ -143,6 +172,6 @@ fn with_scratch(
             wide[channels..].fill(0.0);
         }
         let values = if is_whole { operand.values } else { widened };
-        work(Source { boards, values, role: Role::Inputs, zeros }, transformed, products);
+        work(Source { boards, values, role: Role::Inputs, zeros }, room);
     });
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::lines::{from_inputs, from_outputs};
 use super::tiles::Boards;
 use crate::host_kernels::Path;
-use crate::host_kernels::vector::{Arithmetic, unrolled, with_vector};
+use crate::host_kernels::vector::{Arithmetic, prefetch, unrolled, with_vector};
 
 /// `relu(input × scale + shift)`, which a pre-activation network has before each convolution.
 #[derive(Clone, Copy)]
@@ -128,7 +128,12 @@ impl Source<'_> {
                     unrolled!(column < span => {
                         let mut line = [V::splat(0.0); 6];
                         unrolled!(row < span => {
-                            line[row] = V::load(sources[row][column].add(channel));
+                            let source = sources[row][column].add(channel);
+                            line[row] = V::load(source);
+                            // Earlier tiles have brought the first two rows and columns.
+                            if IS_COTANGENT || row >= 2 && column >= 2 {
+                                prefetch(source.wrapping_add(boards.tile_step::<SIDE>()));
+                            }
                             if norm.is_some() {
                                 let activation = shift.plus(line[row], scale).relu();
                                 line[row] = activation.mul(V::splat(on_board[row][column]));

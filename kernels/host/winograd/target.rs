@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::lines::to_outputs;
 use super::tiles::Boards;
 use crate::host_kernels::Path;
-use crate::host_kernels::vector::{Arithmetic, unrolled, with_vector};
+use crate::host_kernels::vector::{Arithmetic, prefetch, unrolled, with_vector};
 
 /// A convolution's result, and what is done to it on its way there.
 pub(super) struct Target<'a> {
@@ -68,7 +68,10 @@ impl Target<'_> {
                         unrolled!(row < SIDE - 2 => {
                             if let Some(offset) = offsets[row][column] {
                                 let mut sum = line[row];
+                                let ahead = offset + channel + boards.tile_step::<SIDE>();
+                                prefetch(result.wrapping_add(ahead));
                                 if let Some(skip) = skip {
+                                    prefetch(skip.as_ptr().wrapping_add(ahead));
                                     sum = sum.add(V::load(skip.as_ptr().add(offset + channel)));
                                 }
                                 if let Some(bias) = bias {

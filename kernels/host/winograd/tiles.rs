@@ -57,6 +57,13 @@ impl Boards {
         self.tile_side().pow(2) * self.plane()
     }
 
+    /// The floats from a point to its place in the next tile. The processor does not foresee so
+    /// many rows at once, so the transforms ask for that tile themselves.
+    #[inline(always)]
+    pub(super) fn tile_step<const SIDE: usize>(self) -> usize {
+        (SIDE - 2) * self.channels
+    }
+
     /// The offsets of the points of `tile`, from `margin` before it, by row and then by column.
     /// Those off the board have none.
     #[inline(always)]
