@@ -80,14 +80,10 @@ fn bytes(criterion: &mut Criterion) {
             (0..1 << 16).for_each(|_| out.copy(&episode, &[]))
         });
     });
-    let (values, mut narrow) = (floats(1 << 14), vec![0; 1 << 14]);
+    let values = Vec::from_iter(floats(1 << 14).into_iter().flat_map(f32::to_le_bytes));
+    let mut narrow = vec![0; values.len() / 2];
     on_every_path(criterion, "bfloat16", Throughput::Elements(1 << 14), |path| {
-        host_kernels::to_bfloat16(
-            path,
-            host_kernels::Rounding::Dithered,
-            &values,
-            black_box(&mut narrow),
-        );
+        host_kernels::to_bfloat16(path, &values, black_box(&mut narrow));
     });
 }
 

@@ -9,6 +9,8 @@ use crate::shard::TP;
 const DEEPEST: f64 = 40.0;
 /// Halvings of that distance, down to what float32 tells apart.
 const HALVINGS: usize = 24;
+/// Up to here, four terms of its series give `-log(1 - u)` in float32.
+const SERIES_LIMIT: f64 = 1.0 / 64.0;
 
 /// Draws a token for each row of `distribution`, from that row's two random words in `keys`
 /// `[rows, 2]`. The noise depends on the words and the token alone, not on the batch or the mesh.
@@ -63,8 +65,10 @@ fn noise<'g>(distribution: &Distribution<'g>, keys: Tensor<'g>) -> Tensor<'g> {
     let uniform = (bits.convert(DType::F32) + 0.5) * 2f64.powi(-32);
     let uniform = uniform.minimum(uniform.constant(1.0 - 2f64.powi(-24)));
     // Rare tokens win when the exponential draw is tiny. Floats are dense near 0 and not near 1,
-    // so that draw is -log(1 - u), not -log(u).
-    -(-(-uniform).log1p()).log()
+    // so that draw is -log(1 - u), not -log(u). XLA's CPU compiler takes `log1p` a lane at a time.
+    let series = uniform * (uniform * (uniform * (uniform * 0.25 + 1.0 / 3.0) + 0.5) + 1.0);
+    let is_small = uniform.at_most(uniform.constant(SERIES_LIMIT));
+    -is_small.select(series, -(-uniform + 1.0).log()).log()
 }
 
 /// The likeliest token of each row of `distribution`.

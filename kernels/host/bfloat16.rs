@@ -9,7 +9,7 @@ pub(crate) const DITHER_FACTOR: u16 = 40503;
 
 /// Which of its two neighbours in bfloat16 a number becomes. One that bfloat16 has stays as it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Rounding {
+pub(super) enum Rounding {
     /// The nearer, and the even one at a tie.
     Nearest,
     /// For weights. A pretrained model's are bfloat16 to begin with, and training moves most of them
@@ -18,19 +18,31 @@ pub(crate) enum Rounding {
     Dithered,
 }
 
-pub(crate) fn to_bfloat16(path: Path, rounding: Rounding, values: &[f32], narrow: &mut [u16]) {
-    assert_eq!(values.len(), narrow.len());
+impl Rounding {
+    /// The bits of `value` in bfloat16.
+    #[inline(always)]
+    pub(super) fn apply(self, value: f32) -> u16 {
+        let bits = value.to_bits();
+        let added = match self {
+            Self::Nearest => 0x7fff + (bits >> 16 & 1),
+            Self::Dithered => ((bits >> 16) * u32::from(DITHER_FACTOR)) & 0xffff,
+        };
+        (if value.is_nan() { 0x7fc0 } else { bits.wrapping_add(added) >> 16 }) as u16
+    }
+}
+
+pub(super) fn widen(bits: u16) -> f32 {
+    f32::from_bits(u32::from(bits) << 16)
+}
+
+/// Rounds the bytes of float32 weights to those of bfloat16, as a program does.
+pub(crate) fn to_bfloat16(path: Path, wide: &[u8], narrow: &mut [u8]) {
+    assert_eq!(wide.len(), 2 * narrow.len());
     path.compiled(
         #[inline(always)]
         || {
-            for (narrow, value) in narrow.iter_mut().zip(values) {
-                let bits = value.to_bits();
-                let added = match rounding {
-                    Rounding::Nearest => 0x7fff + (bits >> 16 & 1),
-                    Rounding::Dithered => ((bits >> 16) * u32::from(DITHER_FACTOR)) & 0xffff,
-                };
-                let rounded = bits.wrapping_add(added) >> 16;
-                *narrow = (if value.is_nan() { 0x7fc0 } else { rounded }) as u16;
+            for (narrow, &wide) in narrow.as_chunks_mut().0.iter_mut().zip(wide.as_chunks().0) {
+                *narrow = Rounding::Dithered.apply(f32::from_le_bytes(wide)).to_le_bytes();
             }
         },
     );
@@ -42,8 +54,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_path_rounds_to_the_nearest_even() {
-        const EDGES: [(u32, u16); 7] = [
+    fn the_nearest_is_the_even_one_at_a_tie() {
+        for (bits, expected) in [
             (0x3f80_8000, 0x3f80),
             (0x3f81_8000, 0x3f82),
             (0x3f80_8001, 0x3f81),
@@ -51,21 +63,23 @@ mod tests {
             (0x0001_8000, 0x0002),
             (0x7f7f_ffff, 0x7f80),
             (0xffff_ffff, 0x7fc0),
-        ];
+        ] {
+            assert_eq!(Rounding::Nearest.apply(f32::from_bits(bits)), expected, "{bits:x}");
+        }
+    }
+
+    #[test]
+    fn every_path_dithers_to_a_neighbour() {
         for_every_path(|path, length, random| {
-            let cases = (0..length).map(|_| {
-                let (high, low) = (random.below(0x7f00) as u32, random.below(0x7fff) as u32 + 1);
-                let near = [
-                    ((high << 16) + low, high as u16),
-                    ((high << 16) + 0x8000 + low, high as u16 + 1),
-                ];
-                if random.below(2) == 0 { EDGES[random.below(7)] } else { near[random.below(2)] }
-            });
-            let (values, expected): (Vec<_>, Vec<_>) =
-                cases.map(|it| (f32::from_bits(it.0), it.1)).unzip();
-            let mut narrow = vec![7; length];
-            to_bfloat16(path, Rounding::Nearest, &values, &mut narrow);
-            assert_eq!(narrow, expected, "{path:?}");
+            let values = Vec::from_iter((0..length).map(|_| random.normal() as f32));
+            let wide = Vec::from_iter(values.iter().flat_map(|it| it.to_le_bytes()));
+            let mut narrow = vec![7; 2 * length];
+            to_bfloat16(path, &wide, &mut narrow);
+            for (&found, value) in narrow.as_chunks().0.iter().zip(values) {
+                let found = u16::from_le_bytes(found);
+                assert_eq!(found, Rounding::Dithered.apply(value), "{path:?}");
+                assert!(found - (value.to_bits() >> 16) as u16 <= 1, "{value}");
+            }
         });
     }
 
@@ -73,30 +87,21 @@ mod tests {
     #[test]
     fn dithering_keeps_small_updates_and_changes_no_weight_that_has_had_none() {
         const COUNT: usize = 40_000;
-        for path in Path::available() {
-            let round = |rounding, values: &[f32]| {
-                let mut narrow = vec![0; values.len()];
-                to_bfloat16(path, rounding, values, &mut narrow);
-                Vec::from_iter(narrow.into_iter().map(|it| f32::from_bits(u32::from(it) << 16)))
+        let mut random = crate::random::Random::new(1);
+        let weights = Vec::from_iter(
+            (0..COUNT).map(|_| widen(Rounding::Nearest.apply(0.2 * random.normal() as f32))),
+        );
+        assert!(weights.iter().all(|&it| widen(Rounding::Dithered.apply(it)) == it));
+        for size in [1e-5, 1e-4, 1e-3] {
+            let mut kept_share = |rounding: Rounding| {
+                let kept = weights.iter().map(|weight| {
+                    let update = [-size, size][random.below(2)];
+                    (widen(rounding.apply(weight + update)) - weight) / update
+                });
+                kept.sum::<f32>() / COUNT as f32
             };
-            let mut random = crate::random::Random::new(1);
-            let drawn = Vec::from_iter((0..COUNT).map(|_| 0.2 * random.normal() as f32));
-            let first = round(Rounding::Nearest, &drawn);
-            assert_eq!(round(Rounding::Dithered, &first), first);
-            for size in [1e-5, 1e-4, 1e-3] {
-                let signs = Vec::from_iter((0..COUNT).map(|_| [-1.0, 1.0][random.below(2)]));
-                let moved =
-                    Vec::from_iter(first.iter().zip(&signs).map(|(it, sign)| it + sign * size));
-                let kept_share = |rounding| {
-                    let changes =
-                        round(rounding, &moved).into_iter().zip(&first).map(|(now, was)| now - was);
-                    changes.zip(&signs).map(|(change, sign)| change * sign).sum::<f32>()
-                        / size
-                        / COUNT as f32
-                };
-                assert!((kept_share(Rounding::Dithered) - 1.0).abs() < 0.2, "{path:?}, {size}");
-                assert!(size > 1e-4 || kept_share(Rounding::Nearest) < 0.25);
-            }
+            assert!((kept_share(Rounding::Dithered) - 1.0).abs() < 0.2, "{size}");
+            assert!(size > 1e-4 || kept_share(Rounding::Nearest) < 0.25);
         }
     }
 }

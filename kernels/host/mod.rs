@@ -27,7 +27,7 @@ pub(crate) mod winograd;
 
 pub(crate) use appender::Appender;
 #[cfg(feature = "pjrt")]
-pub(crate) use bfloat16::{DITHER_FACTOR, Rounding, to_bfloat16};
+pub(crate) use bfloat16::{DITHER_FACTOR, to_bfloat16};
 #[cfg(feature = "pjrt")]
 pub(crate) use call::{MOST_CALLS, Operand, Threads, calls};
 pub(crate) use crc32c::{Crc32c, crc32c};

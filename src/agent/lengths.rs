@@ -106,7 +106,11 @@ impl Lengths {
         let members = ((room - shared) / own).min(batch.group_size);
         let trie = shared + members * own;
         // Several groups in a row also share what their prompts have in common.
-        let row = if members == batch.group_size { room.min(batch.groups * trie) } else { trie };
+        let row = if members == batch.group_size {
+            batch.micro_batch_tokens.clamp(trie, batch.groups * trie)
+        } else {
+            trie
+        };
         let bucket = row.next_multiple_of(BUCKET_STEP);
         let pays = 4 * trie <= 3 * members * episode;
         (pays && bucket > settings.longest_row()).then_some(bucket)
@@ -175,6 +179,8 @@ mod tests {
             (settings(64, 0, &[]), 256, Some(832)),
             // Four of them are as many as three episodes' length holds.
             (settings(512, 0, &[]), 400, Some(2496)),
+            // Short groups share a row of a whole micro-batch.
+            (settings(12, 0, &[]), 27, Some(512)),
             (settings(512, 0, &[]), 100, None),
             (settings(64, 1000, &[]), 256, None),
             (settings(64, 0, &[320]), 256, None),

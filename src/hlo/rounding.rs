@@ -1,6 +1,4 @@
-//! Weights in bfloat16. Every device rounds them as the host does, by [`Rounding::Dithered`].
-//!
-//! [`Rounding::Dithered`]: crate::host_kernels::Rounding::Dithered
+//! Weights in bfloat16. Every device dithers them as the host does: `kernels/host/bfloat16.rs` says why.
 
 use super::graph::{Gradient, Tensor};
 use crate::host_kernels::DITHER_FACTOR;

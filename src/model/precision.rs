@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::DType;
 use crate::hlo::Graph;
-use crate::host_kernels::{Path, Rounding, to_bfloat16};
-use crate::pjrt::{as_bytes, as_bytes_mut};
+use crate::host_kernels::{Path, to_bfloat16};
 use crate::shard::Parameter;
 use crate::spmd::{Devices, Layout};
 
@@ -92,15 +91,5 @@ pub(super) fn convert_bytes(from: &[u8], to: &mut [u8]) {
 
 /// Rounds the bytes of float32 weights to those of bfloat16, as a device does.
 pub(super) fn round_bytes(wide: &[u8], narrow: &mut [u8]) {
-    // Neither side is sure to be aligned, so a piece at a time goes through the cache.
-    const PIECE: usize = 2048;
-    assert_eq!(wide.len(), 2 * narrow.len());
-    let mut values = [0f32; PIECE];
-    let mut rounded = [0u16; PIECE];
-    for (wide, narrow) in wide.chunks(4 * PIECE).zip(narrow.chunks_mut(2 * PIECE)) {
-        let count = narrow.len() / 2;
-        as_bytes_mut(&mut values[..count]).copy_from_slice(wide);
-        to_bfloat16(Path::fastest(), Rounding::Dithered, &values[..count], &mut rounded[..count]);
-        narrow.copy_from_slice(as_bytes(&rounded[..count]));
-    }
+    to_bfloat16(Path::fastest(), wide, narrow);
 }

@@ -14,8 +14,12 @@ use super::{Library, lock};
 
 /// A huge page. It is the least size of a block, and each one's alignment.
 const LARGE: usize = 2 << 20;
+/// What the CPU plugin needs of an array that it does not copy.
+const ALIGNMENT: usize = 64;
 /// A kept block serves a request that is down to this many times smaller.
 const MOST_WASTE: usize = 2;
+/// So much is kept in any case, so that programs that take turns do not drive each other's blocks out.
+const SLACK: usize = 64 << 20;
 
 static KEPT: Mutex<Kept> = Mutex::new(Kept(Vec::new()));
 
@@ -30,8 +34,8 @@ struct Spare {
 
 impl Kept {
     /// The best block for `bytes`. Failing that, as many bytes are given up, so that what is in use
-    /// and what is kept are together never more than what was once in use.
-    fn take(&mut self, bytes: usize) -> Result<Spare, Vec<Spare>> {
+    /// and what is kept never pass what was once in use by more than the `slack`.
+    fn take(&mut self, bytes: usize, slack: usize) -> Result<Spare, Vec<Spare>> {
         let fitting = self
             .0
             .iter()
@@ -41,7 +45,8 @@ impl Kept {
         if let Some((at, _)) = fitting.rev().min_by_key(|(_, it)| it.bytes) {
             return Ok(self.0.remove(at));
         }
-        let mut missing = bytes;
+        let kept: usize = self.0.iter().map(|it| it.bytes).sum();
+        let mut missing = bytes.min(kept.saturating_sub(slack));
         let given_up = self.0.iter().take_while(|it| {
             let is_needed = missing > 0;
             missing = missing.saturating_sub(it.bytes);
@@ -60,7 +65,7 @@ unsafe extern "C" fn allocate(place: *mut *mut c_void, alignment: usize, bytes: 
         if bytes < LARGE || alignment > LARGE {
             return libc::posix_memalign(place, alignment, bytes);
         }
-        let found = lock(&KEPT).take(bytes);
+        let found = lock(&KEPT).take(bytes, SLACK);
         match found {
             Ok(spare) => *place = spare.address as *mut c_void,
             Err(given_up) => {
@@ -105,12 +110,15 @@ pub(crate) struct Block {
     bytes: usize,
 }
 
+// SAFETY: it owns its memory, which any thread may free.
+unsafe impl Send for Block {}
+
 impl Block {
     pub(crate) fn zeroed(bytes: usize) -> std::io::Result<Self> {
         let mut start = null_mut();
         // SAFETY: the alignment is a valid one, and the block has the bytes that are cleared.
         unsafe {
-            if let error @ 1.. = allocate(&mut start, align_of::<usize>(), bytes.max(1)) {
+            if let error @ 1.. = allocate(&mut start, ALIGNMENT, bytes.max(1)) {
                 return Err(std::io::Error::from_raw_os_error(error));
             }
             start.write_bytes(0, bytes);
@@ -159,7 +167,7 @@ mod tests {
                 made = 0;
                 let mut used = Vec::new();
                 for &bytes in &sizes {
-                    let block = kept.take(bytes).unwrap_or_else(|_| {
+                    let block = kept.take(bytes, 5).unwrap_or_else(|_| {
                         made += 1;
                         Spare { address: 0, bytes }
                     });
@@ -167,7 +175,7 @@ mod tests {
                     used.push(block);
                     let total = |blocks: &[Spare]| blocks.iter().map(|it| it.bytes).sum::<usize>();
                     peak = total(&used).max(peak);
-                    assert!(total(&used) + total(&kept.0) <= peak);
+                    assert!(total(&used) + total(&kept.0) <= peak + 5);
                 }
                 kept.0.extend(used);
             }

@@ -6,6 +6,7 @@ use super::Client;
 use super::call::{Padded, array};
 use super::event::Event;
 use crate::error::{Result, ensure};
+use crate::os::Block;
 use crate::{DType, Shape};
 
 /// An array on one device. It may still be waiting for the execution that computes it.
@@ -22,28 +23,58 @@ unsafe impl Sync for Buffer {}
 impl Client {
     /// Copies row-major `bytes` to `device`. They are free again on return.
     pub fn upload(&self, device: usize, shape: &Shape, bytes: &[u8]) -> Result<Buffer> {
+        let semantics =
+            sys::PJRT_HostBufferSemantics_PJRT_HostBufferSemantics_kImmutableOnlyDuringCall;
+        // SAFETY: the plugin only reads the bytes, and only during the call.
+        let (buffer, done) = unsafe {
+            self.buffer_from(device, shape, std::ptr::from_ref(bytes).cast_mut(), semantics)
+        }?;
+        done.wait().map(|()| buffer)
+    }
+
+    /// As [`Client::upload`]. The CPU plugin takes the `block` for the array's own memory.
+    pub(crate) fn adopt(&self, device: usize, shape: &Shape, mut block: Block) -> Result<Buffer> {
+        if self.platform() != "cpu" {
+            return self.upload(device, shape, &block);
+        }
+        let semantics = sys::PJRT_HostBufferSemantics_PJRT_HostBufferSemantics_kMutableZeroCopy;
+        // SAFETY: the block's memory does not move, and is the plugin's until the event fires.
+        let (buffer, done) =
+            unsafe { self.buffer_from(device, shape, &raw mut *block, semantics) }?;
+        done.drop_after(block).map(|()| buffer)
+    }
+
+    /// A buffer, and the event after which the plugin is done with `bytes`.
+    ///
+    /// # Safety
+    /// Until then, it may do with them what `semantics` say.
+    unsafe fn buffer_from(
+        &self,
+        device: usize,
+        shape: &Shape,
+        bytes: *mut [u8],
+        semantics: sys::PJRT_HostBufferSemantics,
+    ) -> Result<(Buffer, Event)> {
         let (needed, given) = (shape.bytes(), bytes.len());
         ensure!(needed == given, "{shape} takes {needed} bytes, not {given}");
         let dims: Vec<i64> = shape.dims().iter().map(|&size| size as i64).collect();
-        // SAFETY: the data has the shape's size, and the plugin reads it only during the call.
-        // The buffer and the event that come back are ours.
+        // SAFETY: the caller's promise, and the data has the shape's size. The buffer and the event
+        // that come back are ours.
         unsafe {
             let made = call!(
                 self.0.plugin,
                 PJRT_Client_BufferFromHostBuffer {
                     client: self.0.raw,
-                    data: bytes.as_ptr().cast(),
+                    data: bytes.cast(),
                     type_: buffer_type(shape.dtype()),
                     dims: dims.as_ptr(),
                     num_dims: dims.len(),
-                    host_buffer_semantics:
-                        sys::PJRT_HostBufferSemantics_PJRT_HostBufferSemantics_kImmutableOnlyDuringCall,
+                    host_buffer_semantics: semantics,
                     device: self.device(device)?.raw,
                 }
             )?;
             let buffer = Buffer { client: self.clone(), raw: made.buffer };
-            Event::new(self, made.done_with_host_buffer).wait()?;
-            Ok(buffer)
+            Ok((buffer, Event::new(self, made.done_with_host_buffer)))
         }
     }
 }

@@ -39,6 +39,23 @@ impl Event {
         unsafe { call!(plugin, PJRT_Event_Await { event }) }.map(drop)
     }
 
+    /// Drops `held` once the event has fired, or never if the plugin cannot tell.
+    pub(super) fn drop_after<T: Send + 'static>(self, held: T) -> Result<()> {
+        unsafe extern "C" fn ready<T>(error: *mut PJRT_Error, held: *mut c_void) {
+            // SAFETY: the plugin calls this once, with the box below and an error for us to free.
+            unsafe {
+                let (plugin, _) = *Box::from_raw(held.cast::<(Plugin, T)>());
+                let _ = plugin.check("a transfer", error);
+            }
+        }
+
+        let (plugin, event) = (self.client.0.plugin, self.raw);
+        let user_arg = Box::into_raw(Box::new((plugin, held))).cast();
+        // SAFETY: the event is alive, and the callback takes the box that it is given.
+        unsafe { call!(plugin, PJRT_Event_OnReady { event, callback: Some(ready::<T>), user_arg }) }
+            .map(drop)
+    }
+
     fn is_ready(&self) -> bool {
         let (plugin, event) = (self.client.0.plugin, self.raw);
         // SAFETY: the event is alive.

@@ -115,6 +115,10 @@ impl Devices {
             if filled.replace(region) != Some(region) {
                 fill(region, &mut part)?;
             }
+            if shards.len() + 1 == self.order.len() {
+                shards.push(self.client.adopt(device, &placement.shard, part)?);
+                break;
+            }
             shards.push(self.client.upload(device, &placement.shard, &part)?);
         }
         Ok(Array { placement, shards })

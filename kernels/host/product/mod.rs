@@ -11,9 +11,10 @@ mod pairs;
 mod tests;
 mod words;
 
+use super::bfloat16::{Rounding, widen};
 use super::call::Shared;
 use super::vector::with_vector;
-use super::{Operand, Path, Rounding, Threads, to_bfloat16};
+use super::{Operand, Path, Threads};
 use block::{Block, GROUP, multiply};
 use words::Lines;
 
@@ -29,7 +30,7 @@ const PANEL: usize = 48;
 /// With AVX-512 that cache is twice as large.
 const PACKED_LINES: usize = 144;
 /// Below this many multiplications, waking another thread costs more than it brings.
-const LEAST_SHARED: usize = 1 << 19;
+const LEAST_SHARED: usize = 1 << 23;
 
 /// What is known of a product when its program is built.
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +42,7 @@ pub(crate) struct Form {
     pub(crate) is_transposed: [bool; 2],
     /// Whether the sides are rounded to bfloat16. Sums are always float32.
     pub(crate) rounds: bool,
-    /// Which sides are then [dithered](Rounding::Dithered).
+    /// Which sides are then dithered.
     pub(crate) is_weights: [bool; 2],
     /// Whether the product is added to what the result holds.
     pub(crate) adds: bool,
@@ -148,22 +149,19 @@ fn multiply_sides(
     if !form.rounds || path.has_bfloat16() {
         return without_zeros(path, form, [left, right], result, threads);
     }
-    let wide = [left, right].map(|side| rounded(path, &side));
+    let wide = [left, right].map(|side| rounded(&side));
     let left = Lines { values: &wide[0], is_narrow: false, ..left };
     let right = Lines { values: &wide[1], is_narrow: false, ..right };
     without_zeros(path, Form { rounds: false, ..form }, [left, right], result, threads);
 }
 
 /// What bfloat16 makes of `side`, in float32, for a path that cannot multiply in that type.
-fn rounded(path: Path, side: &Lines<'_>) -> Vec<f32> {
-    let widen = |bits: u16| f32::from_bits(u32::from(bits) << 16);
+fn rounded(side: &Lines<'_>) -> Vec<f32> {
     if side.is_narrow {
         let halves = |word: &f32| [word.to_bits() as u16, (word.to_bits() >> 16) as u16];
         return side.values.iter().flat_map(halves).map(widen).collect();
     }
-    let mut narrow = vec![0; side.values.len()];
-    to_bfloat16(path, side.rounding, side.values, &mut narrow);
-    narrow.into_iter().map(widen).collect()
+    side.values.iter().map(|&value| widen(side.rounding.apply(value))).collect()
 }
 
 /// Leaves out the left side's rows of zeros: any lines, or if it is transposed its last terms.
@@ -214,7 +212,7 @@ fn share_out(
     let is_skinny =
         left.count <= PACKED_LINES / 2 && right.count > left.count && right.steps[1] == 1;
     let (streamed, packed) = if is_skinny { (right, left) } else { (left, right) };
-    let is_small = batch * left.count.max(8) * right.count * depth < LEAST_SHARED;
+    let is_small = batch * left.count.max(16) * right.count * depth < LEAST_SHARED;
     let threads = if is_small { Threads::ONE } else { threads };
     let panels = packed.count.div_ceil(PANEL);
     let groups = streamed.count.div_ceil(GROUP);

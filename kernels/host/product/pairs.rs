@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use super::block::{Block, by_lines};
 use super::words::{Lines, Words};
+use crate::host_kernels::bfloat16::{DITHER_FACTOR, Rounding};
 use crate::host_kernels::vector::{prefetch, unrolled};
-use crate::host_kernels::{DITHER_FACTOR, Rounding};
 
 const LANES: usize = 16;
 /// The terms in one register.

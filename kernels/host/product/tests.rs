@@ -109,11 +109,13 @@ fn every_path_rounds_weights_as_they_are_published() {
         let mut result = vec![f32::NAN; weights.len()];
         run(path, &operands, &mut result, Threads::ONE);
 
-        let mut expected = vec![0; weights.len()];
-        to_bfloat16(path, Rounding::Dithered, &weights, &mut expected);
         for (at, found) in result.into_iter().enumerate() {
             let source = if is_transposed { at } else { at % length * depth + at / length };
-            assert_eq!(found.to_bits(), u32::from(expected[source]) << 16, "{path:?}, {form:?}");
+            assert_eq!(
+                found,
+                widen(Rounding::Dithered.apply(weights[source])),
+                "{path:?}, {form:?}"
+            );
         }
     });
 }

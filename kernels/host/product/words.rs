@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use crate::host_kernels::Rounding;
+use crate::host_kernels::bfloat16::Rounding;
 use crate::host_kernels::vector::{Vector, prefetch};
 
 /// In words.

@@ -125,7 +125,8 @@ fn a_sampler_in_bfloat16_is_sent_half_the_bytes_rounded_as_its_device_would() {
         let mut values = array.to_vec::<f32>().unwrap();
         let wide = Layout::replicated(DType::F32, &[values.len()]);
         let map = ShardMap::new(alone.mesh());
-        map.output(map.input(&wide).unwrap().convert(layout.shape().dtype()), Default::default());
+        let dtype = layout.shape().dtype();
+        map.output(map.input(&wide).unwrap().as_factor(dtype), Default::default());
         let input = alone.scatter(&wide, as_bytes_mut(&mut values)).unwrap();
         let (rounded, _) = alone.compile(&map.program()).unwrap().run(vec![input.lend()]).unwrap();
         let mut bytes = vec![0; layout.shape().bytes()];
