@@ -77,6 +77,13 @@ impl StepProgram {
     }
 }
 
+impl Input {
+    /// Whether its step runs on the CPU plugin.
+    pub(crate) fn is_on_host(&self) -> bool {
+        self.program.devices.client().platform() == "cpu"
+    }
+}
+
 impl Feed {
     fn each(&self) -> impl Iterator<Item = (&Layout, &Vec<u8>)> {
         self.program.layouts.iter().zip(&self.columns)

@@ -21,6 +21,8 @@ mod outlet;
 mod passing;
 #[cfg(feature = "pjrt")]
 mod process;
+#[cfg(feature = "pjrt")]
+mod scheduling;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -39,6 +41,7 @@ pub(crate) use {
     memory::{cores, has_one_thread, memory_limit},
     passing::{receive_files, send_files},
     process::Family,
+    scheduling::stop_preempting,
 };
 
 /// Locks `mutex`, even if a thread has panicked with it.

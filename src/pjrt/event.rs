@@ -114,11 +114,6 @@ impl Completion {
         Ok(Self { events, ends: Ends::Coming(ends) })
     }
 
-    /// Whether it was over when the plugin returned.
-    pub(crate) fn was_immediate(&self) -> bool {
-        matches!(self.ends, Ends::Past(_))
-    }
-
     /// Waits, and returns when the last device finished. The plugin's own thread notes that
     /// time, so it does not depend on when the caller gets to ask.
     pub fn wait(self) -> Result<Instant> {

@@ -47,6 +47,12 @@ pub(super) unsafe fn share(
     schedule: impl Fn(unsafe extern "C" fn(*const c_void), *const c_void) -> bool,
 ) {
     unsafe extern "C" fn start(work: *const c_void) {
+        thread_local! {
+            // Where a learner and an actor share the cores, each helper that woke would push a busy
+            // thread of the other off its core, whose partner then waits for it.
+            static IS_PATIENT: () = crate::os::stop_preempting();
+        }
+        IS_PATIENT.with(|()| ());
         // SAFETY: this is one of the references that `share` gave away.
         unsafe { Arc::from_raw(work.cast::<TaskQueue>()) }.help();
     }

@@ -24,8 +24,9 @@ use crate::spmd::Layout;
 /// One step runs and the others wait behind it.
 pub(super) const QUEUE_DEPTH: u64 = 3;
 
-/// Beside a step of this length, a thread's waking takes no time.
-const LONG_STEP: Duration = Duration::from_millis(200);
+/// On the CPU plugin, a step on more bytes of weights is not queued behind another. It would take
+/// memory before the older one had given any back, and it is too long to gain from the head start.
+const MOST_QUEUED_HOST_BYTES: usize = 32 << 20;
 
 /// As [`SlotWriter::publish`].
 type Publish = dyn FnMut(WeightSet, &Newest) -> Result<Option<Publication>> + Send;
@@ -257,6 +258,7 @@ fn dispatch_all(
     for StepOrder { input, snapshot } in orders {
         let mut state = lock(state);
         let version = state.version + 1;
+        let bytes: usize = state.weights.trained.iter().map(|it| it.shape().bytes()).sum();
         let at = Instant::now();
         let step = state.advance(&input).at(format_args!("step {version}")).map(|queued| {
             let snapshot = snapshot.then(|| state.clone());
@@ -264,12 +266,10 @@ fn dispatch_all(
         });
         drop(state);
         let has_failed = step.is_err();
-        let is_over = step.as_ref().is_ok_and(|step| step.queued.completion.was_immediate());
         if dispatched.send(step).is_err() || has_failed {
             return;
         }
-        // The checker is about to let go of the version before, whose memory the next step can then take.
-        if is_over && at.elapsed() > LONG_STEP {
+        if input.is_on_host() && bytes > MOST_QUEUED_HOST_BYTES {
             newest.wait_newer(version - 1);
         }
     }

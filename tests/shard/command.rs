@@ -79,7 +79,7 @@ fn a_plan_says_what_keeps_the_runs_actors_from_working_under_it() {
         let found = plan(8, &format!("--topology h100:1x8 --seq-len 4096 {more}")).unwrap();
         found["caveats"].to_string()
     };
-    assert!(caveats("--batch 128").contains("actors, which would take 51.5 GB"));
+    assert!(caveats("--batch 128").contains("actors, which would take 50.5 GB"));
     assert!(!caveats("--batch 128 --set actors.device.mesh=tp=8").contains("actors"));
     assert!(!caveats("--batch 128 --set actors.device.plugin=cpu").contains("actors"));
     assert!(!caveats("--batch 16 --sampler").contains("group"));
