@@ -61,8 +61,8 @@ def faster_precision(model: transformers.PreTrainedModel, episodes: Episodes) ->
 def losses_agree(ours: list[float], peer: list[float]) -> bool:
     if not has_bfloat16_products():
         return np.allclose(ours, peer, rtol=1e-3)
-    # Rounding weights to bfloat16 hides most of the first updates. So the pace at which the loss
-    # falls depends on each side's precision, and only the loss before any update can agree.
+    # Autocast rounds weights to the nearest, which hides most of the first updates. So the peer's
+    # loss falls more slowly, and only the loss before any update can agree.
     both_fall = ours[-1] < ours[0] and peer[-1] < peer[0]
     return both_fall and np.allclose(ours[0], peer[0], rtol=3e-3)
 

@@ -31,6 +31,7 @@ impl Rounding {
     }
 }
 
+#[inline(always)]
 pub(super) fn widen(bits: u16) -> f32 {
     f32::from_bits(u32::from(bits) << 16)
 }

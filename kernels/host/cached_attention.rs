@@ -300,6 +300,7 @@ unsafe fn add_values<V: Vector, const N: usize, const WIDTH: usize>(
         for page in places.start / PAGE_TOKENS..places.end.div_ceil(PAGE_TOKENS) {
             let values = task.page(task.values, page).add(column);
             let first = page * PAGE_TOKENS;
+            #[allow(clippy::needless_range_loop, reason = "it indexes each query's span")]
             for token in places.start.saturating_sub(first)..PAGE_TOKENS.min(places.end - first) {
                 unrolled!(part < WIDTH => {
                     let value = V::load(values.add(token * task.size + part * V::LANES));

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::dataset::Dataset;
-use super::lengths::Lengths;
+use super::lengths::{GroupShape, Lengths};
 use super::order::PreparedPrompt;
 use super::text::Dialogue;
 use super::trajectory::Trajectory;
@@ -17,8 +17,8 @@ const SHOWN: usize = 3;
 pub(super) struct Inputs {
     /// With a value for each length and count of steps that the user left open.
     pub(super) settings: Settings,
-    /// As [`Lengths::group_bucket`].
-    pub(super) group_bucket: Option<usize>,
+    /// As [`Lengths::group_shape`].
+    pub(super) group_shape: Option<GroupShape>,
     pub(super) dataset: Dataset,
     /// Prompts with more tokens were left out.
     pub(super) prompt_limit: usize,
@@ -55,9 +55,9 @@ impl Inputs {
         let demonstration = demonstrations.iter().map(|it| it.tokens.len()).max();
         let mut settings = given.clone();
         lengths.settle(&mut settings, prompt.unwrap_or(0), demonstration.unwrap_or(0));
-        let group_bucket = lengths.group_bucket(&settings, prompt.unwrap_or(0));
+        let group_shape = lengths.group_shape(&settings, prompt.unwrap_or(0));
         settings.settle_evaluations(dataset.held_out.len());
-        Ok(Self { settings, group_bucket, dataset, prompt_limit: lengths.prompt, demonstrations })
+        Ok(Self { settings, group_shape, dataset, prompt_limit: lengths.prompt, demonstrations })
     }
 }
 

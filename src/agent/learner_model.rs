@@ -1,11 +1,13 @@
 //! The model on the learner's devices, and the state that training starts from.
 
 use super::event::Run;
+use super::lengths::GroupShape;
 use super::objective::{Goal, Objective};
 use super::progress::pin;
 use super::trajectory::Trajectory;
 use super::{Settings, memory, planning};
 use crate::error::{At, Result, ensure};
+use crate::model::packed::ROW_AXES;
 use crate::model::pretrained::Source;
 use crate::model::step::State;
 use crate::model::{Architecture, Precision, Weights};
@@ -22,7 +24,7 @@ pub(super) struct LearnerModel {
     pub(super) pinned: Pinned,
     pub(super) demonstrations: Vec<Trajectory>,
     /// A longer bucket for a group's trie, which loading adds if there is memory for it.
-    pub(super) group_bucket: Option<usize>,
+    pub(super) group_shape: Option<GroupShape>,
     /// What `loss.kl` measures the distance from, once that is loaded.
     reference: Option<Weights>,
 }
@@ -42,7 +44,7 @@ impl LearnerModel {
             architecture,
             pinned,
             demonstrations,
-            group_bucket: None,
+            group_shape: None,
             reference: None,
         })
     }
@@ -50,17 +52,23 @@ impl LearnerModel {
     /// Opens the devices, and puts there the state to train from.
     pub(super) fn load(&mut self, pod: Option<&Pod>, run: &mut Run<'_>) -> Result<Loaded> {
         let devices = self.open_devices(pod, run).at("learner.device")?;
-        let Self { settings, architecture, group_bucket, .. } = self;
+        let Self { settings, architecture, group_shape, .. } = self;
         let all = architecture.parameters(devices.mesh()).at("learner.device.mesh")?;
         memory::check(settings, architecture, &devices)?;
-        if let Some(bucket) = *group_bucket {
+        let row_devices = devices.mesh().size(&ROW_AXES);
+        let mut refused = None;
+        for bucket in group_shape.map(|it| it.buckets(settings, row_devices)).unwrap_or_default() {
             settings.batch.buckets.push(bucket);
-            if !memory::fits_safely(settings, architecture, &devices)? {
-                settings.batch.buckets.pop();
-                run.host.note(&format!(
-                    "there is no memory to spare for rows of {bucket}, so a group may repeat its prompt"
-                ));
+            if memory::fits_safely(settings, architecture, &devices)? {
+                refused = None;
+                break;
             }
+            refused = settings.batch.buckets.pop();
+        }
+        if let Some(bucket) = refused {
+            run.host.note(&format!(
+                "there is no memory to spare for rows of {bucket}, so a group may repeat its prompt"
+            ));
         }
         planning::check_mosaic(&devices, architecture, settings, |text| run.host.note(text));
         let companions = match run.path() {
@@ -102,9 +110,9 @@ impl LearnerModel {
             return planning::open_learner(settings, architecture, |text| run.host.note(text));
         };
         // Every process of a pod runs Mosaic's check, so all must run the same programs.
-        let checked = (settings.learner.mosaic)
-            .then_some((&settings.batch.buckets, settings.learner.precision));
-        let terms = (settings.seed, pinned, checked, settings.actors.sampler.precision);
+        let checked = settings.learner.mosaic.then_some(&settings.batch.buckets);
+        let precisions = [settings.learner.precision, settings.actors.sampler.precision];
+        let terms = (settings.seed, pinned, checked, precisions);
         pod.open(&settings.learner.device, &terms)
     }
 

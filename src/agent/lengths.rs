@@ -33,6 +33,46 @@ pub(super) struct Lengths {
     has_buckets: bool,
 }
 
+/// The tokens of each episode in a group.
+#[derive(Clone, Copy)]
+pub(super) struct GroupShape {
+    shared: usize,
+    own: usize,
+}
+
+impl GroupShape {
+    /// Buckets beyond those of `settings`, of which a run takes the first that it has memory for. A
+    /// step's rows are shared out among so many `devices`.
+    pub(super) fn buckets(self, settings: &Settings, devices: usize) -> Vec<usize> {
+        let device_tokens = settings.batch.micro_batch_tokens / devices;
+        let groups = settings.batch.groups.div_ceil(devices);
+        let mut buckets = Vec::from_iter(
+            [device_tokens, 0]
+                .into_iter()
+                .filter_map(|tokens| self.bucket(settings, tokens, groups)),
+        );
+        buckets.dedup();
+        buckets
+    }
+
+    /// For a device that takes `device_tokens` at once anyway, and `groups` in a step. A bucket costs
+    /// a compile, so there is none unless it saves a quarter of the episodes' tokens.
+    fn bucket(self, settings: &Settings, device_tokens: usize, groups: usize) -> Option<usize> {
+        let Self { shared, own } = self;
+        let group_size = settings.batch.group_size;
+        let episode = shared + own;
+        let room = (GROUP_BUCKET_EPISODES * episode).max(device_tokens);
+        let members = ((room - shared) / own).min(group_size);
+        let trie = shared + members * own;
+        // Several groups in a row also share what their prompts have in common.
+        let row =
+            if members == group_size { device_tokens.clamp(trie, groups * trie) } else { trie };
+        let bucket = row.next_multiple_of(BUCKET_STEP);
+        let pays = 4 * trie <= 3 * members * episode;
+        (pays && bucket > settings.longest_row()).then_some(bucket)
+    }
+}
+
 impl Lengths {
     /// `positions` is the most that the model takes, if it says.
     pub(super) fn new(settings: &Settings, positions: Option<usize>) -> Result<Self> {
@@ -87,9 +127,8 @@ impl Lengths {
         }
     }
 
-    /// A bucket beyond those of the settled `settings`, in which episodes share the longest `prompt`.
-    /// It costs a compile, so there is none unless it saves a quarter of their tokens.
-    pub(super) fn group_bucket(&self, settings: &Settings, prompt: usize) -> Option<usize> {
+    /// The episodes of the settled `settings` behind the longest `prompt`, if they may get a bucket to share it in.
+    pub(super) fn group_shape(&self, settings: &Settings, prompt: usize) -> Option<GroupShape> {
         if self.has_buckets || !settings.batch.share_prefixes {
             return None;
         }
@@ -100,20 +139,7 @@ impl Lengths {
         let episode = (prompt + self.after_the_prompt(settings)).min(settings.max_tokens());
         // Each episode has the prompt's last token for itself.
         let shared = prompt.saturating_sub(1);
-        let own = episode - shared;
-        let batch = &settings.batch;
-        let room = (GROUP_BUCKET_EPISODES * episode).max(batch.micro_batch_tokens);
-        let members = ((room - shared) / own).min(batch.group_size);
-        let trie = shared + members * own;
-        // Several groups in a row also share what their prompts have in common.
-        let row = if members == batch.group_size {
-            batch.micro_batch_tokens.clamp(trie, batch.groups * trie)
-        } else {
-            trie
-        };
-        let bucket = row.next_multiple_of(BUCKET_STEP);
-        let pays = 4 * trie <= 3 * members * episode;
-        (pays && bucket > settings.longest_row()).then_some(bucket)
+        Some(GroupShape { shared, own: episode - shared })
     }
 
     /// The tokens that an episode is expected to need.
@@ -190,8 +216,24 @@ mod tests {
         ] {
             let lengths = Lengths::new(&given, None).unwrap();
             lengths.settle(&mut given, prompt, 0);
-            assert_eq!(lengths.group_bucket(&given, prompt), expected, "{:?}", given.sampling);
+            let buckets = lengths.group_shape(&given, prompt).map(|it| it.buckets(&given, 1));
+            assert_eq!(
+                buckets.unwrap_or_default().first().copied(),
+                expected,
+                "{:?}",
+                given.sampling
+            );
         }
+    }
+
+    #[test]
+    fn a_groups_bucket_is_within_one_devices_share_and_has_a_smaller_one_behind_it() {
+        let mut given = settings(64, 0, &[]);
+        given.batch.groups = 64;
+        given.batch.micro_batch_tokens = 32_768;
+        let lengths = Lengths::new(&given, None).unwrap();
+        lengths.settle(&mut given, 256, 0);
+        assert_eq!(lengths.group_shape(&given, 256).unwrap().buckets(&given, 8), [4096, 832]);
     }
 
     #[test]

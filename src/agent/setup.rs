@@ -110,7 +110,7 @@ impl Setup for AgentSetup {
         let text_folder = source.as_ref().map(Source::text_folder);
         let saved_limit = progress::prompt_limit(checkpoint)?;
         let warn = |text: &str| run.host.note(text);
-        let Inputs { settings, group_bucket, dataset, prompt_limit, demonstrations } =
+        let Inputs { settings, group_shape, dataset, prompt_limit, demonstrations } =
             Inputs::read(&settings, &architecture, text_folder, saved_limit, warn)?;
         settings.check()?;
         ensure!(!dataset.train.is_empty(), "set data.train to a file of prompts");
@@ -121,7 +121,7 @@ impl Setup for AgentSetup {
 
         let mut model =
             LearnerModel::new(settings, source, architecture, demonstrations, checkpoint)?;
-        model.group_bucket = group_bucket;
+        model.group_shape = group_shape;
         let LearnerModel { settings, source, architecture, pinned, .. } = &mut model;
         let mut progress = AgentProgress::open(given, settings, pinned, &dataset, checkpoint)?;
         progress.prompt_limit = Some(prompt_limit);

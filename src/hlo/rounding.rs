@@ -14,7 +14,9 @@ impl Tensor<'_> {
         let bits = self.stop_gradient().same_bits(DType::U32);
         let added = ((bits >> 16.0) * f64::from(DITHER_FACTOR)) & f64::from(0xffff);
         let rounded = (bits + added) & f64::from(0xffff_0000_u32);
-        rounded.same_bits(DType::F32).with_gradient(&[self], |at| at.cotangent)
+        // Some NaNs would carry over into zero.
+        let rounded = self.equals(self).select(rounded.same_bits(DType::F32), self.stop_gradient());
+        rounded.with_gradient(&[self], |at| at.cotangent)
     }
 
     /// These weights as a side of products in `dtype`. The host's product rounds them itself.

@@ -162,7 +162,7 @@ impl<'a, 'g> Builder<'a, 'g> {
         (0..state.len()).map(|at| updated[at % count][at / count]).chain([figures]).collect()
     }
 
-    /// The whole model. Its layers' matrices are rounded once an update.
+    /// The whole model. On an accelerator its layers' matrices are rounded here, once an update.
     fn working(&self, trained: &[Tensor<'g>]) -> Vec<Tensor<'g>> {
         let dtype = self.precision.dtype();
         let round = |(&weight, it): (&Tensor<'g>, &Parameter)| {

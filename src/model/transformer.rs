@@ -93,7 +93,7 @@ impl<'a, 'g> Transformer<'a, 'g> {
             embed(self.map, table, tokens).dithered(self.factors()).convert(self.activations());
         let shape = self.architecture.shape();
         if shape.family.scales_embeddings {
-            // In bfloat16 the factor is rounded too, as it is in transformers.
+            // With activations in bfloat16 the factor is rounded too, as it is in transformers.
             found = found * (shape.hidden as f64).sqrt();
         }
         is_real.unsqueeze(2).select(found, found.constant(0.0))

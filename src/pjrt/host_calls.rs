@@ -235,7 +235,7 @@ unsafe fn execute(kernel: usize, frame: &Frame) {
         let list = |list: &XlaBuffers| array(list.buffers, list.count).iter().map(describe);
         let is_updated = |data| list(&frame.results).any(|(_, result, _)| result == data);
         let operands: Vec<_> = list(&frame.operands)
-            .filter(|&(_, data, _)| !is_updated(data))
+            .filter(|&(_, data, words)| words == 0 || !is_updated(data))
             .map(|(dims, data, words)| Operand { dims, values: array(data, words) })
             .collect();
         let mut results: Vec<_> = list(&frame.results)

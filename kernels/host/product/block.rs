@@ -42,12 +42,20 @@ pub(super) struct Block<'a> {
 #[inline(always)]
 pub(super) unsafe fn multiply<V: Vector>(block: &Block<'_>) {
     // SAFETY: the caller's promise.
+    unsafe { multiply_words::<Floats<V>>(block) }
+}
+
+/// # Safety
+/// As for [`multiply`].
+#[inline(always)]
+pub(super) unsafe fn multiply_words<W: Words>(block: &Block<'_>) {
+    // SAFETY: the caller's promise.
     unsafe {
         // The widest registers also come in twice the number.
-        if V::LANES == 16 {
-            by_lines::<Floats<V>, 8, 3>(block)
+        if W::Register::LANES == 16 {
+            by_lines::<W, 8, 3>(block)
         } else {
-            by_lines::<Floats<V>, 6, 2>(block)
+            by_lines::<W, 6, 2>(block)
         }
     }
 }
@@ -55,11 +63,12 @@ pub(super) unsafe fn multiply<V: Vector>(block: &Block<'_>) {
 /// # Safety
 /// As for [`multiply`].
 #[inline(always)]
-pub(super) unsafe fn by_lines<W: Words, const HEIGHT: usize, const SPAN: usize>(block: &Block<'_>) {
+unsafe fn by_lines<W: Words, const HEIGHT: usize, const SPAN: usize>(block: &Block<'_>) {
     let Block { streamed, packed, ref rows, ref columns, depth, .. } = *block;
     let width = SPAN * W::Register::LANES;
     let all_words = depth.div_ceil(W::TERMS);
-    let pass_words = all_words.div_ceil(all_words.div_ceil(MOST_DEPTH));
+    // Even, so that a pass begins at a whole pair of bfloat16.
+    let pass_words = all_words.div_ceil(all_words.div_ceil(MOST_DEPTH)).next_multiple_of(2);
     let packed_words = columns.len().next_multiple_of(width) * pass_words;
     // An odd number of cache lines, so that the copies of lines do not meet in the cache.
     let copy_step = (pass_words.div_ceil(CACHE_LINE) | 1) * CACHE_LINE;

@@ -9,13 +9,15 @@ mod block;
 mod pairs;
 #[cfg(test)]
 mod tests;
+mod widened;
 mod words;
 
-use super::bfloat16::{Rounding, widen};
+use super::bfloat16::Rounding;
 use super::call::Shared;
 use super::vector::with_vector;
 use super::{Operand, Path, Threads};
 use block::{Block, GROUP, multiply};
+use widened::multiply_widened;
 use words::Lines;
 
 /// `(left, right, form, three starts)` gives `[batch, left's lines, right's lines]` in float32. A side
@@ -97,7 +99,7 @@ pub(crate) fn run(path: Path, operands: &[Operand<'_>], result: &mut [f32], thre
     });
     let size = form.batch * left.count * right.count;
     let own = window(&operands[5], form.result_entry, size, result.len());
-    multiply_sides(path, form, [left, right], &mut result[own], threads);
+    without_zeros(path, form, [left, right], &mut result[own], threads);
 }
 
 /// A row-major float32 matrix as a side of [`on_this_thread`].
@@ -137,31 +139,6 @@ pub(super) fn on_this_thread(path: Path, sides: [Side<'_>; 2], depth: usize, res
     };
     // SAFETY: the path runs here, and the sizes fit together.
     unsafe { with_vector!(path, multiply(&block)) }
-}
-
-fn multiply_sides(
-    path: Path,
-    form: Form,
-    [left, right]: [Lines<'_>; 2],
-    result: &mut [f32],
-    threads: Threads<'_>,
-) {
-    if !form.rounds || path.has_bfloat16() {
-        return without_zeros(path, form, [left, right], result, threads);
-    }
-    let wide = [left, right].map(|side| rounded(&side));
-    let left = Lines { values: &wide[0], is_narrow: false, ..left };
-    let right = Lines { values: &wide[1], is_narrow: false, ..right };
-    without_zeros(path, Form { rounds: false, ..form }, [left, right], result, threads);
-}
-
-/// What bfloat16 makes of `side`, in float32, for a path that cannot multiply in that type.
-fn rounded(side: &Lines<'_>) -> Vec<f32> {
-    if side.is_narrow {
-        let halves = |word: &f32| [word.to_bits() as u16, (word.to_bits() >> 16) as u16];
-        return side.values.iter().flat_map(halves).map(widen).collect();
-    }
-    side.values.iter().map(|&value| widen(side.rounding.apply(value))).collect()
 }
 
 /// Leaves out the left side's rows of zeros: any lines, or if it is transposed its last terms.
@@ -240,14 +217,15 @@ fn share_out(
             result: result.0.wrapping_add(matrix * area),
             adds,
         };
-        // SAFETY: the path runs here, and only one that has bfloat16 still rounds. The sizes were
-        // checked by `run`, and tasks have different matrices, rows or columns of the result.
+        // SAFETY: the path runs here. The sizes were checked by `run`, and tasks
+        // have different matrices, rows or columns of the result.
         unsafe {
-            #[cfg(target_arch = "x86_64")]
-            if form.rounds {
-                return pairs::multiply_pairs(&block);
+            match form.rounds {
+                #[cfg(target_arch = "x86_64")]
+                true if path.has_bfloat16() => pairs::multiply_pairs(&block),
+                true => with_vector!(path, multiply_widened(&block)),
+                false => with_vector!(path, multiply(&block)),
             }
-            with_vector!(path, multiply(&block));
         }
     });
 }

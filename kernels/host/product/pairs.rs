@@ -6,7 +6,7 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 use std::ops::Range;
 
-use super::block::{Block, by_lines};
+use super::block::{Block, multiply_words};
 use super::words::{Lines, Words};
 use crate::host_kernels::bfloat16::{DITHER_FACTOR, Rounding};
 use crate::host_kernels::vector::{prefetch, unrolled};
@@ -20,7 +20,7 @@ const RUN: usize = 2 * LANES;
 #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512bf16")]
 pub(super) unsafe fn multiply_pairs(block: &Block<'_>) {
     // SAFETY: the caller's promise.
-    unsafe { by_lines::<Pairs, 8, 3>(block) }
+    unsafe { multiply_words::<Pairs>(block) }
 }
 
 struct Pairs;
@@ -125,10 +125,10 @@ unsafe fn dithered(values: __m512) -> __m512 {
         let bits = _mm512_castps_si512(values);
         let factor = _mm512_set1_epi32(DITHER_FACTOR.into());
         let added = _mm512_mullo_epi16(_mm512_srli_epi32::<16>(bits), factor);
-        _mm512_castsi512_ps(_mm512_and_si512(
-            _mm512_add_epi32(bits, added),
-            _mm512_set1_epi32(-1 << 16),
-        ))
+        // Some NaNs would carry over into zero.
+        let is_number = _mm512_cmp_ps_mask::<_CMP_ORD_Q>(values, values);
+        let raised = _mm512_mask_add_epi32(bits, is_number, bits, added);
+        _mm512_castsi512_ps(_mm512_and_si512(raised, _mm512_set1_epi32(-1 << 16)))
     }
 }
 

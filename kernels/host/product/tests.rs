@@ -1,5 +1,6 @@
 use super::super::path::for_every_path;
 use super::*;
+use crate::host_kernels::bfloat16::widen;
 
 /// Small whole numbers, so that every order of summing gives the exact result. A product that
 /// rounds is given them with errors that rounding takes away.
@@ -107,6 +108,12 @@ fn every_path_rounds_weights_as_they_are_published() {
         let operands = [&identity[..], &weights, &words, &[0.0], &[0.0], &[0.0]]
             .map(|values| Operand { dims: &[1], values });
         let mut result = vec![f32::NAN; weights.len()];
+        let mut broken = weights.clone();
+        broken[0] = f32::from_bits(0x7fff_ffff);
+        let mut with_nan = operands;
+        with_nan[1].values = &broken;
+        run(path, &with_nan, &mut result, Threads::ONE);
+        assert!(result[0].is_nan(), "{path:?}");
         run(path, &operands, &mut result, Threads::ONE);
 
         for (at, found) in result.into_iter().enumerate() {

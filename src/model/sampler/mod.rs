@@ -39,7 +39,7 @@ section! {
         prefill_rows: usize = 8,
         /// The most tokens that each of those takes in.
         prefill_tokens: usize = 32,
-        /// The type of activations, of the cache and of the matrices.
+        /// The type of the matrices and products; on an accelerator also of activations and the cache.
         precision: Precision = Precision::Auto,
     }
 }

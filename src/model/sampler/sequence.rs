@@ -58,6 +58,8 @@ pub(super) struct Sequence {
     pub(super) seeks_prefix: bool,
     /// Whether it has taken a prefix, and has not been through the model since.
     pub(super) has_unused_prefix: bool,
+    /// Only a draw records which weights have served it.
+    pub(super) has_drawn: bool,
     /// How many tokens were cached when it first went through the model.
     pub(super) reused_tokens: Option<usize>,
     draw: Draw,
@@ -81,6 +83,7 @@ impl Sequence {
             has_followers: false,
             seeks_prefix: true,
             has_unused_prefix: false,
+            has_drawn: false,
             reused_tokens: None,
             draw,
             key: random.next_u64(),
@@ -140,6 +143,7 @@ impl Sequence {
             self.list_pages(start / PAGE_TOKENS, version, pool);
         }
         if self.pending() == 0 {
+            self.has_drawn = true;
             self.has_followers = false;
             self.key = self.random.next_u64();
         }

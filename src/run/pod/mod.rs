@@ -281,7 +281,8 @@ impl Pod {
             ensure!(
                 share.terms == terms && share.ids == *ids,
                 "process {process} of the pod has another seed, model, mesh or pod.processes than process 0, \
-                 or other settings for learner.mosaic or actors.sampler.precision"
+                 or other settings for learner.mosaic, learner.precision or actors.sampler.precision, \
+                 whose `auto` depends on each host's processor"
             );
             written.extend(&share.written);
         }

@@ -19,8 +19,12 @@ impl Scheduler {
     pub(in crate::model::sampler) fn change_weights(&mut self) {
         self.version += 1;
         self.pool.clear_index();
-        // Such a prefix has not served its owner yet, so no staleness would count it.
-        let unserved = self.holders.iter().filter(|id| self.sequences[id].has_unused_prefix);
+        // No staleness would count a prefix that has not served its owner yet, or a part of a
+        // prompt that may wait for pages through any number of versions.
+        let unserved = self.holders.iter().filter(|id| {
+            let sequence = &self.sequences[id];
+            sequence.has_unused_prefix || !sequence.has_drawn && self.waiting.contains(id)
+        });
         for id in Vec::from_iter(unserved.copied()) {
             self.evict(id, 0);
         }

@@ -200,6 +200,20 @@ fn a_system_prompt_is_computed_and_stored_once_for_all_groups_of_a_version() {
 }
 
 #[test]
+fn a_prompt_that_waits_for_pages_starts_again_under_new_weights() {
+    let mut bench = Bench::new(4);
+    let older = bench.start(1, &[1; PAGE_TOKENS]);
+    let younger = bench.start(2, &[2; 2 * PAGE_TOKENS]);
+    while bench.step().is_empty() {}
+    bench.feed(older, &[1; PAGE_TOKENS + 4]);
+    bench.step();
+    assert_eq!(bench.scheduler.sequences[&younger].cached, PAGE_TOKENS);
+    bench.scheduler.change_weights();
+    assert_eq!(bench.scheduler.sequences[&younger].cached, 0);
+    assert_eq!(bench.drain().len(), 2);
+}
+
+#[test]
 fn a_group_draws_its_first_tokens_in_one_call() {
     let mut bench = Bench::new(48);
     for _ in 0..3 {
