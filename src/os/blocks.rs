@@ -8,7 +8,9 @@
 use std::ffi::{c_int, c_void};
 use std::ops::{Deref, DerefMut};
 use std::ptr::null_mut;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::Duration;
 
 use super::{Library, lock};
 
@@ -20,8 +22,13 @@ const ALIGNMENT: usize = 64;
 const MOST_WASTE: usize = 2;
 /// So much is kept in any case, so that programs that take turns do not drive each other's blocks out.
 const SLACK: usize = 64 << 20;
+/// The plugin reports an execution's end before it frees that one's arrays, perhaps on a thread that
+/// has yet to get a core. So a request above the slack waits this long before it adds to the peak.
+const PATIENCE: Duration = Duration::from_millis(30);
 
 static KEPT: Mutex<Kept> = Mutex::new(Kept(Vec::new()));
+static RELEASED: Condvar = Condvar::new();
+static LARGEST_RELEASED: AtomicUsize = AtomicUsize::new(0);
 
 /// Oldest first. Each is from `posix_memalign`, so one that never comes back here is freed as usual.
 struct Kept(Vec<Spare>);
@@ -33,16 +40,17 @@ struct Spare {
 }
 
 impl Kept {
+    fn best_for(&self, bytes: usize) -> Option<usize> {
+        let sizes = bytes..=bytes.saturating_mul(MOST_WASTE);
+        let fitting = self.0.iter().enumerate().filter(|(_, it)| sizes.contains(&it.bytes));
+        // Of equals, the newest may still be in a cache.
+        fitting.rev().min_by_key(|(_, it)| it.bytes).map(|(at, _)| at)
+    }
+
     /// The best block for `bytes`. Failing that, as many bytes are given up, so that what is in use
     /// and what is kept never pass what was once in use by more than the `slack`.
     fn take(&mut self, bytes: usize, slack: usize) -> Result<Spare, Vec<Spare>> {
-        let fitting = self
-            .0
-            .iter()
-            .enumerate()
-            .filter(|(_, it)| (bytes..=bytes.saturating_mul(MOST_WASTE)).contains(&it.bytes));
-        // Of equals, the newest may still be in a cache.
-        if let Some((at, _)) = fitting.rev().min_by_key(|(_, it)| it.bytes) {
+        if let Some(at) = self.best_for(bytes) {
             return Ok(self.0.remove(at));
         }
         let kept: usize = self.0.iter().map(|it| it.bytes).sum();
@@ -65,7 +73,10 @@ unsafe extern "C" fn allocate(place: *mut *mut c_void, alignment: usize, bytes: 
         if bytes < LARGE || alignment > LARGE {
             return libc::posix_memalign(place, alignment, bytes);
         }
-        let found = lock(&KEPT).take(bytes, SLACK);
+        let may_come = (SLACK..=LARGEST_RELEASED.load(Ordering::Relaxed)).contains(&bytes);
+        let is_awaited = |kept: &mut Kept| may_come && kept.best_for(bytes).is_none();
+        let waited = RELEASED.wait_timeout_while(lock(&KEPT), PATIENCE, is_awaited);
+        let found = waited.unwrap_or_else(PoisonError::into_inner).0.take(bytes, SLACK);
         match found {
             Ok(spare) => *place = spare.address as *mut c_void,
             Err(given_up) => {
@@ -88,7 +99,9 @@ unsafe extern "C" fn release(block: *mut c_void) {
         if block.addr().is_multiple_of(LARGE)
             && let bytes @ LARGE.. = libc::malloc_usable_size(block)
         {
-            return lock(&KEPT).0.push(Spare { address: block.expose_provenance(), bytes });
+            LARGEST_RELEASED.fetch_max(bytes, Ordering::Relaxed);
+            lock(&KEPT).0.push(Spare { address: block.expose_provenance(), bytes });
+            return RELEASED.notify_all();
         }
         libc::free(block);
     }

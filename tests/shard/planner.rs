@@ -108,10 +108,10 @@ fn what_does_not_fit_says_by_how_much_and_its_advice_works() {
 #[test]
 fn what_is_particular_to_gpus_changes_no_tpus_prediction() {
     for (billions, mesh, topology, bytes) in [
-        (8, "fsdp=16,tp=4", "v5e:8x8", 3_774_046_208),
-        (70, "fsdp=32,tp=4", "v5p:4x4x8", 15_958_581_248),
-        (70, "fsdp=128", "v5p:4x4x8", 23_042_760_704),
-        (405, "fsdp=128,tp=4", "v5p:8x8x8", 27_248_697_344),
+        (8, "fsdp=16,tp=4", "v5e:8x8", 3_736_813_568),
+        (70, "fsdp=32,tp=4", "v5p:4x4x8", 14_926_249_984),
+        (70, "fsdp=128", "v5p:4x4x8", 22_104_801_280),
+        (405, "fsdp=128,tp=4", "v5p:8x8x8", 25_671_507_968),
     ] {
         assert_eq!(on_mesh(billions, mesh, topology).unwrap().memory.peak(), bytes);
     }
