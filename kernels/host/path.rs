@@ -60,12 +60,9 @@ impl Path {
     }
 
     /// Whether it multiplies bfloat16 without widening that first.
-    #[cfg(feature = "pjrt")]
+    #[cfg(all(feature = "pjrt", target_arch = "x86_64"))]
     pub(super) fn has_bfloat16(self) -> bool {
-        #[cfg(target_arch = "x86_64")]
-        return self.is_wide() && is_x86_feature_detected!("avx512bf16");
-        #[cfg(not(target_arch = "x86_64"))]
-        false
+        self.is_wide() && is_x86_feature_detected!("avx512bf16")
     }
 
     /// Whether its products are known to be faster in bfloat16 than in float32. They have been
