@@ -19,6 +19,8 @@ staleness.bound = 0
 optimizer.learning_rate = 0.01
 loss.entropy_bonus = 0.1
 log.episodes = true
+learner.precision = "float32"
+actors.sampler.precision = "float32"
 "#;
 
 impl Project {

@@ -15,12 +15,9 @@ fn losses(project: &Project) -> Vec<f64> {
 #[test]
 fn a_run_of_format_1_goes_on_as_if_it_had_never_stopped_on_another_mesh_too() {
     let (whole, resumed) = (Project::new(), Project::new());
-    // The sample's first steps were made in float32.
-    let settings =
-        format!("{SYNCHRONOUS} learner.precision=float32 actors.sampler.precision=float32");
-    whole.train(&settings).unwrap();
+    whole.train(SYNCHRONOUS).unwrap();
     copy_folder("tests/data/agent/v1.run", &resumed.path("run"));
-    let summary = resumed.train(&format!("{settings} --resume learner.device.mesh=fsdp=2,tp=2"));
+    let summary = resumed.train(&format!("{SYNCHRONOUS} --resume learner.device.mesh=fsdp=2,tp=2"));
     assert_eq!(summary.unwrap()["trained_groups"], 8);
     assert_eq!(losses(&resumed).len(), 4);
     for (found, expected) in losses(&resumed).into_iter().zip(losses(&whole)) {

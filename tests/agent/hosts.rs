@@ -56,10 +56,8 @@ fn outside_a_host_needs_only_the_url_and_its_own_command() {
     let (summary, given) = (learner.ends_with(0), host.ends_with(0));
     assert_eq!(summary["records"], json!({ "trained": 32, "held_out": 16 }));
     assert_eq!(given["records"], 48);
-    assert!(
-        project.steps().iter().all(|it| number(&it["mismatch"]) < 1e-4),
-        "the host has other weights"
-    );
+    let mismatches = Vec::from_iter(project.steps().iter().map(|it| number(&it["mismatch"])));
+    assert!(mismatches.iter().all(|&it| it < 1e-4), "the host has other weights: {mismatches:?}");
     assert!(!project.path("pids").exists() && project.path("elsewhere/pids").exists());
     assert_eq!(server.ask("KEYS *"), ["keepfed:default:learner"]);
     for folder in ["shared", "elsewhere/host"] {

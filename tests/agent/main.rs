@@ -36,6 +36,7 @@ use serde_json::Value;
 use support::{copy_folder, json_lines, keepfed};
 
 /// The tiny model must answer each prompt with one token, which `auto` would take for cut off.
+/// In bfloat16, one activation that rounds the other way would pass the tests' bound on `mismatch`.
 const CONFIG: &str = r#"
 model = "model"
 run_dir = "run"
@@ -44,6 +45,8 @@ sampling.max_new_tokens = 1
 batch = { groups = 2, group_size = 16, buckets = [24] }
 optimizer.learning_rate = 0.01
 stop.steps = 4
+learner.precision = "float32"
+actors.sampler.precision = "float32"
 "#;
 
 /// A user's folder, with a model, prompts and settings.
