@@ -178,8 +178,11 @@ impl Hub {
             Up::Status(status) => self.update(host, status, news),
             Up::Died { worker, cause } => {
                 let member = self.members.get_mut(&host)?;
-                let worker = member.workers.remove(&worker)?;
                 let cause = format!("on {}: {}", member.status.name, one_line(&cause));
+                let Some(worker) = member.workers.remove(&worker) else {
+                    news.notes.push(format!("warning: a worker died while it started: {cause}"));
+                    return None;
+                };
                 self.workers.remove(&worker);
                 news.deaths.push(Death { worker, cause: Some(cause) });
             }
