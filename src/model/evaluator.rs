@@ -84,7 +84,7 @@ pub(crate) trait BoardNetwork {
     /// The fastest on `devices`.
     fn kernels(&self, devices: &Devices, precision: Precision) -> BoardKernels {
         let map = ShardMap::for_devices(devices);
-        let precision = precision.narrow_if(devices.client().platform() != "cpu");
+        let precision = precision.narrow_if(!devices.client().is_cpu());
         BoardKernels::choose(map.graph(), self.channel_step(), precision.dtype())
     }
 }

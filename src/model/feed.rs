@@ -80,7 +80,7 @@ impl StepProgram {
 impl Input {
     /// Whether its step runs on the CPU plugin.
     pub(crate) fn is_on_host(&self) -> bool {
-        self.program.devices.client().platform() == "cpu"
+        self.program.devices.client().is_cpu()
     }
 }
 

@@ -29,7 +29,7 @@ pub enum Precision {
 impl Precision {
     /// What it comes to for a transformer on `devices`. That is never [`Precision::Auto`].
     pub(crate) fn on(self, devices: &Devices) -> Self {
-        self.settled(devices.client().platform() != "cpu")
+        self.settled(!devices.client().is_cpu())
     }
 
     /// Likewise, on an accelerator or else on this host's processor.

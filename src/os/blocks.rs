@@ -5,14 +5,13 @@
 //! Telling glibc to keep freed memory is no cure: its aligned blocks do not fit their own holes, and a
 //! learner's heap grows to nearly twice what it uses.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::ops::{Deref, DerefMut};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::{Library, lock};
+use super::{Library, lock, small_blocks};
 
 /// A huge page. It is the least size of a block, and each one's alignment.
 const LARGE: usize = 2 << 20;
@@ -26,12 +25,19 @@ const SLACK: usize = 64 << 20;
 /// has yet to get a core. So a request above the slack waits this long before it adds to the peak.
 const PATIENCE: Duration = Duration::from_millis(30);
 
-static KEPT: Mutex<Kept> = Mutex::new(Kept(Vec::new()));
-static RELEASED: Condvar = Condvar::new();
-static LARGEST_RELEASED: AtomicUsize = AtomicUsize::new(0);
+/// C++'s `operator new` and `operator delete` for types with a large alignment.
+const ALIGNED_NEW: &CStr = c"_ZnwmSt11align_val_t";
+const ALIGNED_DELETE: &CStr = c"_ZdlPvSt11align_val_t";
 
-/// Oldest first. Each is from `posix_memalign`, so one that never comes back here is freed as usual.
-struct Kept(Vec<Spare>);
+static KEPT: Mutex<Kept> = Mutex::new(Kept::NONE);
+static RELEASED: Condvar = Condvar::new();
+
+struct Kept {
+    /// Oldest first. Each is from `posix_memalign`, so one that never comes back here is freed as usual.
+    spares: Vec<Spare>,
+    /// Of the largest block that has ever come back.
+    most_bytes: usize,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Spare {
@@ -40,9 +46,21 @@ struct Spare {
 }
 
 impl Kept {
+    const NONE: Self = Self { spares: Vec::new(), most_bytes: 0 };
+
+    fn add(&mut self, spare: Spare) {
+        self.most_bytes = self.most_bytes.max(spare.bytes);
+        self.spares.push(spare);
+    }
+
+    /// Whether a block for `bytes` is missing now, but may be about to come back.
+    fn awaits(&self, bytes: usize) -> bool {
+        (SLACK..=self.most_bytes).contains(&bytes) && self.best_for(bytes).is_none()
+    }
+
     fn best_for(&self, bytes: usize) -> Option<usize> {
         let sizes = bytes..=bytes.saturating_mul(MOST_WASTE);
-        let fitting = self.0.iter().enumerate().filter(|(_, it)| sizes.contains(&it.bytes));
+        let fitting = self.spares.iter().enumerate().filter(|(_, it)| sizes.contains(&it.bytes));
         // Of equals, the newest may still be in a cache.
         fitting.rev().min_by_key(|(_, it)| it.bytes).map(|(at, _)| at)
     }
@@ -51,17 +69,17 @@ impl Kept {
     /// and what is kept never pass what was once in use by more than the `slack`.
     fn take(&mut self, bytes: usize, slack: usize) -> Result<Spare, Vec<Spare>> {
         if let Some(at) = self.best_for(bytes) {
-            return Ok(self.0.remove(at));
+            return Ok(self.spares.remove(at));
         }
-        let kept: usize = self.0.iter().map(|it| it.bytes).sum();
+        let kept: usize = self.spares.iter().map(|it| it.bytes).sum();
         let mut missing = bytes.min(kept.saturating_sub(slack));
-        let given_up = self.0.iter().take_while(|it| {
+        let given_up = self.spares.iter().take_while(|it| {
             let is_needed = missing > 0;
             missing = missing.saturating_sub(it.bytes);
             is_needed
         });
         let count = given_up.count();
-        Err(self.0.drain(..count).collect())
+        Err(self.spares.drain(..count).collect())
     }
 }
 
@@ -70,12 +88,17 @@ impl Kept {
 unsafe extern "C" fn allocate(place: *mut *mut c_void, alignment: usize, bytes: usize) -> c_int {
     // SAFETY: the caller's promise. A kept block is nobody else's, and the advice changes no contents.
     unsafe {
+        if bytes <= small_blocks::BYTES && alignment <= small_blocks::ALIGNMENT {
+            let Some(block) = small_blocks::take() else {
+                return libc::posix_memalign(place, small_blocks::ALIGNMENT, small_blocks::BYTES);
+            };
+            *place = block;
+            return 0;
+        }
         if bytes < LARGE || alignment > LARGE {
             return libc::posix_memalign(place, alignment, bytes);
         }
-        let may_come = (SLACK..=LARGEST_RELEASED.load(Ordering::Relaxed)).contains(&bytes);
-        let is_awaited = |kept: &mut Kept| may_come && kept.best_for(bytes).is_none();
-        let waited = RELEASED.wait_timeout_while(lock(&KEPT), PATIENCE, is_awaited);
+        let waited = RELEASED.wait_timeout_while(lock(&KEPT), PATIENCE, |kept| kept.awaits(bytes));
         let found = waited.unwrap_or_else(PoisonError::into_inner).0.take(bytes, SLACK);
         match found {
             Ok(spare) => *place = spare.address as *mut c_void,
@@ -99,20 +122,44 @@ unsafe extern "C" fn release(block: *mut c_void) {
         if block.addr().is_multiple_of(LARGE)
             && let bytes @ LARGE.. = libc::malloc_usable_size(block)
         {
-            LARGEST_RELEASED.fetch_max(bytes, Ordering::Relaxed);
-            lock(&KEPT).0.push(Spare { address: block.expose_provenance(), bytes });
-            return RELEASED.notify_all();
+            lock(&KEPT).add(Spare { address: block.expose_provenance(), bytes });
+            RELEASED.notify_all();
+        } else if !small_blocks::keep(block) {
+            libc::free(block);
         }
-        libc::free(block);
     }
 }
 
-/// From now on the large aligned blocks of `library` are kept. No other part of the process changes.
+/// It cannot throw, and XLA would not catch that either.
+extern "C" fn aligned_new(bytes: usize, alignment: usize) -> *mut c_void {
+    let mut block = null_mut();
+    // SAFETY: the place is ours, and C++'s alignments are powers of two.
+    if unsafe { allocate(&mut block, alignment.max(ALIGNMENT), bytes) } != 0 {
+        eprintln!("error: the CPU plugin has run out of memory");
+        std::process::abort();
+    }
+    block
+}
+
+/// # Safety
+/// As for `free`.
+unsafe extern "C" fn aligned_delete(block: *mut c_void, _alignment: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { release(block) }
+}
+
+/// From now on the large and the small aligned blocks of `library` are kept. No other part of the process changes.
 pub(crate) fn keep_blocks_of(library: &Library) {
-    // SAFETY: each does what the function of that name does, and takes what that one has made.
+    // SAFETY: each does what the function of that name does, and takes what that one has made. C++'s
+    // own operators call the C library, but a program may have replaced them with any others.
     unsafe {
         if library.redirect(c"free", release as *const c_void) {
             library.redirect(c"posix_memalign", allocate as *const c_void);
+        }
+        if !library.is_replaced(ALIGNED_NEW)
+            && library.redirect(ALIGNED_DELETE, aligned_delete as *const c_void)
+        {
+            library.redirect(ALIGNED_NEW, aligned_new as *const c_void);
         }
     }
 }
@@ -171,7 +218,7 @@ mod tests {
     #[test]
     fn kept_blocks_never_raise_the_peak_and_a_repeated_round_takes_no_new_one() {
         let mut random = Random::new(1);
-        let mut kept = Kept(Vec::new());
+        let mut kept = Kept::NONE;
         let mut peak = 0;
         for _ in 0..200 {
             let sizes = Vec::from_iter((0..1 + random.below(9)).map(|_| 1 << random.below(12)));
@@ -188,9 +235,9 @@ mod tests {
                     used.push(block);
                     let total = |blocks: &[Spare]| blocks.iter().map(|it| it.bytes).sum::<usize>();
                     peak = total(&used).max(peak);
-                    assert!(total(&used) + total(&kept.0) <= peak + 5);
+                    assert!(total(&used) + total(&kept.spares) <= peak + 5);
                 }
-                kept.0.extend(used);
+                kept.spares.extend(used);
             }
             assert_eq!(made, 0, "{sizes:?}");
         }

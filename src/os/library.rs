@@ -59,6 +59,14 @@ impl Library {
             .ok_or_else(loader_error)
     }
 
+    /// Whether the program has a function `name` that takes the place of the one that this library
+    /// or its dependencies define.
+    pub(super) fn is_replaced(&self, name: &CStr) -> bool {
+        // SAFETY: `name` is a C string.
+        let global = NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) });
+        global.is_some() && global != self.symbol(name).ok()
+    }
+
     /// Sends this library's own calls of the imported function `name` to `function`, and says whether
     /// it has any. It rewrites the entry that the loader has filled in.
     ///

@@ -23,6 +23,8 @@ mod passing;
 mod process;
 #[cfg(feature = "pjrt")]
 mod scheduling;
+#[cfg(feature = "pjrt")]
+mod small_blocks;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

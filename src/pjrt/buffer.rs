@@ -34,7 +34,7 @@ impl Client {
 
     /// As [`Client::upload`]. The CPU plugin takes the `block` for the array's own memory.
     pub(crate) fn adopt(&self, device: usize, shape: &Shape, mut block: Block) -> Result<Buffer> {
-        if self.platform() != "cpu" {
+        if !self.is_cpu() {
             return self.upload(device, shape, &block);
         }
         let semantics = sys::PJRT_HostBufferSemantics_PJRT_HostBufferSemantics_kMutableZeroCopy;
@@ -92,7 +92,7 @@ impl Buffer {
     /// Waits for the array and shows `look` its row-major bytes. On the CPU plugin they are not copied.
     pub(crate) fn show<T>(&self, look: impl FnOnce(&[u8]) -> T) -> Result<T> {
         let size = self.bytes()?;
-        if self.client.platform() != "cpu" {
+        if !self.client.is_cpu() {
             let mut bytes = vec![0; size];
             return self.read(&mut bytes).map(|()| look(&bytes));
         }

@@ -9,6 +9,8 @@ use super::call::{array, text};
 use super::{Device, KeyValues, Plugin};
 use crate::error::{Error, Result};
 
+const CPU: &str = "cpu";
+
 /// A plugin's devices in this process. Clones share it, and every buffer and executable keeps it
 /// alive, because freeing one of those after its client crashes CUDA.
 #[derive(Clone)]
@@ -92,16 +94,18 @@ impl Client {
                 shared.devices.push(Device::of_client(plugin, device)?);
             }
         }
-        if shared.platform == "cpu" {
-            plugin.keep_freed_arrays()?;
-            shared.has_host_kernels = plugin.offer_host_kernels();
-        }
+        shared.has_host_kernels = shared.platform == CPU && plugin.prepare_cpu();
         Ok(Self(Arc::new(shared)))
     }
 
     /// The platform's name: `cpu`, `tpu` or `cuda`.
     pub fn platform(&self) -> &str {
         &self.0.platform
+    }
+
+    /// Whether its devices are this host's processor and memory.
+    pub(crate) fn is_cpu(&self) -> bool {
+        self.0.platform == CPU
     }
 
     /// The plugin that it is a client of.

@@ -158,16 +158,11 @@ struct Frame {
 }
 
 impl Plugin {
-    /// Registers the kernels in [`calls`] the first time, and says whether programs can call them.
-    ///
-    /// XLA keeps one registry for all of a plugin's clients, with no lock, and reads it while it
-    /// compiles. So every CPU client passes through here before it is handed out: by the time
-    /// that any can compile, the registry is written for good.
-    pub(super) fn offer_host_kernels(self) -> bool {
-        *self.has_host_kernels.get_or_init(|| !calls().is_empty() && self.register_host_kernels())
-    }
-
-    fn register_host_kernels(self) -> bool {
+    /// Registers the kernels in [`calls`], and says whether programs can call them.
+    pub(super) fn register_host_kernels(self) -> bool {
+        if calls().is_empty() {
+            return false;
+        }
         // SAFETY: the chain belongs to a plugin that stays loaded, and an extension is read only
         // as far as its own size says. The names are copied during the call.
         unsafe {

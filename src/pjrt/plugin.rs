@@ -13,10 +13,11 @@ use crate::os::{Library, keep_blocks_of, lock};
 #[derive(Clone, Copy)]
 pub struct Plugin {
     pub(super) api: &'static PJRT_Api,
+    library: &'static Library,
     path: &'static Path,
     kind: Option<Kind>,
     /// Whether it took the host's kernels, once its first CPU client has offered them.
-    pub(super) has_host_kernels: &'static OnceLock<bool>,
+    has_host_kernels: &'static OnceLock<bool>,
 }
 
 // SAFETY: the table is constant, and PJRT's functions may be called from any thread.
@@ -34,7 +35,7 @@ impl Plugin {
             super::tpu::refuse_without_hardware(path)?;
         }
         let mut initialized = lock(&INITIALIZED);
-        let api = Self::open(path).map_err(|cause| {
+        let (library, api) = Self::open(path).map_err(|cause| {
             let name = kind.filter(|&it| it != Kind::Rocm).unwrap_or(Kind::Cpu).name();
             let advice = format!("`keepfed plugin install {name}` fetches one");
             let message = format!("{} is no usable PJRT plugin: {cause}; {advice}", path.display());
@@ -45,6 +46,7 @@ impl Plugin {
         }
         let plugin = Self {
             api,
+            library: Box::leak(library.into()),
             path: Box::leak(std::path::absolute(path)?.into()),
             kind,
             has_host_kernels: Box::leak(Box::default()),
@@ -68,14 +70,22 @@ impl Plugin {
         }
     }
 
-    /// For a plugin whose arrays lie in this process's memory.
-    pub(super) fn keep_freed_arrays(self) -> Result<()> {
-        Ok(Library::open(self.path).map(|library| keep_blocks_of(&library))?)
+    /// Readies the CPU plugin the first time, and says whether programs can call the host's kernels.
+    ///
+    /// XLA keeps one registry of kernels for all of a plugin's clients, with no lock, and reads it
+    /// while it compiles. So every CPU client passes through here before it is handed out: by the
+    /// time that any can compile, the registry is written for good.
+    pub(super) fn prepare_cpu(self) -> bool {
+        *self.has_host_kernels.get_or_init(|| {
+            keep_blocks_of(self.library);
+            self.register_host_kernels()
+        })
     }
 
-    fn open(path: &Path) -> Result<&'static PJRT_Api> {
+    fn open(path: &Path) -> Result<(Library, &'static PJRT_Api)> {
         type GetApi = unsafe extern "C" fn() -> *const PJRT_Api;
-        let entry = Library::open(path)?.symbol(c"GetPjrtApi")?;
+        let library = Library::open(path)?;
+        let entry = library.symbol(c"GetPjrtApi")?;
         // SAFETY: PJRT fixes the signature of the function with this name.
         let api = unsafe { std::mem::transmute::<*mut _, GetApi>(entry.as_ptr())() };
         ensure!(!api.is_null(), "GetPjrtApi returned nothing");
@@ -88,6 +98,6 @@ impl Plugin {
             )));
         }
         // SAFETY: the table is at least as long as ours, and the library is never unloaded.
-        Ok(unsafe { &*api })
+        Ok((library, unsafe { &*api }))
     }
 }

@@ -117,8 +117,7 @@ impl Checkpoints {
         let journal = run.journal.clone();
         let elements: usize = parameters.iter().map(Parameter::elements).sum();
         let snapshot_bytes = (1 + MOMENT_PREFIXES.len()) * elements * size_of::<f32>();
-        let is_too_large =
-            devices.client().platform() == "cpu" && snapshot_bytes > MOST_HOST_SNAPSHOT_BYTES;
+        let is_too_large = devices.client().is_cpu() && snapshot_bytes > MOST_HOST_SNAPSHOT_BYTES;
         Some(Self {
             saver: Arc::new(Saver { folder, keep: settings.keep, parameters, companions, journal }),
             every: Duration::from_secs_f64(settings.every_seconds),

@@ -1,8 +1,8 @@
 //! The learner's queue of steps.
 //!
 //! Four threads keep the device going from one step straight to the next. The recipe's own packs
-//! and uploads a batch. The dispatcher hands it to the plugin, which may return at once or, like
-//! the CPU's, only when the step is over. The checker sees that the step is finite. The publisher
+//! and uploads a batch. The dispatcher hands it to the plugin, which may hold the caller up for
+//! as long as a step takes. The checker sees that the step is finite. The publisher
 //! shares the newest weights whenever it is free, and skips the versions that it had no time for.
 
 use std::path::Path;
@@ -255,10 +255,10 @@ fn dispatch_all(
     dispatched: &SyncSender<Result<Dispatched>>,
     newest: &Newest,
 ) {
+    let bytes: usize = lock(state).weights.trained.iter().map(|it| it.shape().bytes()).sum();
     for StepOrder { input, snapshot } in orders {
         let mut state = lock(state);
         let version = state.version + 1;
-        let bytes: usize = state.weights.trained.iter().map(|it| it.shape().bytes()).sum();
         let at = Instant::now();
         let step = state.advance(&input).at(format_args!("step {version}")).map(|queued| {
             let snapshot = snapshot.then(|| state.clone());

@@ -56,7 +56,7 @@ impl DeviceSettings {
         let client =
             self.client_with(mesh.devices(), Some((Node { process, processes }, Arc::new(store))))?;
         let (all, own) = (client.all_devices()?, client.devices());
-        if client.platform() == "cpu" && all.len() == own.len() {
+        if client.is_cpu() && all.len() == own.len() {
             // It cannot span processes. So each computes the whole mesh, and writes out its share.
             let places = mesh.devices();
             let mut devices = Devices::new(client, mesh, (0..places).collect())?;

@@ -143,7 +143,7 @@ impl DeviceSettings {
     /// How many devices `auto` plans for, when there are no `ids`.
     pub(super) fn planned_count(&self, client: &Client) -> usize {
         // The CPU plugin's devices share the same cores, so it gets several only when asked.
-        let is_single = client.platform() == "cpu" && !self.options.contains_key(CPU_DEVICE_COUNT);
+        let is_single = client.is_cpu() && !self.options.contains_key(CPU_DEVICE_COUNT);
         if is_single { 1 } else { client.devices().len() }
     }
 
@@ -169,7 +169,7 @@ impl DeviceSettings {
         let needed = self.ids.iter().max().map_or(count, |last| last.saturating_add(1));
         let client = create(&options)?;
         // Other plugins refuse this option, and only a client is sure to say which kind it is.
-        let can_grow = client.platform() == "cpu" && !options.contains_key(CPU_DEVICE_COUNT);
+        let can_grow = client.is_cpu() && !options.contains_key(CPU_DEVICE_COUNT);
         if !can_grow || needed <= client.devices().len() {
             return Ok(client);
         }

@@ -98,7 +98,7 @@ pub(super) fn collectives(opened: &OpenPlugin) -> Result<String> {
 /// Operations a second in a large square product on one device.
 pub(super) fn product_flops(opened: &OpenPlugin, dtype: DType) -> Result<f64> {
     let devices = opened.devices("")?;
-    let side = if opened.client.platform() == "cpu" { 1024 } else { 8192 };
+    let side = if opened.client.is_cpu() { 1024 } else { 8192 };
     // Zeros would take less power than real numbers do, and so run faster.
     let maker = ShardMap::new(devices.mesh());
     let places = maker.graph().iota(DType::F32, &[side * side], 0).reshape(&[side, side]);

@@ -70,7 +70,7 @@ impl Searcher {
         let cores = os::cores().min(16).min(fitting.map_or(usize::MAX, |it| it.max(1) as usize));
         let device = DeviceSettings { plugin: settings.plugin.clone(), ..Default::default() };
         let client = device.client(if settings.devices > 0 { settings.devices } else { cores })?;
-        let is_cpu = client.platform() == "cpu";
+        let is_cpu = client.is_cpu();
         if settings.devices == 0 {
             settings.devices = client.devices().len().min(if is_cpu { cores } else { usize::MAX });
         }
