@@ -45,7 +45,7 @@ fn check_with_step(
     let platform = devices.client().platform();
     let positions = objective::most_rows(settings) as f64 * settings.longest_row() as f64;
     let mut step = positions * POSITION_BYTES;
-    if platform == "cpu" {
+    if devices.client().is_cpu() {
         step += devices.mesh().devices() as f64 * on_a_device as f64;
     } else if let Some(limit) = devices.memory_bytes() {
         let gpus = devices.client().devices().len();

@@ -8,15 +8,16 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::{Deref, DerefMut};
 use std::ptr::null_mut;
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
+use super::library::are_of_one_library;
 use super::{Library, lock, small_blocks};
 
 /// A huge page. It is the least size of a block, and each one's alignment.
 const LARGE: usize = 2 << 20;
 /// What the CPU plugin needs of an array that it does not copy.
-const ALIGNMENT: usize = 64;
+pub(super) const ALIGNMENT: usize = 64;
 /// A kept block serves a request that is down to this many times smaller.
 const MOST_WASTE: usize = 2;
 /// So much is kept in any case, so that programs that take turns do not drive each other's blocks out.
@@ -83,14 +84,27 @@ impl Kept {
     }
 }
 
+/// The size of `block`. It is zero, so that nothing is kept, in a program that has replaced `malloc`
+/// and left the function that tells sizes.
+///
+/// # Safety
+/// It is null, or from the C library.
+pub(super) unsafe fn usable_bytes(block: *mut c_void) -> usize {
+    static IS_TOLD: LazyLock<bool> = LazyLock::new(|| {
+        are_of_one_library([libc::malloc as *const _, libc::malloc_usable_size as *const _])
+    });
+    // SAFETY: the caller's promise.
+    if *IS_TOLD { unsafe { libc::malloc_usable_size(block) } } else { 0 }
+}
+
 /// # Safety
 /// As for `posix_memalign`.
 unsafe extern "C" fn allocate(place: *mut *mut c_void, alignment: usize, bytes: usize) -> c_int {
     // SAFETY: the caller's promise. A kept block is nobody else's, and the advice changes no contents.
     unsafe {
-        if bytes <= small_blocks::BYTES && alignment <= small_blocks::ALIGNMENT {
+        if bytes <= small_blocks::BYTES && alignment <= ALIGNMENT {
             let Some(block) = small_blocks::take() else {
-                return libc::posix_memalign(place, small_blocks::ALIGNMENT, small_blocks::BYTES);
+                return libc::posix_memalign(place, ALIGNMENT, small_blocks::BYTES);
             };
             *place = block;
             return 0;
@@ -120,7 +134,7 @@ unsafe extern "C" fn release(block: *mut c_void) {
     // SAFETY: the caller's promise.
     unsafe {
         if block.addr().is_multiple_of(LARGE)
-            && let bytes @ LARGE.. = libc::malloc_usable_size(block)
+            && let bytes @ LARGE.. = usable_bytes(block)
         {
             lock(&KEPT).add(Spare { address: block.expose_provenance(), bytes });
             RELEASED.notify_all();

@@ -114,6 +114,17 @@ impl Library {
     }
 }
 
+/// Whether one library, or the program itself, defines both `functions`.
+pub(super) fn are_of_one_library(functions: [*const c_void; 2]) -> bool {
+    // SAFETY: the struct holds only pointers, and any address may be asked about.
+    let [one, other] = functions.map(|function| unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(function, &mut found);
+        found.dli_fbase
+    });
+    one == other
+}
+
 fn loader_error() -> io::Error {
     // SAFETY: `dlerror` has no preconditions, and its state belongs to this thread.
     let text = unsafe { libc::dlerror() };

@@ -6,9 +6,10 @@
 use std::cell::RefCell;
 use std::ffi::c_void;
 
+use super::blocks::{ALIGNMENT, usable_bytes};
+
 /// The size of a block. The plugin's events have this size.
 pub(super) const BYTES: usize = 128;
-pub(super) const ALIGNMENT: usize = 64;
 /// An array holds the events of up to 1,024 executions that read it, and then frees them at once.
 const MOST_KEPT: usize = 2048;
 
@@ -29,8 +30,8 @@ pub(super) fn take() -> Option<*mut c_void> {
 /// # Safety
 /// It is null, or from the C library and no longer used.
 pub(super) unsafe fn keep(block: *mut c_void) -> bool {
-    // SAFETY: the caller's promise. Null has a size of zero.
-    let bytes = || unsafe { libc::malloc_usable_size(block) };
+    // SAFETY: the caller's promise.
+    let bytes = || unsafe { usable_bytes(block) };
     let push = |kept: &RefCell<Kept>| {
         let blocks = &mut kept.borrow_mut().0;
         let has_room = blocks.len() < MOST_KEPT;

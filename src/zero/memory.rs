@@ -30,7 +30,7 @@ pub(super) fn check(settings: &Settings, example_bytes: usize, devices: &Devices
 
     let batch = learner.batch as f64 * FLOAT32 * points * network.planes as f64;
     let mut step = BATCHES_IN_FLIGHT * batch;
-    if platform == "cpu" {
+    if devices.client().is_cpu() {
         let units = (1 + 2 * network.blocks) as f64;
         step += learner.batch as f64 * ARRAYS_IN_A_STEP * units * unit;
         step += devices.mesh().devices() as f64 * COPIES_OF_THE_WEIGHTS * weights;

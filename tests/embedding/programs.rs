@@ -29,6 +29,17 @@ fn misuse_is_an_error() {
 }
 
 #[test]
+fn a_program_may_have_its_own_malloc() {
+    let shop = Workshop::with(tempfile::tempdir().unwrap().into());
+    let mut compile = shop.command("cc");
+    run(compile.args(["-shared", "-fPIC", "-O2"]).arg(source("tests/embedding/own_malloc.c")));
+    let mut engine = shop.command(env!("CARGO_BIN_EXE_keepfed"));
+    engine.env("LD_PRELOAD", shop.path("a.out")).args(["go", "gtp", "--sims=20"]);
+    let reply = run(engine.stdin(fs::File::open(shop.write("moves", "genmove b\n")).unwrap()));
+    assert!(matches!(reply.trim().as_bytes(), [b'=', b' ', b'A'..=b'J', b'1'..=b'9']), "{reply}");
+}
+
+#[test]
 fn the_cpp_layer_owns_moves_and_throws() {
     let shop = Workshop::new();
     run(shop.build(&source("tests/embedding/wrappers.cpp"), "keepfed", &[]).arg(source(MODEL)));

@@ -39,6 +39,8 @@ fn outside_every_game_arrives_once_through_a_partition_damage_and_a_death() {
     signal("STOP", wait_for("a successor", successor));
     learner.until_said("died: on", 1);
     learner.until_said("a signal had stopped it", 1);
+    // The dead worker's last games can meet one goal.
+    plays_on(&mut learner);
     plays_on(&mut learner);
 
     let waits = learner.said().matches("waiting for a host to join").count();
