@@ -12,6 +12,8 @@ use crate::support::{self, Running, copy_folder, json_lines};
 /// So short a run may earn no reward, and takes its gradient from the entropy.
 const SHORTER: [&str; 4] =
     ["stop.steps=1", "batch.groups=1", "batch.group_size=2", "loss.entropy_bonus=0.01"];
+/// In bfloat16, rounding alone makes a `mismatch` that would hide a changed token.
+const EXACT: [&str; 2] = ["learner.precision=float32", "actors.sampler.precision=float32"];
 
 /// A copy of an example's folder, and a Python with the example's packages and keepfed's.
 struct Example {
@@ -54,14 +56,14 @@ impl Example {
     fn rewards_of_a_step(&self, settings: &[&str]) -> Value {
         let mut train = self.activated(support::keepfed());
         train.args(["train", "--json"]).arg(self.path("train.toml"));
-        for setting in SHORTER.iter().chain(settings) {
+        for setting in SHORTER.iter().chain(&EXACT).chain(settings) {
             train.args(["--set", setting]);
         }
         let summary = json_lines(&mut train).unwrap().remove(0);
         assert_eq!(summary["failed_episodes"], json!({}), "{summary}");
         let run = self.home.path().join("runs").join(self.name);
         let step = support::metrics(&run, "loss").remove(0);
-        assert!(number(&step["tokens"]) > 0.0 && number(&step["mismatch"]) < 0.01, "{step}");
+        assert!(number(&step["tokens"]) > 0.0 && number(&step["mismatch"]) < 1e-3, "{step}");
         step["rewards"].clone()
     }
 }
