@@ -10,7 +10,7 @@ use keepfed::Result;
 use keepfed::games::Trainable;
 use keepfed::mcts::Game;
 use keepfed::zero::{self, EngineSettings, Event, Host, Player, Preset, Settings, read_network};
-use rules::{Kalah, PITS};
+use rules::Kalah;
 
 fn main() -> Result<()> {
     let start = Kalah::default();
@@ -42,16 +42,25 @@ fn main() -> Result<()> {
     let trained = Player::new(&start, &read_network(summary.network)?, &search)?;
     let untrained = Player::new(&start, &read_network(first_network)?, &search)?;
     let mut wins = 0;
-    // With each side, after each first move.
-    for (side, opening) in (0..2).flat_map(|side| (0..PITS).map(move |pit| (side, pit))) {
-        let mut game = start;
-        game.play(opening);
+    // With each side, after each two first moves.
+    let openings = Vec::from_iter(successors(start).flat_map(successors));
+    for (side, mut game) in openings.iter().flat_map(|&opening| [(0, opening), (1, opening)]) {
         while game.outcome().is_none() {
             let player = if game.mover == side { &trained } else { &untrained };
             game.play(player.choose(&game)?.action);
         }
         wins += usize::from(game.outcome() == Some(if game.mover == side { 1.0 } else { -1.0 }));
     }
-    println!("won {wins} of {} games", 2 * PITS);
+    println!("won {wins} of {} games", 2 * openings.len());
     Ok(())
+}
+
+fn successors(game: Kalah) -> impl Iterator<Item = Kalah> {
+    let mut pits = Vec::new();
+    game.legal_actions(&mut pits);
+    pits.into_iter().map(move |pit| {
+        let mut next = game;
+        next.play(pit);
+        next
+    })
 }

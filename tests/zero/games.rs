@@ -138,11 +138,12 @@ fn the_kalah_example_learns_a_game_with_extra_turns() {
     let project = Project::new();
     let program = Path::new(env!("CARGO_BIN_EXE_keepfed")).with_file_name("examples/kalah");
     let mut command = Command::new(program);
-    command.arg("600").current_dir(project.path("")).env_remove("XLA_FLAGS");
+    command.arg("1500").current_dir(project.path("")).env_remove("XLA_FLAGS");
     let output = command.output().expect("`cargo test` builds it");
     let printed = String::from_utf8(output.stdout).unwrap();
     let wins: Option<usize> = printed.split(' ').nth(1).and_then(|it| it.parse().ok());
-    assert!(wins >= Some(9), "{printed}{}", String::from_utf8_lossy(&output.stderr));
+    // Of 70. A network that has learnt nothing wins under half, since some games are drawn.
+    assert!(wins >= Some(46), "{printed}{}", String::from_utf8_lossy(&output.stderr));
     let refusal = json_lines(&mut project.zero("move --net runs/kalah -"));
     assert_fails(refusal, &["plays kalah, whose rules are not built in"]);
 }
