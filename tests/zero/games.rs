@@ -142,8 +142,8 @@ fn the_kalah_example_learns_a_game_with_extra_turns() {
     let output = command.output().expect("`cargo test` builds it");
     let printed = String::from_utf8(output.stdout).unwrap();
     let wins: Option<usize> = printed.split(' ').nth(1).and_then(|it| it.parse().ok());
-    // Of 70. A network that has learnt nothing wins under half, since some games are drawn.
-    assert!(wins >= Some(46), "{printed}{}", String::from_utf8_lossy(&output.stderr));
+    // Three quarters of 70. A network that has learnt nothing wins under half.
+    assert!(wins >= Some(53), "{printed}{}", String::from_utf8_lossy(&output.stderr));
     let refusal = json_lines(&mut project.zero("move --net runs/kalah -"));
     assert_fails(refusal, &["plays kalah, whose rules are not built in"]);
 }

@@ -32,15 +32,21 @@ fn outside_every_game_arrives_once_through_a_partition_damage_and_a_death() {
     proxy.is_cut.store(false, Relaxed);
     plays_on(&mut learner);
     server.restart();
+    let successor = |last: u32| {
+        wait_for("a successor", || host.process.children().into_iter().find(|&it| it != last))
+    };
     let first = host.process.children()[0];
     signal("KILL", first);
     // The learner hears of this one's end too, though it was never told of its start.
-    let successor = || host.process.children().into_iter().find(|&it| it != first);
-    signal("STOP", wait_for("a successor", successor));
+    let second = successor(first);
+    signal("STOP", second);
     learner.until_said("died: on", 1);
     learner.until_said("a signal had stopped it", 1);
     // The dead worker's last games can meet one goal.
     plays_on(&mut learner);
+    plays_on(&mut learner);
+    signal("STOP", successor(second));
+    learner.until_said("a signal had stopped it", 2);
     plays_on(&mut learner);
 
     let waits = learner.said().matches("waiting for a host to join").count();
